@@ -1,0 +1,43 @@
+# How the project's folders become targets.
+
+find_program(CKPTCHECK_CCACHE ccache)
+if(CKPTCHECK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CKPTCHECK_CCACHE})
+endif()
+
+# Settings that every target shares. Contraction is off so that a result's bits do not depend on whether the
+# compiler fused a multiply with an add.
+add_library(ckptcheck_settings INTERFACE)
+target_include_directories(ckptcheck_settings INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(ckptcheck_settings INTERFACE fmt::fmt)
+target_compile_options(ckptcheck_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CKPTCHECK_WERROR}>>:-Werror>"
+  # GCC's flow analysis raises these falsely inside std::string and std::variant.
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized;-Wno-dangling-reference>")
+
+# ckptcheck_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) makes the static library ckptcheck_NAME.
+function(ckptcheck_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(ckptcheck_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(ckptcheck_${name} PUBLIC ckptcheck_settings ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# ckptcheck_test(NAME SOURCES ... LINK ... [NEEDS ...]) makes the GoogleTest program NAME_test, labelled "unit".
+# NEEDS lists the programs that it starts.
+function(ckptcheck_test name)
+  if(NOT CKPTCHECK_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;NEEDS")
+  add_executable(${name}_test ${arg_SOURCES})
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(${name}_test PRIVATE ckptcheck_testing ${arg_LINK} GTest::gtest_main)
+  # Optimising test bodies costs more time than it saves.
+  target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  if(arg_NEEDS)
+    add_dependencies(${name}_test ${arg_NEEDS})
+  endif()
+  gtest_discover_tests(${name}_test TEST_PREFIX "unit/" DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    NO_PRETTY_VALUES PROPERTIES LABELS unit)
+endfunction()

@@ -1,0 +1,128 @@
+#include "harness/formats/file.h"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <memory>
+
+#include "harness/tree/error.h"
+
+namespace ckptcheck {
+namespace {
+
+std::string from_utf16(std::string bytes, const fs::path& path) {
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail_system_call(path, "cannot convert from UTF-16");
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  if (in_left > 0) {
+    throw Error("{}: byte {}: not valid UTF-16; save the file as UTF-8", path.string(),
+                bytes.size() - in_left);
+  }
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+}  // namespace
+
+void fail_system_call(const fs::path& path, std::string_view action) {
+  const std::string cause = std::generic_category().message(errno);
+  throw Error("{}: {}: {}", path.string(), action, cause);
+}
+
+File::File(fs::path path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail_system_call(path_, (flags & O_CREAT) != 0 ? "cannot create" : "cannot open");
+}
+
+File File::create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_TRUNC}; }
+
+File File::append(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_APPEND}; }
+
+// Without O_NONBLOCK, opening a named pipe would wait for a writer for ever.
+File File::open(const fs::path& path) { return {path, O_RDONLY | O_NONBLOCK}; }
+
+File::~File() { ::close(descriptor_); }
+
+std::uint64_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail_system_call(path_, "cannot examine");
+  if (!S_ISREG(status.st_mode)) throw Error("{}: expected a regular file", path_.string());
+  return status.st_size;
+}
+
+void File::read(std::uint64_t offset, std::span<std::byte> into) const {
+  while (!into.empty()) {
+    const ssize_t count = ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system_call(path_, "cannot read");
+    if (count == 0) throw Error("{}: byte {}: the file shrank while it was read", path_.string(), offset);
+    into = into.subspan(count);
+    offset += count;
+  }
+}
+
+void File::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system_call(path_, "cannot write");
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::sync() {
+  if (::fsync(descriptor_) != 0) fail_system_call(path_, "cannot sync");
+}
+
+Tensor file_bytes(const fs::path& path) {
+  const std::shared_ptr<const File> file(new File(File::open(path)));
+  return {DType::kU8,
+          {static_cast<std::int64_t>(file->size())},
+          [file](std::uint64_t offset, std::span<std::byte> into) { file->read(offset, into); },
+          true};
+}
+
+std::string read_file(const fs::path& path) {
+  const File file = File::open(path);
+  std::string content(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(content)));
+  return content;
+}
+
+void write_file(const fs::path& path, std::string_view content) { File::create(path).write(content); }
+
+std::string read_text(const fs::path& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return from_utf16(std::move(text), path);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const auto& entry :
+       fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink)) {
+    if (!entry.is_directory()) files.push_back(entry.path().lexically_relative(folder));
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+fs::path make_unique_folder(const fs::path& prefix) {
+  std::string name = prefix.string() + "XXXXXX";
+  if (::mkdtemp(name.data()) == nullptr) fail_system_call(prefix.parent_path(), "cannot make a folder here");
+  return name;
+}
+
+}  // namespace ckptcheck

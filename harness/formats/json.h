@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "harness/formats/file.h"
+#include "harness/tree/node.h"
+
+namespace ckptcheck {
+
+// Also reads Python's NaN, Infinity and -Infinity. A whole number beyond 63 bits becomes the text of its
+// digits, so that two such numbers never round to one. Of two equal keys the last wins. `start` is where the
+// text begins, for errors.
+Value parse_json(std::string_view text, const Place& start);
+
+Value read_json(const fs::path& path);
+
+// Visits each line that is not blank. `start` is where the text begins.
+void parse_json_lines(std::string_view text, Place start, const std::function<void(const Node&)>& visit);
+
+// Always valid JSON: floats that are not finite become "nan", "inf" and "-inf", and invalid UTF-8 is
+// replaced. With no indent, the text is one line.
+std::string to_json(const Value& value, int indent = -1);
+
+}  // namespace ckptcheck

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/tree/error.h"
+#include "harness/tree/text.h"
+#include "harness/tree/value.h"
+
+namespace ckptcheck {
+
+// In order of precedence: several verdicts together have the first status that any of them has.
+enum class Status { kFail, kError, kInconclusive, kPass, kSkip };
+
+std::string_view name_of(Status status);
+int exit_code(Status status);
+
+// A part of a training run's state, in the order in which lost parts are reported.
+enum class Component {
+  kKeys,
+  kStep,
+  kWeights,
+  kBuffers,
+  kOptimizer,
+  kSchedule,
+  kRng,
+  kData,
+  kScaler,
+  kEma,
+  kGradients,
+  kOther,
+};
+
+std::string_view name_of(Component component);
+std::optional<Component> component_named(std::string_view name);
+Words component_names();
+
+// One reason why a case does not pass.
+struct Finding {
+  Status status = Status::kFail;
+  std::string code;     // stable, for programs
+  std::string message;  // what was seen
+  std::string why;      // why it matters
+  std::string remedy;
+  Value facts = Value::Table{};
+  std::optional<std::int64_t> step;
+  std::optional<std::string> key;
+  std::optional<Component> component;
+  Place place;  // of the run or expectation in its case file
+};
+
+using Findings = std::vector<Finding>;
+
+// PASS if there are none.
+Status status_of(const Findings& findings);
+
+Value to_value(const Finding& finding);
+
+}  // namespace ckptcheck

@@ -1,0 +1,62 @@
+#include "harness/tree/tree.h"
+
+#include "harness/tree/error.h"
+
+namespace ckptcheck {
+namespace {
+
+void add_leaf(Tree& tree, std::string_view key, Leaf leaf) {
+  if (!tree.emplace(key, std::move(leaf)).second) throw Error("two values have the key \"{}\"", key);
+}
+
+}  // namespace
+
+std::string join_key(std::string_view parent, std::string_view child) {
+  return fmt::format("{}{}{}", parent, parent.empty() || child.empty() ? "" : "/", child);
+}
+
+void add_value(Tree& tree, std::string_view key, const Value& value) {
+  const auto* list = value.as<Value::List>();
+  const auto* table = value.as<Value::Table>();
+  if (list != nullptr && !list->empty()) {
+    for (std::size_t i = 0; i < list->size(); ++i)
+      add_value(tree, join_key(key, std::to_string(i)), (*list)[i]);
+  } else if (table != nullptr && !table->empty()) {
+    for (const Field& field : *table) add_value(tree, join_key(key, field.key), field.value);
+  } else {
+    add_leaf(tree, key, value);
+  }
+}
+
+void add_tree(Tree& tree, std::string_view key, const Tree& branch) {
+  for (const auto& [name, leaf] : branch) add_leaf(tree, join_key(key, name), leaf);
+}
+
+Tree tree_of(const Value& value) {
+  Tree tree;
+  add_value(tree, "", value);
+  return tree;
+}
+
+Tree subtree(const Tree& tree, std::string_view key) {
+  if (key.empty()) return tree;
+  Tree branch;
+  if (const auto leaf = tree.find(key); leaf != tree.end()) branch.emplace("", leaf->second);
+  const std::string prefix = std::string(key) + "/";
+  for (auto at = tree.lower_bound(prefix); at != tree.end() && at->first.starts_with(prefix); ++at) {
+    add_leaf(branch, at->first.substr(prefix.size()), at->second);
+  }
+  return branch;
+}
+
+Words keys_of(const Tree& tree) {
+  Words keys;
+  for (const auto& [key, leaf] : tree) keys.push_back(key);
+  return keys;
+}
+
+std::string show(const Leaf& leaf) {
+  return std::visit([](const auto& held) { return held.show(); }, leaf);
+}
+
+}  // namespace ckptcheck

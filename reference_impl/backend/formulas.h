@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "reference_impl/backend/ops.h"
+
+#ifdef __CUDACC__
+#define CKPTCHECK_EVERYWHERE __host__ __device__ inline
+#else
+#define CKPTCHECK_EVERYWHERE inline
+#endif
+
+// What operations do to one element. Backends share these and differ in how they walk and reduce.
+namespace ckptcheck::reference {
+
+struct RandomBits {
+  std::uint32_t word[4];
+};
+
+// Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011).
+CKPTCHECK_EVERYWHERE RandomBits philox(std::uint64_t key, RandomBits counter) {
+  auto key0 = static_cast<std::uint32_t>(key);
+  auto key1 = static_cast<std::uint32_t>(key >> 32U);
+  for (int round = 0; round < 10; ++round) {
+    const std::uint64_t a = std::uint64_t{0xD2511F53} * counter.word[0];
+    const std::uint64_t b = std::uint64_t{0xCD9E8D57} * counter.word[2];
+    counter = {{static_cast<std::uint32_t>(b >> 32U) ^ counter.word[1] ^ key0, static_cast<std::uint32_t>(b),
+                static_cast<std::uint32_t>(a >> 32U) ^ counter.word[3] ^ key1,
+                static_cast<std::uint32_t>(a)}};
+    key0 += 0x9E3779B9U;
+    key1 += 0xBB67AE85U;
+  }
+  return counter;
+}
+
+// Four words for one `index` of one `stream`. Dropout's streams are its sites, counted from 0.
+CKPTCHECK_EVERYWHERE RandomBits random_bits(RandomState state, std::uint32_t stream, std::uint64_t index) {
+  return philox(state.seed, {{static_cast<std::uint32_t>(index), static_cast<std::uint32_t>(index >> 32U),
+                              stream, static_cast<std::uint32_t>(state.counter)}});
+}
+
+inline constexpr std::uint32_t kShuffleStream = 0xFFFFFFFF;
+inline constexpr std::uint32_t kInitStream = 0xFFFFFFFE;
+
+// Element `index` takes word index % 4 of random_bits(state, site, index / 4).
+CKPTCHECK_EVERYWHERE float drop(float value, std::uint32_t word, float probability) {
+  const float uniform = static_cast<float>(word >> 8U) * 0x1p-24F;
+  return uniform < probability ? 0.0F : value / (1.0F - probability);
+}
+
+CKPTCHECK_EVERYWHERE float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
+
+CKPTCHECK_EVERYWHERE void swiglu_at(const SwiGlu& op, std::int64_t i) {
+  op.out[i] = op.gate[i] * sigmoid(op.gate[i]) * op.up[i];
+}
+
+CKPTCHECK_EVERYWHERE void swiglu_backward_at(const SwiGluBackward& op, std::int64_t i) {
+  const float gate = op.gate[i];
+  const float open = sigmoid(gate);
+  op.d_gate[i] = op.d_out[i] * op.up[i] * open * (1.0F + gate * (1.0F - open));
+  op.d_up[i] = op.d_out[i] * gate * open;
+}
+
+// Moves the pair (column, column + width / 2) of one head, turning it by `direction` times its angle.
+CKPTCHECK_EVERYWHERE void rotate_pair(const float* in, float* out, const float* angles, int column, int half,
+                                      float direction) {
+  const float first = in[column];
+  const float second = in[column + half];
+  const float cosine = angles != nullptr ? angles[column] : 1.0F;
+  const float sine = angles != nullptr ? direction * angles[column + half] : 0.0F;
+  out[column] = angles != nullptr ? first * cosine - second * sine : first;
+  out[column + half] = angles != nullptr ? second * cosine + first * sine : second;
+}
+
+// Where one head of one token starts in each layout, and its angles. `head` counts in the order of `merged`.
+struct HeadOffsets {
+  std::int64_t merged, split, angles;
+};
+
+CKPTCHECK_EVERYWHERE HeadOffsets head_offsets(const HeadShape& shape, std::int64_t head) {
+  const std::int64_t token = head / shape.heads;
+  const std::int64_t position = token % shape.length;
+  const std::int64_t matrix = token / shape.length * shape.heads + head % shape.heads;
+  return {head * shape.head_width, (matrix * shape.length + position) * shape.head_width,
+          position * shape.head_width};
+}
+
+CKPTCHECK_EVERYWHERE float clip_scale(float sum_of_squares, float limit) {
+  const float scale = limit / (sqrtf(sum_of_squares) + 1e-6F);
+  return scale > 1.0F ? 1.0F : scale;  // a NaN passes through, as in PyTorch
+}
+
+CKPTCHECK_EVERYWHERE void adamw_at(const AdamW& op, const AdamWScalars& scalars, float scale,
+                                   std::int64_t i) {
+  const float gradient = op.gradient[i] * scale;
+  const float mean = op.exp_avg[i] + op.one_minus_beta1 * (gradient - op.exp_avg[i]);
+  const float square = op.exp_avg_sq[i] + op.one_minus_beta2 * (gradient * gradient - op.exp_avg_sq[i]);
+  op.exp_avg[i] = mean;
+  op.exp_avg_sq[i] = square;
+  op.weight[i] = op.weight[i] * scalars.decay_factor -
+                 scalars.step_size * (mean / (sqrtf(square) / scalars.root_bias2 + op.epsilon));
+}
+
+}  // namespace ckptcheck::reference

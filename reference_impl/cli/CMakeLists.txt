@@ -1,0 +1,5 @@
+ckptcheck_library(trainer_cli SOURCES trainer_main.cpp PUBLIC ckptcheck_faults PRIVATE CLI11::CLI11)
+target_compile_definitions(ckptcheck_trainer_cli PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
+
+add_executable(ckptcheck-trainer cpu_main.cpp)
+target_link_libraries(ckptcheck-trainer PRIVATE ckptcheck_trainer_cli ckptcheck_backend_cpu)

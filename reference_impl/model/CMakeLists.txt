@@ -1,0 +1,3 @@
+ckptcheck_library(model
+  SOURCES compiled.cpp config.cpp llama.cpp parameter.cpp pass.cpp rope.cpp trunk.cpp
+  PUBLIC ckptcheck_backend)

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "reference_impl/backend/buffer.h"
+
+namespace ckptcheck::reference {
+
+struct Parameter {
+  Shape shape;
+  Floats value;
+  Floats gradient;
+};
+
+struct NamedParameter {
+  std::string name;
+  std::shared_ptr<Parameter> parameter;
+};
+
+// A tied parameter appears under each of its names. The first is the one that a checkpoint stores.
+using Parameters = std::vector<NamedParameter>;
+
+// Each parameter once, under its first name.
+Parameters distinct(const Parameters& parameters);
+
+// Makes parameters whose values depend only on the seed and on how many were made before.
+class Initializer {
+ public:
+  Initializer(Backend& backend, std::uint64_t seed, double deviation)
+      : backend_(backend), random_{seed, 0}, deviation_(deviation) {}
+
+  std::shared_ptr<Parameter> matrix(int rows, int columns);  // normal
+  std::shared_ptr<Parameter> ones(int count);
+
+ private:
+  std::shared_ptr<Parameter> allocate(const Shape& shape, std::int64_t count) const;
+
+  Backend& backend_;
+  RandomState random_;
+  double deviation_;
+};
+
+}  // namespace ckptcheck::reference

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "reference_impl/train/load.h"
+
+namespace ckptcheck::reference {
+
+// One run of the trainer, as its command line describes it.
+struct Job {
+  ModelConfig config;
+  Settings settings;
+  Data data;
+  Seeds seeds;
+  std::optional<Incoming> source;
+  LoadScope scope = LoadScope::kEverything;
+  bool compile = false;
+  std::int64_t stop = 0;
+  std::int64_t save_every = 0;
+  fs::path out;
+  fs::path trace, attributes, outputs;  // each may be empty
+};
+
+// Loads, trains to the stop, and saves. A periodic save that fails is reported and training goes on; the
+// result is then false. Any other failure throws an Error.
+bool run_job(Backend& backend, Job job, const Seams& seams);
+
+}  // namespace ckptcheck::reference
