@@ -26,8 +26,16 @@ if(CKPTCHECK_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
   include(GoogleTest)
+  include(cmake/CaseTests.cmake)
   add_subdirectory(testing)
 endif()
 
 add_subdirectory(harness)
 add_subdirectory(reference_impl)
+
+add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer)
+
+if(CKPTCHECK_TESTS)
+  # The reference has every option, so a skip is a mistake, and ctest would show it as green.
+  ckptcheck_case_tests(${PROJECT_SOURCE_DIR}/cases --no-skip)
+endif()

@@ -1,4 +1,11 @@
 # Each folder depends only on those before it.
 add_subdirectory(tree)
 add_subdirectory(formats)
+add_subdirectory(transform)
+add_subdirectory(compare)
+add_subdirectory(classify)
 add_subdirectory(trace)
+add_subdirectory(launch)
+add_subdirectory(cases)
+add_subdirectory(report)
+add_subdirectory(cli)

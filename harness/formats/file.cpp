@@ -119,6 +119,11 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return files;
 }
 
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 fs::path make_unique_folder(const fs::path& prefix) {
   std::string name = prefix.string() + "XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) fail_system_call(prefix.parent_path(), "cannot make a folder here");

@@ -49,6 +49,9 @@ std::string read_text(const fs::path& path);
 // The files in a folder and its subfolders, relative to it and sorted. Links are followed.
 std::vector<fs::path> files_under(const fs::path& folder);
 
+// Whether `path` is `folder` or lies under it, judged by their names alone.
+bool is_inside(const fs::path& path, const fs::path& folder);
+
 // Makes a folder that did not exist, named `prefix` and six random characters.
 fs::path make_unique_folder(const fs::path& prefix);
 

@@ -1,7 +1,5 @@
 #include "harness/tree/node.h"
 
-#include <algorithm>
-
 namespace ckptcheck {
 namespace {
 
@@ -9,10 +7,6 @@ template <typename T>
 std::string range_text(T least, T most) {
   if (most == std::numeric_limits<T>::max()) return fmt::format("at least {}", least);
   return fmt::format("between {} and {}", least, most);
-}
-
-bool has(const Words& words, const std::string& word) {
-  return std::find(words.begin(), words.end(), word) != words.end();
 }
 
 }  // namespace
@@ -60,7 +54,7 @@ std::string Node::text() const { return expect<std::string>("text"); }
 
 std::string Node::one_of(const Words& choices) const {
   std::string word = text();
-  if (!has(choices, word)) fail(fmt::format("unknown name \"{}\"; {}", word, suggest(word, choices)));
+  if (!contains(choices, word)) fail(fmt::format("unknown name \"{}\"; {}", word, suggest(word, choices)));
   return word;
 }
 
@@ -120,7 +114,7 @@ bool Node::flag_at(std::string_view key) const {
 
 void Node::allow(const Words& keys) const {
   for (const Node& field : fields()) {
-    if (has(keys, field.key())) continue;
+    if (contains(keys, field.key())) continue;
     child(field.value(), key_, path_)
         .fail(fmt::format("unknown key \"{}\"; {}", field.key(), suggest(field.key(), keys)));
   }
@@ -129,7 +123,7 @@ void Node::allow(const Words& keys) const {
 Node Node::choose(const Words& keys) const {
   std::optional<Node> chosen;
   for (const Node& field : fields()) {
-    if (!has(keys, field.key())) continue;
+    if (!contains(keys, field.key())) continue;
     if (chosen) field.fail(fmt::format("cannot share a table with \"{}\"; give each its own", chosen->key()));
     chosen = field;
   }

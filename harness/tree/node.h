@@ -62,4 +62,24 @@ class Node {
   std::string path_;
 };
 
+// Picks the kind of table that this is. Each kind has `keys`: the one that names it, then the others it
+// allows.
+template <typename Kind>
+const Kind& choose_kind(const Node& table, const std::vector<Kind>& kinds) {
+  Words names;
+  Words all;
+  for (const Kind& kind : kinds) {
+    names.push_back(kind.keys.front());
+    for (const std::string& key : kind.keys) {
+      if (!contains(all, key)) all.push_back(key);
+    }
+  }
+  table.allow(all);
+  const std::string name = table.choose(names).key();
+  std::size_t index = 0;
+  while (names[index] != name) ++index;
+  table.allow(kinds[index].keys);
+  return kinds[index];
+}
+
 }  // namespace ckptcheck

@@ -53,6 +53,10 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+bool contains(const Words& words, std::string_view word) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
 std::string join(const Words& words, std::string_view separator) {
   std::string text;
   for (const std::string& word : words) {

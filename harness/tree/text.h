@@ -10,6 +10,8 @@ namespace ckptcheck {
 
 using Words = std::vector<std::string>;
 
+bool contains(const Words& words, std::string_view word);
+
 std::string join(const Words& words, std::string_view separator = ", ");
 
 // "a, b, c and 4 more".

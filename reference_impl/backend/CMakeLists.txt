@@ -1,3 +1,4 @@
 ckptcheck_library(backend SOURCES buffer.cpp PUBLIC ckptcheck_tree)
 ckptcheck_library(backend_cpu SOURCES cpu/cpu_backend.cpp cpu/kernels.cpp
   PUBLIC ckptcheck_backend PRIVATE PkgConfig::openblas)
+ckptcheck_test(kernels SOURCES cpu/kernels_test.cpp LINK ckptcheck_backend_cpu)

@@ -1,21 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
+#include "harness/tree/load_report.h"
 #include "reference_impl/train/seams.h"
 #include "reference_impl/train/training.h"
 
 namespace ckptcheck::reference {
-
-// How a file's keys met a model's.
-struct LoadReport {
-  Words target_keys;
-  Words loaded;
-  Words missing;
-  Words unexpected;
-  std::map<std::string, std::string> aliases;  // a key that is not in the file, and the loaded key tied to it
-};
 
 enum class LoadScope { kWeights, kEverything };
 

@@ -46,15 +46,7 @@ void Observer::evaluate(const std::string& moment) {
 
 void Observer::before_load() { evaluate("fresh"); }
 
-void Observer::loaded(const LoadReport& report) {
-  Value aliases = Value::Table{};
-  for (const auto& [key, source] : report.aliases) aliases[key] = source;
-  trace_.write("load", {{"target_keys", Value::list_of(report.target_keys)},
-                        {"loaded", Value::list_of(report.loaded)},
-                        {"missing", Value::list_of(report.missing)},
-                        {"unexpected", Value::list_of(report.unexpected)},
-                        {"aliases", aliases}});
-}
+void Observer::loaded(const LoadReport& report) { trace_.write("load", fields_of(report)); }
 
 void Observer::started() {
   evaluate("start");

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/cases/alter/alter.h"
+#include "harness/cases/step_ref.h"
+#include "harness/classify/rules.h"
+#include "harness/tree/finding.h"
+#include "harness/tree/load_report.h"
+#include "harness/tree/tree.h"
+
+// A case file once it has been read and validated: docs/case-files.md.
+namespace ckptcheck {
+
+using RunId = std::size_t;  // an index into Case::runs
+
+struct OptionUse {
+  std::string name;
+  Value value;  // true, or what fills {value}
+  Place place;
+};
+
+struct RunSpec {
+  std::string name;
+  Place place;
+  std::vector<OptionUse> options;
+  std::optional<std::int64_t> total;
+  std::optional<StepRef> stop;
+  std::optional<StepRef> block_save;
+  std::optional<double> timeout;
+
+  std::optional<RunId> resume;
+  std::optional<RunId> init_run;
+  std::optional<fs::path> init_path;
+  std::vector<Alteration> alterations;
+
+  bool load_only = false;
+  bool outputs = false;
+  std::optional<Tree> inline_batch;
+  Value::List attribute_requests;
+
+  // What the expectations announce, so that it is not a finding by itself.
+  bool expected_to_fail = false;
+  std::set<std::string> expected_rejections;
+
+  // The run whose checkpoint this one starts from.
+  std::optional<RunId> parent() const { return resume ? resume : init_run; }
+};
+
+struct ClassifySpec {
+  std::optional<RunId> run;          // whose load is classified
+  std::optional<LoadReport> report;  // or the one that the case states
+  Rules rules;
+};
+
+class Evidence;
+
+// What the checks of one case have concluded so far.
+struct Verdict {
+  Findings findings;
+  std::set<std::string> unchanged;   // components that never changed, about which a PASS says nothing
+  std::set<std::string> unobserved;  // components that the trainer did not show
+};
+
+using Check = std::function<void(Evidence&, Verdict&)>;
+
+struct Expectation {
+  Place place;
+  std::set<RunId> runs;                          // those that it needs
+  std::vector<std::pair<RunId, StepRef>> steps;  // those that it names, each in a run's schedule
+  Check check;
+};
+
+struct Case {
+  std::string name;  // "restart/cuts@cut=1"
+  std::string family;
+  fs::path file;
+  std::string title;
+  Words catches;
+  Words custom_options;
+  std::map<std::string, fs::path> files;
+  std::vector<RunSpec> runs;  // each after its parent
+  std::optional<ClassifySpec> classify;
+  std::vector<Expectation> expectations;
+  std::optional<Finding> invalid;  // why the file could not be read; then only its name and path are set
+};
+
+}  // namespace ckptcheck

@@ -1,0 +1,113 @@
+#include "harness/cases/case_file.h"
+
+#include "harness/cases/expectations.h"
+#include "harness/cases/matrix.h"
+#include "harness/cases/run_spec.h"
+#include "harness/formats/toml.h"
+#include "harness/launch/trainer_file.h"
+
+namespace ckptcheck {
+namespace {
+
+void read_files(const Node& root, Case& into) {
+  for (const Node& file : root.fields_at("files")) {
+    require_plain_name(file);
+    const fs::path path = fs::weakly_canonical(fs::canonical(into.file).parent_path() / file.text());
+    if (!fs::exists(path))
+      file.fail(fmt::format("{} does not exist; paths are relative to the case file", path.string()));
+    into.files[file.key()] = path;
+  }
+}
+
+ClassifySpec read_classify(const Node& table, const Case& owner) {
+  Words keys = rule_keys();
+  keys.insert(keys.end(), {"run", "target_keys", "load_report"});
+  table.allow(keys);
+  ClassifySpec spec{.rules = read_rules(table)};
+  const Node source = table.choose({"run", "target_keys"});
+  const auto report = table.find("load_report");
+  if (source.key() == "run") {
+    if (report) report->fail("the run brings its own load report");
+    spec.run = run_named(owner, source);
+    return spec;
+  }
+  Words targets = source.texts();
+  if (report) {
+    report->allow({"loaded", "missing", "unexpected", "aliases"});
+    spec.report = read_load_report(*report, std::move(targets));
+  }
+  return spec;
+}
+
+void read_case(const Node& root, Case& into) {
+  into.title = root.find("title") ? root.at("title").text() : "";
+  into.catches = root.texts_at("catches");
+  into.custom_options = root.texts_at("custom_options");
+  read_files(root, into);
+  read_runs(root, into);
+  const auto classify = root.find("classify");
+  if (classify) into.classify = read_classify(*classify, into);
+
+  const auto expect = root.find("expect");
+  if (expect && expect->value().as<Value::Table>() != nullptr)
+    expect->fail("write [[expect]], with two brackets");
+  bool states_status = false;
+  for (const Node& table : root.items_at("expect")) {
+    into.expectations.push_back(read_expectation(table, into));
+    states_status = states_status || table.find("status");
+  }
+  if (into.expectations.empty()) {
+    const int line = into.runs.empty() ? 1 : into.runs.back().place.line;
+    throw PlacedError({root.place().file, line},
+                      "the case has no expectation, so it would prove nothing; add an [[expect]] table");
+  }
+  if (classify && !states_status)
+    classify->fail("no expectation gives its `status`, so a FAIL would go unnoticed");
+  if (!into.catches.empty() && into.runs.empty())
+    root.at("catches").fail("a case without runs cannot catch a fault");
+  for (const RunSpec& run : into.runs) {
+    if (const auto parent = run.parent(); parent && into.runs[*parent].expected_to_fail) {
+      throw PlacedError(run.place,
+                        fmt::format("the run \"{}\" starts from one that is expected to fail", run.name));
+    }
+  }
+}
+
+}  // namespace
+
+Finding error_finding(std::string code, const std::exception& error, const Place& fallback,
+                      std::string remedy) {
+  const auto* placed = dynamic_cast<const PlacedError*>(&error);
+  const bool in_place = placed != nullptr && placed->place.file == fallback.file;
+  return {.status = Status::kError,
+          .code = std::move(code),
+          .message = in_place ? placed->cause : error.what(),
+          .why = "The case could not be carried out, so it says nothing about the trainer.",
+          .remedy = std::move(remedy),
+          .place = in_place ? placed->place : fallback};
+}
+
+std::vector<Case> read_case_file(const fs::path& file, const std::string& name) {
+  const Case blank{.name = name, .family = name.substr(0, name.find('/')), .file = file};
+  std::vector<Case> cases;
+  try {
+    const Value document = read_toml(file);
+    const Node root(document, file.string());
+    check_file_version(root);
+    if (root.find("train") && root.find("resume"))
+      root.at("train").fail("this is a trainer file; pass it with --trainer");
+    root.allow({"version", "title", "catches", "custom_options", "matrix", "files", "every_run", "runs",
+                "classify", "expect"});
+    for (const Variant& variant : expand_matrix(root)) {
+      cases.emplace_back(blank).name += variant.suffix;
+      read_case(Node(variant.document, file.string()), cases.back());
+    }
+  } catch (const std::runtime_error& error) {
+    cases = {blank};
+    cases.back().invalid = error_finding("invalid_case", error, {file.string()},
+                                         "Correct the case file; docs/case-files.md describes it.");
+  }
+  return cases;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,91 @@
+#include "harness/cases/discover.h"
+
+#include <algorithm>
+
+#include "harness/cases/case_file.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+// A case has one name however it was reached, so that the command which reruns it finds it.
+std::string case_name(const fs::path& file, const fs::path& built_in) {
+  const fs::path full = fs::canonical(fs::absolute(file).parent_path()) / file.stem();
+  if (is_inside(full.parent_path(), built_in) && full.parent_path() != built_in) {
+    return full.lexically_relative(built_in).string();
+  }
+  return (full.parent_path().filename() / full.filename()).string();
+}
+
+std::vector<fs::path> case_files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::path& file : files_under(folder)) {
+    const bool hidden = std::any_of(file.begin(), file.end(),
+                                    [](const fs::path& part) { return part.string().starts_with('.'); });
+    if (file.extension() == ".toml" && !hidden) files.push_back((folder / file).lexically_normal());
+  }
+  return files;
+}
+
+// As short as it can be, for reports.
+fs::path from_here(const fs::path& path) {
+  const fs::path here = fs::current_path();
+  return is_inside(path, here) ? path.lexically_relative(here) : path;
+}
+
+fs::path locate(const std::string& argument, const fs::path& built_in) {
+  const bool has_cases = fs::is_directory(argument) ? !case_files_in(argument).empty() : fs::exists(argument);
+  if (has_cases) return argument;
+  Words known;
+  for (const fs::path& file : case_files_in(built_in)) {
+    const std::string name = case_name(file, built_in);
+    const std::string family = name.substr(0, name.find('/'));
+    if (argument == name) return from_here(file);
+    if (argument == family) return from_here(built_in / family);
+    if (!contains(known, family)) known.push_back(family);
+  }
+  if (fs::exists(argument)) throw Error("{}: the folder holds no case file (*.toml)", argument);
+  throw Error("{}: no such file, folder or built-in family; {}", argument, suggest(argument, known));
+}
+
+}  // namespace
+
+std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_in,
+                                 const fs::path& trainer_file) {
+  std::vector<fs::path> roots;
+  for (const std::string& argument : arguments) roots.push_back(locate(argument, built_in));
+  if (arguments.empty()) roots.push_back(from_here(built_in));
+  std::vector<Case> cases;
+  std::set<fs::path> seen;
+  for (const fs::path& root : roots) {
+    const bool is_folder = fs::is_directory(root);
+    for (const fs::path& file : is_folder ? case_files_in(root) : std::vector{root}) {
+      const fs::path real = fs::weakly_canonical(file);
+      if ((is_folder && real == fs::weakly_canonical(trainer_file)) || !seen.insert(real).second) continue;
+      for (Case& each : read_case_file(file, case_name(file, built_in))) cases.push_back(std::move(each));
+    }
+  }
+  if (cases.empty()) throw Error("{}: holds no case file", roots.front().string());
+  return cases;
+}
+
+void keep_only(std::vector<Case>& cases, const Words& globs) {
+  const auto selects = [](const std::string& glob, const Case& each) {
+    // A file that cannot be read has no variants, and must not drop out when one of them is asked for.
+    return glob == each.name || glob_matches(glob, each.name) ||
+           (each.invalid && glob.starts_with(each.name + "@"));
+  };
+  Words names;
+  for (const Case& each : cases) names.push_back(each.name);
+  for (const std::string& glob : globs) {
+    if (std::any_of(cases.begin(), cases.end(), [&](const Case& each) { return selects(glob, each); }))
+      continue;
+    throw Error("--only \"{}\" selects no case; {}", glob, suggest(glob, names));
+  }
+  std::erase_if(cases, [&](const Case& each) {
+    return !globs.empty() && std::none_of(globs.begin(), globs.end(),
+                                          [&](const std::string& glob) { return selects(glob, each); });
+  });
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,118 @@
+#include "harness/cases/evidence.h"
+
+#include "harness/cases/expect/explain.h"
+#include "harness/cases/run_checks.h"
+#include "harness/formats/open.h"
+
+namespace ckptcheck {
+namespace {
+
+Tree open_or_unproven(const fs::path& path) {
+  try {
+    return open_tree(path);
+  } catch (const UnreadFormat& error) {
+    throw Unproven(unread_format(fmt::format("{}.", error.what())));
+  }
+}
+
+Tree answers_of(const Trace& trace) {
+  Tree tree;
+  for (const auto& [id, answer] : trace.answers) {
+    if (!answer.error) add_value(tree, id, answer.value);
+  }
+  return tree;
+}
+
+// The report, and beside it the same facts under keys that are easy to state.
+Tree tree_of(const Classification& classification) {
+  Value value = to_value(classification);
+  Value::Table targets;
+  Value::Table sources;
+  Value::Table transforms;
+  for (const Entry& entry : classification.entries) {
+    (entry.is_source() ? sources : targets).push_back({entry.key, name_of(entry.category)});
+    if (!entry.transforms.empty()) transforms.push_back({entry.key, Value::list_of(entry.transforms)});
+  }
+  Value::List codes;
+  for (const Finding& finding : classification.findings) codes.emplace_back(finding.code);
+  value["targets"] = targets;
+  value["sources"] = sources;
+  value["transforms"] = transforms;
+  value["codes"] = codes;
+  return ckptcheck::tree_of(value);
+}
+
+}  // namespace
+
+RunResult Evidence::start(RunId run, const std::string& folder_name) const {
+  const auto parent = case_.runs[run].parent();
+  return execute(plan_.runs[run], parent ? &runs_.at(*parent) : nullptr, setup_, folder_,
+                 folder_ / "runs" / folder_name);
+}
+
+const RunResult& Evidence::execute_run(RunId run) {
+  return runs_.emplace(run, start(run, case_.runs[run].name)).first->second;
+}
+
+std::vector<const RunResult*> Evidence::chain(RunId run) const {
+  const auto parent = case_.runs[run].resume;
+  std::vector<const RunResult*> runs = parent ? chain(*parent) : std::vector<const RunResult*>{};
+  runs.push_back(&runs_.at(run));
+  return runs;
+}
+
+const RunResult& Evidence::repeat(RunId run) {
+  if (!repeats_.contains(run)) repeats_.emplace(run, start(run, case_.runs[run].name + ".again"));
+  const RunResult& again = repeats_.at(run);
+  if (auto failure = check_finished(again, setup_.trainer)) throw Unproven(*failure);
+  return again;
+}
+
+std::int64_t Evidence::step(RunId run, const StepRef& step) const {
+  return step.resolve(plan_.runs[run].total, setup_.trainer.steps_per_epoch).value();
+}
+
+Classification Evidence::classification() const {
+  const ClassifySpec& spec = case_.classify.value();
+  if (!spec.run) return classify(spec.report, spec.rules);
+  return classify(trace_of(run(*spec.run)).load, spec.rules);
+}
+
+Tree Evidence::checkpoint_tree(const RunResult& run) const {
+  if (!run.checkpoint)
+    throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint of its own.", run.name())));
+  Tree tree = open_or_unproven(*run.checkpoint);
+  // When the checkpoint is the whole output folder, the log of this one run is not part of it.
+  if (setup_.trainer.metrics)
+    tree.erase((run.out() / *setup_.trainer.metrics).lexically_relative(*run.checkpoint).string());
+  return tree;
+}
+
+Tree Evidence::whole_tree(const View& view) const {
+  using Kind = View::Kind;
+  if (view.kind == Kind::kFile) return open_or_unproven(view.file);
+  if (view.kind == Kind::kClassification) return tree_of(classification());
+  const RunResult& result = run(view.run);
+  if (view.kind == Kind::kCheckpoint) return checkpoint_tree(result);
+  if (view.kind == Kind::kSource) return open_or_unproven(result.source.value());
+  if (view.kind == Kind::kTrace) return ckptcheck::tree_of(trace_of(result), result.plan->start + 1);
+  if (view.kind == Kind::kAttributes) return answers_of(trace_of(result));
+  if (!fs::exists(result.outputs()))
+    throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no outputs.", result.name())));
+  return open_or_unproven(result.outputs());
+}
+
+Tree Evidence::tree(const View& view) const { return subtree(whole_tree(view), view.branch); }
+
+Tree Evidence::filled_tree(const View& view) const {
+  const Tree whole = whole_tree(view);
+  Tree branch = subtree(whole, view.branch);
+  if (!branch.empty()) return branch;
+  std::set<std::string> branches;
+  for (const auto& [key, leaf] : whole)
+    branches.insert(key.substr(0, key.find('/', view.branch.rfind('/') + 1)));
+  throw Error("\"{}\" selects nothing; {}", view.text,
+              suggest(view.branch, {branches.begin(), branches.end()}));
+}
+
+}  // namespace ckptcheck

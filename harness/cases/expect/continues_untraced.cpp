@@ -1,0 +1,152 @@
+#include "harness/cases/expect/continues_untraced.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "harness/cases/expect/explain.h"
+#include "harness/compare/component.h"
+
+namespace ckptcheck::expect {
+namespace {
+
+using Losses = std::vector<LoggedLoss>;
+
+Losses within(Losses losses, const RunPlan& plan) {
+  std::erase_if(losses,
+                [&](const LoggedLoss& each) { return each.step <= plan.start || each.step > plan.stop; });
+  return losses;
+}
+
+std::set<std::int64_t> steps_of(const Losses& losses) {
+  std::set<std::int64_t> steps;
+  for (const LoggedLoss& each : losses) steps.insert(each.step);
+  return steps;
+}
+
+std::string span_of(const std::set<std::int64_t>& steps) {
+  return steps.empty() ? "no step"
+                       : fmt::format("{} from {} to {}", counted(std::ssize(steps), "step"), *steps.begin(),
+                                     *steps.rbegin());
+}
+
+// The first step whose losses differ, among those that both logged. A step may be logged more than once.
+std::optional<std::pair<std::int64_t, Differences>> first_gap(const Losses& actual, const Losses& expected,
+                                                              const Tolerance& tolerance) {
+  std::map<std::int64_t, std::array<std::vector<double>, 2>> by_step;
+  for (const LoggedLoss& each : actual) by_step[each.step][0].push_back(each.loss);
+  for (const LoggedLoss& each : expected) by_step[each.step][1].push_back(each.loss);
+  for (const auto& [step, sides] : by_step) {
+    for (std::size_t i = 0; i < std::min(sides[0].size(), sides[1].size()); ++i) {
+      Differences gap = compare({{"loss", Value(sides[0][i])}}, {{"loss", Value(sides[1][i])}}, tolerance);
+      if (!gap.empty()) return std::pair(step, std::move(gap));
+    }
+  }
+  return std::nullopt;
+}
+
+void require_remaining_steps(const RunResult& run, const RunResult& control) {
+  const std::set<std::int64_t> logged = steps_of(run.metrics);
+  const std::set<std::int64_t> due = steps_of(within(control.metrics, *run.plan));
+  // A script may log the step that it stops at, or its loss on loading, where an unbroken run logs nothing.
+  const bool strays =
+      !logged.empty() && (*logged.begin() < run.plan->start || *logged.rbegin() > run.plan->stop);
+  const bool repeats_cut = logged.contains(run.plan->start) && !steps_of(control.metrics).contains(0);
+  if (!strays && !repeats_cut && std::includes(logged.begin(), logged.end(), due.begin(), due.end())) return;
+  throw Unproven({.code = "wrong_step_count",
+                  .message = fmt::format(
+                      "Run \"{}\" resumed after step {} and logged {}; the unbroken run logged {} there.",
+                      run.name(), run.plan->start, span_of(logged), span_of(due)),
+                  .why = std::string(harm_of_losing(Component::kStep)),
+                  .remedy = std::string(remedy_for_losing(Component::kStep)),
+                  .step = run.plan->start,
+                  .component = Component::kStep});
+}
+
+void require_same_losses(Evidence& evidence, const RunResult& run, RunId control,
+                         const Tolerance& tolerance) {
+  const RunResult& whole = evidence.run(control);
+  const auto gap = first_gap(within(run.metrics, *run.plan), whole.metrics, tolerance);
+  if (!gap) return;
+  const auto& [step, differences] = *gap;
+  if (const auto noise = first_gap(evidence.repeat(control).metrics, whole.metrics, tolerance);
+      noise && noise->first <= step) {
+    throw Unproven(not_reproducible(whole.name(), summarise(noise->second), noise->first));
+  }
+  if (!run.spec().resume) throw Unproven(differs_before_cut(run, whole.name(), summarise(differences), step));
+  throw Unproven(
+      {.code = "diverged",
+       .message = fmt::format("Run \"{}\" resumed after step {} and parts from run \"{}\" at step {}: {}.",
+                              run.name(), run.plan->start, whole.name(), step, summarise(differences)),
+       .why = "The resumed run is not the run that was stopped. The loss is a late witness, and cannot say "
+              "what was lost.",
+       .remedy =
+           "If it parts at the first step after the cut, check the weights, the random state and the data "
+           "position; if later, the optimizer and the schedule. A trace would name the cause.",
+       .facts = facts_of(differences),
+       .step = step,
+       .key = "loss",
+       .component = Component::kOther});
+}
+
+void require_same_checkpoints(Evidence& evidence, const RunResult& run, RunId control,
+                              const Tolerance& tolerance) {
+  const RunResult& whole = evidence.run(control);
+  const Tree expected = evidence.checkpoint_tree(whole);
+  const Differences differences = compare(evidence.checkpoint_tree(run), expected, tolerance);
+  if (differences.empty()) return;
+  if (const Differences noise =
+          compare(evidence.checkpoint_tree(evidence.repeat(control)), expected, tolerance);
+      !noise.empty()) {
+    throw Unproven(not_reproducible(whole.name(), summarise(noise), whole.plan->stop));
+  }
+  Finding finding = difference_finding(
+      "diverged",
+      fmt::format("Run \"{}\" logs the losses of run \"{}\", but ends with another checkpoint: {}.",
+                  run.name(), whole.name(), summarise(differences)),
+      differences, {.kind = View::Kind::kCheckpoint});
+  finding.step = run.plan->stop;
+  throw Unproven(finding);
+}
+
+}  // namespace
+
+void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
+                        Verdict& verdict) {
+  const RunResult& whole = evidence.run(control);
+  const RunResult& last = evidence.run(run);
+  const std::vector<const RunResult*> chain = evidence.chain(run);
+  // A script that retrains from step 0 logs the steps before the cut again, but only if it logs them at all.
+  if (within(chain.front()->metrics, *chain.front()->plan).empty() ||
+      within(whole.metrics, *chain.front()->plan).empty()) {
+    throw Unproven(unobserved(
+        fmt::format("Run \"{}\" wrote no trace, and no loss is logged in a metrics file before the cut, so "
+                    "its updates cannot be counted.",
+                    last.name())));
+  }
+  for (const RunResult* link : chain) {
+    if (link->spec().resume) require_remaining_steps(*link, whole);
+    require_same_losses(evidence, *link, control, tolerance);
+  }
+  for (const LoggedLoss& each : whole.metrics) {
+    if (!std::isfinite(each.loss)) throw Unproven(not_finite(whole.name(), each.step));
+  }
+  if (last.plan->stop != whole.plan->stop) {
+    throw Unproven(unobserved(
+        fmt::format("The losses of run \"{}\" agree, but without a trace the control's state at step {} "
+                    "is not known.",
+                    last.name(), last.plan->stop)));
+  }
+  try {
+    require_same_checkpoints(evidence, last, control, tolerance);
+  } catch (Unproven& unproven) {
+    if (unproven.finding.status == Status::kInconclusive) {
+      unproven.finding.message.insert(
+          0, "Every logged loss agrees, but the final state could not be compared. ");
+    }
+    throw;
+  }
+  verdict.unobserved.insert({"rng", "data", "schedule", "gradients"});
+}
+
+}  // namespace ckptcheck::expect

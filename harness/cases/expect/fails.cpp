@@ -1,0 +1,48 @@
+#include "harness/cases/expect/explain.h"
+#include "harness/cases/expectations.h"
+#include "harness/cases/run_checks.h"
+
+namespace ckptcheck::expect {
+
+// `fails` wants an exit code other than 0 and the given texts in the log. `refuses` also wants no step made.
+Check fails(const Node& table, Scope& scope) {
+  const RunId id = scope.run(table.at("run"));
+  const Node said = table.choose({"fails", "refuses"});
+  const Words texts = said.value() == true ? Words{} : said.texts();
+  if (said.value() != true && (texts.empty() || contains(texts, "")))
+    said.fail("give true, or the text that the trainer must print");
+  scope.spec(id).expected_to_fail = true;
+  return [id, texts, before_any_step = said.key() == "refuses"](Evidence& evidence, Verdict& verdict) {
+    const RunResult& run = evidence.run(id);
+    const auto add = [&](const char* code, std::string message, const char* why, const char* remedy) {
+      verdict.findings.push_back({.code = code,
+                                  .message = std::move(message),
+                                  .why = why,
+                                  .remedy = remedy,
+                                  .facts = facts_of(run)});
+    };
+    const bool trained = run.trace ? !run.trace->steps.empty() : !run.metrics.empty();
+    if (before_any_step && (run.exit.succeeded() || trained)) {
+      return add(
+          "not_refused",
+          fmt::format("Run \"{}\" {} what it should have refused.", run.name(),
+                      trained ? "trained on" : "accepted"),
+          "Training goes on from bad state, and nobody is told.",
+          "Verify a checksum of each file and every key and shape before loading, and exit with an error.");
+    }
+    if (run.exit.succeeded()) {
+      return add("not_reported",
+                 fmt::format("Run \"{}\" exited with code 0, although it should have failed.", run.name()),
+                 "A scheduler takes the run for a success.", "Let the error reach the exit code.");
+    }
+    for (const std::string& text : texts) {
+      if (log_contains(run.log(), text, evidence.folder().string())) continue;
+      add("cause_not_named",
+          fmt::format("Run \"{}\" {}, but did not say \"{}\".", run.name(), run.exit.text(), text),
+          "It may have failed for another reason, and a user would not know what to repair.",
+          "Name the file and the cause in the error.");
+    }
+  };
+}
+
+}  // namespace ckptcheck::expect

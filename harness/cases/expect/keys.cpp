@@ -1,0 +1,51 @@
+#include <algorithm>
+
+#include "harness/cases/expect/explain.h"
+#include "harness/cases/expectations.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck::expect {
+namespace {
+
+Words read_globs(const Node& node) {
+  Words globs = node.texts();
+  if (globs.empty() || contains(globs, "")) node.fail("is empty, so it would check nothing");
+  return globs;
+}
+
+}  // namespace
+
+Check has_keys(const Node& table, Scope& scope) {
+  return [view = scope.view(table.at("in")), globs = read_globs(table.at("has_keys"))](Evidence& evidence,
+                                                                                       Verdict& verdict) {
+    const Tree tree = evidence.filled_tree(view);
+    Differences absent;
+    for (const std::string& glob : globs) {
+      if (std::any_of(tree.begin(), tree.end(),
+                      [&](const auto& entry) { return glob_matches(glob, entry.first); }))
+        continue;
+      absent.push_back({Difference::Kind::kMissing, glob, "matches no key"});
+    }
+    if (absent.empty()) return;
+    require_visible_keys(tree, view);
+    verdict.findings.push_back(difference_finding(
+        "key_absent", fmt::format("In {}, {}.", view.text, summarise(absent)), absent, view));
+  };
+}
+
+Check no_keys(const Node& table, Scope& scope) {
+  return [view = scope.view(table.at("in")), globs = read_globs(table.at("no_keys"))](Evidence& evidence,
+                                                                                      Verdict& verdict) {
+    const Tree tree = evidence.filled_tree(view);
+    Differences present;
+    for (const auto& [key, leaf] : tree) {
+      if (any_glob_matches(globs, key))
+        present.push_back({Difference::Kind::kExtra, key, "matches " + join(globs, " or ")});
+    }
+    if (present.empty()) return require_visible_keys(tree, view);
+    verdict.findings.push_back(difference_finding(
+        "key_present", fmt::format("In {}, {}.", view.text, summarise(present)), present, view));
+  };
+}
+
+}  // namespace ckptcheck::expect

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/tree/node.h"
+
+namespace ckptcheck {
+
+struct Variant {
+  std::string suffix;  // "@cut=1,compile=true"; empty without a matrix
+  Value document;
+};
+
+// One document for each combination of the file's [matrix]. A text that is exactly "{name}" takes the value
+// with its type; elsewhere in a text or a key, the value is written out.
+std::vector<Variant> expand_matrix(const Node& root);
+
+// A value as it goes into a command or a text: no quotes around text.
+std::string plain_text(const Value& value);
+
+}  // namespace ckptcheck

@@ -1,0 +1,142 @@
+#include "harness/cases/plan.h"
+
+namespace ckptcheck {
+namespace {
+
+constexpr double kDefaultTimeout = 300;
+
+class Planner {
+ public:
+  Planner(const Case& spec, const Setup& setup) : case_(spec), setup_(setup), trainer_(setup.trainer) {}
+
+  Plan make() && {
+    for (const RunSpec& run : case_.runs) plan_.runs.push_back(plan_run(run));
+    for (const Expectation& expectation : case_.expectations) {
+      for (const auto& [run, step] : expectation.steps) resolve(step, plan_.runs[run]);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  void skip(const Place& place, std::string reason, std::string remedy) {
+    if (plan_.skip) return;
+    plan_.skip = {.status = Status::kSkip,
+                  .code = "skipped",
+                  .message = std::move(reason),
+                  .why = "The case did not run, so it says nothing about the trainer.",
+                  .remedy = std::move(remedy),
+                  .place = place};
+  }
+
+  std::int64_t resolve(const StepRef& step, const RunPlan& run) {
+    const auto number = step.resolve(run.total, trainer_.steps_per_epoch);
+    if (!number) {
+      skip(step.place(), "The case cuts in relation to an epoch, which needs a steps_per_epoch of 2 or more.",
+           "Set steps_per_epoch in the trainer file.");
+      return run.total;
+    }
+    if (*number < run.start || *number > run.total) {
+      const std::string cause =
+          fmt::format("step {} is outside the run \"{}\", which goes from step {} to {}", *number,
+                      run.spec->name, run.start, run.total);
+      // A number that the case's own steps contradict is wrong for every trainer.
+      const bool depends_on_trainer =
+          !step.is_number() || (*number > run.total ? !run.spec->total : starts_at_landmark(*run.spec));
+      if (!depends_on_trainer) throw PlacedError(step.place(), cause);
+      skip(step.place(), fmt::format("The trainer's run is too short: {}.", cause),
+           "Raise total in the trainer file.");
+    }
+    return *number;
+  }
+
+  bool starts_at_landmark(const RunSpec& run) const {
+    if (!run.resume) return false;
+    const RunSpec& parent = case_.runs[*run.resume];
+    if (parent.load_only) return starts_at_landmark(parent);
+    return parent.stop ? !parent.stop->is_number() : !parent.total;
+  }
+
+  void check_option(const OptionUse& use) {
+    Words known = setup_.standard_options;
+    known.insert(known.end(), case_.custom_options.begin(), case_.custom_options.end());
+    Words only_here = trainer_.option_names();
+    std::erase_if(only_here, [&](const std::string& name) { return contains(known, name); });
+    known.insert(known.end(), only_here.begin(), only_here.end());
+    if (!contains(known, use.name)) {
+      throw PlacedError(use.place,
+                        fmt::format("unknown option \"{}\"; {}", use.name, suggest(use.name, known)));
+    }
+    if (use.value == false) return;
+    const auto option = trainer_.options.find(use.name);
+    if (option == trainer_.options.end()) {
+      if (const auto typo = nearest(use.name, only_here); typo && nearest(*typo, {use.name})) {
+        throw PlacedError(
+            use.place, fmt::format("the case needs the option \"{}\", which {} seems to misspell as \"{}\"",
+                                   use.name, trainer_.path.string(), *typo));
+      }
+      skip(use.place, fmt::format("The trainer file has no option \"{}\".", use.name),
+           fmt::format("If the trainer can do this, add {} to [options] in {}.", use.name,
+                       trainer_.path.string()));
+    } else if (uses_placeholder(option->second, "value") == (use.value == true)) {
+      throw PlacedError(use.place,
+                        fmt::format("in {} the option \"{}\" takes {}", trainer_.path.string(), use.name,
+                                    use.value == true ? "a value" : "no value, only true or false"));
+    }
+  }
+
+  bool can_pass(const Words& command, std::string_view placeholder) const {
+    Words words = command;
+    for (const auto& [name, value] : trainer_.environment) words.push_back(value);
+    return uses_placeholder(words, placeholder);
+  }
+
+  RunPlan plan_run(const RunSpec& spec) {
+    const RunPlan* resumed = spec.resume ? &plan_.runs[*spec.resume] : nullptr;
+    RunPlan run{.spec = &spec,
+                .total = spec.total.value_or(resumed != nullptr ? resumed->total : trainer_.total),
+                .start = resumed != nullptr ? resumed->stop : 0,
+                .options = spec.options,
+                .timeout = setup_.timeout.value_or(
+                    spec.timeout.value_or(trainer_.timeout.value_or(kDefaultTimeout)))};
+    run.stop = spec.load_only ? run.start : spec.stop ? resolve(*spec.stop, run) : run.total;
+    if (run.stop < run.start && !plan_.skip) {
+      throw PlacedError(spec.place, fmt::format("the total of {} is before step {}, where the run resumes",
+                                                run.total, run.start));
+    }
+    if (spec.block_save) run.block_save = resolve(*spec.block_save, run);
+
+    const auto need = [&](bool needed, const char* option, const Value& value) {
+      if (needed) run.options.push_back({option, value, spec.place});
+    };
+    need(spec.load_only, "load_only", true);
+    need(spec.init_run || spec.init_path, "init", {});
+    need(spec.inline_batch.has_value(), "batch", {});
+    need(spec.outputs, "outputs", {});
+    need(!spec.attribute_requests.empty(), "attributes", {});
+    need(setup_.fault.has_value(), "fault", setup_.fault.value_or(""));
+    for (const OptionUse& use : run.options) check_option(use);
+    std::erase_if(run.options, [](const OptionUse& use) { return use.value == false; });
+
+    const Words& command = resumed != nullptr ? trainer_.resume : trainer_.train;
+    if (run.stop < run.total && !can_pass(command, "stop")) {
+      skip(spec.place, "The case stops a run early, and the trainer's command has no {stop}.",
+           "Give the script a flag that saves and exits after a step, and pass it {stop}.");
+    }
+    if (run.total != trainer_.total && !can_pass(command, "total")) {
+      skip(spec.place, "The case sets its own total, and the trainer's command has no {total}.",
+           "Pass {total} to the script.");
+    }
+    return run;
+  }
+
+  const Case& case_;
+  const Setup& setup_;
+  const TrainerFile& trainer_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Case& spec, const Setup& setup) { return Planner(spec, setup).make(); }
+
+}  // namespace ckptcheck

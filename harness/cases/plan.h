@@ -1,0 +1,38 @@
+#pragma once
+
+#include "harness/cases/case.h"
+#include "harness/launch/trainer_file.h"
+
+namespace ckptcheck {
+
+// What every case of a suite is run with.
+struct Setup {
+  TrainerFile trainer;
+  Words standard_options;            // names that are spelt right even if this trainer lacks them
+  fs::path bin;                      // fills {bin}
+  std::optional<double> timeout;     // overrides the trainer file's and the case's
+  std::optional<std::string> fault;  // injected into every run
+};
+
+// A run, worked out for one trainer.
+struct RunPlan {
+  const RunSpec* spec = nullptr;
+  std::int64_t total = 0;
+  std::int64_t start = 0;  // it must make the steps after `start`, up to and including `stop`
+  std::int64_t stop = 0;
+  std::optional<std::int64_t> block_save;
+  std::vector<OptionUse> options;  // those that stand for files get their paths when the run starts
+  double timeout = 0;
+
+  std::int64_t steps() const { return stop - start; }
+};
+
+struct Plan {
+  std::vector<RunPlan> runs;
+  std::optional<Finding> skip;  // what the trainer lacks
+};
+
+// Throws a PlacedError for a mistake in the case, even if the case would be skipped.
+Plan make_plan(const Case& spec, const Setup& setup);
+
+}  // namespace ckptcheck

@@ -1,0 +1,147 @@
+#include "harness/cases/run_checks.h"
+
+#include "harness/cases/expect/explain.h"
+#include "harness/compare/component.h"
+
+namespace ckptcheck {
+namespace {
+
+constexpr std::string_view kSetupWhy = "No checkpoint was being loaded, so this says nothing about resuming.";
+
+Finding about(const RunResult& run, Finding finding) {
+  finding.place = run.spec().place;
+  return finding;
+}
+
+Finding ended_badly(const RunResult& run) {
+  using Kind = Exit::Kind;
+  const Kind kind = run.exit.kind;
+  Finding finding{
+      .status = Status::kError,
+      .code = "run_failed",
+      .message = fmt::format("Run \"{}\" {}.", run.name(), run.exit.text()),
+      .why = std::string(kSetupWhy),
+      .remedy = "Run the command by hand in the trainer file's folder, and correct it or the trainer file.",
+      .facts = facts_of(run)};
+  if (kind == Kind::kNotStarted) {
+    finding.code = "not_started";
+    finding.message = fmt::format("Run \"{}\": \"{}\" {}.", run.name(), run.command.front(), run.exit.text());
+    finding.why = "The trainer never ran.";
+  } else if (kind == Kind::kInterrupted) {
+    finding.code = "interrupted";
+    finding.why = "The case did not finish.";
+    finding.remedy = "Run it again.";
+  } else if (run.spec().parent()) {
+    finding.status = Status::kFail;
+    finding.code = "resume_failed";
+    finding.why =
+        "The checkpoint that the trainer saved does not get it running again, so a preemption loses the run.";
+    finding.remedy = "Read the log for the cause. What is saved and what is loaded must match.";
+    if (auto keys = unmatched_keys(run)) {
+      keys->message = finding.message + " " + keys->message;
+      keys->facts["log"] = log_tail(run.log());
+      return *keys;
+    }
+  }
+  if (kind == Kind::kTimedOut) {
+    finding.code = "timed_out";
+    finding.message =
+        fmt::format("Run \"{}\" did not finish in {} s, and was ended.", run.name(), run.plan->timeout);
+    finding.remedy =
+        "Look in the log for where it hangs. If it is only slow, raise timeout in the trainer file or pass "
+        "--timeout.";
+  }
+  return finding;
+}
+
+Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
+  Words found;
+  for (const auto& entry : fs::directory_iterator(run.out()))
+    found.push_back(entry.path().filename().string());
+  const bool resumed = run.spec().resume.has_value();
+  return {
+      .status = resumed ? Status::kFail : Status::kError,
+      .code = "no_checkpoint",
+      .message = fmt::format("Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.",
+                             run.name(), checkpoint_path(trainer, run.plan->stop).string(),
+                             found.empty() ? "nothing" : join_some(found, 6)),
+      .why =
+          std::string(resumed ? "The resumed run did not save the step that it was to stop at." : kSetupWhy),
+      .remedy =
+          resumed ? "Check that the step counter is restored, and that a resumed run saves like a fresh one."
+                  : "Make `checkpoint` in the trainer file name what the script saves after step {stop}.",
+      .facts = facts_of(run),
+      .step = run.plan->stop};
+}
+
+void check_answers(const RunResult& run, Findings& findings) {
+  for (const Value& request : run.spec().attribute_requests) {
+    const auto field = [&](std::string_view key) { return *request.find(key)->as<std::string>(); };
+    const std::string id = field("id");
+    if (!run.trace || !run.trace->answers.contains(id)) {
+      findings.push_back(
+          unobserved(fmt::format("Run \"{}\" did not answer the attribute request \"{}\".", run.name(), id)));
+      return;
+    }
+    const std::optional<std::string>& error = run.trace->answers.at(id).error;
+    if (!error || run.spec().expected_rejections.contains(id)) continue;
+    findings.push_back(
+        {.code = "attribute_failed",
+         .message = fmt::format("Run \"{}\" could not {} \"{}\": {}", run.name(), field("action"),
+                                field("name"), *error),
+         .why = "Code that works on the plain model breaks when the model is wrapped.",
+         .remedy = "Forward every name that is not the wrapper's own to the model that it holds.",
+         .key = field("name"),
+         .component = Component::kOther});
+  }
+}
+
+}  // namespace
+
+Value facts_of(const RunResult& run) {
+  return Value::Table{
+      {"run", run.name()}, {"command", shell_line(run.command)}, {"log", log_tail(run.log())}};
+}
+
+std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {
+  if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
+  if (!run.exit.succeeded()) return about(run, ended_badly(run));
+  // A resumed run that miscounts is left to the expectations, which can name the cause.
+  if (!made_planned_steps(run)) return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
+  if (run.checkpoint || run.plan->steps() == 0) return std::nullopt;  // with nothing to do it need not save
+  return about(run, no_checkpoint(run, trainer));
+}
+
+bool made_planned_steps(const RunResult& run) {
+  return !run.trace || std::ssize(run.trace->steps) == run.plan->steps();
+}
+
+Finding wrong_step_count(const RunResult& run) {
+  const RunPlan& plan = *run.plan;
+  const auto made = std::ssize(run.trace->steps);
+  Finding finding{
+      .code = "wrong_step_count",
+      .message = fmt::format("Run \"{}\" made {}, but going from step {} to step {} takes {}.", run.name(),
+                             counted(made, "update"), plan.start, plan.stop, plan.steps()),
+      .why = std::string(harm_of_losing(Component::kStep)),
+      .remedy = std::string(remedy_for_losing(Component::kStep)),
+      .facts = Value::Table{{"expected_updates", plan.steps()}, {"updates", made}},
+      .step = plan.start,
+      .component = Component::kStep};
+  if (!run.spec().parent()) {
+    finding.status = Status::kError;
+    finding.why = kSetupWhy;
+    finding.remedy = "Check that {total} and {stop} reach the script, and that both count optimizer updates.";
+  }
+  return about(run, finding);
+}
+
+Findings check_conduct(const RunResult& run) {
+  Findings findings;
+  if (!run.spec().expected_to_fail && !made_planned_steps(run)) findings.push_back(wrong_step_count(run));
+  check_answers(run, findings);
+  for (Finding& finding : findings) finding.place = run.spec().place;
+  return findings;
+}
+
+}  // namespace ckptcheck

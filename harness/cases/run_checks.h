@@ -1,0 +1,22 @@
+#pragma once
+
+#include "harness/cases/execute.h"
+
+// What every run must do, whether or not an expectation mentions it.
+namespace ckptcheck {
+
+// Why the run left no evidence to judge, if that is so. For a run that loaded another's checkpoint this is a
+// FAIL; for any other it is an ERROR in the set-up.
+std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer);
+
+// Whether the trace has exactly the planned number of updates. True if there is no trace to count in.
+bool made_planned_steps(const RunResult& run);
+Finding wrong_step_count(const RunResult& run);
+
+// The number of updates, and the answers to attribute requests.
+Findings check_conduct(const RunResult& run);
+
+// The command and the tail of its log.
+Value facts_of(const RunResult& run);
+
+}  // namespace ckptcheck

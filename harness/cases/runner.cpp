@@ -1,0 +1,119 @@
+#include "harness/cases/runner.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "harness/cases/case_file.h"
+#include "harness/cases/evidence.h"
+#include "harness/cases/expect/explain.h"
+#include "harness/cases/run_checks.h"
+
+namespace ckptcheck {
+namespace {
+
+class Runner {
+ public:
+  Runner(const Case& spec, const Plan& plan, const Setup& setup, const fs::path& folder, CaseResult& result)
+      : case_(spec), setup_(setup), evidence_(spec, plan, setup, folder), result_(result) {}
+
+  // Each expectation is checked as soon as its last run is over, so an earlier cause is reported first.
+  void run() {
+    check_expectations(std::nullopt);
+    for (RunId id = 0; id < case_.runs.size(); ++id) {
+      guarded(case_.runs[id].place, [&] { start(id); });
+      if (!usable_.contains(id)) continue;
+      check_expectations(id);
+      for (const Finding& finding : check_conduct(evidence_.run(id))) findings().push_back(finding);
+    }
+  }
+
+ private:
+  Findings& findings() { return result_.verdict.findings; }
+
+  void guarded(const Place& place, const std::function<void()>& action) {
+    const std::size_t before = findings().size();
+    try {
+      action();
+    } catch (const Unproven& unproven) {
+      findings().push_back(unproven.finding);
+    } catch (const std::exception& error) {
+      findings().push_back(
+          error_finding("unusable_evidence", error, place, "Correct the case, or what the trainer writes."));
+    }
+    for (std::size_t i = before; i < findings().size(); ++i) {
+      if (findings()[i].place.file.empty()) findings()[i].place = place;
+    }
+  }
+
+  // A run that is not usable always leaves a finding: its own, or its parent's.
+  void start(RunId id) {
+    if (const auto parent = case_.runs[id].parent()) {
+      if (!usable_.contains(*parent)) return;
+      const RunResult& saver = evidence_.run(*parent);
+      if (!saver.checkpoint)
+        throw Unproven(
+            unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name())));
+    }
+    const RunResult& run = evidence_.execute_run(id);
+    if (run.trace && !run.trace->backend.empty()) result_.backends.insert(run.trace->backend);
+    if (const auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
+    usable_.insert(id);
+    if (run.exit.succeeded()) ++result_.runs_finished;
+  }
+
+  void check_expectations(std::optional<RunId> last) {
+    for (const Expectation& expectation : case_.expectations) {
+      const std::set<RunId>& runs = expectation.runs;
+      if ((runs.empty() ? std::nullopt : std::optional(*runs.rbegin())) != last) continue;
+      if (!std::includes(usable_.begin(), usable_.end(), runs.begin(), runs.end())) continue;
+      guarded(expectation.place, [&] { expectation.check(evidence_, result_.verdict); });
+    }
+  }
+
+  const Case& case_;
+  const Setup& setup_;
+  Evidence evidence_;
+  CaseResult& result_;
+  std::set<RunId> usable_;
+};
+
+// Several expectations can run into one cause.
+Findings without_repeats(const Findings& findings) {
+  Findings kept;
+  std::set<std::string> messages;
+  for (const Finding& finding : findings) {
+    if (messages.insert(finding.message).second) kept.push_back(finding);
+  }
+  std::stable_sort(kept.begin(), kept.end(),
+                   [](const Finding& a, const Finding& b) { return a.status < b.status; });
+  return kept;
+}
+
+}  // namespace
+
+CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder) {
+  const auto began = std::chrono::steady_clock::now();
+  CaseResult result{.spec = &spec, .name = spec.name, .fault = setup.fault};
+  Findings& findings = result.verdict.findings;
+  try {
+    const Plan plan = spec.invalid ? Plan{} : make_plan(spec, setup);
+    if (const auto& obstacle = spec.invalid ? spec.invalid : plan.skip) {
+      findings.push_back(*obstacle);
+    } else {
+      if (!spec.runs.empty()) {
+        fs::create_directories(folder);
+        result.folder = fs::canonical(folder);
+      }
+      Runner(spec, plan, setup, result.folder.value_or(folder), result).run();
+    }
+  } catch (const std::exception& error) {
+    findings.push_back(error_finding("invalid_case", error, {spec.file.string()},
+                                     "Correct the case file or the trainer file."));
+  }
+  findings = without_repeats(findings);
+  result.status = status_of(findings);
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return result;
+}
+
+}  // namespace ckptcheck

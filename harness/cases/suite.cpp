@@ -1,0 +1,115 @@
+#include "harness/cases/suite.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+#include <chrono>
+#include <mutex>
+#include <thread>
+
+namespace ckptcheck {
+namespace {
+
+struct Task {
+  const Case* spec;
+  std::optional<std::string> must_catch;
+
+  std::string name() const { return must_catch ? fmt::format("{}+{}", spec->name, *must_catch) : spec->name; }
+};
+
+std::vector<Task> tasks_for(const std::vector<Case>& cases, bool catches) {
+  std::vector<Task> tasks;
+  for (const Case& each : cases) {
+    if (!catches || each.invalid) tasks.push_back({&each, std::nullopt});
+    if (!catches) continue;
+    for (const std::string& fault : each.catches) tasks.push_back({&each, fault});
+  }
+  if (tasks.empty()) throw Error("none of these cases has a `catches` list");
+  return tasks;
+}
+
+// Plain, because trainers pass their paths on to globs, templates and shells.
+std::string folder_name(std::size_t index, std::string name) {
+  std::replace_if(
+      name.begin(), name.end(),
+      [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; }, '-');
+  return fmt::format("{}-{}", index + 1, name.substr(0, 100));
+}
+
+// Turns the result of a case under a fault into the verdict on whether the case catches it.
+void judge_catch(CaseResult& result) {
+  Findings& findings = result.verdict.findings;
+  // If no run finished, the trainer may simply not know the fault.
+  if (result.status == Status::kFail && result.runs_finished > 0) {
+    result.status = Status::kPass;
+    result.caught_by = findings.front();
+    findings.clear();
+  } else if (result.status != Status::kError && result.status != Status::kSkip) {
+    findings.insert(
+        findings.begin(),
+        {.code = "fault_not_caught",
+         .message = fmt::format("The case does not catch \"{}\": with it injected, {}.", *result.fault,
+                                result.status == Status::kFail
+                                    ? "no run finishes"
+                                    : fmt::format("the result is {}", name_of(result.status))),
+         .why = "A trainer with this bug would get through the case.",
+         .remedy = "Strengthen the case's expectations, or take the fault off its `catches` list.",
+         .place = {result.spec->file.string()}});
+    result.status = Status::kFail;
+  }
+}
+
+CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, const fs::path& folder) {
+  if (task.must_catch) setup.fault = task.must_catch;
+  CaseResult result = run_case(*task.spec, setup, folder);
+  result.name = task.name();
+  if (task.must_catch) judge_catch(result);
+  if (result.status == Status::kSkip && options.no_skip) {
+    result.status = result.verdict.findings.front().status = Status::kFail;
+    result.verdict.findings.front().message += " With --no-skip, that is a failure.";
+  }
+  const bool interrupted =
+      !result.verdict.findings.empty() && result.verdict.findings.front().code == "interrupted";
+  if (result.folder && !options.keep && (result.status >= Status::kPass || interrupted)) {
+    std::error_code error;
+    fs::remove_all(*result.folder, error);
+    if (!error) result.folder.reset();
+  }
+  return result;
+}
+
+}  // namespace
+
+SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
+                      const SuiteListener& listener) {
+  const auto began = std::chrono::steady_clock::now();
+  const std::vector<Task> tasks = tasks_for(cases, options.catches);
+  fs::create_directories(options.work);
+  const fs::path work = make_unique_folder(fs::canonical(options.work) / "ckptcheck-");
+  SuiteResult suite{std::vector<CaseResult>(tasks.size())};
+  std::atomic<std::size_t> next{0};
+  std::mutex reporting;
+  const auto serve = [&] {
+    for (std::size_t index = next++; index < tasks.size(); index = next++) {
+      const Task& task = tasks[index];
+      {
+        const std::scoped_lock lock(reporting);
+        listener.started(task.name());
+      }
+      suite.cases[index] = run_task(task, setup, options, work / folder_name(index, task.name()));
+      const std::scoped_lock lock(reporting);
+      listener.finished(suite.cases[index], tasks.size());
+    }
+  };
+  {
+    std::vector<std::jthread> workers(std::min<std::size_t>(options.jobs, tasks.size()));
+    for (std::jthread& worker : workers) worker = std::jthread(serve);
+  }
+  std::error_code not_empty;
+  fs::remove(work, not_empty);
+  for (const CaseResult& each : suite.cases) suite.status = std::min(suite.status, each.status);
+  suite.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return suite;
+}
+
+}  // namespace ckptcheck

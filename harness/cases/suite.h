@@ -1,0 +1,33 @@
+#pragma once
+
+#include "harness/cases/runner.h"
+
+namespace ckptcheck {
+
+struct SuiteOptions {
+  unsigned jobs = 1;
+  fs::path work;         // a new folder is made in it for the cases' working folders
+  bool keep = false;     // keep those of cases that pass, too
+  bool no_skip = false;  // a skip is a failure
+  bool catches =
+      false;  // run each case against each fault that it names; it passes if the fault makes it fail
+};
+
+// Called for one case at a time, from any thread.
+struct SuiteListener {
+  std::function<void(const std::string& name)> started = [](const std::string& /*name*/) {};
+  std::function<void(const CaseResult&, std::size_t total)> finished = [](const CaseResult& /*result*/,
+                                                                          std::size_t /*total*/) {};
+};
+
+struct SuiteResult {
+  std::vector<CaseResult> cases;  // in the order given
+  Status status = Status::kSkip;
+  double seconds = 0;
+};
+
+// The result points into `cases`.
+SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
+                      const SuiteListener& listener = {});
+
+}  // namespace ckptcheck

@@ -1,0 +1,1 @@
+ckptcheck_library(classify SOURCES classify.cpp rules.cpp PUBLIC ckptcheck_transform)

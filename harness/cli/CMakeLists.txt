@@ -1,0 +1,11 @@
+add_executable(ckptcheck main.cpp run_command.cpp)
+target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
+target_compile_definitions(ckptcheck PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
+
+# The program finds its cases and the reference's trainer file in ../share/ckptcheck. Links keep them live.
+set(share ${PROJECT_BINARY_DIR}/share/ckptcheck)
+file(MAKE_DIRECTORY ${share})
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases ${share}/cases SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl/trainer.toml ${share}/reference.toml SYMBOLIC)
+
+ckptcheck_test(cli SOURCES cli_test.cpp LINK ckptcheck_launch NEEDS programs)

@@ -1,0 +1,186 @@
+#include <gmock/gmock.h>
+
+#include "harness/formats/json.h"
+#include "harness/launch/command.h"
+#include "harness/launch/process.h"
+#include "harness/tree/tree.h"
+#include "testing/scratch.h"
+
+namespace ckptcheck {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+const char* const kCase =
+    "title = 'A title'\n[runs.whole]\n[runs.first]\nstop = 5\n[runs.second]\nresume = 'first'\n"
+    "[[expect]]\nrun = 'second'\ncontinues = 'whole'\n";
+
+// Runs shell lines in a scratch folder, with the built programs on the PATH.
+class Cli : public testing::Test {
+ protected:
+  int shell(const std::string& line) {
+    fs::create_directories(scratch / "tmp");
+    const Exit exit = run_process(
+        {{"bash", "-c", fmt::format("PATH=$BIN:$PATH; {{ {}; }} 2>errors", line)},
+         scratch.path(),
+         {{"TMPDIR", scratch / "tmp"}, {"BIN", program_path("")}, {"TERM", "xterm"}, {"NO_COLOR", ""}},
+         scratch / "output",
+         300});
+    output = read_file(scratch / "output");
+    return exit.code;
+  }
+
+  std::string json(const std::string& key) const {
+    const Tree tree = tree_of(parse_json(output, {"output", 1}));
+    const Value& value = std::get<Value>(tree.at(key));
+    return value.as<std::string>() != nullptr ? *value.as<std::string>() : value.show();
+  }
+
+  void write_counter(const std::string& bugs) {
+    fs::copy_file(source_path("fixtures/trainers/counter.sh"), scratch / "counter.sh");
+    scratch.write("t.toml",
+                  "train = './counter.sh {out} {total} {stop}'\nresume = './counter.sh {out} {total} {stop} "
+                  "{checkpoint}'\n"
+                  "checkpoint = '{out}/last.json'\ntotal = 12\nenv.BUGS = '" +
+                      bugs + "'");
+  }
+
+  Scratch scratch;
+  std::string output;
+};
+
+TEST_F(Cli, APassLeavesNothingBehind) {
+  scratch.write("mine/a.toml", kCase);
+  EXPECT_EQ(shell("ckptcheck run mine"), 0);
+  EXPECT_THAT(output, AllOf(HasSubstr("PASS  mine/a\n"), HasSubstr("1 passed, 0 failed"), HasSubstr("on cpu"),
+                            Not(HasSubstr("\033"))));
+  EXPECT_TRUE(fs::is_empty(scratch / "tmp"));
+}
+
+TEST_F(Cli, AFailureShowsThePlaceTheStateTheRemedyAndTheWayBack) {
+  scratch.write("my cases/a.toml", kCase);
+  EXPECT_EQ(shell("ckptcheck run 'my cases' --fault moments-dropped"), 1);
+  for (const char* part :
+       {"FAIL my cases/a: A title", "my cases/a.toml:7: ", "step       5", "component  optimizer",
+        "key        exp_avg/model.embed_tokens.weight", "remedy     Save the optimizer",
+        "kept:  ", "rerun: ckptcheck run 'my cases/a.toml' --fault moments-dropped\n"}) {
+    EXPECT_THAT(output, HasSubstr(part));
+  }
+}
+
+TEST_F(Cli, JsonIsOneObjectWhoseRerunCommandWorks) {
+  EXPECT_EQ(
+      shell("ckptcheck run restart --only '*cuts@cut=1,*' --fault rng-not-restored --json --report report"),
+      1);
+  EXPECT_EQ(read_file(scratch / "report/report.json"), output);
+  EXPECT_EQ(json("schema"), "1");
+  EXPECT_EQ(json("status"), "FAIL");
+  EXPECT_EQ(json("counts/FAIL"), "2");
+  EXPECT_EQ(json("cases/1/name"), "restart/cuts@cut=1,compile=true");
+  EXPECT_EQ(json("cases/1/findings/0/component"), "rng");
+  EXPECT_EQ(json("cases/1/findings/0/step"), "1");
+  EXPECT_EQ(json("cases/1/findings/0/key"), "counter");
+  EXPECT_TRUE(fs::exists(fs::path(json("cases/1/folder")) / "runs/first/out/checkpoint-1/model.safetensors"));
+  EXPECT_EQ(shell(json("cases/1/rerun") + " --json"), 1);
+  EXPECT_EQ(json("counts/FAIL"), "1");
+  EXPECT_EQ(json("cases/0/name"), "restart/cuts@cut=1,compile=true");
+}
+
+TEST_F(Cli, BadArgumentsAreAnErrorInJsonToo) {
+  for (const char* arguments : {"run --jobs 0", "run restrat", "run --trainer absent.toml",
+                                "run --only nothing", "run --report output/x", "walk"}) {
+    EXPECT_EQ(shell(fmt::format("ckptcheck {} --json", arguments)), 2) << arguments;
+    EXPECT_EQ(json("status"), "ERROR");
+    EXPECT_THAT(read_file(scratch / "errors"), HasSubstr(json("error")));
+  }
+  EXPECT_EQ(shell("ckptcheck run --help && ckptcheck --version"), 0);
+  EXPECT_THAT(output, HasSubstr("Examples:"));
+}
+
+TEST_F(Cli, OneBadFileDoesNotStopTheOthers) {
+  scratch.write("mine/a.toml", kCase);
+  scratch.write("mine/b.toml", "titel = 'x'");
+  EXPECT_EQ(shell("ckptcheck run mine"), 2);
+  EXPECT_THAT(output, AllOf(HasSubstr("mine/b.toml:1: unknown key \"titel\"; did you mean \"title\"?"),
+                            HasSubstr("1 passed, 0 failed, 1 error")));
+  EXPECT_EQ(shell("ckptcheck run mine --list"), 2);
+  EXPECT_THAT(output, AllOf(HasSubstr("A title"), HasSubstr("ERROR mine/b.toml:1")));
+}
+
+TEST_F(Cli, SkipsAreCountedAndCanBeForbidden) {
+  write_counter("");
+  EXPECT_EQ(shell("ckptcheck run parity --trainer t.toml"), 77);
+  EXPECT_THAT(output, HasSubstr("The trainer file has no option \"plain\""));
+  EXPECT_EQ(shell("ckptcheck run restart --trainer t.toml"), 0);
+  EXPECT_EQ(shell("ckptcheck run restart --trainer t.toml --no-skip"), 1);
+}
+
+TEST_F(Cli, ATrainerThatDoesNotStartIsAnError) {
+  write_counter("");
+  fs::remove(scratch / "counter.sh");
+  EXPECT_EQ(shell("ckptcheck run roundtrip/whole_state --trainer t.toml --json"), 2);
+  EXPECT_EQ(json("cases/0/findings/0/code"), "not_started");
+}
+
+TEST_F(Cli, ATrainersOutputCannotDriveTheTerminal) {
+  write_counter("raises");
+  EXPECT_EQ(shell("ckptcheck run roundtrip/whole_state --trainer t.toml"), 1);
+  EXPECT_THAT(output, AllOf(HasSubstr("KeyError: \\x1b[31mstep"), Not(HasSubstr("\033"))));
+}
+
+TEST_F(Cli, AFaultThatACaseMissesOrThatDoesNotExistIsNotCaught) {
+  const auto check = [&](const std::string& fault) {
+    scratch.write("a.toml", fmt::format("catches = ['{}']\n{}", fault, kCase));
+    return shell("ckptcheck run a.toml --catches --json");
+  };
+  EXPECT_EQ(check("step-not-restored"), 0);
+  EXPECT_EQ(json("cases/0/caught_by/component"), "step");
+  EXPECT_EQ(check("wrapper-prefix-leak"), 1);
+  EXPECT_EQ(json("cases/0/findings/0/code"), "fault_not_caught");
+  EXPECT_EQ(check("no-such-fault"), 2);
+}
+
+TEST_F(Cli, AnInterruptEndsTheTrainerAndIsNoPass) {
+  write_counter("hangs");
+  EXPECT_EQ(shell("ckptcheck run roundtrip/whole_state --trainer t.toml --json & "
+                  "until grep -qrs 'waiting for a lock' tmp; do sleep 0.05; done; kill -TERM $!; wait $!"),
+            143);
+  EXPECT_EQ(json("status"), "ERROR");
+  EXPECT_EQ(json("cases/0/findings/0/code"), "interrupted");
+}
+
+TEST_F(Cli, ATerminalGetsProgressAndColourUnlessItIsDeclined) {
+  EXPECT_EQ(shell("script -qec 'ckptcheck run parity -j 1' /dev/null"), 0);
+  EXPECT_THAT(output, AllOf(HasSubstr("[1/"), HasSubstr("\033[1;32mPASS")));
+  EXPECT_EQ(shell("NO_COLOR=1 script -qec 'ckptcheck run parity' /dev/null"), 0);
+  EXPECT_THAT(output, Not(HasSubstr("\033[1;32m")));
+}
+
+TEST_F(Cli, CtestRunsACaseThatIsDroppedInWithoutReconfiguring) {
+  scratch.write("CMakeLists.txt",
+                fmt::format("cmake_minimum_required(VERSION 3.25)\nproject(user NONE)\nenable_testing()\n"
+                            "set(CMAKE_RUNTIME_OUTPUT_DIRECTORY \"{}\")\ninclude(\"{}\")\n"
+                            "ckptcheck_case_tests(${{PROJECT_SOURCE_DIR}}/cases)\n",
+                            program_path("").string(), source_path("cmake/CaseTests.cmake").string()));
+  scratch.write("cases/old/a.toml", kCase);
+  ASSERT_EQ(shell("cmake -G Ninja -B build && ctest --test-dir build"), 0) << output;
+  scratch.write("cases/new/b.toml", std::string("catches = ['moments-dropped']\n") + kCase);
+  EXPECT_EQ(shell("ctest --test-dir build -L new"), 0);
+  EXPECT_THAT(output, AllOf(HasSubstr(": new/b "), HasSubstr(": catches/new/b "), HasSubstr("out of 2")));
+  scratch.write("cases/new/c.toml", "not toml");
+  EXPECT_NE(shell("ctest --test-dir build"), 0);
+  EXPECT_THAT(output, AllOf(HasSubstr("new/c (Failed)"), HasSubstr("1 tests failed out of 4")));
+}
+
+TEST_F(Cli, CaseAndTrainerFilesOfVersion1StillRun) {
+  const fs::path folder = source_path("fixtures/formats/v1");
+  const std::string line =
+      shell_line({"ckptcheck", "run", folder, "--trainer", folder / "trainer.toml", "--no-skip"});
+  EXPECT_EQ(shell(line), 0) << output;
+  EXPECT_EQ(shell(line + " --catches"), 0) << output;
+}
+
+}  // namespace
+}  // namespace ckptcheck

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "harness/tree/finding.h"
+
+namespace ckptcheck {
+
+// Guesses from the words of a checkpoint's key which part of the state it belongs to. It only labels a
+// difference; no verdict depends on it.
+Component component_of_key(std::string_view key);
+
+// "the optimizer's state": the subject of a sentence.
+std::string_view describe(Component component);
+// What goes wrong in training when a resume loses this part, and what to do about it.
+std::string_view harm_of_losing(Component component);
+std::string_view remedy_for_losing(Component component);
+
+}  // namespace ckptcheck

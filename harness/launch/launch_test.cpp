@@ -1,0 +1,111 @@
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <fstream>
+#include <thread>
+
+#include "harness/launch/process.h"
+#include "harness/launch/trainer_file.h"
+#include "testing/scratch.h"
+
+namespace ckptcheck {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Words split(const Value& command) { return split_words(Node(command, "t.toml")); }
+
+Exit run_shell(const Scratch& scratch, const std::string& script, double timeout = 60) {
+  return run_process(
+      {{"bash", "-c", script}, scratch.path(), {{"GREETING", "hello"}}, scratch / "log", timeout});
+}
+
+// Waits, since a signal takes a moment to arrive. A process that nobody has reaped yet is gone too.
+bool goes_away(const std::string& process) {
+  for (int tries = 0; tries < 1000; ++tries) {
+    std::string status;
+    std::getline(std::ifstream("/proc/" + process + "/stat"), status);
+    if (status.empty() || status.find(") Z") != std::string::npos) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return false;
+}
+
+TEST(Command, SplitsAsAShellWould) {
+  EXPECT_THAT(split("a 'b c'\"d \\\"e\\n\" '' f\\ g \\\n h\n'$i|'"),
+              ElementsAre("a", "b cd \"e\\n", "", "f g", "h", "$i|"));
+  EXPECT_THAT(error_of([] { split("a 'b"); }), HasSubstr("never closed"));
+  EXPECT_THAT(error_of([] { split("a && b"); }), HasSubstr("without a shell"));
+}
+
+TEST(Command, AFilledValueIsNeverExpandedAgain) {
+  EXPECT_EQ(fill(R"({a} {{a}} {"a":1} {b} x{2})", {{"a", "{b}"}, {"b", "B"}}), R"({b} {a} {"a":1} B x{2})");
+}
+
+TEST(Command, AShellLineGivesTheSameWordsBack) {
+  const Scratch scratch;
+  const Words words{"it's", "$(touch x) `y` *", "", "é\n\033'\\", "a=b,c@d"};
+  ASSERT_TRUE(run_shell(scratch, "printf '%s|' " + shell_line(words)).succeeded());
+  EXPECT_EQ(read_file(scratch / "log"), join(words, "|") + "|");
+  EXPECT_EQ(printable(shell_line(words)), shell_line(words));
+}
+
+TEST(Process, RunsInItsFolderWithItsEnvironmentAndNoInput) {
+  const Scratch scratch;
+  scratch.write("here", "");
+  EXPECT_EQ(run_shell(scratch, "cat; ls here; echo $GREETING >&2; exit 4").text(), "exited with code 4");
+  EXPECT_EQ(read_file(scratch / "log"), "here\nhello\n");
+}
+
+TEST(Process, ATimeoutEndsEvenAProcessThatIgnoresSigterm) {
+  const Scratch scratch;
+  EXPECT_EQ(run_shell(scratch, "trap '' TERM; sleep 600", 0.2).kind, Exit::Kind::kTimedOut);
+}
+
+TEST(Process, ChildrenThatAreLeftBehindAreEnded) {
+  const Scratch scratch;
+  ASSERT_TRUE(run_shell(scratch, "sleep 600 & printf $!").succeeded());
+  EXPECT_TRUE(goes_away(read_file(scratch / "log")));
+}
+
+TEST(Log, TheTailIsBoundedAndAPathIsNotAMessage) {
+  const Scratch scratch;
+  const fs::path log =
+      scratch.write("log", std::string(3 * kChunkBytes, 'x') + "\n1\n/missing/a: bad\n3\n\n");
+  EXPECT_EQ(log_tail(log, 2), "/missing/a: bad\n3");
+  EXPECT_LE(log_tail(log).size(), 4096);
+  EXPECT_TRUE(log_contains(log, "a: bad", "/missing"));
+  EXPECT_FALSE(log_contains(log, "missing", "/missing"));
+}
+
+TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
+  const Words good{"train = 't {out}'", "resume = 't {out} {checkpoint}'", "checkpoint = '{out}/c-{step}'",
+                   "total = 12", ""};
+  const std::vector<std::tuple<int, std::string, std::string>> table{
+      {1, "train = 't {ouy}'", "did you mean \"out\"?"},
+      {1, "train = 't {out} {checkpoint}'", "{checkpoint} is not a placeholder here"},
+      {1, "train = 't'", "has no {out}"},
+      {1, "train = ''", "the command is empty"},
+      {1, "train = 'SEED=1 t {out}'", "set SEED in the [env] table"},
+      {1, "train = 't {out} > log'", "without a shell"},
+      {1, "train = 't {out} -{options}'", "a word of its own"},
+      {3, "checkpoint = '/data/last.pt'", "a path inside it"},
+      {3, "checkpoint = '{out}/../last.pt'", "a path inside it"},
+      {4, "total = '12'", "expected a whole number, found text"},
+      {4, "total = 0", "must be between 1 and"},
+      {5, "metric = '{out}/m'", "did you mean \"metrics\"?"},
+      {5, "version = 2", "reads version 1, not 2"},
+      {5, "options.compile = true", "expected text"}};
+  const Scratch scratch;
+  EXPECT_EQ(read_trainer_file(scratch.write("t.toml", join(good, "\n"))).checkpoint, "c-{step}");
+  for (const auto& [line, text, cause] : table) {
+    Words lines = good;
+    lines[line - 1] = text;
+    EXPECT_THAT(error_of([&] { read_trainer_file(scratch.write("t.toml", join(lines, "\n"))); }),
+                testing::AllOf(HasSubstr(fmt::format("t.toml:{}: ", line)), HasSubstr(cause)));
+  }
+}
+
+}  // namespace
+}  // namespace ckptcheck

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "harness/formats/file.h"
+#include "harness/tree/text.h"
+
+namespace ckptcheck {
+
+struct Launch {
+  Words command;
+  fs::path folder;
+  std::map<std::string, std::string> environment;  // on top of ours
+  fs::path log;                                    // takes standard output and standard error
+  double timeout = 0;                              // seconds
+};
+
+struct Exit {
+  enum class Kind { kExited, kSignalled, kTimedOut, kNotStarted, kInterrupted };
+
+  Kind kind = Kind::kExited;
+  int code = 0;  // the exit code, the signal, or errno
+
+  bool succeeded() const { return kind == Kind::kExited && code == 0; }
+  std::string text() const;  // "exited with code 1"
+};
+
+// Runs a command in a process group of its own, and ends whatever is left of that group. Thread-safe.
+Exit run_process(const Launch& launch);
+
+// From now on SIGINT, SIGTERM, SIGHUP and SIGPIPE end the running commands instead of the harness.
+void catch_interrupts();
+int interrupt_signal();  // 0 if there was none
+
+// The last lines of a log, however large it is.
+std::string log_tail(const fs::path& log, std::size_t lines = 12);
+
+// Mentions of `unrelated`, such as the path of the working folder, do not count.
+bool log_contains(const fs::path& log, std::string_view text, std::string_view unrelated);
+
+}  // namespace ckptcheck

@@ -1,0 +1,70 @@
+#include "harness/report/json_report.h"
+
+namespace ckptcheck {
+namespace {
+
+Value envelope(Status status) { return Value::Table{{"schema", 1}, {"status", name_of(status)}}; }
+
+Value describe(const Case& spec, const std::string& name) {
+  return Value::Table{{"name", name},
+                      {"family", spec.family},
+                      {"file", spec.file.string()},
+                      {"title", spec.title},
+                      {"catches", Value::list_of(spec.catches)}};
+}
+
+Value describe(const CaseResult& result, const Report& report) {
+  Value value = describe(*result.spec, result.name);
+  Value::List findings;
+  for (const Finding& finding : result.verdict.findings) findings.push_back(to_value(finding));
+  value["status"] = name_of(result.status);
+  value["findings"] = findings;
+  value["unchanged"] = Value::list_of(result.verdict.unchanged);
+  value["unobserved"] = Value::list_of(result.verdict.unobserved);
+  value["backends"] = Value::list_of(result.backends);
+  value["seconds"] = result.seconds;
+  value["rerun"] = report.rerun(result);
+  if (result.fault) value["fault"] = *result.fault;
+  if (result.caught_by) value["caught_by"] = to_value(*result.caught_by);
+  if (result.folder) value["folder"] = result.folder->string();
+  return value;
+}
+
+}  // namespace
+
+Value json_report(const Report& report) {
+  Value value = envelope(report.suite.status);
+  value["trainer"] = report.trainer_file.string();
+  auto counts = count_statuses(report.suite);
+  using enum Status;
+  for (const Status status : {kPass, kFail, kError, kInconclusive, kSkip})
+    value["counts"][name_of(status)] = counts[status];
+  value["seconds"] = report.suite.seconds;
+  Value::List cases;
+  for (const CaseResult& each : report.suite.cases) cases.push_back(describe(each, report));
+  value["cases"] = std::move(cases);
+  return value;
+}
+
+Value json_listing(const std::vector<Case>& cases) {
+  Status status = Status::kPass;
+  Value::List listed;
+  for (const Case& each : cases) {
+    Value& value = listed.emplace_back(describe(each, each.name));
+    if (!each.invalid) continue;
+    value["findings"] = Value::List{to_value(*each.invalid)};
+    status = Status::kError;
+  }
+  Value value = envelope(status);
+  value["cases"] = std::move(listed);
+  return value;
+}
+
+Value json_error(const std::string& message) {
+  Value value = envelope(Status::kError);
+  value["error"] = message;
+  value["cases"] = Value::List{};
+  return value;
+}
+
+}  // namespace ckptcheck

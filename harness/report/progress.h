@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdio>
+#include <set>
+#include <string>
+
+#include "harness/cases/runner.h"
+
+namespace ckptcheck {
+
+// Whether a stream is a terminal that takes escape codes.
+bool is_terminal(std::FILE* stream);
+
+// Prints each verdict as it comes. If `status` is a terminal, its last line shows what is running.
+class Progress {
+ public:
+  // With no `verdicts` stream, only the status line is shown.
+  Progress(std::FILE* verdicts, std::FILE* status, bool colour)
+      : verdicts_(verdicts), status_(status), colour_(colour) {}
+
+  void started(const std::string& name);
+  void finished(const CaseResult& result, std::size_t total);
+
+ private:
+  void show_status(const std::string& text) const;
+  std::string status_text() const;
+
+  std::FILE* verdicts_;
+  std::FILE* status_;
+  bool colour_;
+  std::multiset<std::string> running_;
+  std::size_t done_ = 0;
+  std::size_t total_ = 0;
+};
+
+}  // namespace ckptcheck

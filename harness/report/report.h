@@ -1,0 +1,33 @@
+#pragma once
+
+#include "harness/cases/suite.h"
+
+namespace ckptcheck {
+
+// A finished suite, and how it was started.
+struct Report {
+  const SuiteResult& suite;
+  fs::path trainer_file;
+  Words program;  // the command, up to and including `run`
+  Words flags;    // those that change a verdict
+
+  // A shell line that runs this one case again.
+  std::string rerun(const CaseResult& result) const {
+    Words words = program;
+    const std::string file = result.spec->file.string();
+    words.push_back(file.starts_with('-') ? "./" + file : file);
+    if (result.spec->name.find('@') != std::string::npos)
+      words.insert(words.end(), {"--only", result.spec->name});
+    words.insert(words.end(), flags.begin(), flags.end());
+    return shell_line(words);
+  }
+};
+
+// How many cases have each status.
+inline std::map<Status, int> count_statuses(const SuiteResult& suite) {
+  std::map<Status, int> counts;
+  for (const CaseResult& each : suite.cases) ++counts[each.status];
+  return counts;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,110 @@
+#include "harness/report/terminal.h"
+
+#include <array>
+
+namespace ckptcheck {
+namespace {
+
+std::string badge(Status status, bool colour, std::size_t width = 0) {
+  constexpr std::array kColours{31, 31, 33, 32, 36};  // in the order of the enum
+  const std::string text = fmt::format("{:<{}}", name_of(status), width);
+  return colour ? fmt::format("\033[1;{}m{}\033[0m", kColours.at(static_cast<std::size_t>(status)), text)
+                : text;
+}
+
+std::string labelled(std::string_view label, std::string_view text) {
+  return text.empty() ? "" : fmt::format("    {:<11}{}\n", label, printable(text));
+}
+
+std::string finding_text(const Finding& finding) {
+  std::string text = fmt::format("  {}: {}\n", printable(finding.place.text()), printable(finding.message));
+  if (finding.step) text += labelled("step", std::to_string(*finding.step));
+  if (finding.component) text += labelled("component", name_of(*finding.component));
+  text += labelled("key", finding.key.value_or("")) + labelled("why", finding.why) +
+          labelled("remedy", finding.remedy);
+  for (std::string_view label : {"command", "log"}) {
+    const Value* fact = finding.facts.find(label);
+    std::string_view rest = fact != nullptr ? std::string_view(*fact->as<std::string>()) : "";
+    for (; !rest.empty(); label = "") {
+      const std::string_view line = rest.substr(0, rest.find('\n'));
+      text += labelled(label, line);
+      rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    }
+  }
+  return text;
+}
+
+std::string case_text(const CaseResult& result, const Report& report, bool colour) {
+  constexpr std::size_t kShownInFull = 3;
+  const std::string& title = result.spec->title;
+  std::string text = fmt::format("\n{} {}{}\n", badge(result.status, colour), printable(result.name),
+                                 title.empty() ? "" : ": " + printable(title));
+  std::size_t shown = 0;
+  for (const Finding& finding : result.verdict.findings) {
+    text += finding_text(
+        shown++ < kShownInFull ? finding : Finding{.message = finding.message, .place = finding.place});
+  }
+  if (result.folder) text += fmt::format("  kept:  {}\n", printable(result.folder->string()));
+  return text + fmt::format("  rerun: {}\n", report.rerun(result));
+}
+
+std::string counts_text(std::map<Status, int> counts) {
+  std::string text = fmt::format("{} passed, {} failed", counts[Status::kPass], counts[Status::kFail]);
+  if (counts[Status::kError] > 0) text += ", " + counted(counts[Status::kError], "error");
+  if (counts[Status::kInconclusive] > 0)
+    text += fmt::format(", {} inconclusive", counts[Status::kInconclusive]);
+  if (counts[Status::kSkip] > 0) text += fmt::format(", {} skipped", counts[Status::kSkip]);
+  return text;
+}
+
+std::string listed(const std::set<std::string>& words) { return join({words.begin(), words.end()}); }
+
+}  // namespace
+
+std::string verdict_line(const CaseResult& result, bool colour) {
+  Words notes;
+  const Verdict& verdict = result.verdict;
+  if (result.status == Status::kSkip) notes.push_back(verdict.findings.front().message);
+  if (result.caught_by) {
+    const auto component = result.caught_by->component;
+    notes.push_back(fmt::format("caught: {}{}", result.caught_by->code,
+                                component ? fmt::format(" in {}", name_of(*component)) : ""));
+  } else if (result.status == Status::kPass) {
+    if (!verdict.unchanged.empty()) notes.push_back("never changed: " + listed(verdict.unchanged));
+    if (!verdict.unobserved.empty()) notes.push_back("not compared: " + listed(verdict.unobserved));
+    if (result.folder) notes.push_back("kept: " + result.folder->string());
+  }
+  return fmt::format("{} {}{}\n", badge(result.status, colour, 5), printable(result.name),
+                     notes.empty() ? "" : fmt::format("  ({})", printable(join(notes, "; "))));
+}
+
+std::string closing_text(const Report& report, bool colour) {
+  std::string text;
+  std::map<std::string, std::map<Status, int>> families;
+  std::set<std::string> backends;
+  for (const CaseResult& result : report.suite.cases) {
+    if (result.status < Status::kPass) text += case_text(result, report, colour);
+    ++families[result.spec->family][result.status];
+    backends.insert(result.backends.begin(), result.backends.end());
+  }
+  text += "\n";
+  for (const auto& [family, counts] : families) {
+    if (families.size() > 1) text += fmt::format("  {:<16} {}\n", printable(family), counts_text(counts));
+  }
+  return text + fmt::format("{} {} in {:.1f} s{}\n", badge(report.suite.status, colour),
+                            counts_text(count_statuses(report.suite)), report.suite.seconds,
+                            backends.empty() ? "" : ", on " + printable(listed(backends)));
+}
+
+std::string listing_text(const std::vector<Case>& cases) {
+  std::string text;
+  for (const Case& each : cases) {
+    const std::string about =
+        each.invalid ? fmt::format("ERROR {}: {}", each.invalid->place.text(), each.invalid->message)
+                     : each.title;
+    text += fmt::format("{:<60} {}\n", printable(each.name), printable(about));
+  }
+  return text;
+}
+
+}  // namespace ckptcheck

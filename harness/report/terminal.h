@@ -1,0 +1,16 @@
+#pragma once
+
+#include "harness/report/report.h"
+
+// The report for people. All text from cases and trainers passes through printable().
+namespace ckptcheck {
+
+// One line, printed as soon as the case is over.
+std::string verdict_line(const CaseResult& result, bool colour);
+
+// The findings of each case that did not pass, and then the totals.
+std::string closing_text(const Report& report, bool colour);
+
+std::string listing_text(const std::vector<Case>& cases);
+
+}  // namespace ckptcheck

@@ -1,0 +1,77 @@
+#include "harness/trace/divergence.h"
+
+#include <algorithm>
+
+namespace ckptcheck {
+namespace {
+
+Divergences compare_step(const Step& actual, const Step& expected, std::int64_t step,
+                         const Tolerance& tolerance) {
+  Divergences found = compare_states(actual.inputs, expected.inputs, step, Phase::kBatch);
+  for (Divergence& each : found) {
+    if (each.component == Component::kSchedule) each.phase = Phase::kRate;
+  }
+  std::stable_sort(found.begin(), found.end(),
+                   [](const Divergence& a, const Divergence& b) { return a.phase < b.phase; });
+  if (!found.empty()) return found;
+
+  Differences computed;
+  if (actual.gradients && expected.gradients && tolerance.is_bitwise())
+    computed = compare(*actual.gradients, *expected.gradients);
+  if (computed.empty() && actual.loss && expected.loss) {
+    computed = compare({{"loss", Value(*actual.loss)}}, {{"loss", Value(*expected.loss)}}, tolerance);
+  }
+  if (!computed.empty()) return {{step, Phase::kGradients, Component::kGradients, computed}};
+
+  found = compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
+  // An update computes the weights from the optimizer's state, so that is the earlier cause.
+  std::stable_partition(found.begin(), found.end(),
+                        [](const Divergence& each) { return each.component != Component::kWeights; });
+  return found;
+}
+
+}  // namespace
+
+bool is_compared(Component component, const Tolerance& tolerance) {
+  using enum Component;
+  return tolerance.is_bitwise() || component == kStep || component == kSchedule || component == kRng ||
+         component == kData;
+}
+
+Divergences compare_states(const State& actual, const State& expected, std::int64_t step, Phase phase,
+                           const Tolerance& tolerance) {
+  Divergences found;
+  for (const auto& [component, tree] : actual) {
+    const auto other = expected.find(component);
+    if (other == expected.end() || !is_compared(component, tolerance)) continue;
+    Differences differences = compare(tree, other->second);
+    if (!differences.empty()) found.push_back({step, phase, component, std::move(differences)});
+  }
+  return found;
+}
+
+Words one_sided(const State& a, const State& b) {
+  Words names;
+  for (const std::string& name : component_names()) {
+    const Component component = *component_named(name);
+    if (a.contains(component) != b.contains(component)) names.push_back(name);
+  }
+  return names;
+}
+
+Divergences first_divergence(const History& actual, const History& expected, const Tolerance& tolerance) {
+  Divergences found;
+  if (actual.start != nullptr && expected.start != nullptr) {
+    found = compare_states(actual.start->state, expected.start->state, 0, Phase::kStart);
+  }
+  const std::int64_t steps = std::ssize(actual.steps);
+  for (std::int64_t i = 0; found.empty() && i < steps; ++i) {
+    found = compare_step(*actual.steps[i], *expected.steps.at(i), i + 1, tolerance);
+  }
+  if (found.empty() && actual.end != nullptr && expected.end != nullptr) {
+    found = compare_states(actual.end->state, expected.end->state, steps, Phase::kEnd, tolerance);
+  }
+  return found;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,20 @@
+#include "harness/trace/metrics.h"
+
+#include "harness/formats/json.h"
+#include "harness/trace/trace.h"
+
+namespace ckptcheck {
+
+std::vector<LoggedLoss> read_metrics(const fs::path& path, bool may_be_cut_short) {
+  std::string text = read_text(path);
+  if (may_be_cut_short) text.resize(text.rfind('\n') + 1);  // npos + 1 is 0
+  std::vector<LoggedLoss> losses;
+  parse_json_lines(text, {path.string(), 1}, [&](const Node& line) {
+    const auto step = line.find("step");
+    const auto loss = line.find("loss");
+    if (step && loss && !loss->value().is_null()) losses.push_back({step->integer(0), read_loss(*loss)});
+  });
+  return losses;
+}
+
+}  // namespace ckptcheck
