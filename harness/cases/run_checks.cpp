@@ -107,18 +107,20 @@ std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& t
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
   if (!run.exit.succeeded()) return about(run, ended_badly(run));
   // A resumed run that miscounts is left to the expectations, which can name the cause.
-  if (!made_planned_steps(run)) return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
+  if (!made_planned_steps(run))
+    return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
   if (run.checkpoint || run.plan->steps() == 0) return std::nullopt;  // with nothing to do it need not save
   return about(run, no_checkpoint(run, trainer));
 }
 
 bool made_planned_steps(const RunResult& run) {
-  return !run.trace || std::ssize(run.trace->steps) == run.plan->steps();
+  const bool overran = !run.metrics.empty() && run.metrics.back().step > run.plan->stop;
+  return run.trace ? std::ssize(run.trace->steps) == run.plan->steps() : !overran;
 }
 
 Finding wrong_step_count(const RunResult& run) {
   const RunPlan& plan = *run.plan;
-  const auto made = std::ssize(run.trace->steps);
+  const std::int64_t made = run.trace ? std::ssize(run.trace->steps) : run.metrics.back().step - plan.start;
   Finding finding{
       .code = "wrong_step_count",
       .message = fmt::format("Run \"{}\" made {}, but going from step {} to step {} takes {}.", run.name(),

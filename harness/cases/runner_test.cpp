@@ -116,6 +116,7 @@ TEST_F(Verdicts, AFaultInTheSetUpIsAnError) {
   EXPECT_EQ(continues("stop-shortens-schedule"), "ERROR differs_before_cut 1");
   EXPECT_EQ(continues("stop-shortens-schedule no-trace"), "ERROR differs_before_cut 1");
   EXPECT_EQ(continues("ignores-stop"), "ERROR wrong_step_count 0 step");
+  EXPECT_EQ(continues("ignores-stop no-trace"), "ERROR wrong_step_count 0 step");
   EXPECT_EQ(continues("never-saves"), "ERROR no_checkpoint 12");
   EXPECT_EQ(continues("fails-at-once"), "ERROR run_failed");
   EXPECT_EQ(first().facts.find("log")->show(), "\"no such dataset\"");
