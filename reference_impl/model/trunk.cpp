@@ -88,7 +88,8 @@ void Trunk::forward(const Pass& pass, float dropout) const {
   const std::int64_t count = pass.embedded.count();
   backend_.run(
       Embed{pass.inputs.get(), embedding_->value.get(), pass.embedded.get(), pass.rows, config_.width});
-  const Floats* stream = &drop(pass, pass.embedded, pass.embedded, dropout, 0);
+  drop(pass, pass.embedded, pass.embedded, dropout, 0);
+  const Floats* stream = &pass.embedded;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
     const Pass::Layer& kept = pass.layers[i];
@@ -108,20 +109,24 @@ void Trunk::forward(const Pass& pass, float dropout) const {
 }
 
 void Trunk::backward(const Pass& pass, float dropout) const {
+  const auto d_branch = [&](std::size_t site) -> const Floats& {
+    drop(pass, pass.d_stream, pass.branch, dropout, site);
+    return dropout == 0 ? pass.d_stream : pass.branch;
+  };
   backend_.run(Zero{pass.d_stream.get(), pass.d_stream.count()});
   norm_backward(pass, pass.layers.back().out, *final_norm_, pass.final_rms);
   for (std::size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     const Pass::Layer& kept = pass.layers[i];
 
-    mlp_backward(pass, layer, kept, drop(pass, pass.d_stream, pass.branch, dropout, 2 * i + 2));
+    mlp_backward(pass, layer, kept, d_branch(2 * i + 2));
     norm_backward(pass, kept.middle, *layer.mlp_norm, kept.mlp_rms);
 
-    attention_backward(pass, layer, kept, drop(pass, pass.d_stream, pass.branch, dropout, 2 * i + 1));
+    attention_backward(pass, layer, kept, d_branch(2 * i + 1));
     norm_backward(pass, i == 0 ? pass.embedded : pass.layers[i - 1].out, *layer.attention_norm,
                   kept.attention_rms);
   }
-  const Floats& d_embedded = drop(pass, pass.d_stream, pass.branch, dropout, 0);
+  const Floats& d_embedded = d_branch(0);
   backend_.run(EmbedBackward{pass.inputs.get(), d_embedded.get(), embedding_->gradient.get(), pass.rows,
                              config_.width, config_.padding});
 }
@@ -213,13 +218,12 @@ void Trunk::norm_backward(const Pass& pass, const Floats& in, const Parameter& w
                                pass.d_stream.get(), weight.gradient.get(), pass.rows, config_.width});
 }
 
-// Returns where the result is: `in` itself when there is no dropout.
-const Floats& Trunk::drop(const Pass& pass, const Floats& in, const Floats& out, float probability,
-                          std::size_t site) const {
-  if (probability == 0) return in;
+// With no dropout, `out` is not written.
+void Trunk::drop(const Pass& pass, const Floats& in, const Floats& out, float probability,
+                 std::size_t site) const {
+  if (probability == 0) return;
   backend_.run(Dropout{in.get(), out.get(), in.count(), probability, static_cast<std::uint32_t>(site),
                        pass.random.get()});
-  return out;
 }
 
 }  // namespace ckptcheck::reference

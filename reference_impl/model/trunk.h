@@ -47,8 +47,7 @@ class Trunk {
   void norm(const Pass& pass, const Floats& in, const Parameter& weight, const Floats& rms,
             const Floats& out) const;
   void norm_backward(const Pass& pass, const Floats& in, const Parameter& weight, const Floats& rms) const;
-  const Floats& drop(const Pass& pass, const Floats& in, const Floats& out, float probability,
-                     std::size_t site) const;
+  void drop(const Pass& pass, const Floats& in, const Floats& out, float probability, std::size_t site) const;
 
   Backend& backend_;
   ModelConfig config_;

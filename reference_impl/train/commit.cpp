@@ -24,8 +24,8 @@ fs::path hidden_sibling(const fs::path& folder) {
 
 }  // namespace
 
-FolderWriter::FolderWriter(fs::path folder)
-    : folder_(fs::absolute(std::move(folder))), temporary_(hidden_sibling(folder_)) {
+FolderWriter::FolderWriter(const fs::path& folder)
+    : folder_(fs::absolute(folder)), temporary_(hidden_sibling(folder_)) {
   // A temporary folder is private, but a checkpoint should be as readable as its neighbours.
   std::error_code unsupported;
   fs::permissions(temporary_, fs::status(folder_.parent_path()).permissions(), unsupported);

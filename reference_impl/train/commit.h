@@ -14,7 +14,7 @@ namespace ckptcheck::reference {
 // destroyed before commit() leaves nothing behind.
 class FolderWriter {
  public:
-  explicit FolderWriter(fs::path folder);
+  explicit FolderWriter(const fs::path& folder);
   FolderWriter(const FolderWriter&) = delete;
   FolderWriter& operator=(const FolderWriter&) = delete;
   ~FolderWriter();

@@ -21,7 +21,7 @@ Tokens to_tokens(const Tensor& tensor, int vocab, const std::string& where, bool
   tensor.stream([&](std::span<const std::byte> chunk) {
     for (std::size_t at = 0; at < chunk.size(); at += size_of(tensor.dtype)) {
       const double token = decode(tensor.dtype, &chunk[at]);
-      if ((token < 0 || token >= vocab) && !(may_be_ignored && token == kIgnoredTarget)) {
+      if ((token < 0 || token >= vocab) && (!may_be_ignored || token != kIgnoredTarget)) {
         throw Error("{}: item {}: token {} is outside the vocabulary of {}", where, tokens.size(), token,
                     vocab);
       }
