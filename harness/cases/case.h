@@ -65,6 +65,7 @@ struct Verdict {
   Findings findings;
   std::set<std::string> unchanged;   // components that never changed, about which a PASS says nothing
   std::set<std::string> unobserved;  // components that the trainer did not show
+  std::set<std::string> ignored;     // checkpoint keys that differ, but are not training state
 };
 
 using Check = std::function<void(Evidence&, Verdict&)>;

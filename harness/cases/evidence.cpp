@@ -44,10 +44,10 @@ Tree tree_of(const Classification& classification) {
 
 }  // namespace
 
-RunResult Evidence::start(RunId run, const std::string& folder_name) const {
+RunResult Evidence::start(RunId run, const std::string& folder_name) {
   const auto parent = case_.runs[run].parent();
   return execute(plan_.runs[run], parent ? &runs_.at(*parent) : nullptr, setup_, folder_,
-                 folder_ / "runs" / folder_name);
+                 folder_ / "runs" / folder_name, habits_);
 }
 
 const RunResult& Evidence::execute_run(RunId run) {

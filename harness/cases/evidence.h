@@ -33,6 +33,7 @@ class Evidence {
   // Its parent must have been executed, and have a checkpoint.
   const RunResult& execute_run(RunId run);
 
+  const TrainerFile& trainer() const { return setup_.trainer; }
   const fs::path& folder() const { return folder_; }
   const RunResult& run(RunId run) const { return runs_.at(run); }
   // The runs that `run` resumes, earliest first, and then itself.
@@ -50,13 +51,14 @@ class Evidence {
   Tree checkpoint_tree(const RunResult& run) const;
 
  private:
-  RunResult start(RunId run, const std::string& folder_name) const;
+  RunResult start(RunId run, const std::string& folder_name);
   Tree whole_tree(const View& view) const;
 
   const Case& case_;
   const Plan& plan_;
   const Setup& setup_;
   fs::path folder_;
+  Habits habits_;
   std::map<RunId, RunResult> runs_;
   std::map<RunId, RunResult> repeats_;
 };

@@ -12,6 +12,8 @@
 namespace ckptcheck {
 namespace {
 
+constexpr std::string_view kObstacle = "This blocks a save on purpose.\n";
+
 // Keeps modification times, since a trainer may pick its newest checkpoint by them.
 void copy_tree(const fs::path& from, const fs::path& to, bool follow_links) {
   const fs::file_status status = follow_links ? fs::status(from) : fs::symlink_status(from);
@@ -50,12 +52,13 @@ Stamps stamps_of(const fs::path& checkpoint, const fs::path& except) {
 class Execution {
  public:
   Execution(const RunPlan& plan, const RunResult* parent, const Setup& setup, const fs::path& case_folder,
-            const fs::path& folder)
+            const fs::path& folder, Habits& habits)
       : plan_(plan),
         spec_(*plan.spec),
         parent_(parent),
         setup_(setup),
         trainer_(setup.trainer),
+        habits_(habits),
         case_folder_(case_folder),
         live_(case_folder / "out"),
         result_{.plan = &plan, .folder = folder} {}
@@ -81,8 +84,16 @@ class Execution {
     result_.exit = run_process(launch);
     const Stamps after = stamps_of(checkpoint, live_metrics());
     if (!after.empty() && after != before) result_.checkpoint = after_move(checkpoint);
+    if (result_.checkpoint) habits_.saves_a_folder = fs::is_directory(checkpoint);
+    const bool unblocked =
+        !obstacle_.empty() && (!fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
+    if (unblocked) {
+      throw PlacedError(spec_.block_save->place(),
+                        "the trainer replaced the obstacle, so the save was not blocked; a run above "
+                        "this one would show whether it saves a file or a folder");
+    }
     read_observations();
     return std::move(result_);
   }
@@ -115,9 +126,9 @@ class Execution {
     const fs::path obstacle = live_checkpoint(*plan_.block_save);
     if (fs::exists(obstacle))
       throw PlacedError(spec_.block_save->place(), "a checkpoint is already where the save would be blocked");
-    fs::create_directories(obstacle.has_extension() ? obstacle : obstacle.parent_path());
-    write_file(obstacle.has_extension() ? obstacle / "obstacle" : obstacle,
-               "This blocks a save on purpose.\n");
+    obstacle_ = habits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
+    fs::create_directories(obstacle_.parent_path());
+    write_file(obstacle_, kObstacle);
   }
 
   void prepare_source() {
@@ -159,16 +170,20 @@ class Execution {
   }
 
   void read_observations() {
+    result_.logs_every_step = habits_.logs_every_step;
     const bool failed = !result_.exit.succeeded();
     if (fs::exists(trace_path()) && fs::file_size(trace_path()) > 0)
       result_.trace = read_trace(trace_path(), failed);
     if (!trainer_.metrics || !fs::exists(result_.out() / *trainer_.metrics)) return;
     std::vector<LoggedLoss>& metrics = result_.metrics =
         read_metrics(result_.out() / *trainer_.metrics, failed);
-    // A fresh run shows how the trainer counts, and the runs that resume it are held to that.
-    const bool from_zero = !metrics.empty() && metrics.front().step == 0 && metrics.back().step < plan_.stop;
-    result_.metrics_offset = spec_.resume ? parent_->metrics_offset : from_zero ? 1 : 0;
-    for (LoggedLoss& logged : metrics) logged.step += result_.metrics_offset;
+    // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
+    if (!habits_.counts_from_zero.has_value() && !spec_.resume && !failed && !metrics.empty()) {
+      const bool from_zero = logs_all(metrics, 0, plan_.stop - 1) && metrics.back().step < plan_.stop;
+      habits_.counts_from_zero = from_zero;
+      habits_.logs_every_step = plan_.stop > 1 && (from_zero || logs_all(metrics, 1, plan_.stop));
+    }
+    for (LoggedLoss& logged : metrics) logged.step += habits_.counts_from_zero.value_or(false) ? 1 : 0;
   }
 
   const RunPlan& plan_;
@@ -176,7 +191,9 @@ class Execution {
   const RunResult* parent_;
   const Setup& setup_;
   const TrainerFile& trainer_;
+  Habits& habits_;
   fs::path case_folder_;
+  fs::path obstacle_;
   fs::path live_;
   RunResult result_;
 };
@@ -189,8 +206,8 @@ fs::path checkpoint_path(const TrainerFile& trainer, std::int64_t step) {
 }
 
 RunResult execute(const RunPlan& plan, const RunResult* parent, const Setup& setup,
-                  const fs::path& case_folder, const fs::path& folder) {
-  return Execution(plan, parent, setup, case_folder, folder).run();
+                  const fs::path& case_folder, const fs::path& folder, Habits& habits) {
+  return Execution(plan, parent, setup, case_folder, folder, habits).run();
 }
 
 }  // namespace ckptcheck

@@ -114,22 +114,26 @@ std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& t
 }
 
 bool made_planned_steps(const RunResult& run) {
-  const bool overran = !run.metrics.empty() && run.metrics.back().step > run.plan->stop;
-  return run.trace ? std::ssize(run.trace->steps) == run.plan->steps() : !overran;
+  const RunPlan& plan = *run.plan;
+  if (run.trace) return std::ssize(run.trace->steps) == plan.steps();
+  if (!run.metrics.empty() && (run.metrics.front().step < plan.start || run.metrics.back().step > plan.stop))
+    return false;
+  return !run.logs_every_step || logs_all(run.metrics, plan.start + 1, plan.stop);
 }
 
 Finding wrong_step_count(const RunResult& run) {
   const RunPlan& plan = *run.plan;
-  const std::int64_t made = run.trace ? std::ssize(run.trace->steps) : run.metrics.back().step - plan.start;
-  Finding finding{
-      .code = "wrong_step_count",
-      .message = fmt::format("Run \"{}\" made {}, but going from step {} to step {} takes {}.", run.name(),
-                             counted(made, "update"), plan.start, plan.stop, plan.steps()),
-      .why = std::string(harm_of_losing(Component::kStep)),
-      .remedy = std::string(remedy_for_losing(Component::kStep)),
-      .facts = Value::Table{{"expected_updates", plan.steps()}, {"updates", made}},
-      .step = plan.start,
-      .component = Component::kStep};
+  const std::set<std::int64_t> logged = steps_of(run.metrics);
+  const std::int64_t made = run.trace ? std::ssize(run.trace->steps) : std::ssize(logged);
+  const std::string seen = run.trace ? "made " + counted(made, "update") : "logged " + span_of(logged);
+  Finding finding{.code = "wrong_step_count",
+                  .message = fmt::format("Run \"{}\" {}, but going from step {} to step {} takes {}.",
+                                         run.name(), seen, plan.start, plan.stop, plan.steps()),
+                  .why = std::string(harm_of_losing(Component::kStep)),
+                  .remedy = std::string(remedy_for_losing(Component::kStep)),
+                  .facts = Value::Table{{"expected_updates", plan.steps()}, {"updates", made}},
+                  .step = plan.start,
+                  .component = Component::kStep};
   if (!run.spec().parent()) {
     finding.status = Status::kError;
     finding.why = kSetupWhy;

@@ -9,8 +9,8 @@ namespace ckptcheck {
 // FAIL; for any other it is an ERROR in the set-up.
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer);
 
-// Whether the trace has exactly the planned number of updates. Without a trace, only a run that logs past its
-// stop is known not to have.
+// False if the trace or the metrics show other updates than the planned ones. Sparse metrics may show
+// nothing.
 bool made_planned_steps(const RunResult& run);
 Finding wrong_step_count(const RunResult& run);
 

@@ -58,6 +58,9 @@ class Runner {
     if (run.trace && !run.trace->backend.empty()) result_.backends.insert(run.trace->backend);
     if (const auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
     usable_.insert(id);
+    if (run.spec().resume && !run.trace && !run.logs_every_step && !run.spec().expected_to_fail) {
+      result_.verdict.unobserved.emplace("updates");
+    }
     if (run.exit.succeeded()) ++result_.runs_finished;
   }
 
@@ -91,13 +94,24 @@ Findings without_repeats(const Findings& findings) {
 
 }  // namespace
 
+std::optional<Finding> find_mistake(const Case& spec, const Setup& setup) {
+  try {
+    if (!spec.invalid) make_plan(spec, setup);
+    return spec.invalid;
+  } catch (const Error& error) {
+    return error_finding("invalid_case", error, {spec.file.string()},
+                         "Correct the case file or the trainer file.");
+  }
+}
+
 CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder) {
   const auto began = std::chrono::steady_clock::now();
   CaseResult result{.spec = &spec, .name = spec.name, .fault = setup.fault};
   Findings& findings = result.verdict.findings;
   try {
-    const Plan plan = spec.invalid ? Plan{} : make_plan(spec, setup);
-    if (const auto& obstacle = spec.invalid ? spec.invalid : plan.skip) {
+    const std::optional<Finding> mistake = find_mistake(spec, setup);
+    const Plan plan = mistake ? Plan{} : make_plan(spec, setup);
+    if (const auto& obstacle = mistake ? mistake : plan.skip) {
       findings.push_back(*obstacle);
     } else {
       if (!spec.runs.empty()) {
@@ -107,8 +121,8 @@ CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder
       Runner(spec, plan, setup, result.folder.value_or(folder), result).run();
     }
   } catch (const std::exception& error) {
-    findings.push_back(error_finding("invalid_case", error, {spec.file.string()},
-                                     "Correct the case file or the trainer file."));
+    findings.push_back(error_finding("unusable_evidence", error, {spec.file.string()},
+                                     "Pass --work a folder that can be written."));
   }
   findings = without_repeats(findings);
   result.status = status_of(findings);

@@ -17,6 +17,9 @@ struct CaseResult {
   std::optional<fs::path> folder;  // the working folder, if it was kept
 };
 
+// Why the case is not valid for this trainer, if it is not. It runs nothing.
+std::optional<Finding> find_mistake(const Case& spec, const Setup& setup);
+
 // Runs a case in `folder`, which it makes only if there is something to run. Every problem becomes a finding.
 CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder);
 

@@ -79,7 +79,7 @@ TEST_F(Verdicts, ATraceNamesTheStepAndTheComponent) {
 
 TEST_F(Verdicts, RetrainingFromStepZeroNeverPasses) {
   EXPECT_EQ(continues("ignores-resume"), "FAIL state_not_restored 7 step");
-  EXPECT_EQ(continues("ignores-resume hides-weights"), "FAIL wrong_step_count 7 step");
+  EXPECT_EQ(continues("ignores-resume hides-weights"), "FAIL state_not_restored 7 step");
   EXPECT_EQ(continues("ignores-resume no-trace"), "FAIL wrong_step_count 7 step");
   EXPECT_EQ(continues("ignores-resume no-trace rewrites-metrics"), "FAIL wrong_step_count 7 step");
   EXPECT_EQ(continues("ignores-resume no-trace no-metrics"), "INCONCLUSIVE not_observed");
@@ -95,8 +95,51 @@ TEST_F(Verdicts, WithoutATraceTheMetricsAndTheFinalCheckpointDecide) {
   EXPECT_EQ(continues("no-trace", "stop = 9"), "INCONCLUSIVE not_observed");
 }
 
+TEST_F(Verdicts, StateThatOnlyTheCheckpointShowsCountsWithATraceToo) {
+  EXPECT_EQ(continues("loses-best"), "FAIL diverged 12 other");
+  EXPECT_EQ(continues("", "stop = 9"), "PASS");
+  EXPECT_THAT(result.verdict.unobserved, testing::Contains("checkpoint"));
+  EXPECT_EQ(continues("misnumbers"), "FAIL state_not_restored 7 step");
+}
+
+TEST_F(Verdicts, OnlyMetadataAndWhatIsIgnoredMayDifferInTheCheckpoint) {
+  for (const std::string trace : {"", " no-trace"}) {
+    EXPECT_EQ(continues("saves-metadata" + trace), "PASS");
+    EXPECT_THAT(result.verdict.ignored, ElementsAre("from", "id", "wall_time"));
+    EXPECT_EQ(continues("saves-metadata loses-best" + trace), "FAIL diverged 12 other");
+    EXPECT_EQ(continues("saves-noise" + trace), "INCONCLUSIVE not_reproducible 12");
+  }
+  more = "ignore = 'be*'";
+  EXPECT_EQ(continues("loses-best no-trace"), "PASS");
+  EXPECT_THAT(result.verdict.ignored, ElementsAre("best"));
+  EXPECT_THAT(result.verdict.unchanged, ElementsAre("ema"));
+}
+
+TEST_F(Verdicts, SparseMetricsWithAStepZeroRaiseNoAlarmAndHideNoRetraining) {
+  EXPECT_EQ(continues("no-trace logs-rarely"), "PASS");
+  EXPECT_EQ(continues("no-trace logs-rarely ignores-resume"), "FAIL wrong_step_count 7 step");
+}
+
+TEST_F(Verdicts, TheUpdatesAreCountedWhateverTheCaseExpects) {
+  const std::string same = "in = 'second.checkpoint/step'\nsame_as = 'whole.checkpoint/step'";
+  EXPECT_EQ(expecting(same, "no-trace ignores-resume"), "FAIL wrong_step_count 7 step");
+  EXPECT_EQ(expecting(same, "no-trace skips-a-step"), "FAIL wrong_step_count 7 step");
+  EXPECT_EQ(expecting(same, "no-trace no-metrics"), "PASS");
+  EXPECT_THAT(result.verdict.unobserved, ElementsAre("updates"));
+}
+
+TEST_F(Verdicts, ASaveThatWasNotBlockedIsNotBlamedOnTheTrainer) {
+  EXPECT_EQ(expecting("run = 'third'\nfails = true", "", "[runs.third]\nblock_save = 12"), "PASS");
+  scratch.write("t.sh", "rm -r \"$1\"/*");
+  const fs::path trainer =
+      scratch.write("t.toml", "train = 'sh t.sh {out}'\nresume = 'false'\ncheckpoint = '{out}/c'\ntotal = 1");
+  EXPECT_EQ(judge_with(trainer, "runs.a.block_save = 1\n[[expect]]\nrun = 'a'\nfails = true"),
+            "ERROR unusable_evidence");
+}
+
 TEST_F(Verdicts, WhatWasNotObservedIsNotEqual) {
   EXPECT_EQ(continues("hides-weights"), "INCONCLUSIVE not_observed");
+  EXPECT_EQ(expecting("in = 'second.trace'\nno_keys = 'load/missing/*'"), "INCONCLUSIVE not_observed");
   EXPECT_EQ(continues("no-end"), "INCONCLUSIVE not_observed");
   EXPECT_EQ(continues("blows-up"), "INCONCLUSIVE loss_not_finite 1");
   EXPECT_EQ(continues("blows-up no-trace"), "INCONCLUSIVE loss_not_finite 1");
@@ -142,13 +185,15 @@ TEST_F(Verdicts, TheStartIsJudgedByEveryWitness) {
   for (const char* bugs : {"ignores-resume", "ignores-resume no-trace", "skips-a-step"}) {
     EXPECT_EQ(expecting(starts, bugs), "FAIL wrong_start_step 7 step") << bugs;
   }
-  EXPECT_EQ(expecting(starts, "no-trace skips-a-step"), "INCONCLUSIVE not_observed");
+  EXPECT_EQ(expecting(starts, "no-trace logs-rarely skips-a-step"), "INCONCLUSIVE not_observed");
 }
 
 TEST_F(Verdicts, ARefusalIsACleanExitWithItsCause) {
   const std::string refuses = "run = 'second'\nrefuses = 'KeyError'";
   EXPECT_EQ(expecting(refuses, "raises"), "PASS");
   EXPECT_EQ(expecting(refuses), "FAIL not_refused");
+  EXPECT_EQ(expecting(refuses, "fails-late no-trace no-metrics"), "FAIL not_refused");
+  EXPECT_EQ(expecting(refuses, "raises no-trace no-metrics"), "INCONCLUSIVE not_observed");
   EXPECT_EQ(expecting(refuses, "crashes"), "FAIL resume_failed");
   EXPECT_EQ(expecting("run = 'second'\nrefuses = 'checksum'", "raises"), "FAIL cause_not_named");
   EXPECT_EQ(expecting("run = 'second'\nfails = true"), "FAIL not_reported");
@@ -163,7 +208,7 @@ TEST_F(Verdicts, EachTreeExpectationCanFail) {
   EXPECT_EQ(
       expecting("in = 'first.checkpoint/step'\ndiffers_from = 'whole.checkpoint/step'\nby_more_than = 5"),
       "FAIL too_similar step");
-  EXPECT_EQ(expecting("in = 'first.checkpoint'\nhas_keys = ['step', 'ema*']"), "FAIL key_absent keys");
+  EXPECT_EQ(expecting("in = 'first.checkpoint'\nhas_keys = ['step', 'scaler*']"), "FAIL key_absent keys");
   EXPECT_EQ(expecting("in = 'first.checkpoint'\nno_keys = 'r*'"), "FAIL key_present keys");
   EXPECT_EQ(expecting("in = 'first.checkpoint'\nvalues.step = 8"), "FAIL wrong_value step");
   EXPECT_EQ(expecting("run = 'second'\nagrees_with = 'whole'", "loses-hidden"), "FAIL diverged 8 gradients");
@@ -181,9 +226,10 @@ TEST_F(Verdicts, ASelectionOfNothingIsAnError) {
 }
 
 TEST_F(Verdicts, KeysInAFileThatWeCannotReadAreNotKnownToBeAbsent) {
+  scratch.write("own.yaml", "_orig_mod.w: 1");
   scratch.write("torch.pt", "PK\3\4_orig_mod.");
   scratch.write("own.bin", std::string("\0_orig_mod.", 11));
-  for (const char* file : {"torch.pt", "own.bin"}) {
+  for (const char* file : {"torch.pt", "own.bin", "own.yaml"}) {
     EXPECT_EQ(judge("", fmt::format("files.f = '{}'\n[[expect]]\nin = 'f'\nno_keys = '*_orig_mod*'", file)),
               "INCONCLUSIVE unread_format");
   }

@@ -107,6 +107,9 @@ TEST_F(Cli, OneBadFileDoesNotStopTheOthers) {
                             HasSubstr("1 passed, 0 failed, 1 error")));
   EXPECT_EQ(shell("ckptcheck run mine --list"), 2);
   EXPECT_THAT(output, AllOf(HasSubstr("A title"), HasSubstr("ERROR mine/b.toml:1")));
+  scratch.write("mine/b.toml", std::string("every_run.options.compil = true\n") + kCase);
+  EXPECT_EQ(shell("ckptcheck run mine --list"), 2);
+  EXPECT_THAT(output, HasSubstr("did you mean \"compile\"?"));
 }
 
 TEST_F(Cli, SkipsAreCountedAndCanBeForbidden) {

@@ -37,7 +37,8 @@ Words verdict_flags(const RunArguments& arguments) {
 
 void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
-int list_cases(const std::vector<Case>& cases, bool json) {
+int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
+  for (Case& each : cases) each.invalid = find_mistake(each, setup);
   print(json ? to_json(json_listing(cases), 2) + "\n" : listing_text(cases));
   const bool valid =
       std::none_of(cases.begin(), cases.end(), [](const Case& each) { return each.invalid.has_value(); });
@@ -58,7 +59,7 @@ int run_command(const RunArguments& arguments) {
   std::vector<Case> cases =
       discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer.path);
   keep_only(cases, arguments.only);
-  if (arguments.list) return list_cases(cases, arguments.json);
+  if (arguments.list) return list_cases(std::move(cases), setup, arguments.json);
 
   // Made before the cases run, so that a bad path costs no time and an old report cannot pass for this one.
   const fs::path report_file = fs::path(arguments.report.value_or("")) / "report.json";

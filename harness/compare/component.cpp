@@ -1,5 +1,6 @@
 #include "harness/compare/component.h"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 
@@ -76,9 +77,7 @@ constexpr std::array<Marker, 22> kMarkers{{
 
 const Advice& advice(Component component) { return kAdvice.at(static_cast<std::size_t>(component)); }
 
-}  // namespace
-
-Component component_of_key(std::string_view key) {
+Words words_in(std::string_view key) {
   Words words(1);
   for (const char letter : key) {
     if (std::isalpha(static_cast<unsigned char>(letter)) != 0) {
@@ -87,6 +86,21 @@ Component component_of_key(std::string_view key) {
       words.emplace_back();
     }
   }
+  return words;
+}
+
+}  // namespace
+
+bool is_about_time(std::string_view key) {
+  const Words clock{"time",   "timestamp", "runtime", "walltime", "date",
+                    "second", "seconds",   "elapsed", "duration", "at"};
+  const Words words = words_in(key.substr(key.rfind('/') + 1));
+  return std::any_of(words.begin(), words.end(),
+                     [&](const std::string& word) { return contains(clock, word); });
+}
+
+Component component_of_key(std::string_view key) {
+  const Words words = words_in(key);
   for (const Marker& marker : kMarkers) {
     if (contains(words, marker.word)) return marker.component;
   }

@@ -6,9 +6,10 @@
 
 namespace ckptcheck {
 
-// Guesses from the words of a checkpoint's key which part of the state it belongs to. It only labels a
-// difference; no verdict depends on it.
+// Guess from the words of a checkpoint's key which part of the state it belongs to, and whether it is a
+// reading of a clock.
 Component component_of_key(std::string_view key);
+bool is_about_time(std::string_view key);
 
 // "the optimizer's state": the subject of a sentence.
 std::string_view describe(Component component);

@@ -119,11 +119,12 @@ TEST(Toml, ReadsFilesAsEditorsSaveThem) {
 
 TEST(Open, AFolderIgnoresNoFile) {
   const Scratch scratch;
-  scratch.write("state.json", R"({"step": 3})");
+  scratch.write("state", R"({"step": 3})");
+  scratch.write("lines", "{\"step\": 1}\n{\"step\": 2}\n");
   scratch.write("deep/notes.md", "hello");
   scratch.write("weights.raw", std::string("\0\1", 2));
   const Tree tree = open_tree(scratch.path());
-  EXPECT_THAT(keys_of(tree), ElementsAre("deep/notes.md", "state.json/step", "weights.raw"));
+  EXPECT_THAT(keys_of(tree), ElementsAre("deep/notes.md", "lines", "state/step", "weights.raw"));
   EXPECT_TRUE(std::get<Tensor>(tree.at("weights.raw")).opaque);
 }
 

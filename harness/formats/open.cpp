@@ -22,14 +22,23 @@ struct Format {
   Tree (*read)(const fs::path&);  // null if we do not read it
 };
 
+// A table with at least one key. Lines of JSON also start so, but have a brace at the start of a later line.
+bool is_json(const Candidate& file) {
+  const std::string& text = file.start;
+  const std::size_t brace = text.find_first_not_of(" \t\r\n");
+  const std::size_t next = brace == std::string::npos ? brace : text.find_first_not_of(" \t\r\n", brace + 1);
+  const bool opens_table = next != std::string::npos && text[brace] == '{' && text[next] == '"';
+  return file.path.extension() == ".json" || (opens_table && text.find("\n{", brace) == std::string::npos &&
+                                              text.find('\0') == std::string::npos);
+}
+
 constexpr std::array<Format, 6> kFormats{{
     {"safetensors",
      [](const Candidate& file) {
        return looks_like_safetensors(file.start) || file.path.extension() == ".safetensors";
      },
      read_safetensors},
-    {"JSON", [](const Candidate& file) { return file.path.extension() == ".json"; },
-     [](const fs::path& path) { return tree_of(read_json(path)); }},
+    {"JSON", is_json, [](const fs::path& path) { return tree_of(read_json(path)); }},
     {"a zip archive (torch.save or .npz)",
      [](const Candidate& file) { return file.start.starts_with("PK\3\4"); }, nullptr},
     {"a pickle",
@@ -52,9 +61,7 @@ Tree open_file(const fs::path& path) {
     }
     return format.read(path);
   }
-  const bool is_text = file.start.size() == bytes.byte_size() && file.start.find('\0') == std::string::npos &&
-                       is_utf8(file.start);
-  return {{"", is_text ? Leaf(Value(file.start)) : Leaf(bytes)}};
+  return {{"", bytes}};
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ class UnreadFormat : public Error {
   using Error::Error;
 };
 
-// Opens a file, or a folder whose keys start with each file's name. A file in no known format is one leaf:
-// its text if it is short text, else its opaque bytes.
+// Opens a file, or a folder whose keys start with each file's name. A file in no known format is one leaf
+// of opaque bytes.
 Tree open_tree(const fs::path& path);
 
 }  // namespace ckptcheck

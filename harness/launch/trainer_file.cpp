@@ -66,13 +66,14 @@ TrainerFile read_trainer_file(const fs::path& path) {
   const Node root(value, path.string());
   check_file_version(root);
   root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
-              "options", "env"});
+              "ignore", "options", "env"});
   TrainerFile trainer{.path = path,
                       .train = read_command(root.at("train"), {"out", "total", "stop", "options", "bin"}),
                       .resume = read_command(root.at("resume"), {"out", "total", "stop", "options", "bin",
                                                                  "checkpoint", "step"}),
                       .checkpoint = read_output_path(root.at("checkpoint"), {"out", "step"}),
                       .total = root.at("total").integer(1, kMostRunSteps)};
+  trainer.ignore = root.texts_at("ignore");
   if (const auto metrics = root.find("metrics")) trainer.metrics = read_output_path(*metrics, {"out"});
   if (const auto steps = root.find("steps_per_epoch"))
     trainer.steps_per_epoch = steps->integer(1, kMostRunSteps);

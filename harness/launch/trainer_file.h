@@ -21,6 +21,7 @@ struct TrainerFile {
   std::int64_t total = 0;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;
+  Words ignore;  // globs of checkpoint keys that are not training state
   std::map<std::string, Words> options;
   std::map<std::string, std::string> environment;
 

@@ -21,6 +21,7 @@ Value describe(const CaseResult& result, const Report& report) {
   value["findings"] = findings;
   value["unchanged"] = Value::list_of(result.verdict.unchanged);
   value["unobserved"] = Value::list_of(result.verdict.unobserved);
+  value["ignored"] = Value::list_of(result.verdict.ignored);
   value["backends"] = Value::list_of(result.backends);
   value["seconds"] = result.seconds;
   value["rerun"] = report.rerun(result);

@@ -72,6 +72,8 @@ std::string verdict_line(const CaseResult& result, bool colour) {
   } else if (result.status == Status::kPass) {
     if (!verdict.unchanged.empty()) notes.push_back("never changed: " + listed(verdict.unchanged));
     if (!verdict.unobserved.empty()) notes.push_back("not compared: " + listed(verdict.unobserved));
+    if (!verdict.ignored.empty())
+      notes.push_back("left out: " + join_some({verdict.ignored.begin(), verdict.ignored.end()}));
     if (result.folder) notes.push_back("kept: " + result.folder->string());
   }
   return fmt::format("{} {}{}\n", badge(result.status, colour, 5), printable(result.name),

@@ -24,6 +24,7 @@ Divergences compare_step(const Step& actual, const Step& expected, std::int64_t 
   if (!computed.empty()) return {{step, Phase::kGradients, Component::kGradients, computed}};
 
   found = compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
+  if (found.empty()) return compare_counters(actual.after, expected.after, step, Phase::kUpdate);
   // An update computes the weights from the optimizer's state, so that is the earlier cause.
   std::stable_partition(found.begin(), found.end(),
                         [](const Divergence& each) { return each.component != Component::kWeights; });
@@ -48,6 +49,12 @@ Divergences compare_states(const State& actual, const State& expected, std::int6
     if (!differences.empty()) found.push_back({step, phase, component, std::move(differences)});
   }
   return found;
+}
+
+Divergences compare_counters(const Moment& actual, const Moment& expected, std::int64_t step, Phase phase) {
+  if (!actual.step || !expected.step || actual.step == expected.step) return {};
+  return {{step, phase, Component::kStep,
+           compare({{"step", Value(*actual.step)}}, {{"step", Value(*expected.step)}})}};
 }
 
 Words one_sided(const State& a, const State& b) {

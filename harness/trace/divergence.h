@@ -27,6 +27,9 @@ bool is_compared(Component component, const Tolerance& tolerance);
 Divergences compare_states(const State& actual, const State& expected, std::int64_t step, Phase phase,
                            const Tolerance& tolerance = {});
 
+// Compares the trainer's own step numbers, if both sides give one.
+Divergences compare_counters(const Moment& actual, const Moment& expected, std::int64_t step, Phase phase);
+
 // The components that only one side observed.
 Words one_sided(const State& a, const State& b);
 

@@ -2,12 +2,28 @@
 
 #include "harness/cases/expect/continues_untraced.h"
 #include "harness/cases/expect/explain.h"
+#include "harness/cases/expect/final_checkpoint.h"
 #include "harness/cases/expect/history.h"
 #include "harness/cases/expectations.h"
 #include "harness/cases/run_checks.h"
 
 namespace ckptcheck::expect {
 namespace {
+
+// The traces carry the verdict, so a checkpoint that cannot be compared only narrows it.
+void check_checkpoint_too(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
+                          Verdict& verdict) {
+  const RunResult& last = evidence.run(run);
+  const RunResult& whole = evidence.run(control);
+  try {
+    if (last.checkpoint && whole.checkpoint && last.plan->stop == whole.plan->stop) {
+      return require_same_final_checkpoint(evidence, run, control, tolerance, verdict);
+    }
+  } catch (const Unproven& unproven) {
+    if (unproven.finding.code != "unread_format") throw;
+  }
+  verdict.unobserved.emplace("checkpoint");
+}
 
 void continues_traced(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
                       Verdict& verdict) {
@@ -27,7 +43,10 @@ void continues_traced(Evidence& evidence, RunId run, RunId control, const Tolera
 
   HistoryCheck check(evidence, run, control, tolerance);
   const Divergences found = check.divergence();
-  if (found.empty()) return check.conclude(verdict);
+  if (found.empty()) {
+    check.conclude(verdict);
+    return check_checkpoint_too(evidence, run, control, tolerance, verdict);
+  }
   const Divergence& first = found.front();
   if (first.step <= chain.front()->plan->stop && first.phase != Phase::kEnd) {
     throw Unproven(

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "harness/cases/expect/explain.h"
+#include "harness/cases/expect/final_checkpoint.h"
 #include "harness/compare/component.h"
 
 namespace ckptcheck::expect {
@@ -16,18 +17,6 @@ Losses within(Losses losses, const RunPlan& plan) {
   std::erase_if(losses,
                 [&](const LoggedLoss& each) { return each.step <= plan.start || each.step > plan.stop; });
   return losses;
-}
-
-std::set<std::int64_t> steps_of(const Losses& losses) {
-  std::set<std::int64_t> steps;
-  for (const LoggedLoss& each : losses) steps.insert(each.step);
-  return steps;
-}
-
-std::string span_of(const std::set<std::int64_t>& steps) {
-  return steps.empty() ? "no step"
-                       : fmt::format("{} from {} to {}", counted(std::ssize(steps), "step"), *steps.begin(),
-                                     *steps.rbegin());
 }
 
 // The first step whose losses differ, among those that both logged. A step may be logged more than once.
@@ -89,24 +78,12 @@ void require_same_losses(Evidence& evidence, const RunResult& run, RunId control
        .component = Component::kOther});
 }
 
-void require_same_checkpoints(Evidence& evidence, const RunResult& run, RunId control,
-                              const Tolerance& tolerance) {
-  const RunResult& whole = evidence.run(control);
-  const Tree expected = evidence.checkpoint_tree(whole);
-  const Differences differences = compare(evidence.checkpoint_tree(run), expected, tolerance);
-  if (differences.empty()) return;
-  if (const Differences noise =
-          compare(evidence.checkpoint_tree(evidence.repeat(control)), expected, tolerance);
-      !noise.empty()) {
-    throw Unproven(not_reproducible(whole.name(), summarise(noise), whole.plan->stop));
-  }
-  Finding finding = difference_finding(
-      "diverged",
-      fmt::format("Run \"{}\" logs the losses of run \"{}\", but ends with another checkpoint: {}.",
-                  run.name(), whole.name(), summarise(differences)),
-      differences, {.kind = View::Kind::kCheckpoint});
-  finding.step = run.plan->stop;
-  throw Unproven(finding);
+// By the names of the keys, since there is no trace to say what is what.
+void note_unchanged(const Tree& at_cut, const Tree& at_end, Verdict& verdict) {
+  std::set<Component> still;
+  for (const auto& [key, leaf] : at_end) still.insert(component_of_key(key));
+  for (const Difference& each : compare(at_cut, at_end)) still.erase(component_of_key(each.key));
+  for (const Component component : still) verdict.unchanged.emplace(name_of(component));
 }
 
 }  // namespace
@@ -117,8 +94,7 @@ void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tole
   const RunResult& last = evidence.run(run);
   const std::vector<const RunResult*> chain = evidence.chain(run);
   // A script that retrains from step 0 logs the steps before the cut again, but only if it logs them at all.
-  if (within(chain.front()->metrics, *chain.front()->plan).empty() ||
-      within(whole.metrics, *chain.front()->plan).empty()) {
+  if (whole.metrics.empty() || whole.metrics.front().step > chain.front()->plan->stop) {
     throw Unproven(unobserved(
         fmt::format("Run \"{}\" wrote no trace, and no loss is logged in a metrics file before the cut, so "
                     "its updates cannot be counted.",
@@ -138,7 +114,7 @@ void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tole
                     last.name(), last.plan->stop)));
   }
   try {
-    require_same_checkpoints(evidence, last, control, tolerance);
+    require_same_final_checkpoint(evidence, run, control, tolerance, verdict);
   } catch (Unproven& unproven) {
     if (unproven.finding.status == Status::kInconclusive) {
       unproven.finding.message.insert(
@@ -146,6 +122,8 @@ void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tole
     }
     throw;
   }
+  note_unchanged(evidence.checkpoint_tree(*chain.front()), evidence.checkpoint_tree(whole), verdict);
+  verdict.unobserved.erase("updates");
   verdict.unobserved.insert({"rng", "data", "schedule", "gradients"});
 }
 

@@ -50,7 +50,7 @@ const Trace& trace_of(const RunResult& run) {
 void require_visible_keys(const Tree& tree, const View& view) {
   for (const auto& [key, leaf] : tree) {
     const auto* tensor = std::get_if<Tensor>(&leaf);
-    if (tensor == nullptr || !tensor->opaque) continue;
+    if (tensor == nullptr || !tensor->opaque || tensor->elements() == 0 || key.ends_with(".md")) continue;
     throw Unproven(unread_format(fmt::format("{} is in no format that we read, so its keys are not known.",
                                              join_key(view.text, key))));
   }
@@ -88,9 +88,15 @@ void find_lost_state(const RunResult& run, const RunResult& saver, Findings& fin
              compare(restored.at(each.component), stepped.at(each.component)).empty();
     });
   }
-  const bool lost_weights = std::any_of(
-      lost.begin(), lost.end(), [](const Divergence& each) { return each.component == Component::kWeights; });
-  if (const auto keys = unmatched_keys(run); keys && lost_weights) findings.push_back(*keys);
+  const auto lacks = [&](Component component) {
+    return std::any_of(lost.begin(), lost.end(),
+                       [&](const Divergence& each) { return each.component == component; });
+  };
+  if (!lacks(Component::kStep)) {
+    const Divergences counter = compare_counters(*run.trace->start, *saved.end, cut, Phase::kStart);
+    lost.insert(lost.begin(), counter.begin(), counter.end());
+  }
+  if (const auto keys = unmatched_keys(run); keys && lacks(Component::kWeights)) findings.push_back(*keys);
   for (const Divergence& each : lost) {
     findings.push_back(about_component(
         "state_not_restored",

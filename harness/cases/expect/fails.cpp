@@ -21,7 +21,8 @@ Check fails(const Node& table, Scope& scope) {
                                   .remedy = remedy,
                                   .facts = facts_of(run)});
     };
-    const bool trained = run.trace ? !run.trace->steps.empty() : !run.metrics.empty();
+    const bool saved = run.checkpoint && run.plan->steps() > 0;
+    const bool trained = saved || (run.trace ? !run.trace->steps.empty() : !run.metrics.empty());
     if (before_any_step && (run.exit.succeeded() || trained)) {
       return add(
           "not_refused",
@@ -41,6 +42,15 @@ Check fails(const Node& table, Scope& scope) {
           fmt::format("Run \"{}\" {}, but did not say \"{}\".", run.name(), run.exit.text(), text),
           "It may have failed for another reason, and a user would not know what to repair.",
           "Name the file and the cause in the error.");
+    }
+    // Silence means that no step was made only if this trainer would have reported one.
+    const auto parent = run.spec().parent();
+    const bool reports = parent ? evidence.run(*parent).trace || !evidence.run(*parent).metrics.empty()
+                                : evidence.trainer().metrics.has_value();
+    if (before_any_step && !run.trace && !reports) {
+      throw Unproven(
+          unobserved(fmt::format("Run \"{}\" {}, but with no trace and no metrics it may have trained first.",
+                                 run.name(), run.exit.text())));
     }
   };
 }

@@ -34,7 +34,8 @@ bool shows_weights(const Moment* moment) {
 void note_limits(const Moment* start, const State& end, std::set<Component> seen, const Tolerance& tolerance,
                  Verdict& verdict) {
   for (const auto& [component, tree] : end) {
-    if (is_compared(component, tolerance)) seen.insert(component);
+    seen.insert(component);
+    if (!is_compared(component, tolerance)) verdict.unobserved.emplace(name_of(component));
     if (start != nullptr && start->state.contains(component) &&
         compare(start->state.at(component), tree).empty()) {
       verdict.unchanged.emplace(name_of(component));

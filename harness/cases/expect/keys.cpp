@@ -13,6 +13,16 @@ Words read_globs(const Node& node) {
   return globs;
 }
 
+// A trace leaves out what was not observed, so a glob's literal branch must be there for its absence to
+// count.
+void require_observed(const Tree& trace, const View& view, const Words& globs) {
+  for (const std::string& glob : globs) {
+    const std::size_t slash = glob.rfind('/', glob.find_first_of("*?["));
+    if (slash == std::string::npos || !subtree(trace, glob.substr(0, slash)).empty()) continue;
+    throw Unproven(unobserved(fmt::format("{} does not show {}.", view.text, glob.substr(0, slash))));
+  }
+}
+
 }  // namespace
 
 Check has_keys(const Node& table, Scope& scope) {
@@ -42,7 +52,10 @@ Check no_keys(const Node& table, Scope& scope) {
       if (any_glob_matches(globs, key))
         present.push_back({Difference::Kind::kExtra, key, "matches " + join(globs, " or ")});
     }
-    if (present.empty()) return require_visible_keys(tree, view);
+    if (present.empty()) {
+      if (view.kind == View::Kind::kTrace) require_observed(tree, view, globs);
+      return require_visible_keys(tree, view);
+    }
     verdict.findings.push_back(difference_finding(
         "key_present", fmt::format("In {}, {}.", view.text, summarise(present)), present, view));
   };

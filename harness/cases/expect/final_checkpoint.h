@@ -1,0 +1,14 @@
+#pragma once
+
+#include "harness/cases/evidence.h"
+#include "harness/compare/compare.h"
+
+namespace ckptcheck {
+
+// Compares the last checkpoints of a resumed run and its control, since some lost state never moves the loss.
+// Metadata and what the trainer file ignores are left out, and listed in the verdict. Throws Unproven if they
+// differ or cannot be read.
+void require_same_final_checkpoint(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
+                                   Verdict& verdict);
+
+}  // namespace ckptcheck
