@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(ckptcheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(CKPTCHECK_TESTS "Build the unit tests and register the cases with ctest" ${PROJECT_IS_TOP_LEVEL})
+option(CKPTCHECK_CUDA "Build the CUDA backend if the toolkit is found" ON)
+option(CKPTCHECK_EMULATION "With the tests, also build the CUDA backend against its host emulation" ON)
 option(CKPTCHECK_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -20,6 +22,16 @@ pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
+if(CKPTCHECK_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  find_package(CUDAToolkit 12.0 QUIET)
+  if(CMAKE_CUDA_COMPILER AND TARGET CUDA::cublas)
+    set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "Machine code for both, and PTX for later devices")
+    enable_language(CUDA)
+  endif()
+endif()
+
 include(cmake/Targets.cmake)
 
 if(CKPTCHECK_TESTS)
@@ -33,9 +45,21 @@ endif()
 add_subdirectory(harness)
 add_subdirectory(reference_impl)
 
-add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer)
+add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer ckptcheck-trainer-cuda)
 
 if(CKPTCHECK_TESTS)
   # The reference has every option, so a skip is a mistake, and ctest would show it as green.
   ckptcheck_case_tests(${PROJECT_SOURCE_DIR}/cases --no-skip)
+
+  if(TARGET ckptcheck-trainer-cuda-emulated)
+    # Some of every family; ci/full runs them all.
+    foreach(name parity/first_step@compile=false parity/five_steps@compile=true parity/variant_with_schedule
+                 roundtrip/logits_and_loss roundtrip/nan_payloads roundtrip/negative_zero_and_subnormals
+                 delegation/compiled_agrees_with_plain@tasks=3 delegation/compiled_after_a_failed_save
+                 restart/compiled_again restart/across_devices classification/real_new_task_head)
+      string(REGEX MATCH "^[^/]+" family ${name})
+      add_test(NAME emulated/${name} COMMAND ckptcheck run --only ${name} --device cuda-emulated --no-skip)
+      set_tests_properties(emulated/${name} PROPERTIES LABELS "emulated;${family}")
+    endforeach()
+  endif()
 endif()

@@ -33,6 +33,7 @@ struct RunSpec {
   std::optional<StepRef> stop;
   std::optional<StepRef> block_save;
   std::optional<double> timeout;
+  std::optional<std::string> device;
 
   std::optional<RunId> resume;
   std::optional<RunId> init_run;

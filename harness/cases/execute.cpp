@@ -163,7 +163,9 @@ class Execution {
     if (!contains(pattern, "{options}")) pattern.emplace_back("{options}");
     Words words;
     for (const std::string& word : pattern) {
-      const Words filled = word == "{options}" ? options : Words{fill(word, values)};
+      Words filled = word == "{device}" ? trainer_.devices.at(plan_.device) : Words{word};
+      for (std::string& each : filled) each = fill(each, values);
+      if (word == "{options}") filled = options;
       words.insert(words.end(), filled.begin(), filled.end());
     }
     return words;

@@ -84,6 +84,18 @@ class Planner {
     }
   }
 
+  std::string device_for(const RunSpec& spec) {
+    if (!spec.device) return setup_.device.value_or(trainer_.default_device);
+    if (trainer_.devices.contains(*spec.device)) return *spec.device;
+    if (*spec.device != "cpu" && *spec.device != "cuda") {
+      throw PlacedError(spec.place, fmt::format("unknown device \"{}\"; {}", *spec.device,
+                                                suggest(*spec.device, trainer_.device_names())));
+    }
+    skip(spec.place, fmt::format("The trainer file has no device \"{}\".", *spec.device),
+         "List it under [devices] in the trainer file.");
+    return "";
+  }
+
   bool can_pass(const Words& command, std::string_view placeholder) const {
     Words words = command;
     for (const auto& [name, value] : trainer_.environment) words.push_back(value);
@@ -104,6 +116,8 @@ class Planner {
                                                 run.total, run.start));
     }
     if (spec.block_save) run.block_save = resolve(*spec.block_save, run);
+
+    run.device = device_for(spec);
 
     const auto need = [&](bool needed, const char* option, const Value& value) {
       if (needed) run.options.push_back({option, value, spec.place});

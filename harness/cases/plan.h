@@ -8,10 +8,11 @@ namespace ckptcheck {
 // What every case of a suite is run with.
 struct Setup {
   TrainerFile trainer;
-  Words standard_options;            // names that are spelt right even if this trainer lacks them
-  fs::path bin;                      // fills {bin}
-  std::optional<double> timeout;     // overrides the trainer file's and the case's
-  std::optional<std::string> fault;  // injected into every run
+  Words standard_options;             // names that are spelt right even if this trainer lacks them
+  fs::path bin;                       // fills {bin}
+  std::optional<double> timeout;      // overrides the trainer file's and the case's
+  std::optional<std::string> fault;   // injected into every run
+  std::optional<std::string> device;  // one of the trainer's, for runs that name none
 };
 
 // A run, worked out for one trainer.
@@ -23,6 +24,7 @@ struct RunPlan {
   std::optional<std::int64_t> block_save;
   std::vector<OptionUse> options;  // those that stand for files get their paths when the run starts
   double timeout = 0;
+  std::string device;  // empty if the trainer file lists none
 
   std::int64_t steps() const { return stop - start; }
 };

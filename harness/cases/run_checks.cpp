@@ -103,6 +103,17 @@ Value facts_of(const RunResult& run) {
       {"run", run.name()}, {"command", shell_line(run.command)}, {"log", log_tail(run.log())}};
 }
 
+std::optional<Finding> check_device(const RunResult& run) {
+  const bool declined = run.exit.kind == Exit::Kind::kExited && run.exit.code == exit_code(Status::kSkip);
+  if (!declined || run.plan->device.empty()) return std::nullopt;
+  return about(run, {.status = Status::kSkip,
+                     .code = "skipped",
+                     .message = fmt::format("The device \"{}\" is not available ({}).", run.plan->device,
+                                            log_tail(run.log(), 1)),
+                     .why = "The case did not run, so it says nothing about that device.",
+                     .remedy = "Run it on a machine that has the device."});
+}
+
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
   if (!run.exit.succeeded()) return about(run, ended_badly(run));

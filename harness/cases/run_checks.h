@@ -5,6 +5,9 @@
 // What every run must do, whether or not an expectation mentions it.
 namespace ckptcheck {
 
+// A SKIP, if the run was to use a listed device and exited with 77 to say that the machine lacks it.
+std::optional<Finding> check_device(const RunResult& run);
+
 // Why the run left no evidence to judge, if that is so. For a run that loaded another's checkpoint this is a
 // FAIL; for any other it is an ERROR in the set-up.
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer);

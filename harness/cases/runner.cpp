@@ -21,6 +21,7 @@ class Runner {
     check_expectations(std::nullopt);
     for (RunId id = 0; id < case_.runs.size(); ++id) {
       guarded(case_.runs[id].place, [&] { start(id); });
+      if (!findings().empty() && findings().back().status == Status::kSkip) return;
       if (!usable_.contains(id)) continue;
       check_expectations(id);
       for (const Finding& finding : check_conduct(evidence_.run(id))) findings().push_back(finding);
@@ -56,6 +57,10 @@ class Runner {
     }
     const RunResult& run = evidence_.execute_run(id);
     if (run.trace && !run.trace->backend.empty()) result_.backends.insert(run.trace->backend);
+    // A device that an earlier run has used is there, whatever this one claims.
+    if (devices_used_.insert(run.plan->device).second) {
+      if (const auto absent = check_device(run)) throw Unproven(*absent);
+    }
     if (const auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
     usable_.insert(id);
     if (run.spec().resume && !run.trace && !run.logs_every_step && !run.spec().expected_to_fail) {
@@ -78,6 +83,7 @@ class Runner {
   Evidence evidence_;
   CaseResult& result_;
   std::set<RunId> usable_;
+  std::set<std::string> devices_used_;
 };
 
 // Several expectations can run into one cause.

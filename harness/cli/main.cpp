@@ -15,6 +15,9 @@ void define_run(CLI::App& run, RunArguments& arguments) {
                  "Case files, folders or built-in families; by default, all that are built in");
   run.add_option("--trainer", arguments.trainer, "The trainer file; by default, the reference trainer's")
       ->type_name("FILE");
+  run.add_option("--device", arguments.device,
+                 "One of the trainer file's devices: cpu or cuda for the reference")
+      ->type_name("NAME");
   run.add_option("-j,--jobs", arguments.jobs, "Cases to run at once; by default, one for each core")
       ->check(CLI::Range(1, 1024));
   run.add_option("--only", arguments.only, "Keep the cases whose names match")

@@ -28,6 +28,7 @@ bool wants_colour() {
 Words verdict_flags(const RunArguments& arguments) {
   Words flags;
   if (arguments.trainer) flags.insert(flags.end(), {"--trainer", *arguments.trainer});
+  if (arguments.device) flags.insert(flags.end(), {"--device", *arguments.device});
   if (arguments.fault) flags.insert(flags.end(), {"--fault", *arguments.fault});
   if (arguments.timeout) flags.insert(flags.end(), {"--timeout", Value(*arguments.timeout).show()});
   if (arguments.catches) flags.emplace_back("--catches");
@@ -55,7 +56,12 @@ int run_command(const RunArguments& arguments) {
                     .standard_options = reference.option_names(),
                     .bin = bin,
                     .timeout = arguments.timeout,
-                    .fault = arguments.fault};
+                    .fault = arguments.fault,
+                    .device = arguments.device};
+  if (setup.device && !setup.trainer.devices.contains(*setup.device)) {
+    throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
+                suggest(*setup.device, setup.trainer.device_names()));
+  }
   std::vector<Case> cases =
       discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer.path);
   keep_only(cases, arguments.only);

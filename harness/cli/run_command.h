@@ -11,7 +11,7 @@ struct RunArguments {
   std::string program;
   Words targets;
   Words only;
-  std::optional<std::string> trainer, report, work, fault;
+  std::optional<std::string> trainer, report, work, fault, device;
   std::optional<unsigned> jobs;
   std::optional<double> timeout;
   bool json = false;

@@ -23,8 +23,10 @@ Words read_command(const Node& node, const Words& placeholders) {
                           words[0].substr(0, words[0].find('='))));
   }
   for (const std::string& word : words) {
-    if (word != "{options}" && uses_placeholder({word}, "options"))
-      node.fail("{options} must be a word of its own");
+    for (const char* name : {"options", "device"}) {
+      const std::string whole = fmt::format("{{{}}}", name);
+      if (word != whole && uses_placeholder({word}, name)) node.fail(whole + " must be a word of its own");
+    }
   }
   return words;
 }
@@ -40,13 +42,29 @@ std::string read_output_path(const Node& node, const Words& placeholders) {
   return path.lexically_relative("{out}").string();
 }
 
-}  // namespace
+void read_devices(const Node& root, TrainerFile& trainer) {
+  for (const Node& device : root.fields_at("devices")) {
+    allow_placeholders(device, {"bin"});
+    if (trainer.devices.empty()) trainer.default_device = device.key();
+    trainer.devices[device.key()] = split_words(device);
+  }
+  for (const auto& [key, command] : {std::pair{"train", &trainer.train}, {"resume", &trainer.resume}}) {
+    if (contains(*command, "{device}") != trainer.devices.empty()) continue;
+    root.at(key).fail(trainer.devices.empty() ? "has {device}, but there is no [devices] table"
+                                              : "has no {device}, so [devices] would do nothing");
+  }
+}
 
-Words TrainerFile::option_names() const {
+Words names_in(const std::map<std::string, Words>& table) {
   Words names;
-  for (const auto& [name, words] : options) names.push_back(name);
+  for (const auto& [name, words] : table) names.push_back(name);
   return names;
 }
+
+}  // namespace
+
+Words TrainerFile::option_names() const { return names_in(options); }
+Words TrainerFile::device_names() const { return names_in(devices); }
 
 bool uses_placeholder(const Words& words, std::string_view name) {
   return std::any_of(words.begin(), words.end(),
@@ -66,13 +84,14 @@ TrainerFile read_trainer_file(const fs::path& path) {
   const Node root(value, path.string());
   check_file_version(root);
   root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
-              "ignore", "options", "env"});
-  TrainerFile trainer{.path = path,
-                      .train = read_command(root.at("train"), {"out", "total", "stop", "options", "bin"}),
-                      .resume = read_command(root.at("resume"), {"out", "total", "stop", "options", "bin",
-                                                                 "checkpoint", "step"}),
-                      .checkpoint = read_output_path(root.at("checkpoint"), {"out", "step"}),
-                      .total = root.at("total").integer(1, kMostRunSteps)};
+              "ignore", "options", "devices", "env"});
+  TrainerFile trainer{
+      .path = path,
+      .train = read_command(root.at("train"), {"out", "total", "stop", "options", "device", "bin"}),
+      .resume = read_command(root.at("resume"),
+                             {"out", "total", "stop", "options", "device", "bin", "checkpoint", "step"}),
+      .checkpoint = read_output_path(root.at("checkpoint"), {"out", "step"}),
+      .total = root.at("total").integer(1, kMostRunSteps)};
   trainer.ignore = root.texts_at("ignore");
   if (const auto metrics = root.find("metrics")) trainer.metrics = read_output_path(*metrics, {"out"});
   if (const auto steps = root.find("steps_per_epoch"))
@@ -82,6 +101,7 @@ TrainerFile read_trainer_file(const fs::path& path) {
     allow_placeholders(option, {"value", "out", "bin"});
     trainer.options[option.key()] = split_words(option);
   }
+  read_devices(root, trainer);
   bool knows_out = uses_placeholder(trainer.train, "out");
   for (const Node& variable : root.fields_at("env")) {
     allow_placeholders(variable, {"out", "total", "stop", "bin"});

@@ -23,10 +23,13 @@ struct TrainerFile {
   std::optional<double> timeout;
   Words ignore;  // globs of checkpoint keys that are not training state
   std::map<std::string, Words> options;
+  std::map<std::string, Words> devices;  // the words that fill {device}
+  std::string default_device;
   std::map<std::string, std::string> environment;
 
   fs::path folder() const { return fs::absolute(path).parent_path(); }
   Words option_names() const;
+  Words device_names() const;
 };
 
 TrainerFile read_trainer_file(const fs::path& path);

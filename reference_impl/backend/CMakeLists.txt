@@ -2,3 +2,8 @@ ckptcheck_library(backend SOURCES buffer.cpp PUBLIC ckptcheck_tree)
 ckptcheck_library(backend_cpu SOURCES cpu/cpu_backend.cpp cpu/kernels.cpp
   PUBLIC ckptcheck_backend PRIVATE PkgConfig::openblas)
 ckptcheck_test(kernels SOURCES cpu/kernels_test.cpp LINK ckptcheck_backend_cpu)
+
+add_subdirectory(cuda)
+if(CKPTCHECK_TESTS AND CKPTCHECK_EMULATION)
+  add_subdirectory(emulation)
+endif()

@@ -6,9 +6,20 @@
 #include <span>
 #include <string>
 
+#include "harness/tree/error.h"
 #include "reference_impl/backend/ops.h"
 
 namespace ckptcheck::reference {
+
+struct BackendOptions {
+  bool tf32 = false;  // lets matrix products round their factors to ten fraction bits
+};
+
+// The machine lacks what a backend needs.
+class NoDevice : public Error {
+ public:
+  using Error::Error;
+};
 
 // Operations recorded once, with their arguments by value. The memory that they point to must outlive it.
 class Recording {

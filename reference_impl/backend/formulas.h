@@ -62,28 +62,28 @@ CKPTCHECK_EVERYWHERE void swiglu_backward_at(const SwiGluBackward& op, std::int6
   op.d_up[i] = op.d_out[i] * gate * open;
 }
 
-// Moves the pair (column, column + width / 2) of one head, turning it by `direction` times its angle.
-CKPTCHECK_EVERYWHERE void rotate_pair(const float* in, float* out, const float* angles, int column, int half,
-                                      float direction) {
-  const float first = in[column];
-  const float second = in[column + half];
-  const float cosine = angles != nullptr ? angles[column] : 1.0F;
-  const float sine = angles != nullptr ? direction * angles[column + half] : 0.0F;
-  out[column] = angles != nullptr ? first * cosine - second * sine : first;
-  out[column + half] = angles != nullptr ? second * cosine + first * sine : second;
-}
-
-// Where one head of one token starts in each layout, and its angles. `head` counts in the order of `merged`.
-struct HeadOffsets {
-  std::int64_t merged, split, angles;
-};
-
-CKPTCHECK_EVERYWHERE HeadOffsets head_offsets(const HeadShape& shape, std::int64_t head) {
+// Moves the pair (column, column + width / 2) of one head between the two layouts, turning it forwards when
+// it splits and backwards when it merges. `head` counts in the order of the merged layout.
+template <typename Heads>
+CKPTCHECK_EVERYWHERE void move_pair(const Heads& op, std::int64_t head, int column, bool splits) {
+  const HeadShape& shape = op.shape;
+  const int half = shape.head_width / 2;
   const std::int64_t token = head / shape.heads;
   const std::int64_t position = token % shape.length;
   const std::int64_t matrix = token / shape.length * shape.heads + head % shape.heads;
-  return {head * shape.head_width, (matrix * shape.length + position) * shape.head_width,
-          position * shape.head_width};
+  const std::int64_t merged = head * shape.head_width + column;
+  const std::int64_t split = (matrix * shape.length + position) * shape.head_width + column;
+  const float* in = op.in + (splits ? merged : split);
+  float* out = op.out + (splits ? split : merged);
+  if (op.rotation == nullptr) {
+    out[0] = in[0];
+    out[half] = in[half];
+    return;
+  }
+  const float* angles = op.rotation + position * shape.head_width + column;
+  const float sine = splits ? angles[half] : -angles[half];
+  out[0] = in[0] * angles[0] - in[half] * sine;
+  out[half] = in[half] * angles[0] + in[0] * sine;
 }
 
 CKPTCHECK_EVERYWHERE float clip_scale(float sum_of_squares, float limit) {

@@ -13,6 +13,7 @@ namespace {
 
 struct Flags {
   Job job;
+  BackendOptions backend;
   std::optional<std::int64_t> stop;
   std::string out, resume, init, batch, text, tokens, attributes, outputs, fault;
   bool lenient = false;
@@ -52,6 +53,7 @@ void define(CLI::App& app, Flags& flags) {
   app.add_flag("--lenient", flags.lenient, "With --init, allow missing and unexpected keys")->needs(init);
   app.add_option("--save-every", job.save_every, "Also save after every so many steps")->check(count);
   app.add_flag("--compile", job.compile, "Record the step's operations once and replay them");
+  app.add_flag("--tf32", flags.backend.tf32, "On CUDA, allow TF32 in matrix products");
   app.add_option("--seed", job.seeds.run, "Seed of dropout and the data's order")->check(count);
   app.add_option("--init-seed", job.seeds.init, "Seed of the initial weights")->check(count);
 
@@ -137,7 +139,7 @@ Job complete(Flags flags) {
 
 }  // namespace
 
-int trainer_main(int argc, char** argv, const std::function<std::unique_ptr<Backend>()>& make_backend) {
+int trainer_main(int argc, char** argv, std::unique_ptr<Backend> (*make_backend)(const BackendOptions&)) {
   CLI::App app("The reference trainer: a Llama decoder and AdamW, whose runs resume bit for bit.");
   Flags flags;
   try {
@@ -149,14 +151,14 @@ int trainer_main(int argc, char** argv, const std::function<std::unique_ptr<Back
         throw Error("{} was given an empty path", name);
     }
     const Seams seams = flags.fault.empty() ? Seams{} : faults::seams_with(flags.fault);
-    const std::unique_ptr<Backend> backend = make_backend();
+    const std::unique_ptr<Backend> backend = make_backend(flags.backend);
     if (!flags.resume.empty() || !flags.init.empty()) open_source(flags, [&] { app.parse(argc, argv); });
     return run_job(*backend, complete(std::move(flags)), seams) ? 0 : 1;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   } catch (const std::exception& error) {
     fmt::print(stderr, "error: {}\n", printable(error.what()));
-    return 2;
+    return dynamic_cast<const NoDevice*>(&error) != nullptr ? 77 : 2;
   }
 }
 

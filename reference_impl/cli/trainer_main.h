@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "reference_impl/backend/backend.h"
@@ -8,6 +7,6 @@
 namespace ckptcheck::reference {
 
 // The whole program, for any backend. Returns the exit code of docs/reference-trainer.md.
-int trainer_main(int argc, char** argv, const std::function<std::unique_ptr<Backend>()>& make_backend);
+int trainer_main(int argc, char** argv, std::unique_ptr<Backend> (*make_backend)(const BackendOptions&));
 
 }  // namespace ckptcheck::reference

@@ -73,7 +73,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend() {
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
+  if (options.tf32) throw Error("--tf32 needs the CUDA backend");
   cpu::use_one_thread();
   return std::make_unique<CpuBackend>();
 }

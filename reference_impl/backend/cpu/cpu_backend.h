@@ -6,6 +6,6 @@
 
 namespace ckptcheck::reference {
 
-std::unique_ptr<Backend> make_cpu_backend();
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options = {});
 
 }  // namespace ckptcheck::reference

@@ -87,19 +87,15 @@ void run(const RmsNormBackward& op) {
   for (Index i = 0; i < op.width; ++i) op.d_weight[i] = static_cast<float>(d_weight[i]);
 }
 
-void move_heads(const float* in, float* out, const float* rotation, const HeadShape& shape, bool split) {
-  const int half = shape.head_width / 2;
-  for (Index head = 0; head < Index{shape.batch} * shape.length * shape.heads; ++head) {
-    const HeadOffsets at = head_offsets(shape, head);
-    for (int column = 0; column < half; ++column) {
-      rotate_pair(in + (split ? at.merged : at.split), out + (split ? at.split : at.merged),
-                  rotation != nullptr ? rotation + at.angles : nullptr, column, half, split ? 1.0F : -1.0F);
-    }
+template <typename Heads>
+void move_heads(const Heads& op, bool splits) {
+  for (Index head = 0; head < Index{op.shape.batch} * op.shape.length * op.shape.heads; ++head) {
+    for (int column = 0; column < op.shape.head_width / 2; ++column) move_pair(op, head, column, splits);
   }
 }
 
-void run(const SplitHeads& op) { move_heads(op.in, op.out, op.rotation, op.shape, true); }
-void run(const MergeHeads& op) { move_heads(op.in, op.out, op.rotation, op.shape, false); }
+void run(const SplitHeads& op) { move_heads(op, true); }
+void run(const MergeHeads& op) { move_heads(op, false); }
 
 void run(const CausalSoftmax& op) {
   for (Index row = 0; row < op.rows; ++row) {

@@ -1,0 +1,70 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "harness/compare/compare.h"
+#include "harness/formats/open.h"
+#include "harness/launch/process.h"
+#include "testing/scratch.h"
+
+namespace ckptcheck {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+class Devices : public testing::Test {
+ protected:
+  int run(Words command, const std::string& machine = "") {
+    command.front() = program_path(command.front());
+    const Exit exit = run_process(
+        {command,
+         scratch.path(),
+         {{"CKPTCHECK_EMULATED_MACHINE", machine}, {"CUDA_VISIBLE_DEVICES", ""}, {"TMPDIR", scratch.path()}},
+         scratch / "log",
+         300});
+    log = read_file(scratch / "log");
+    return exit.code;
+  }
+
+  Scratch scratch;
+  std::string log;
+  const std::string emulated = "ckptcheck-trainer-cuda-emulated";
+};
+
+TEST_F(Devices, AMachineThatCannotRunTheKernelsGetsOneClearLine) {
+  for (const auto& [machine, cause] : {std::pair{"no-driver", "no NVIDIA driver"},
+                                       {"old-driver", "supports CUDA 11.4, and this program needs 13.0"},
+                                       {"no-device", "no CUDA-capable device"},
+                                       {"old-device", "compute capability 7.0"}}) {
+    EXPECT_EQ(run({emulated, "--out", "a"}, machine), 77);
+    EXPECT_THAT(log, HasSubstr(cause));
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);
+  }
+  EXPECT_EQ(run({emulated, "--out", "a", "--vocab", "16000000", "--width", "256"}), 2);
+  EXPECT_THAT(log, AllOf(HasSubstr("out of device memory: 15626 MiB more"), HasSubstr("of 8192 MiB free")));
+}
+
+TEST_F(Devices, WithoutADeviceTheCasesAreSkippedWithTheReason) {
+  EXPECT_EQ(run({"ckptcheck", "run", "restart", "--device", "cuda"}), 77);
+  EXPECT_THAT(log, AllOf(HasSubstr("no CUDA device: "), HasSubstr("0 passed, 0 failed")));
+  EXPECT_EQ(run({"ckptcheck", "run", "roundtrip/whole_state", "--device", "cuda", "--no-skip"}), 1);
+  EXPECT_THAT(log, HasSubstr("--device cuda --no-skip"));
+  EXPECT_EQ(run({"ckptcheck", "run", "--device", "cdua"}), 2);
+  EXPECT_THAT(log, HasSubstr("did you mean \"cuda\"?"));
+}
+
+TEST_F(Devices, AReportNeverCallsTheEmulationAGpu) {
+  EXPECT_EQ(run({"ckptcheck", "run", "parity/hugging_face_layout", "--device", "cuda-emulated"}), 0);
+  EXPECT_THAT(log, HasSubstr(", on emulated cuda\n"));
+}
+
+TEST_F(Devices, Tf32IsUsedOnlyWhenItIsAskedFor) {
+  ASSERT_EQ(run({emulated, "--out", "a", "--total", "1"}), 0);
+  ASSERT_EQ(run({emulated, "--out", "b", "--total", "1", "--tf32"}), 0);
+  EXPECT_FALSE(compare(open_tree(scratch / "a"), open_tree(scratch / "b")).empty());
+  EXPECT_EQ(run({"ckptcheck-trainer", "--out", "c", "--tf32"}), 2);
+}
+
+}  // namespace
+}  // namespace ckptcheck

@@ -1,0 +1,90 @@
+"""Times the steps of step_bench.cpp in eager PyTorch with fused AdamW: step_bench.py cpu | cuda."""
+
+import sys
+import time
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Workload(NamedTuple):
+    name: str
+    vocab: int
+    width: int
+    mlp: int
+    layers: int
+    heads: int
+    kv_heads: int
+    batch: int
+    length: int
+
+
+WORKLOADS = [Workload("tiny", 67, 48, 100, 2, 4, 2, 3, 13), Workload("5M", 4096, 256, 688, 4, 8, 4, 4, 128)]
+
+
+class Layer(nn.Module):
+    def __init__(self, size: Workload) -> None:
+        super().__init__()
+        self.head_width = size.width // size.heads
+        kv_width = size.kv_heads * self.head_width
+        self.attention_norm, self.mlp_norm = (nn.RMSNorm(size.width, 1e-6) for _ in range(2))
+        self.query, self.key, self.value, self.output, self.gate, self.up = (
+            nn.Linear(size.width, outputs, bias=False)
+            for outputs in (size.width, kv_width, kv_width, size.width, size.mlp, size.mlp)
+        )
+        self.down = nn.Linear(size.mlp, size.width, bias=False)
+        frequencies = 10000.0 ** (-torch.arange(0, self.head_width, 2) / self.head_width)
+        angles = torch.outer(torch.arange(size.length), frequencies).repeat(1, 2)
+        self.register_buffer("cosines", angles.cos())
+        self.register_buffer("sines", angles.sin())
+
+    def rotate(self, heads: Tensor) -> Tensor:
+        first, second = heads.chunk(2, -1)
+        return heads * self.cosines + torch.cat((-second, first), -1) * self.sines
+
+    def forward(self, stream: Tensor) -> Tensor:
+        normed = self.attention_norm(stream)
+        queries, keys, values = (
+            project(normed).unflatten(-1, (-1, self.head_width)).transpose(1, 2)
+            for project in (self.query, self.key, self.value)
+        )
+        context = functional.scaled_dot_product_attention(
+            self.rotate(queries), self.rotate(keys), values, is_causal=True, enable_gqa=True
+        )
+        stream = stream + self.output(context.transpose(1, 2).flatten(2))
+        normed = self.mlp_norm(stream)
+        return stream + self.down(functional.silu(self.gate(normed)) * self.up(normed))
+
+
+def milliseconds_a_step(size: Workload, device: str) -> float:
+    embedding = nn.Embedding(size.vocab, size.width)
+    nn.init.normal_(embedding.weight, std=0.02)
+    layers = [Layer(size) for _ in range(size.layers)]
+    trunk = nn.Sequential(embedding, *layers, nn.RMSNorm(size.width, 1e-6)).to(device)
+    optimizer = torch.optim.AdamW(trunk.parameters(), fused=True)
+    tokens = torch.randint(size.vocab, (size.batch, size.length + 1))
+
+    def step() -> None:
+        batch = tokens.to(device)
+        logits = functional.linear(trunk(batch[:, :-1]), embedding.weight)
+        loss = functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    for _ in range(3):
+        step()
+    steps, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < 1:
+        step()
+        steps += 1
+    return 1000 * elapsed / steps
+
+
+if __name__ == "__main__":
+    for workload in WORKLOADS:
+        milliseconds = milliseconds_a_step(workload, sys.argv[1])
+        print(f"{workload.name}/{sys.argv[1]}/pytorch-{torch.__version__}  {milliseconds:.3f} ms")
