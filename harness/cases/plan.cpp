@@ -10,6 +10,8 @@ class Planner {
   Planner(const Case& spec, const Setup& setup) : case_(spec), setup_(setup), trainer_(setup.trainer) {}
 
   Plan make() && {
+    plan_.skip = setup_.device_absent;
+    if (plan_.skip) plan_.skip->place = {case_.file.string()};
     for (const RunSpec& run : case_.runs) plan_.runs.push_back(plan_run(run));
     for (const Expectation& expectation : case_.expectations) {
       for (const auto& [run, step] : expectation.steps) resolve(step, plan_.runs[run]);

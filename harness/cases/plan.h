@@ -8,11 +8,12 @@ namespace ckptcheck {
 // What every case of a suite is run with.
 struct Setup {
   TrainerFile trainer;
-  Words standard_options;             // names that are spelt right even if this trainer lacks them
-  fs::path bin;                       // fills {bin}
-  std::optional<double> timeout;      // overrides the trainer file's and the case's
-  std::optional<std::string> fault;   // injected into every run
-  std::optional<std::string> device;  // one of the trainer's, for runs that name none
+  Words standard_options;                // names that are spelt right even if this trainer lacks them
+  fs::path bin;                          // fills {bin}
+  std::optional<double> timeout;         // overrides the trainer file's and the case's
+  std::optional<std::string> fault;      // injected into every run
+  std::optional<std::string> device;     // one of the trainer's, for runs that name none
+  std::optional<Finding> device_absent;  // why every case is skipped
 };
 
 // A run, worked out for one trainer.

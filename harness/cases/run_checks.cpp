@@ -105,13 +105,24 @@ Value facts_of(const RunResult& run) {
 
 std::optional<Finding> check_device(const RunResult& run) {
   const bool declined = run.exit.kind == Exit::Kind::kExited && run.exit.code == exit_code(Status::kSkip);
+  const std::string backend = run.trace ? run.trace->backend : "";
+  if (run.plan->device == "cuda" && (backend == "cpu" || backend == "emulated cuda")) {
+    return about(
+        run, {.status = Status::kError,
+              .code = "wrong_device",
+              .message = fmt::format("Run \"{}\" was to use the device \"cuda\", but ran on {}.", run.name(),
+                                     backend),
+              .why = "A pass would be taken for evidence about a GPU.",
+              .remedy = "Correct [devices] in the trainer file, or keep the trainer from falling back."});
+  }
   if (!declined || run.plan->device.empty()) return std::nullopt;
   return about(run, {.status = Status::kSkip,
                      .code = "skipped",
                      .message = fmt::format("The device \"{}\" is not available ({}).", run.plan->device,
                                             log_tail(run.log(), 1)),
                      .why = "The case did not run, so it says nothing about that device.",
-                     .remedy = "Run it on a machine that has the device."});
+                     .remedy = "Run it on a machine that has the device.",
+                     .facts = Value::Table{{"device", run.plan->device}}});
 }
 
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {

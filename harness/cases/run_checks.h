@@ -5,7 +5,8 @@
 // What every run must do, whether or not an expectation mentions it.
 namespace ckptcheck {
 
-// A SKIP, if the run was to use a listed device and exited with 77 to say that the machine lacks it.
+// A SKIP, if the run was to use a listed device and exited with 77 to say that the machine lacks it. An
+// ERROR, if it was to use a GPU and says that it did not.
 std::optional<Finding> check_device(const RunResult& run);
 
 // Why the run left no evidence to judge, if that is so. For a run that loaded another's checkpoint this is a

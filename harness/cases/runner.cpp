@@ -56,7 +56,11 @@ class Runner {
             unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name())));
     }
     const RunResult& run = evidence_.execute_run(id);
-    if (run.trace && !run.trace->backend.empty()) result_.backends.insert(run.trace->backend);
+    if (run.trace && !run.trace->backend.empty()) {
+      result_.backends.insert(run.trace->backend);
+    } else if (!run.plan->device.empty() && run.exit.succeeded()) {
+      result_.backends.insert(run.plan->device + " (unconfirmed)");
+    }
     // A device that an earlier run has used is there, whatever this one claims.
     if (devices_used_.insert(run.plan->device).second) {
       if (const auto absent = check_device(run)) throw Unproven(*absent);

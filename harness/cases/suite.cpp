@@ -59,6 +59,20 @@ void judge_catch(CaseResult& result) {
   }
 }
 
+// Tries one step on the device that was asked for. If the machine lacks it, even a case that starts no
+// trainer is skipped, or the suite would pass without it.
+std::optional<Finding> find_device_absent(const Setup& setup, const fs::path& folder) {
+  if (!setup.device) return std::nullopt;
+  const Value one_step = 1;
+  const Case probe{.runs = {{.name = "probe", .stop = StepRef(Node(one_step, ""))}}};
+  const Findings findings = run_case(probe, setup, folder).verdict.findings;
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  const bool absent =
+      status_of(findings) == Status::kSkip && findings.front().facts.find("device") != nullptr;
+  return absent ? std::optional(findings.front()) : std::nullopt;
+}
+
 CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
   CaseResult result = run_case(*task.spec, setup, folder);
@@ -86,6 +100,8 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
   const std::vector<Task> tasks = tasks_for(cases, options.catches);
   fs::create_directories(options.work);
   const fs::path work = make_unique_folder(fs::canonical(options.work) / "ckptcheck-");
+  Setup checked = setup;
+  checked.device_absent = find_device_absent(setup, work / "probe");
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};
   std::atomic<std::size_t> next{0};
   std::mutex reporting;
@@ -96,7 +112,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
         const std::scoped_lock lock(reporting);
         listener.started(task.name());
       }
-      suite.cases[index] = run_task(task, setup, options, work / folder_name(index, task.name()));
+      suite.cases[index] = run_task(task, checked, options, work / folder_name(index, task.name()));
       const std::scoped_lock lock(reporting);
       listener.finished(suite.cases[index], tasks.size());
     }

@@ -87,7 +87,7 @@ std::string closing_text(const Report& report, bool colour) {
   for (const CaseResult& result : report.suite.cases) {
     if (result.status < Status::kPass) text += case_text(result, report, colour);
     ++families[result.spec->family][result.status];
-    backends.insert(result.backends.begin(), result.backends.end());
+    if (result.status != Status::kSkip) backends.insert(result.backends.begin(), result.backends.end());
   }
   text += "\n";
   for (const auto& [family, counts] : families) {

@@ -46,8 +46,9 @@ TEST_F(Devices, AMachineThatCannotRunTheKernelsGetsOneClearLine) {
 }
 
 TEST_F(Devices, WithoutADeviceTheCasesAreSkippedWithTheReason) {
-  EXPECT_EQ(run({"ckptcheck", "run", "restart", "--device", "cuda"}), 77);
-  EXPECT_THAT(log, AllOf(HasSubstr("no CUDA device: "), HasSubstr("0 passed, 0 failed")));
+  EXPECT_EQ(run({"ckptcheck", "run", "--device", "cuda"}), 77);
+  EXPECT_THAT(log, AllOf(HasSubstr("no CUDA device: "), HasSubstr("0 passed, 0 failed"),
+                         testing::Not(HasSubstr(", on "))));
   EXPECT_EQ(run({"ckptcheck", "run", "roundtrip/whole_state", "--device", "cuda", "--no-skip"}), 1);
   EXPECT_THAT(log, HasSubstr("--device cuda --no-skip"));
   EXPECT_EQ(run({"ckptcheck", "run", "--device", "cdua"}), 2);
@@ -57,6 +58,19 @@ TEST_F(Devices, WithoutADeviceTheCasesAreSkippedWithTheReason) {
 TEST_F(Devices, AReportNeverCallsTheEmulationAGpu) {
   EXPECT_EQ(run({"ckptcheck", "run", "parity/hugging_face_layout", "--device", "cuda-emulated"}), 0);
   EXPECT_THAT(log, HasSubstr(", on emulated cuda\n"));
+  const auto pose_as_gpu = [&](const std::string& prefix) {
+    scratch.write("t.toml",
+                  "train = '{device} --out {out} --stop {stop}'\nresume = '{device}'\ncheckpoint = "
+                  "'{out}/checkpoint-{step}'\n"
+                  "total = 12\ndevices.cuda = '" +
+                      prefix + "{bin}/" + emulated + "'");
+    scratch.write("c.toml", "runs.a.stop = 1\n[[expect]]\nin = 'a.checkpoint'\nhas_keys = '*'");
+    return run({"ckptcheck", "run", "c.toml", "--trainer", "t.toml", "--device", "cuda"});
+  };
+  EXPECT_EQ(pose_as_gpu(""), 2);
+  EXPECT_THAT(log, HasSubstr("but ran on emulated cuda"));
+  EXPECT_EQ(pose_as_gpu("env -u CKPTCHECK_TRACE "), 0);
+  EXPECT_THAT(log, HasSubstr(", on cuda (unconfirmed)\n"));
 }
 
 TEST_F(Devices, Tf32IsUsedOnlyWhenItIsAskedFor) {

@@ -12,12 +12,22 @@ namespace {
 using MakeBackend = std::unique_ptr<Backend> (*)(const BackendOptions&);
 
 struct Workload {
-  const char* name;
   ModelConfig config;
   Settings settings;
 };
 
-void time_steps(benchmark::State& state, MakeBackend make, const Workload& workload, bool compile) {
+Workload tiny() { return {{.vocab = 67, .width = 48, .mlp = 100}, {.batch_size = 3, .seq_len = 13}}; }
+
+Workload five_million() {
+  return {{.vocab = 4096, .width = 256, .mlp = 688, .layers = 4, .heads = 8, .kv_heads = 4},
+          {.batch_size = 4, .seq_len = 128}};
+}
+
+// The library reports a benchmark's error, but not in its exit code.
+bool failed = false;
+
+void step(benchmark::State& state, const Workload& workload, MakeBackend make) {
+  const bool compile = state.range(0) != 0;
   try {
     const std::unique_ptr<Backend> backend = make({});
     Tokens tokens(1 << 16);
@@ -26,38 +36,30 @@ void time_steps(benchmark::State& state, MakeBackend make, const Workload& workl
     Training training(*backend, workload.config, workload.settings, tokens, {});
     if (compile) training.tasks[0] = std::make_shared<Compiled>(*backend, training.tasks[0]);
     training.advance().pass->loss.read();  // allocates, and records
-    for ([[maybe_unused]] const auto step : state)
+    for ([[maybe_unused]] const auto iteration : state)
       benchmark::DoNotOptimize(training.advance().pass->loss.read());
     state.SetLabel(backend->name());
   } catch (const Error& error) {
     state.SkipWithError(error.what());
+    failed = true;
   }
 }
+
+void both_ways(benchmark::internal::Benchmark* each) {
+  each->ArgName("compiled")->Arg(0)->Arg(1)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+BENCHMARK_CAPTURE(step, tiny_cpu, tiny(), make_cpu_backend)->Apply(both_ways);
+BENCHMARK_CAPTURE(step, tiny_cuda, tiny(), make_cuda_backend)->Apply(both_ways);
+BENCHMARK_CAPTURE(step, 5M_cpu, five_million(), make_cpu_backend)->Apply(both_ways);
+BENCHMARK_CAPTURE(step, 5M_cuda, five_million(), make_cuda_backend)->Apply(both_ways);
 
 }  // namespace
 }  // namespace ckptcheck::reference
 
 int main(int argc, char** argv) {
-  using namespace ckptcheck::reference;
   benchmark::Initialize(&argc, argv);
-  const std::vector<Workload> workloads{
-      {"tiny", {.vocab = 67, .width = 48, .mlp = 100}, {.batch_size = 3, .seq_len = 13}},
-      {"5M",
-       {.vocab = 4096, .width = 256, .mlp = 688, .layers = 4, .heads = 8, .kv_heads = 4},
-       {.batch_size = 4, .seq_len = 128}}};
-  for (const Workload& workload : workloads) {
-    for (const auto& [device, make] :
-         {std::pair<const char*, MakeBackend>{"cpu", make_cpu_backend}, {"cuda", make_cuda_backend}}) {
-      for (const bool compile : {false, true}) {
-        const std::string name =
-            fmt::format("{}/{}/{}", workload.name, device, compile ? "compiled" : "plain");
-        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
-        benchmark::RegisterBenchmark(name.c_str(), time_steps, make, workload, compile)
-            ->UseRealTime()
-            ->Unit(benchmark::kMillisecond);
-      }
-    }
-  }
-  benchmark::RunSpecifiedBenchmarks();
+  const std::size_t ran = benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
+  return ran == 0 || ckptcheck::reference::failed ? 1 : 0;
 }

@@ -87,4 +87,4 @@ def milliseconds_a_step(size: Workload, device: str) -> float:
 if __name__ == "__main__":
     for workload in WORKLOADS:
         milliseconds = milliseconds_a_step(workload, sys.argv[1])
-        print(f"{workload.name}/{sys.argv[1]}/pytorch-{torch.__version__}  {milliseconds:.3f} ms")
+        print(f"step/{workload.name}_{sys.argv[1]}/pytorch-{torch.__version__}  {milliseconds:.3f} ms")

@@ -10,7 +10,8 @@ endif()
 
 ckptcheck_library(backend_cuda SOURCES ${sources} PUBLIC ckptcheck_backend PRIVATE CUDA::cudart_static CUDA::cublas)
 target_compile_definitions(ckptcheck_backend_cuda PRIVATE CKPTCHECK_CUDA_NAME="cuda")
-target_compile_options(ckptcheck_backend_cuda PRIVATE
+# Without fused multiply-adds, the kernels round as they do under the emulation.
+target_compile_options(ckptcheck_backend_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-lineinfo>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CKPTCHECK_WERROR}>>:--Werror=all-warnings;-Xcompiler=-Wall,-Wextra,-Werror>")
 # clang-tidy cannot follow nvcc's commands; it checks these files as the emulation compiles them.
 set_target_properties(ckptcheck_backend_cuda PROPERTIES CUDA_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)

@@ -87,7 +87,8 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendOptions& options) : device_(require_device()) {
     cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+          "cannot start on the device, which may be full");
     stream_.reset(stream);
     void* staging = nullptr;
     check(cudaMallocHost(&staging, kStagingBytes), "cudaMallocHost");
@@ -96,7 +97,7 @@ class CudaBackend final : public Backend {
     partials_.reset(allocate(cuda::kMostPartials * sizeof(float)));
 
     cublasHandle_t blas = nullptr;
-    check(cublasCreate(&blas), "cublasCreate");
+    check(cublasCreate(&blas), "cannot start on the device, which may be full");
     blas_.reset(blas);
     check(cublasSetStream(blas, stream), "cublasSetStream");  // first, because it resets the workspace
     check(cublasSetWorkspace(blas, workspace_.get(), kWorkspaceBytes), "cublasSetWorkspace");

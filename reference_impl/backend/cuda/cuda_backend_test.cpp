@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <deque>
 #include <random>
 
@@ -28,9 +28,12 @@ class Bench {
     return floats_.emplace_back(backend_, values).get();
   }
 
-  // Left as it was allocated, so an element that a kernel skips shows.
+  // Full of NaN, so that an element which a kernel skips shows, even in memory that held the right answer
+  // before.
   float* out(int rows, int columns = 1) {
-    return floats_.emplace_back(backend_, std::int64_t{rows} * columns).get();
+    return floats_
+        .emplace_back(backend_, std::vector(static_cast<std::size_t>(rows) * columns, std::nanf("")))
+        .get();
   }
 
   const std::int32_t* tokens(int count, int vocab, bool ignore_some = false) {
@@ -78,8 +81,14 @@ class CudaBackend : public testing::Test {
             << "buffer " << buffer << ", element " << i;
       }
     }
-    EXPECT_TRUE(results(*cuda, make, false) == actual);
-    EXPECT_TRUE(results(*cuda, make, true) == actual);
+    for (const bool replayed : {false, true}) {
+      const auto again = results(*cuda, make, replayed);
+      for (std::size_t buffer = 0; buffer < actual.size(); ++buffer) {
+        EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(again[buffer])),
+                                       std::as_bytes(std::span(actual[buffer]))))
+            << "buffer " << buffer << (replayed ? ", replayed" : ", run again");
+      }
+    }
   }
 
   static void for_each_shape(const std::function<void(int, int)>& test) {
