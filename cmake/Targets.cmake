@@ -41,3 +41,14 @@ function(ckptcheck_test name)
   gtest_discover_tests(${name}_test TEST_PREFIX "unit/" DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     NO_PRETTY_VALUES PROPERTIES LABELS unit)
 endfunction()
+
+# ckptcheck_benchmark(NAME LINK ...) makes the Google Benchmark program NAME_bench from NAME_bench.cpp.
+function(ckptcheck_benchmark name)
+  if(NOT CKPTCHECK_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
+  add_executable(${name}_bench ${name}_bench.cpp)
+  set_target_properties(${name}_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(${name}_bench PRIVATE ${arg_LINK} benchmark::benchmark)
+endfunction()

@@ -9,7 +9,7 @@
 
 #include "harness/cases/alter/alter.h"
 #include "harness/cases/step_ref.h"
-#include "harness/classify/rules.h"
+#include "harness/classify/derive.h"
 #include "harness/tree/finding.h"
 #include "harness/tree/load_report.h"
 #include "harness/tree/tree.h"
@@ -53,10 +53,24 @@ struct RunSpec {
   std::optional<RunId> parent() const { return resume ? resume : init_run; }
 };
 
+// A tree, or a branch of one, that a case names: "first.checkpoint/model.safetensors".
+struct View {
+  enum class Kind { kCheckpoint, kSource, kOutputs, kTrace, kAttributes, kFile, kClassification };
+
+  std::string text;
+  Kind kind = Kind::kFile;
+  RunId run = 0;
+  fs::path file;
+  std::string branch;
+};
+
 struct ClassifySpec {
-  std::optional<RunId> run;          // whose load is classified
-  std::optional<LoadReport> report;  // or the one that the case states
+  std::optional<RunId> run;                    // whose load is classified
+  std::optional<LoadReport> report;            // or the one that the case states
+  std::optional<std::pair<View, View>> trees;  // or the source and the target from which one is derived
+  DeriveOptions options;
   Rules rules;
+  std::set<RunId> runs;  // all that it needs
 };
 
 class Evidence;

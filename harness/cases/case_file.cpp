@@ -9,26 +9,57 @@
 namespace ckptcheck {
 namespace {
 
+fs::path path_beside(const Case& owner, const Node& name) {
+  fs::path path = fs::weakly_canonical(fs::canonical(owner.file).parent_path() / name.text());
+  if (!fs::exists(path))
+    name.fail(fmt::format("{} does not exist; paths are relative to the case file", path.string()));
+  return path;
+}
+
 void read_files(const Node& root, Case& into) {
   for (const Node& file : root.fields_at("files")) {
     require_plain_name(file);
-    const fs::path path = fs::weakly_canonical(fs::canonical(into.file).parent_path() / file.text());
-    if (!fs::exists(path))
-      file.fail(fmt::format("{} does not exist; paths are relative to the case file", path.string()));
-    into.files[file.key()] = path;
+    into.files[file.key()] = path_beside(into, file);
   }
 }
 
-ClassifySpec read_classify(const Node& table, const Case& owner) {
+Rules rules_of(const Node& table, const Case& owner) {
+  const auto file = table.find("rules");
+  if (!file) return read_rules(table);
+  for (const std::string& key : rule_keys()) {
+    if (const auto inline_rule = table.find(key))
+      inline_rule->fail("the rules are in a file; put this there too");
+  }
+  return read_rules_file(path_beside(owner, *file));
+}
+
+ClassifySpec read_classify(const Node& table, Case& owner) {
+  const Words for_trees{"target", "values", "rtol", "atol", "strict"};
   Words keys = rule_keys();
-  keys.insert(keys.end(), {"run", "target_keys", "load_report"});
+  keys.insert(keys.end(), {"run", "target_keys", "load_report", "source", "rules"});
+  keys.insert(keys.end(), for_trees.begin(), for_trees.end());
   table.allow(keys);
-  ClassifySpec spec{.rules = read_rules(table)};
-  const Node source = table.choose({"run", "target_keys"});
+  ClassifySpec spec{.rules = rules_of(table, owner)};
+  const Node source = table.choose({"run", "target_keys", "source"});
   const auto report = table.find("load_report");
+  if (report && source.key() != "target_keys")
+    report->fail(fmt::format("`{}` brings its own load report", source.key()));
+  if (source.key() == "source") {
+    Expectation needs;
+    Scope scope(owner, needs);
+    spec.trees = {scope.view(source), scope.view(table.at("target"))};
+    spec.options = {table.flag_at("values"), read_tolerance(table), table.flag_at("strict")};
+    if (!spec.options.values && !spec.options.tolerance.is_bitwise())
+      table.fail("a tolerance needs `values = true`");
+    spec.runs = needs.runs;
+    return spec;
+  }
+  for (const std::string& key : for_trees) {
+    if (const auto misplaced = table.find(key)) misplaced->fail("goes with `source`");
+  }
   if (source.key() == "run") {
-    if (report) report->fail("the run brings its own load report");
     spec.run = run_named(owner, source);
+    spec.runs = {*spec.run};
     return spec;
   }
   Words targets = source.texts();

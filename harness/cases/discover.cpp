@@ -22,7 +22,9 @@ std::vector<fs::path> case_files_in(const fs::path& folder) {
   for (const fs::path& file : files_under(folder)) {
     const bool hidden = std::any_of(file.begin(), file.end(),
                                     [](const fs::path& part) { return part.string().starts_with('.'); });
-    if (file.extension() == ".toml" && !hidden) files.push_back((folder / file).lexically_normal());
+    const bool holds_rules = file.filename() == "rules.toml" || file.stem().extension() == ".rules";
+    if (file.extension() == ".toml" && !hidden && !holds_rules)
+      files.push_back((folder / file).lexically_normal());
   }
   return files;
 }

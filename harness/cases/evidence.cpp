@@ -74,6 +74,12 @@ std::int64_t Evidence::step(RunId run, const StepRef& step) const {
 
 Classification Evidence::classification() const {
   const ClassifySpec& spec = case_.classify.value();
+  if (spec.trees) {
+    if (!derived_)
+      derived_ =
+          classify_trees(weights(spec.trees->first), weights(spec.trees->second), spec.rules, spec.options);
+    return *derived_;
+  }
   if (!spec.run) return classify(spec.report, spec.rules);
   return classify(trace_of(run(*spec.run)).load, spec.rules);
 }
@@ -100,6 +106,12 @@ Tree Evidence::whole_tree(const View& view) const {
   if (!fs::exists(result.outputs()))
     throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no outputs.", result.name())));
   return open_or_unproven(result.outputs());
+}
+
+// A model's folder often holds exports in other formats, which a classification leaves out and names.
+Tree Evidence::weights(const View& view) const {
+  if (view.kind != View::Kind::kFile) return filled_tree(view);
+  return open_branch(view.file, view.branch.empty() ? std::nullopt : std::optional(view.branch)).tree;
 }
 
 Tree Evidence::tree(const View& view) const { return subtree(whole_tree(view), view.branch); }

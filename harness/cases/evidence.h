@@ -5,17 +5,6 @@
 
 namespace ckptcheck {
 
-// A tree, or a branch of one, that a case names: "first.checkpoint/model.safetensors".
-struct View {
-  enum class Kind { kCheckpoint, kSource, kOutputs, kTrace, kAttributes, kFile, kClassification };
-
-  std::string text;
-  Kind kind = Kind::kFile;
-  RunId run = 0;
-  fs::path file;
-  std::string branch;
-};
-
 // Thrown when a check cannot go on. The finding says why, and is never a pass.
 struct Unproven : std::exception {
   explicit Unproven(Finding reason) : finding(std::move(reason)) {}
@@ -53,6 +42,7 @@ class Evidence {
  private:
   RunResult start(RunId run, const std::string& folder_name);
   Tree whole_tree(const View& view) const;
+  Tree weights(const View& view) const;
 
   const Case& case_;
   const Plan& plan_;
@@ -61,6 +51,7 @@ class Evidence {
   Habits habits_;
   std::map<RunId, RunResult> runs_;
   std::map<RunId, RunResult> repeats_;
+  mutable std::optional<Classification> derived_;
 };
 
 }  // namespace ckptcheck

@@ -65,7 +65,7 @@ StepRef Scope::step(RunId run, const Node& step) {
 
 void Scope::use_classification(const Node& where) {
   if (!case_.classify) where.fail("the case has no [classify] table");
-  if (case_.classify->run) expectation_.runs.insert(*case_.classify->run);
+  expectation_.runs.insert(case_.classify->runs.begin(), case_.classify->runs.end());
 }
 
 View Scope::view(const Node& text) {

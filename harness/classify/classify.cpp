@@ -75,24 +75,11 @@ void find_gaps(const std::vector<Entry>& entries, Findings& findings) {
 }
 
 void find_irreversible(const Rules& rules, Findings& findings) {
-  Words names;
-  Words reasons;
+  std::vector<Trouble> troubles;
   for (const Transform& transform : rules.transforms) {
-    if (const auto reason = transform.why_irreversible()) {
-      names.push_back(transform.name);
-      reasons.push_back(
-          fmt::format("The transform \"{}\" has no working reverse: {}.", transform.name, *reason));
-    }
+    if (const auto cause = transform.why_irreversible()) troubles.push_back({transform.name, *cause});
   }
-  if (names.empty()) return;
-  findings.push_back(
-      {.code = "irreversible_transform",
-       .message = join(reasons, " "),
-       .why = "A model loaded through it cannot be saved back in the source's layout with the same bits.",
-       .remedy = "Make it reversible: give a concatenation its sizes, keep the source's precision, and "
-                 "rename one source to one target.",
-       .facts = Value::Table{{"transforms", Value::list_of(names)}},
-       .component = Component::kKeys});
+  if (auto finding = irreversible_finding(troubles)) findings.push_back(*finding);
 }
 
 // An alias is accounted for only if its chain ends at a key that the load report does account for.
@@ -167,19 +154,37 @@ Classification classify(const std::optional<LoadReport>& report, const Rules& ru
   return result;
 }
 
+std::optional<Finding> irreversible_finding(const std::vector<Trouble>& troubles) {
+  if (troubles.empty()) return std::nullopt;
+  Words names;
+  Words reasons;
+  for (const auto& [name, cause] : troubles) {
+    names.push_back(name);
+    reasons.push_back(fmt::format("The transform \"{}\" has no working reverse: {}.", name, cause));
+  }
+  return Finding{
+      .code = "irreversible_transform",
+      .message = join(reasons, " "),
+      .why = "A model loaded through it cannot be saved back in the source's layout with the same bits.",
+      .remedy =
+          "Make it reversible: give a concatenation its sizes, keep the source's precision, and "
+          "rename one source to one target.",
+      .facts = Value::Table{{"transforms", Value::list_of(names)}},
+      .component = Component::kKeys};
+}
+
 Value to_value(const Classification& classification) {
   const auto count = [&](Category first, Category last) {
     return std::count_if(
         classification.entries.begin(), classification.entries.end(),
         [&](const Entry& entry) { return entry.category >= first && entry.category <= last; });
   };
-  Value::List findings;
-  for (const Finding& finding : classification.findings) findings.push_back(to_value(finding));
   Value::List entries;
   for (const Entry& entry : classification.entries) {
     entries.emplace_back(Value::Table{{entry.is_source() ? "source_key" : "target_key", entry.key},
                                       {"category", name_of(entry.category)},
                                       {"transforms", Value::list_of(entry.transforms)}});
+    if (!entry.sources.empty()) entries.back()["sources"] = Value::list_of(entry.sources);
   }
   using enum Category;
   Value value = Value::Table{
@@ -189,8 +194,11 @@ Value to_value(const Classification& classification) {
       {"unexpected", count(kInferenceOnlyExclusion, kUnsupportedArchitecturalMismatch)},
       {"intentional_training_only", count(kTrainingOnlyInitialization, kTrainingOnlyInitialization)},
       {"intentional_inference_only", count(kInferenceOnlyExclusion, kInferenceOnlyExclusion)},
-      {"findings", findings},
-      {"entries", entries}};
+      {"findings", to_value(classification.findings)},
+      {"unused_rules", Value::list_of(classification.unused_rules)},
+      {"suggested_rules", classification.suggested_rules},
+      {"notes", Value::list_of(classification.notes)}};
+  value["entries"] = std::move(entries);
   if (classification.not_loaded) value["reason"] = *classification.not_loaded;
   return value;
 }

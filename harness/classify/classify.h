@@ -27,6 +27,7 @@ struct Entry {
   std::string key;
   Category category;
   Words transforms;  // the names of those that match the key
+  Words sources;     // of a loaded key, if the load was derived from two trees
 
   bool is_source() const { return category >= Category::kInferenceOnlyExclusion; }
 };
@@ -37,13 +38,20 @@ struct Classification {
   Findings findings;
   std::optional<std::string> not_loaded;  // why there was nothing to classify
 
+  // Only if the load was derived from two trees.
+  Words unused_rules;
+  std::string suggested_rules;
+  Words notes;
+
   Status status() const;
   std::string_view status_name() const;  // NOT_LOADED is a kind of INCONCLUSIVE
 };
 
 Classification classify(const std::optional<LoadReport>& report, const Rules& rules);
 
-// The status, the counts, `findings` and `entries`.
+std::optional<Finding> irreversible_finding(const std::vector<Trouble>& troubles);
+
+// The fields of the JSON report: docs/classification.md.
 Value to_value(const Classification& classification);
 
 }  // namespace ckptcheck

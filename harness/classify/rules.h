@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/formats/file.h"
 #include "harness/transform/transform.h"
 
 namespace ckptcheck {
@@ -21,5 +22,7 @@ Words rule_keys();
 
 // Reads those of rule_keys() that the table has.
 Rules read_rules(const Node& table);
+
+Rules read_rules_file(const fs::path& path);
 
 }  // namespace ckptcheck

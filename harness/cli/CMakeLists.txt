@@ -1,4 +1,4 @@
-add_executable(ckptcheck main.cpp run_command.cpp)
+add_executable(ckptcheck file_commands.cpp main.cpp run_command.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
 target_compile_definitions(ckptcheck PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
 
@@ -8,4 +8,4 @@ file(MAKE_DIRECTORY ${share})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases ${share}/cases SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl/trainer.toml ${share}/reference.toml SYMBOLIC)
 
-ckptcheck_test(cli SOURCES cli_test.cpp LINK ckptcheck_launch NEEDS programs)
+ckptcheck_test(cli SOURCES cli_test.cpp file_commands_test.cpp LINK ckptcheck_report NEEDS programs)

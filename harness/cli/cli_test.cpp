@@ -1,10 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "harness/formats/json.h"
-#include "harness/launch/command.h"
-#include "harness/launch/process.h"
-#include "harness/tree/tree.h"
-#include "testing/scratch.h"
+#include "harness/cli/shell_test.h"
 
 namespace ckptcheck {
 namespace {
@@ -17,27 +13,8 @@ const char* const kCase =
     "title = 'A title'\n[runs.whole]\n[runs.first]\nstop = 5\n[runs.second]\nresume = 'first'\n"
     "[[expect]]\nrun = 'second'\ncontinues = 'whole'\n";
 
-// Runs shell lines in a scratch folder, with the built programs on the PATH.
-class Cli : public testing::Test {
+class Cli : public ShellTest {
  protected:
-  int shell(const std::string& line) {
-    fs::create_directories(scratch / "tmp");
-    const Exit exit = run_process(
-        {{"bash", "-c", fmt::format("PATH=$BIN:$PATH; {{ {}; }} 2>errors", line)},
-         scratch.path(),
-         {{"TMPDIR", scratch / "tmp"}, {"BIN", program_path("")}, {"TERM", "xterm"}, {"NO_COLOR", ""}},
-         scratch / "output",
-         300});
-    output = read_file(scratch / "output");
-    return exit.code;
-  }
-
-  std::string json(const std::string& key) const {
-    const Tree tree = tree_of(parse_json(output, {"output", 1}));
-    const Value& value = std::get<Value>(tree.at(key));
-    return value.as<std::string>() != nullptr ? *value.as<std::string>() : value.show();
-  }
-
   void write_counter(const std::string& bugs) {
     fs::copy_file(source_path("fixtures/trainers/counter.sh"), scratch / "counter.sh");
     scratch.write("t.toml",
@@ -46,9 +23,6 @@ class Cli : public testing::Test {
                   "checkpoint = '{out}/last.json'\ntotal = 12\nenv.BUGS = '" +
                       bugs + "'");
   }
-
-  Scratch scratch;
-  std::string output;
 };
 
 TEST_F(Cli, APassLeavesNothingBehind) {

@@ -1,5 +1,8 @@
 #include <CLI/CLI.hpp>
+#include <array>
+#include <cmath>
 
+#include "harness/cli/file_commands.h"
 #include "harness/cli/run_command.h"
 #include "harness/formats/json.h"
 #include "harness/report/json_report.h"
@@ -38,6 +41,69 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
+void define_output(CLI::App& command, Output& output, const std::string& all) {
+  command.add_flag("--all", output.all, all);
+  command.add_flag("--json", output.json, "Print one JSON object, and nothing else");
+}
+
+std::array<CLI::Option*, 2> define_tolerance(CLI::App& command, Tolerance& tolerance) {
+  const auto finite = [](const std::string& text) {
+    const double number = std::strtod(text.c_str(), nullptr);
+    return !text.empty() && number >= 0 && std::isfinite(number) ? "" : "must be a finite number, 0 or more";
+  };
+  return {
+      command.add_option("--rtol", tolerance.rtol, "Let floats differ by this much of the expected value")
+          ->check(finite),
+      command.add_option("--atol", tolerance.atol, "Let floats differ by this much more")->check(finite)};
+}
+
+void define_inspect(CLI::App& inspect, InspectArguments& arguments, Output& output) {
+  inspect.add_option("path", arguments.path, "A checkpoint: a file or a folder")->required();
+  inspect.add_flag("--verify", arguments.verify, "Read everything: checksums, NaN and infinity");
+  inspect.add_flag("--sha256", arguments.sha256, "Hash each tensor");
+  inspect.add_option("--subtree", arguments.subtree, "Show only what lies under this key")->type_name("KEY");
+  define_output(inspect, output, "List every key, with no folding");
+}
+
+void define_diff(CLI::App& diff, DiffArguments& arguments, Output& output) {
+  diff.footer(
+      "Examples:\n  ckptcheck diff before.pt after.pt --ignore 'args'\n  ckptcheck diff last.ckpt hf-folder "
+      "--subtree-a state_dict");
+  DiffOptions& options = arguments.options;
+  diff.add_option("a", arguments.a, "The expected checkpoint")->required();
+  diff.add_option("b", arguments.b, "The one to hold against it")->required();
+  define_tolerance(diff, options.tolerance);
+  diff.add_option("--ignore", options.ignore, "Leave out the keys and branches that match")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
+  auto* a = diff.add_option("--subtree-a", options.subtree_a, "Take only what lies under this key in A")
+                ->type_name("KEY");
+  auto* b = diff.add_option("--subtree-b", options.subtree_b, "The same for B")->type_name("KEY");
+  const auto both = [&options](const std::string& key) { options.subtree_a = options.subtree_b = key; };
+  diff.add_option_function<std::string>("--subtree", both, "The same for both")
+      ->type_name("KEY")
+      ->excludes(a, b);
+  diff.add_flag("--any-dtype", options.any_dtype, "Compare two floating types by their values");
+  diff.add_flag("--same-ties", options.same_ties, "Count equal weights that are tied on one side only");
+  define_output(diff, output, "List every difference");
+}
+
+void define_classify(CLI::App& classify, ClassifyArguments& arguments, Output& output) {
+  classify.add_option("source", arguments.source, "The checkpoint to be loaded")->required();
+  classify.add_option("target", arguments.target, "A checkpoint of the model to load it into")->required();
+  classify.add_option("--rules", arguments.rules, "Transforms, aliases and intended gaps, in TOML")
+      ->type_name("FILE");
+  classify.add_option("--source-subtree", arguments.source_subtree, "Take only what lies under this key")
+      ->type_name("KEY");
+  classify.add_option("--target-subtree", arguments.target_subtree, "The same for the target")
+      ->type_name("KEY");
+  auto* values = classify.add_flag("--values", arguments.options.values,
+                                   "Require the converted values to equal the target's");
+  for (CLI::Option* bound : define_tolerance(classify, arguments.options.tolerance)) bound->needs(values);
+  classify.add_flag("--strict", arguments.options.strict, "Fail if a rule matches nothing");
+  define_output(classify, output, "List every key");
+}
+
 int fail(const std::string& message, bool json) {
   fmt::print(stderr, "error: {}\n", printable(message));
   if (json) fmt::print("{}\n", to_json(json_error(message), 2));
@@ -53,8 +119,19 @@ int run_program(const Words& words) {
     app.set_version_flag("--version", CKPTCHECK_VERSION);
     app.require_subcommand(1);
     define_run(*app.add_subcommand("run", "Run cases on a trainer"), arguments);
+    Output output;
+    InspectArguments inspect;
+    DiffArguments diff;
+    ClassifyArguments classify;
+    define_inspect(*app.add_subcommand("inspect", "Show what a checkpoint holds, and what it lacks"), inspect,
+                   output);
+    define_diff(*app.add_subcommand("diff", "Compare two checkpoints, in any formats"), diff, output);
+    define_classify(*app.add_subcommand("classify", "Account for every key of a load"), classify, output);
     app.parse(Words(words.rbegin(), words.rend() - 1));
-    const int code = run_command(arguments);
+    const int code = app.got_subcommand("inspect")    ? inspect_command(inspect, output)
+                     : app.got_subcommand("diff")     ? diff_command(diff, output)
+                     : app.got_subcommand("classify") ? classify_command(classify, output)
+                                                      : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       return fail("cannot write to standard output", false);
     return code;

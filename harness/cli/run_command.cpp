@@ -1,29 +1,18 @@
 #include "harness/cli/run_command.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <cstdlib>
 
 #include "harness/cases/discover.h"
 #include "harness/formats/json.h"
 #include "harness/launch/process.h"
 #include "harness/report/json_report.h"
 #include "harness/report/progress.h"
+#include "harness/report/style.h"
 #include "harness/report/terminal.h"
+#include "harness/tree/parallel.h"
 
 namespace ckptcheck {
 namespace {
-
-unsigned usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::max(1, CPU_COUNT(&cores)) : 1;
-}
-
-bool wants_colour() {
-  const char* off = std::getenv("NO_COLOR");
-  return is_terminal(stdout) && (off == nullptr || *off == '\0');
-}
 
 Words verdict_flags(const RunArguments& arguments) {
   Words flags;
@@ -35,8 +24,6 @@ Words verdict_flags(const RunArguments& arguments) {
   if (arguments.no_skip) flags.emplace_back("--no-skip");
   return flags;
 }
-
-void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
   for (Case& each : cases) each.invalid = find_mistake(each, setup);

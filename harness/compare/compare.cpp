@@ -1,104 +1,92 @@
 #include "harness/compare/compare.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
+#include <mutex>
+
+#include "harness/tree/packed.h"
 
 namespace ckptcheck {
 namespace {
 
 using Kind = Difference::Kind;
 
-// Gathers how two sequences of numbers differ.
-class Tally {
- public:
-  explicit Tally(const Tolerance& tolerance) : tolerance_(tolerance) {}
-
-  void add(std::uint64_t index, double actual, double expected, bool same_bits) {
-    const bool finite = std::isfinite(actual) && std::isfinite(expected);
-    const double gap = finite ? std::abs(actual - expected) : 0;
-    bool fits = same_bits;
-    if (!tolerance_.is_bitwise()) {
-      const bool by_element = tolerance_.rtol || tolerance_.atol;
-      const double allowed = tolerance_.atol.value_or(0) + tolerance_.rtol.value_or(0) * std::abs(expected);
-      fits = finite ? !by_element || gap <= allowed : actual == expected;
-    }
-    if (!fits && misfits_++ == 0) first_ = fmt::format("[{}] is {} instead of {}", index, actual, expected);
-    largest_ = std::max(largest_, gap);
-    if (finite) {
-      gap_squares_ += static_cast<long double>(gap) * gap;
-      expected_squares_ += static_cast<long double>(expected) * expected;
-    }
-  }
-
-  std::optional<Difference> result(const std::string& key, std::uint64_t count) const {
-    if (misfits_ > 0) {
-      return Difference{
-          Kind::kValues, key,
-          fmt::format("differs in {} of {} values, by up to {:.3g}; {}", misfits_, count, largest_, first_),
-          largest_};
-    }
-    if (!tolerance_.relative_l2 || gap_squares_ == 0) return std::nullopt;
-    const auto error = static_cast<double>(std::sqrt(gap_squares_ / expected_squares_));
-    if (error <= *tolerance_.relative_l2) return std::nullopt;
-    return Difference{
-        Kind::kValues, key,
-        fmt::format("has a relative L2 error of {:.3g}, above {}", error, *tolerance_.relative_l2), largest_};
-  }
-
- private:
-  Tolerance tolerance_;
-  std::uint64_t misfits_ = 0;
-  std::string first_;
-  double largest_ = 0;
-  long double gap_squares_ = 0;  // wide enough for the square of any double
-  long double expected_squares_ = 0;
+struct Pair {
+  const std::string& key;
+  const Tensor& actual;
+  const Tensor& expected;
 };
 
-std::optional<Difference> compare_tensors(const std::string& key, const Tensor& actual,
-                                          const Tensor& expected, const Tolerance& asked) {
-  const Tolerance tolerance = is_floating(actual.dtype) ? asked : Tolerance{};
-  const std::size_t width = size_of(actual.dtype) / parts_of(actual.dtype);
-  Tally tally(tolerance);
-  std::vector<std::byte> other;
-  std::uint64_t offset = 0;
-  actual.stream([&](std::span<const std::byte> chunk) {
-    other.resize(chunk.size());
-    expected.read(offset, other);
-    const bool settled = tolerance.is_bitwise() && std::memcmp(chunk.data(), other.data(), chunk.size()) == 0;
-    for (std::size_t at = 0; !settled && at < chunk.size(); at += width) {
-      tally.add((offset + at) / width, decode(actual.dtype, &chunk[at]), decode(actual.dtype, &other[at]),
-                std::memcmp(&chunk[at], &other[at], width) == 0);
+std::vector<Tally> tally_all(const std::vector<Pair>& pairs, const Tolerance& tolerance, const Meter& meter) {
+  std::vector<Job> jobs;
+  jobs.reserve(pairs.size());
+  for (const Pair& pair : pairs)
+    jobs.push_back({pair.actual.elements(), std::max(pair.actual.byte_size(), pair.expected.byte_size())});
+  std::vector<Tally> tallies(pairs.size());
+  std::mutex mutex;
+  const auto work = [&](const Piece& piece, Buffers& buffers) {
+    const Pair& pair = pairs[piece.job];
+    try {
+      const Tally tally = tally_of(pair.actual, pair.expected, tolerance, piece, buffers);
+      const std::lock_guard lock(mutex);
+      tallies[piece.job].add(tally);
+    } catch (const Error& error) {
+      throw Error("{} (while reading \"{}\")", error.what(), pair.key);
     }
-    offset += chunk.size();
-  });
-  return tally.result(key, offset / width);
-}
-
-std::string brief(const Leaf& leaf) {
-  constexpr std::size_t kLongest = 80;
-  const std::string text = show(leaf);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-}
-
-std::optional<Difference> compare_leaves(const std::string& key, const Leaf& actual, const Leaf& expected,
-                                         const Tolerance& tolerance) {
-  const auto differ = [&](Kind kind, double largest = 0) {
-    return Difference{kind, key, fmt::format("is {} instead of {}", brief(actual), brief(expected)), largest};
   };
-  if (actual.index() != expected.index()) return differ(Kind::kLayout);
-  if (const auto* tensor = std::get_if<Tensor>(&actual)) {
-    const auto& other = std::get<Tensor>(expected);
-    if (tensor->dtype != other.dtype || tensor->shape != other.shape) return differ(Kind::kLayout);
-    return compare_tensors(key, *tensor, other, tolerance);
+  for_each_piece(jobs, work, meter);
+  return tallies;
+}
+
+Difference mismatch(Kind kind, const std::string& key, const Leaf& actual, const Leaf& expected) {
+  return {kind, key, fmt::format("is {} instead of {}", brief(actual), brief(expected))};
+}
+
+std::optional<Difference> judge(const Pair& pair, const Tally& tally, const Tolerance& tolerance) {
+  const auto& [key, actual, expected] = pair;
+  Difference difference{Kind::kValues, key, "", tally.absolute, tally};
+  if (actual.dtype != expected.dtype) {
+    difference.kind = Kind::kDtype;
+    difference.detail = mismatch(Kind::kDtype, key, actual, expected).detail;
+  } else if (tally.misfits > 0 && expected.opaque) {
+    difference.detail = fmt::format("differs in {} of {} bytes, from byte {} on", tally.misfits,
+                                    expected.elements(), tally.first);
+    difference.largest = 0;
+  } else if (tally.misfits > 0) {
+    difference.detail =
+        fmt::format("differs in {} of {} values, by up to {:.3g}; {} is {} instead of {}", tally.misfits,
+                    expected.elements(), tally.absolute, show_shape(index_of(expected, tally.first)),
+                    show_element(actual, tally.first), show_element(expected, tally.first));
+  } else {
+    const auto error = tally.gap_squares > 0
+                           ? static_cast<double>(std::sqrt(tally.gap_squares / tally.expected_squares))
+                           : 0;
+    if (error <= tolerance.relative_l2.value_or(0)) return std::nullopt;
+    difference.detail =
+        fmt::format("has a relative L2 error of {:.3g}, above {}", error, *tolerance.relative_l2);
   }
-  const auto& a = std::get<Value>(actual);
-  const auto& b = std::get<Value>(expected);
-  if (!a.is_number() || !b.is_number()) return a == b ? std::nullopt : std::optional(differ(Kind::kValues));
-  Tally tally(a.as<double>() != nullptr || b.as<double>() != nullptr ? tolerance : Tolerance{});
-  tally.add(0, a.number(), b.number(), a == b);
-  const auto result = tally.result(key, 1);
-  return result ? std::optional(differ(Kind::kValues, result->largest)) : std::nullopt;
+  return difference;
+}
+
+std::optional<Difference> compare_scalars(const std::string& key, const Value& actual, const Value& expected,
+                                          const Tolerance& tolerance) {
+  const bool numbers = actual.is_number() && expected.is_number();
+  const bool tolerant = numbers && !tolerance.is_bitwise() &&
+                        (actual.as<double>() != nullptr || expected.as<double>() != nullptr);
+  if (!tolerant && actual == expected) return std::nullopt;
+  Difference difference = mismatch(Kind::kValues, key, actual, expected);
+  if (!numbers) return difference;
+  const auto as_tensor = [](double number) {
+    return Tensor::from_bytes(DType::kF64, {}, std::as_bytes(std::span(&number, 1)));
+  };
+  const Tensor a = as_tensor(actual.number());
+  const Tensor b = as_tensor(expected.number());
+  Buffers buffers;
+  const Tally tally = tally_of(a, b, tolerant ? tolerance : Tolerance{}, {0, 0, 1}, buffers);
+  difference.largest = tally.absolute;
+  return !tolerant || judge({key, a, b}, tally, tolerance) ? std::optional(difference) : std::nullopt;
 }
 
 Differences sorted(Differences differences) {
@@ -129,15 +117,79 @@ Differences compare_keys(const Tree& actual, const Tree& expected) {
   return sorted(std::move(differences));
 }
 
-Differences compare(const Tree& actual, const Tree& expected, const Tolerance& tolerance) {
+Differences compare(const Tree& actual, const Tree& expected, const Tolerance& tolerance,
+                    const Meter& meter) {
   Differences differences = compare_keys(actual, expected);
+  const auto add = [&](std::optional<Difference> difference) {
+    if (difference) differences.push_back(std::move(*difference));
+  };
+  std::vector<Pair> pairs;
   for (const auto& [key, leaf] : actual) {
-    const auto other = expected.find(key);
-    if (other == expected.end()) continue;
-    if (auto difference = compare_leaves(key, leaf, other->second, tolerance))
-      differences.push_back(std::move(*difference));
+    const auto found = expected.find(key);
+    if (found == expected.end()) continue;
+    const auto* tensor = std::get_if<Tensor>(&leaf);
+    const auto* other = std::get_if<Tensor>(&found->second);
+    if (tensor == nullptr && other == nullptr) {
+      add(compare_scalars(key, std::get<Value>(leaf), std::get<Value>(found->second), tolerance));
+    } else if (tensor == nullptr || other == nullptr) {
+      add(mismatch(Kind::kType, key, leaf, found->second));
+    } else if (can_tally(*tensor, *other)) {
+      pairs.push_back({key, *tensor, *other});
+    } else {
+      add(mismatch(tensor->shape != other->shape ? Kind::kShape : Kind::kDtype, key, leaf, found->second));
+    }
   }
+  const std::vector<Tally> tallies = tally_all(pairs, tolerance, meter);
+  for (std::size_t i = 0; i < pairs.size(); ++i) add(judge(pairs[i], tallies[i], tolerance));
   return sorted(std::move(differences));
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  std::atomic<bool> same = true;
+  const auto check = [&](const Piece& piece, Buffers& buffers) {
+    if (!same || piece.count == 0) return;
+    const auto bytes = a.read_elements(piece.first, piece.count, buffers[0]);
+    if (std::memcmp(bytes.data(), b.read_elements(piece.first, piece.count, buffers[1]).data(),
+                    bytes.size()) != 0)
+      same = false;
+  };
+  Buffers probes;
+  check({0, 0, std::min<std::uint64_t>(a.elements(), kLargestBlock)}, probes);
+  if (same && a.elements() > kLargestBlock) for_each_piece({{a.elements(), a.byte_size()}}, check);
+  return same;
+}
+
+std::string brief(const Leaf& leaf) {
+  const auto* tensor = std::get_if<Tensor>(&leaf);
+  return tensor != nullptr && tensor->opaque ? counted(tensor->shape[0], "byte") : shortened(show(leaf), 80);
+}
+
+Shape index_of(const Tensor& tensor, std::uint64_t position) {
+  Shape index(tensor.shape.size());
+  for (std::size_t dim = index.size(); dim-- > 0; position /= tensor.shape[dim])
+    index[dim] = static_cast<std::int64_t>(position % tensor.shape[dim]);
+  return index;
+}
+
+std::string show_element(const Tensor& tensor, std::uint64_t position) {
+  const std::size_t block = block_of(tensor.dtype);
+  std::vector<std::byte> bytes;
+  tensor.read_elements(position / block * block, block, bytes);
+  if (!is_decodable(tensor.dtype))
+    return fmt::format("block {:08x}", static_cast<std::uint32_t>(std::hash<std::string_view>{}(
+                                           {reinterpret_cast<const char*>(bytes.data()), bytes.size()})));
+  if (tensor.dtype == DType::kI64) return std::to_string(load<std::int64_t>(bytes.data()));
+  if (tensor.dtype == DType::kU64) return std::to_string(load<std::uint64_t>(bytes.data()));
+  std::array<double, kLargestBlock> numbers{};
+  decode_all(tensor.dtype, bytes, numbers.data());
+  // A float's own shortest spelling is enough to tell it from its neighbours.
+  const bool narrow = is_floating(tensor.dtype) && part_type(tensor.dtype) != DType::kF64;
+  const auto text = [&](double number) {
+    return narrow ? fmt::format("{}", static_cast<float>(number)) : fmt::format("{}", number);
+  };
+  return parts_of(tensor.dtype) > 1 ? fmt::format("({}, {})", text(numbers[0]), text(numbers[1]))
+                                    : text(numbers.at(position % block));
 }
 
 std::string summarise(const Differences& differences) {

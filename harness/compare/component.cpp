@@ -45,66 +45,100 @@ constexpr std::array<Advice, 12> kAdvice{{
 }};
 
 struct Marker {
-  std::string_view word;
   Component component;
+  Words words;
 };
 
 // The first that a key has wins, so the parts that repeat parameters' names come before the weights.
-constexpr std::array<Marker, 22> kMarkers{{
-    {"optimizer", Component::kOptimizer},
-    {"optim", Component::kOptimizer},
-    {"exp", Component::kOptimizer},
-    {"ema", Component::kEma},
-    {"grad", Component::kGradients},
-    {"running", Component::kBuffers},
-    {"weight", Component::kWeights},
-    {"weights", Component::kWeights},
-    {"bias", Component::kWeights},
-    {"scheduler", Component::kSchedule},
-    {"schedule", Component::kSchedule},
-    {"lr", Component::kSchedule},
-    {"rng", Component::kRng},
-    {"random", Component::kRng},
-    {"scaler", Component::kScaler},
-    {"data", Component::kData},
-    {"sampler", Component::kData},
-    {"epoch", Component::kData},
-    {"step", Component::kStep},
-    {"model", Component::kWeights},
-    {"buffers", Component::kBuffers},
-    {"logits", Component::kWeights},
-}};
+const std::vector<Marker>& markers() {
+  using enum Component;
+  static const std::vector<Marker> kMarkers{
+      {kOptimizer, {"optimizer", "optimizers", "optimiser", "optim", "adam", "adamw"}},
+      {kEma, {"ema", "averaged", "swa"}},
+      {kScaler, {"scaler", "gradscaler", "mixedprecision"}},
+      {kGradients, {"grad", "grads", "gradients"}},
+      {kBuffers, {"running", "tracked", "buffers"}},
+      {kWeights, {"weight", "weights", "bias"}},
+      {kSchedule, {"scheduler", "schedulers", "sched", "schedule", "lr"}},
+      {kRng, {"rng", "rngs", "random", "prng"}},
+      {kData, {"data", "dataset", "dataloader", "loader", "sampler", "consumed", "cursor", "epoch"}},
+      {kStep, {"step", "steps", "iter", "iteration", "updates"}},
+      {kWeights, {"model", "logits"}},
+  };
+  return kMarkers;
+}
 
 const Advice& advice(Component component) { return kAdvice.at(static_cast<std::size_t>(component)); }
+
+bool has_any(const Words& words, const Words& wanted) {
+  return std::any_of(words.begin(), words.end(),
+                     [&](const std::string& word) { return contains(wanted, word); });
+}
+
+// Settings, logs and checksums name every component, and hold none.
+bool is_description(std::string_view key) {
+  static const Words kBranches{"args",    "arguments", "config",   "cfg",       "hparams",   "hyper",
+                               "history", "manifest",  "metadata", "callbacks", "tokenizer", "vocab"};
+  const std::size_t slash = key.rfind('/');
+  return slash != std::string_view::npos && has_any(words_in(key.substr(0, slash)), kBranches);
+}
+
+// What an optimizer's state_dict has, under whatever name it was saved.
+bool is_optimizer_state(std::string_view key) {
+  const auto parts = split_after(key, "/");
+  for (std::size_t i = 0; i + 2 < parts.size(); ++i) {
+    if (parts[i] == "state/" && is_digits(parts[i + 1].substr(0, parts[i + 1].size() - 1))) return true;
+  }
+  return key.find("param_groups") != std::string_view::npos ||
+         key.find("exp_avg") != std::string_view::npos ||
+         key.find("momentum_buffer") != std::string_view::npos;
+}
+
+}  // namespace
 
 Words words_in(std::string_view key) {
   Words words(1);
   for (const char letter : key) {
     if (std::isalpha(static_cast<unsigned char>(letter)) != 0) {
       words.back() += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    } else {
+    } else if (!words.back().empty()) {
       words.emplace_back();
     }
   }
   return words;
 }
 
-}  // namespace
-
 bool is_about_time(std::string_view key) {
   const Words clock{"time",   "timestamp", "runtime", "walltime", "date",
                     "second", "seconds",   "elapsed", "duration", "at"};
-  const Words words = words_in(key.substr(key.rfind('/') + 1));
-  return std::any_of(words.begin(), words.end(),
-                     [&](const std::string& word) { return contains(clock, word); });
+  return has_any(words_in(key.substr(key.rfind('/') + 1)), clock);
 }
 
 Component component_of_key(std::string_view key) {
   const Words words = words_in(key);
-  for (const Marker& marker : kMarkers) {
-    if (contains(words, marker.word)) return marker.component;
+  // Lightning's loops count the steps of the optimizer and the scheduler, and may hold the loader's state.
+  if (contains(words, "loops")) return contains(words, "loader") ? Component::kData : Component::kOther;
+  if (is_description(key) && !has_any(words, {"ema", "averaged", "swa"})) return Component::kOther;
+  if (is_optimizer_state(key)) return Component::kOptimizer;
+  for (const Marker& marker : markers()) {
+    if (has_any(words, marker.words)) return marker.component;
   }
   return Component::kOther;
+}
+
+Component component_of(std::string_view key, const Leaf& leaf) {
+  const Component guess = component_of_key(key);
+  const auto* tensor = std::get_if<Tensor>(&leaf);
+  if (tensor == nullptr)
+    return guess == Component::kWeights || guess == Component::kBuffers || guess == Component::kGradients
+               ? Component::kOther
+               : guess;
+  const bool could_be_weight =
+      !tensor->opaque && is_floating(tensor->dtype) && tensor->elements() > 1 && !is_description(key);
+  // No counter, generator, scale or position is an array of floats, whatever a layer is called.
+  const bool unclaimed = guess == Component::kOther || guess == Component::kStep ||
+                         guess == Component::kRng || guess == Component::kScaler || guess == Component::kData;
+  return unclaimed && could_be_weight ? Component::kWeights : guess;
 }
 
 std::string_view describe(Component component) { return advice(component).subject; }

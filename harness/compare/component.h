@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "harness/tree/finding.h"
+#include "harness/tree/tree.h"
 
 namespace ckptcheck {
 
@@ -10,6 +11,12 @@ namespace ckptcheck {
 // reading of a clock.
 Component component_of_key(std::string_view key);
 bool is_about_time(std::string_view key);
+
+// The same guess, knowing the leaf: a tensor that nothing else claims is a weight, and a scalar is not.
+Component component_of(std::string_view key, const Leaf& leaf);
+
+// A key's runs of letters, in lower case.
+Words words_in(std::string_view key);
 
 // "the optimizer's state": the subject of a sentence.
 std::string_view describe(Component component);

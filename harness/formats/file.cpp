@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <iconv.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,6 +34,17 @@ std::string from_utf16(std::string bytes, const fs::path& path) {
   return text;
 }
 
+// A checkpoint of a thousand ranks has more files than the usual soft limit allows.
+int open_descriptor(const fs::path& path, int flags) {
+  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+  rlimit limit{};
+  if (descriptor >= 0 || errno != EMFILE || ::getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+      limit.rlim_cur == limit.rlim_max)
+    return descriptor;
+  limit.rlim_cur = limit.rlim_max;
+  return ::setrlimit(RLIMIT_NOFILE, &limit) == 0 ? open_descriptor(path, flags) : -1;
+}
+
 }  // namespace
 
 void fail_system_call(const fs::path& path, std::string_view action) {
@@ -40,9 +52,19 @@ void fail_system_call(const fs::path& path, std::string_view action) {
   throw Error("{}: {}: {}", path.string(), action, cause);
 }
 
-File::File(fs::path path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+File::File(fs::path path, int flags) : path_(std::move(path)), descriptor_(open_descriptor(path_, flags)) {
   if (descriptor_ < 0) fail_system_call(path_, (flags & O_CREAT) != 0 ? "cannot create" : "cannot open");
+}
+
+File::File(std::string pattern)
+    : path_(fs::path(pattern).parent_path()), descriptor_(::mkostemp(pattern.data(), O_CLOEXEC)) {
+  if (descriptor_ < 0) fail_system_call(path_, "cannot make a temporary file here; set TMPDIR");
+  ::unlink(pattern.c_str());
+}
+
+File File::temporary() {
+  const char* folder = std::getenv("TMPDIR");
+  return File(fmt::format("{}/ckptcheck-XXXXXX", folder != nullptr && *folder != '\0' ? folder : "/tmp"));
 }
 
 File File::create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_TRUNC}; }
@@ -78,6 +100,16 @@ void File::write(std::span<const std::byte> bytes) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_system_call(path_, "cannot write");
     bytes = bytes.subspan(count);
+  }
+}
+
+void File::write_at(std::uint64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_system_call(path_, "cannot write");
+    bytes = bytes.subspan(count);
+    offset += count;
   }
 }
 

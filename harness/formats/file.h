@@ -20,6 +20,7 @@ class File {
   static File create(const fs::path& path);  // empties a file that exists
   static File append(const fs::path& path);
   static File open(const fs::path& path);  // for reading; a folder can be opened to sync it
+  static File temporary();                 // has no name, and is gone once it is closed
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();
@@ -28,10 +29,12 @@ class File {
   void read(std::uint64_t offset, std::span<std::byte> into) const;
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void write_at(std::uint64_t offset, std::span<const std::byte> bytes);
   void sync();
 
  private:
   File(fs::path path, int flags);
+  explicit File(std::string pattern);
 
   fs::path path_;
   int descriptor_;

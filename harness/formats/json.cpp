@@ -53,11 +53,10 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool null() override { return add({}); }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(std::int64_t value) override { return add(value); }
-  bool number_unsigned(std::uint64_t value) override {
-    return std::in_range<std::int64_t>(value) ? add(value) : add(std::to_string(value));
-  }
+  bool number_unsigned(std::uint64_t value) override { return add(Value::of_unsigned(value)); }
   bool number_float(double value, const std::string& digits) override {
-    return digits.find_first_not_of("-0123456789") == std::string::npos ? add(digits) : add(value);
+    return digits.find_first_not_of("-0123456789") == std::string::npos ? add(BigInteger{digits})
+                                                                        : add(value);
   }
   bool string(std::string& value) override { return add(std::move(value)); }
   bool binary(binary_t& /*value*/) override { return false; }
@@ -128,27 +127,37 @@ class Builder final : public nlohmann::json_sax<Json> {
   Value root_;
 };
 
-Json to_library(const Value& value) {
-  if (const auto* flag = value.as<bool>()) return *flag;
-  if (const auto* whole = value.as<std::int64_t>()) return *whole;
-  if (const auto* text = value.as<std::string>()) return *text;
-  if (const auto* real = value.as<double>()) {
-    if (std::isfinite(*real)) return *real;
-    return std::isnan(*real) ? "nan" : value.show();
+// The library writes each scalar, but has no way to hold a BigInteger.
+void write(const Value& value, int indent, int depth, std::string& out) {
+  const auto scalar = [&](const Json& json) {
+    out += json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
+  const auto new_line = [&](int level) {
+    if (indent >= 0) out.append("\n").append(static_cast<std::size_t>(indent) * level, ' ');
+  };
+  const auto* list = value.as<Value::List>();
+  const auto* table = value.as<Value::Table>();
+  if (list != nullptr || table != nullptr) {
+    const std::size_t size = list != nullptr ? list->size() : table->size();
+    out += list != nullptr ? '[' : '{';
+    for (std::size_t i = 0; i < size; ++i) {
+      if (i > 0) out += ',';
+      new_line(depth + 1);
+      if (table != nullptr) {
+        scalar((*table)[i].key);
+        out += indent >= 0 ? ": " : ":";
+      }
+      write(list != nullptr ? (*list)[i] : (*table)[i].value, indent, depth + 1, out);
+    }
+    if (size > 0) new_line(depth);
+    out += list != nullptr ? ']' : '}';
+  } else if (const auto* text = value.as<std::string>()) {
+    scalar(*text);
+  } else if (const auto* real = value.as<double>()) {
+    scalar(std::isfinite(*real) ? Json(*real) : Json(std::isnan(*real) ? "nan" : value.show()));
+  } else {
+    out += value.show();
   }
-  if (const auto* list = value.as<Value::List>()) {
-    Json array = Json::array();
-    for (const Value& item : *list) array.push_back(to_library(item));
-    return array;
-  }
-  if (const auto* table = value.as<Value::Table>()) {
-    Json::object_t object;
-    object.reserve(table->size());
-    // Keys are unique already, and the map's own insertion would search all of them each time.
-    for (const Field& field : *table) object.emplace_back(field.key, to_library(field.value));
-    return object;
-  }
-  return nullptr;
 }
 
 }  // namespace
@@ -168,7 +177,9 @@ void parse_json_lines(std::string_view text, Place start, const std::function<vo
 }
 
 std::string to_json(const Value& value, int indent) {
-  return to_library(value).dump(indent, ' ', false, Json::error_handler_t::replace);
+  std::string text;
+  write(value, indent, 0, text);
+  return text;
 }
 
 }  // namespace ckptcheck

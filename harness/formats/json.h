@@ -9,8 +9,7 @@
 
 namespace ckptcheck {
 
-// Also reads Python's NaN, Infinity and -Infinity. A whole number beyond 63 bits becomes the text of its
-// digits, so that two such numbers never round to one. Of two equal keys the last wins. `start` is where the
+// Also reads Python's NaN, Infinity and -Infinity. Of two equal keys the last wins. `start` is where the
 // text begins, for errors.
 Value parse_json(std::string_view text, const Place& start);
 

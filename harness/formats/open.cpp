@@ -1,77 +1,221 @@
 #include "harness/formats/open.h"
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 
+#include "harness/formats/folder.h"
+#include "harness/formats/gguf.h"
 #include "harness/formats/json.h"
+#include "harness/formats/model_files.h"
+#include "harness/formats/npy.h"
 #include "harness/formats/safetensors.h"
+#include "harness/formats/shards.h"
+#include "harness/formats/torch.h"
+#include "harness/tree/glob.h"
 
 namespace ckptcheck {
 namespace {
 
-constexpr std::uint64_t kSniffedBytes = 65536;
-
-struct Candidate {
-  fs::path path;
-  std::string start;  // the first kSniffedBytes
-};
+constexpr std::uint64_t kSniffedBytes = 4096;
 
 struct Format {
-  std::string_view name;
-  bool (*detect)(const Candidate&);
-  Tree (*read)(const fs::path&);  // null if we do not read it
+  bool (*detect)(std::string_view start);
+  Checkpoint (*read)(const Region&);
+  bool is_certain;  // otherwise other data can start so by chance, and a file that does not parse is bytes
+  Words names;      // globs; a file so named must parse
 };
 
-// A table with at least one key. Lines of JSON also start so, but have a brace at the start of a later line.
-bool is_json(const Candidate& file) {
-  const std::string& text = file.start;
-  const std::size_t brace = text.find_first_not_of(" \t\r\n");
-  const std::size_t next = brace == std::string::npos ? brace : text.find_first_not_of(" \t\r\n", brace + 1);
-  const bool opens_table = next != std::string::npos && text[brace] == '{' && text[next] == '"';
-  return file.path.extension() == ".json" || (opens_table && text.find("\n{", brace) == std::string::npos &&
-                                              text.find('\0') == std::string::npos);
-}
+// A format that we know only by name.
+struct Foreign {
+  std::string_view name;
+  std::size_t offset;
+  std::string_view magic;
+  std::string_view suffix;
+};
 
-constexpr std::array<Format, 6> kFormats{{
-    {"safetensors",
-     [](const Candidate& file) {
-       return looks_like_safetensors(file.start) || file.path.extension() == ".safetensors";
-     },
-     read_safetensors},
-    {"JSON", is_json, [](const fs::path& path) { return tree_of(read_json(path)); }},
-    {"a zip archive (torch.save or .npz)",
-     [](const Candidate& file) { return file.start.starts_with("PK\3\4"); }, nullptr},
-    {"a pickle",
-     [](const Candidate& file) {
-       return file.start.starts_with('\x80') && file.start[1] >= 2 && file.start[1] <= 5;
-     },
-     nullptr},
-    {"a NumPy array", [](const Candidate& file) { return file.start.starts_with("\x93NUMPY"); }, nullptr},
-    {"GGUF", [](const Candidate& file) { return file.start.starts_with("GGUF"); }, nullptr},
+constexpr std::array<Foreign, 15> kForeign{{
+    {"an HDF5 file (Keras or TensorFlow)", 0, "\x89HDF\r\n"},
+    {"a tar archive", 257, "ustar"},
+    {"gzip data", 0, "\x1f\x8b\x08"},
+    {"xz data", 0, "\xfd\x37zXZ"},
+    {"bzip2 data", 4, "1AY&SY"},
+    {"Zstandard data", 0, "\x28\xb5\x2f\xfd"},
+    {"a GGML file from before GGUF", 0, "tjgg"},
+    {"a GGML file from before GGUF", 0, "lmgg"},
+    {"a TensorFlow Lite model", 4, "TFL3"},
+    {"an ExecuTorch program", 4, "ET12"},
+    {"part of an Orbax checkpoint", 0, "\x0c\xdb\x3a\x2a"},
+    {"an ONNX model", 0, "\x08", ".onnx"},
+    {"a Flax msgpack file", 0, "", ".msgpack"},
+    {"a TensorFlow graph", 0, "", ".pb"},
+    {"a TensorFlow checkpoint", 0, "", ".data-00000-of-00001"},
 }};
 
-Tree open_file(const fs::path& path) {
-  const Tensor bytes = file_bytes(path);
-  Candidate file{path, std::string(std::min(bytes.byte_size(), kSniffedBytes), '\0')};
-  bytes.read(0, std::as_writable_bytes(std::span(file.start)));
-  for (const Format& format : kFormats) {
-    if (!format.detect(file)) continue;
-    if (format.read == nullptr) {
-      throw UnreadFormat("{}: is {}, which this release does not read", path.string(), format.name);
-    }
-    return format.read(path);
+std::string_view without_space(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  return text.substr(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
+}
+
+bool looks_like_json(std::string_view start) {
+  start = without_space(start);
+  return start.starts_with('{') ? without_space(start.substr(1)).starts_with('"') : start.starts_with('[');
+}
+
+bool looks_like_pickle(std::string_view start) {
+  if (start.size() > 1 && start[0] == '\x80') return start[1] >= 2 && start[1] <= 5;
+  // Protocols 0 and 1 have no mark, but start with a container or a class.
+  return start.starts_with("(dp") || start.starts_with("(lp") || start.starts_with("}q") ||
+         start.starts_with("]q") || start.starts_with("ccopy_reg\n") || start.starts_with("ccollections\n") ||
+         start.starts_with("cnumpy");
+}
+
+Checkpoint read_json_file(const Region& file) {
+  Checkpoint checkpoint{"JSON"};
+  try {
+    add_distinct_values(checkpoint.tree, "", read_json(file.name));
+  } catch (const PlacedError& error) {
+    // A log of JSON lines is often named .json. It is kept as bytes, as it would be under another name.
+    const std::string text = read_text(file.name);
+    if (error.place.line < 2 || !text.ends_with('\n') || text.find("}\n{") == std::string::npos) throw;
+    return {std::string(kBytesFormat), {{"", file.opaque()}}};
   }
-  return {{"", bytes}};
+  return checkpoint;
+}
+
+const std::vector<Format>& formats() {
+  static const std::vector<Format> kFormats{
+      {[](std::string_view start) { return start.starts_with("PK\3\4") || start.starts_with("PK\5\6"); },
+       read_archive,
+       true,
+       {"*.pt", "*.pth", "*.npz", "pytorch_model*.bin", "adapter_model.bin"}},
+      {[](std::string_view start) { return start.starts_with("\x93NUMPY"); }, read_npy, true, {"*.npy"}},
+      {[](std::string_view start) { return start.starts_with("GGUF"); }, read_gguf, true, {"*.gguf"}},
+      {looks_like_legacy_torch, read_legacy_torch, true},
+      {looks_like_safetensors, read_safetensors_file, true, {"*.safetensors"}},
+      {looks_like_pickle, read_pickles, false, {"*.pkl", "*.pickle"}},
+      {looks_like_json, read_json_file, false, {"*.json"}},
+  };
+  return kFormats;
+}
+
+bool is_html(std::string_view start) {
+  std::string head(without_space(start).substr(0, 16));
+  std::transform(head.begin(), head.end(), head.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
+  return head.starts_with("<!doctype html") || head.starts_with("<html") || head.starts_with("<head");
+}
+
+Checkpoint read_by_content(const Region& file, const std::string& name) {
+  const std::string start = file.start(kSniffedBytes);
+  const auto named = std::find_if(formats().begin(), formats().end(),
+                                  [&](const Format& format) { return any_glob_matches(format.names, name); });
+  const bool promised = named != formats().end();
+  const bool for_weights = promised || any_glob_matches({"*.bin", "*.ckpt", "*.distcp"}, name);
+  if (for_weights || start.starts_with("version https://git-lfs")) require_content(file);
+  for (const Format& format : formats()) {
+    if (!format.detect(start) || name.ends_with(".jsonl")) continue;
+    // A server's error can be JSON too.
+    if (format.read == read_json_file && promised && named->read != read_json_file) {
+      throw Error("{}: holds JSON, perhaps the error of a failed download: {}", file.name,
+                  shortened(start, 80));
+    }
+    try {
+      return format.read(file);
+    } catch (const UnreadFormat&) {
+      throw;
+    } catch (const Error&) {
+      if (format.is_certain || promised) throw;
+    }
+  }
+  for (const Foreign& format : kForeign) {
+    if (start.size() > format.offset &&
+        std::string_view(start).substr(format.offset).starts_with(format.magic) &&
+        name.ends_with(format.suffix))
+      throw UnreadFormat(file.name, format.name);
+  }
+  if (!promised) return {std::string(kBytesFormat), {{"", file.opaque()}}};
+  if (start.find_first_not_of('\0') == std::string::npos)
+    file.fail(0, "starts with zeros only, as a file does whose data never reached the disk; it is corrupt");
+  if (!named->is_certain || named->read == read_safetensors_file) return named->read(file);
+  file.fail(0, fmt::format("does not start as a {} file does; it is truncated, corrupt or misnamed",
+                           fs::path(name).extension().string()));
 }
 
 }  // namespace
 
+void require_content(const Region& file) {
+  const std::string start = file.start(kSniffedBytes);
+  if (start.empty()) throw Error("{}: the file is empty; its save or download did not finish", file.name);
+  if (start.starts_with("version https://git-lfs"))
+    throw Error("{}: is a Git LFS pointer, not the file itself; run `git lfs pull`", file.name);
+  if (is_html(start)) throw Error("{}: is an HTML page, perhaps the error of a failed download", file.name);
+}
+
+fs::path named_file(const fs::path& index, const std::string& name) {
+  const fs::path relative = fs::path(name).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      name.find('\0') != std::string::npos)
+    throw Error("{}: names \"{}\", which is outside its folder", index.string(), name);
+  fs::path path = index.parent_path() / relative;
+  if (std::error_code error; !fs::exists(path, error))
+    throw Error("{}: the shard is missing, although {} lists it", path.string(), index.filename().string());
+  return path;
+}
+
+Checkpoint read_archive(const Region& file) {
+  ZipArchive archive = read_zip(file);
+  for (const auto& [name, member] : archive.members) {
+    if (name.ends_with("/archive_format") || name.ends_with("serialized_exported_program.json"))
+      throw UnreadFormat(file.name, "a torch.export archive");
+    if (name.ends_with("/.data/extern_modules")) throw UnreadFormat(file.name, "a torch.package archive");
+    if (name == "model.weights.h5") throw UnreadFormat(file.name, "a Keras archive");
+  }
+  if (is_torch_zip(archive)) return read_torch_zip(file, std::move(archive));
+  if (is_npz(archive)) return read_npz(std::move(archive));
+  throw UnreadFormat(file.name, "a zip archive that neither torch.save nor NumPy wrote");
+}
+
+Checkpoint open_file(const fs::path& path, const std::string& name) {
+  const Region file = Region::of_file(path);
+  Checkpoint checkpoint = read_by_content(file, path.filename().string());
+  checkpoint.files = {{name, checkpoint.format, file.size, !checkpoint.checks.empty()}};
+  return checkpoint;
+}
+
+void require_parsed(const Checkpoint& checkpoint, const fs::path& path) {
+  if (checkpoint.format != kBytesFormat) return;
+  const Region file = Region::of_file(path);
+  require_content(file);
+  // A reader that was tried in vain knows more about it.
+  for (const Format& format : formats()) {
+    if (format.detect(file.start(kSniffedBytes))) format.read(file);
+  }
+  file.fail(0, fmt::format("is in no format that we read, or is corrupt; it starts with \"{}\"",
+                           printable(file.start(16))));
+}
+
+Checkpoint open_checkpoint(const fs::path& path) {
+  if (std::error_code error; fs::is_directory(path, error)) return open_folder(path);
+  if (path.extension() == ".distcp")
+    throw Error("{}: is one part of a distributed checkpoint; give its folder", path.string());
+  return is_shard_index(path) ? read_shards(path) : open_file(path, path.filename().string());
+}
+
+Checkpoint open_branch(const fs::path& path, const std::optional<std::string>& branch) {
+  Checkpoint checkpoint = open_checkpoint(path);
+  require_parsed(checkpoint, path);
+  if (!branch) return checkpoint;
+  checkpoint.tree = select_subtree(checkpoint.tree, *branch, path.string());
+  checkpoint.metadata.clear();
+  return checkpoint;
+}
+
 Tree open_tree(const fs::path& path) {
-  if (!fs::is_directory(path)) return open_file(path);
-  Tree tree;
-  for (const fs::path& name : files_under(path))
-    add_tree(tree, name.generic_string(), open_file(path / name));
-  return tree;
+  Checkpoint checkpoint = open_checkpoint(path);
+  for (const CheckpointFile& file : checkpoint.files) {
+    if (file.unread) throw UnreadFormat((path / file.name).string(), file.format);
+  }
+  return std::move(checkpoint.tree);
 }
 
 }  // namespace ckptcheck

@@ -19,9 +19,11 @@ struct Extent {
 
 Tensor describe(const Node& entry) {
   Tensor tensor;
-  tensor.dtype = *dtype_named(entry.at("dtype").one_of(dtype_names()));
+  static const Words kNames = dtype_names();
+  tensor.dtype = *dtype_named(entry.at("dtype").one_of(kNames));
   for (const Node& size : entry.at("shape").items()) tensor.shape.push_back(size.integer(0));
-  if (!checked_byte_size(tensor.dtype, tensor.shape)) entry.fail("its shape overflows 64 bits");
+  if (!checked_byte_size(tensor.dtype, tensor.shape))
+    entry.fail("its shape overflows 64 bits, or ends inside a byte");
   return tensor;
 }
 
@@ -60,41 +62,43 @@ void require_tiling(std::vector<Extent> extents, std::uint64_t size, const std::
 
 bool looks_like_safetensors(std::string_view first_bytes) {
   // A header is shorter than 4 GiB, so its length ends in four zero bytes.
-  return first_bytes.size() > kLengthBytes && first_bytes.substr(4, 4) == std::string_view("\0\0\0\0", 4) &&
-         first_bytes.substr(kLengthBytes).starts_with("{\"");
+  if (first_bytes.size() <= kLengthBytes || first_bytes.substr(4, 4) != std::string_view("\0\0\0\0", 4))
+    return false;
+  std::string header;
+  for (const char letter : first_bytes.substr(kLengthBytes, 256)) {
+    if (letter != ' ' && letter != '\n') header += letter;
+  }
+  return header.starts_with("{\"") || header == "{}";
 }
 
-Tree read_safetensors(const fs::path& path) {
-  const std::string name = path.string();
-  const Tensor file = file_bytes(path);
-  if (file.byte_size() < kLengthBytes) {
-    throw Error("{}: {} bytes are too few for a safetensors file; it is truncated", name, file.byte_size());
-  }
-  std::uint64_t length = 0;
-  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > kLargestHeader)
-    throw Error("{}: byte 0: not a safetensors file (header length {})", name, length);
+Checkpoint read_safetensors_file(const Region& file) {
+  const std::string& name = file.name;
+  const auto length = Cursor(file, 0, "the header's length").number<std::uint64_t>();
+  if (length > kLargestHeader) file.fail(0, fmt::format("not a safetensors file (header length {})", length));
   const std::uint64_t data = kLengthBytes + length;
-  if (data > file.byte_size()) {
-    throw Error("{}: the header ends at byte {} of {}; the file is truncated", name, data, file.byte_size());
+  if (data > file.size) {
+    throw Error("{}: the header ends at byte {} of {}; the file is truncated", name, data, file.size);
   }
-  std::string text(length, '\0');
-  file.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
-  const Value header = parse_json(text, {name, 0});
+  const Value header = parse_json(file.text(kLengthBytes, length, ""), {name, 0});
 
-  Tree tree;
+  Checkpoint checkpoint{"safetensors"};
   std::vector<Extent> extents;
   for (const Node& entry : Node(header, name).fields()) {
-    if (entry.key() == "__metadata__") continue;
+    if (entry.key() == "__metadata__") {
+      for (const Node& pair : entry.value().is_null() ? std::vector<Node>{} : entry.fields())
+        checkpoint.metadata.push_back({pair.key(), pair.text()});
+      continue;
+    }
     Tensor tensor = describe(entry);
     extents.push_back(locate(entry, tensor));
-    tensor.read = [read = file.read, begin = data + extents.back().begin](
-                      std::uint64_t offset, std::span<std::byte> into) { read(begin + offset, into); };
-    tree.emplace(entry.key(), std::move(tensor));
+    tensor.read = starting_at(file.read, data + extents.back().begin);
+    checkpoint.tree.emplace(entry.key(), std::move(tensor));
   }
-  require_tiling(std::move(extents), file.byte_size() - data, name);
-  return tree;
+  require_tiling(std::move(extents), file.size - data, name);
+  return checkpoint;
 }
+
+Tree read_safetensors(const fs::path& path) { return read_safetensors_file(Region::of_file(path)).tree; }
 
 void write_safetensors(const Tree& tensors, const ByteSink& sink) {
   std::vector<std::pair<std::string_view, const Tensor*>> order;

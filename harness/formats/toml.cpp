@@ -58,4 +58,10 @@ Value read_toml(const fs::path& path) {
   }
 }
 
+void check_file_version(const Node& root) {
+  if (const auto version = root.find("version"); version && version->integer() != 1) {
+    version->fail(fmt::format("this release reads version 1, not {}", version->integer()));
+  }
+}
+
 }  // namespace ckptcheck

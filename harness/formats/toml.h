@@ -1,11 +1,14 @@
 #pragma once
 
 #include "harness/formats/file.h"
-#include "harness/tree/value.h"
+#include "harness/tree/node.h"
 
 namespace ckptcheck {
 
 // Every value knows its line, and tables keep the file's order.
 Value read_toml(const fs::path& path);
+
+// Case, trainer and rules files may state their `version`; without one it is 1.
+void check_file_version(const Node& root);
 
 }  // namespace ckptcheck

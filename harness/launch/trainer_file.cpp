@@ -71,12 +71,6 @@ bool uses_placeholder(const Words& words, std::string_view name) {
                      [&](const std::string& word) { return contains(placeholders_in(word), name); });
 }
 
-void check_file_version(const Node& root) {
-  if (const auto version = root.find("version"); version && version->integer() != 1) {
-    version->fail(fmt::format("this release reads version 1, not {}", version->integer()));
-  }
-}
-
 double read_timeout(const Node& node) { return node.number(0.001, 1e7); }
 
 TrainerFile read_trainer_file(const fs::path& path) {

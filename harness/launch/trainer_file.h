@@ -36,9 +36,6 @@ TrainerFile read_trainer_file(const fs::path& path);
 
 bool uses_placeholder(const Words& words, std::string_view name);
 
-// Case and trainer files may state `version = 1`.
-void check_file_version(const Node& root);
-
 // In seconds.
 double read_timeout(const Node& node);
 

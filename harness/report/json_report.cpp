@@ -3,8 +3,6 @@
 namespace ckptcheck {
 namespace {
 
-Value envelope(Status status) { return Value::Table{{"schema", 1}, {"status", name_of(status)}}; }
-
 Value describe(const Case& spec, const std::string& name) {
   return Value::Table{{"name", name},
                       {"family", spec.family},
@@ -15,10 +13,8 @@ Value describe(const Case& spec, const std::string& name) {
 
 Value describe(const CaseResult& result, const Report& report) {
   Value value = describe(*result.spec, result.name);
-  Value::List findings;
-  for (const Finding& finding : result.verdict.findings) findings.push_back(to_value(finding));
   value["status"] = name_of(result.status);
-  value["findings"] = findings;
+  value["findings"] = to_value(result.verdict.findings);
   value["unchanged"] = Value::list_of(result.verdict.unchanged);
   value["unobserved"] = Value::list_of(result.verdict.unobserved);
   value["ignored"] = Value::list_of(result.verdict.ignored);
@@ -33,8 +29,10 @@ Value describe(const CaseResult& result, const Report& report) {
 
 }  // namespace
 
+Value json_envelope(std::string_view status) { return Value::Table{{"schema", 1}, {"status", status}}; }
+
 Value json_report(const Report& report) {
-  Value value = envelope(report.suite.status);
+  Value value = json_envelope(name_of(report.suite.status));
   value["trainer"] = report.trainer_file.string();
   auto counts = count_statuses(report.suite);
   using enum Status;
@@ -56,13 +54,13 @@ Value json_listing(const std::vector<Case>& cases) {
     value["findings"] = Value::List{to_value(*each.invalid)};
     status = Status::kError;
   }
-  Value value = envelope(status);
+  Value value = json_envelope(name_of(status));
   value["cases"] = std::move(listed);
   return value;
 }
 
 Value json_error(const std::string& message) {
-  Value value = envelope(Status::kError);
+  Value value = json_envelope(name_of(Status::kError));
   value["error"] = message;
   value["cases"] = Value::List{};
   return value;

@@ -8,9 +8,6 @@
 
 namespace ckptcheck {
 
-// Whether a stream is a terminal that takes escape codes.
-bool is_terminal(std::FILE* stream);
-
 // Prints each verdict as it comes. If `status` is a terminal, its last line shows what is running.
 class Progress {
  public:
@@ -22,7 +19,6 @@ class Progress {
   void finished(const CaseResult& result, std::size_t total);
 
  private:
-  void show_status(const std::string& text) const;
   std::string status_text() const;
 
   std::FILE* verdicts_;

@@ -1,49 +1,16 @@
 #include "harness/report/terminal.h"
 
-#include <array>
+#include "harness/report/style.h"
 
 namespace ckptcheck {
 namespace {
-
-std::string badge(Status status, bool colour, std::size_t width = 0) {
-  constexpr std::array kColours{31, 31, 33, 32, 36};  // in the order of the enum
-  const std::string text = fmt::format("{:<{}}", name_of(status), width);
-  return colour ? fmt::format("\033[1;{}m{}\033[0m", kColours.at(static_cast<std::size_t>(status)), text)
-                : text;
-}
-
-std::string labelled(std::string_view label, std::string_view text) {
-  return text.empty() ? "" : fmt::format("    {:<11}{}\n", label, printable(text));
-}
-
-std::string finding_text(const Finding& finding) {
-  std::string text = fmt::format("  {}: {}\n", printable(finding.place.text()), printable(finding.message));
-  if (finding.step) text += labelled("step", std::to_string(*finding.step));
-  if (finding.component) text += labelled("component", name_of(*finding.component));
-  text += labelled("key", finding.key.value_or("")) + labelled("why", finding.why) +
-          labelled("remedy", finding.remedy);
-  for (std::string_view label : {"command", "log"}) {
-    const Value* fact = finding.facts.find(label);
-    std::string_view rest = fact != nullptr ? std::string_view(*fact->as<std::string>()) : "";
-    for (; !rest.empty(); label = "") {
-      const std::string_view line = rest.substr(0, rest.find('\n'));
-      text += labelled(label, line);
-      rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    }
-  }
-  return text;
-}
 
 std::string case_text(const CaseResult& result, const Report& report, bool colour) {
   constexpr std::size_t kShownInFull = 3;
   const std::string& title = result.spec->title;
   std::string text = fmt::format("\n{} {}{}\n", badge(result.status, colour), printable(result.name),
                                  title.empty() ? "" : ": " + printable(title));
-  std::size_t shown = 0;
-  for (const Finding& finding : result.verdict.findings) {
-    text += finding_text(
-        shown++ < kShownInFull ? finding : Finding{.message = finding.message, .place = finding.place});
-  }
+  text += findings_text(result.verdict.findings, kShownInFull, SIZE_MAX);
   if (result.folder) text += fmt::format("  kept:  {}\n", printable(result.folder->string()));
   return text + fmt::format("  rerun: {}\n", report.rerun(result));
 }

@@ -2,45 +2,64 @@
 
 #include <algorithm>
 
-#include "harness/tree/dtype.h"
+#include "harness/transform/steps.h"
 
 namespace ckptcheck {
 namespace {
 
-using Obstacle = std::optional<std::string>;
+using Effect = Operation::Effect;
 
 struct Kind {
   std::string name;
   Words keys;
-  Obstacle (*obstacle)(const Node&);
+  Effect effect;
+  Operation::Step forward, inverse;
 };
 
-Obstacle none(const Node& /*operation*/) { return std::nullopt; }
-
-Obstacle unknown_sizes(const Node& operation) {
-  if (!operation.items_at("sizes").empty()) return std::nullopt;
-  return "it concatenates without `sizes`, so a reverse could only guess where to split";
-}
-
-Obstacle lossy_cast(const Node& operation) {
-  const DType from = *dtype_named(operation.at("from").one_of(dtype_names()));
-  const DType to = *dtype_named(operation.at("to").one_of(dtype_names()));
-  if (casts_exactly(from, to)) return std::nullopt;
-  return fmt::format("its cast from {} to {} loses bits", name_of(from), name_of(to));
-}
-
 const std::vector<Kind>& kinds() {
+  using namespace steps;
   static const std::vector<Kind> kKinds{
-      {"transpose", {"op"}, none},
-      {"split", {"op", "dim", "sizes"}, none},
-      {"concatenate", {"op", "dim", "sizes"}, unknown_sizes},
-      {"stack", {"op", "dim"}, none},
-      {"unstack", {"op", "dim"}, none},
-      {"interleave", {"op", "dim"}, none},
-      {"rope_permute", {"op", "heads"}, none},
-      {"cast", {"op", "from", "to"}, lossy_cast},
+      {"transpose", {"op", "dims"}, Effect::kKeeps, transpose, transpose},
+      {"split", {"op", "dim", "sizes"}, Effect::kSpreads, split, concatenate},
+      {"concatenate", {"op", "dim", "sizes"}, Effect::kMerges, concatenate, split},
+      {"stack", {"op", "dim"}, Effect::kMerges, stack, unstack},
+      {"unstack", {"op", "dim"}, Effect::kSpreads, unstack, stack},
+      {"interleave", {"op", "dim", "sizes", "parts", "groups"}, Effect::kMayMerge, interleave, deinterleave},
+      {"deinterleave",
+       {"op", "dim", "sizes", "parts", "groups"},
+       Effect::kMaySpread,
+       deinterleave,
+       interleave},
+      {"rope_permute", {"op", "heads"}, Effect::kKeeps, rope_permute, rope_unpermute},
+      {"rope_unpermute", {"op", "heads"}, Effect::kKeeps, rope_unpermute, rope_permute},
+      {"cast", {"op", "from", "to"}, Effect::kKeeps, cast_forward, cast_back},
   };
   return kKinds;
+}
+
+std::optional<std::string> obstacle_of(const Operation& operation) {
+  if (operation.name == "concatenate" && operation.sizes.empty())
+    return "it concatenates without `sizes`, so a reverse could only guess where to split";
+  if (!operation.to) return std::nullopt;
+  if (!operation.from) return "it casts without `from`, so a reverse could only guess the type";
+  if (casts_exactly(*operation.from, *operation.to)) return std::nullopt;
+  return fmt::format("its cast from {} to {} loses bits", name_of(*operation.from), name_of(*operation.to));
+}
+
+void read_arguments(const Node& table, Operation& into) {
+  constexpr std::int64_t kMostParts = 1'000'000;
+  constexpr std::int64_t kLargestSize = std::int64_t{1} << 40;
+  const auto dtype = [](const Node& name) { return dtype_named(name.one_of(dtype_names())); };
+  if (const auto dim = table.find("dim")) into.dim = dim->integer();
+  for (const Node& dim : table.items_at("dims")) into.dims.push_back(dim.integer());
+  if (const auto dims = table.find("dims"); dims && into.dims.size() != 2)
+    dims->fail("must be two dimensions");
+  for (const Node& size : table.items_at("sizes")) into.sizes.push_back(size.integer(0, kLargestSize));
+  if (const auto parts = table.find("parts")) into.parts = parts->integer(2, kMostParts);
+  if (const auto groups = table.find("groups")) into.groups = groups->integer(1);
+  if (const auto heads = table.find("heads")) into.heads = heads->integer(1, kMostParts);
+  if (const auto from = table.find("from")) into.from = dtype(*from);
+  if (into.name == "cast") into.to = dtype(table.at("to"));
 }
 
 }  // namespace
@@ -54,12 +73,12 @@ Operation read_operation(const Node& node) {
       *std::find_if(kinds().begin(), kinds().end(), [&](const Kind& each) { return each.name == name; });
 
   const Value no_arguments = Value::Table{};
-  const Node operation = bare ? Node(no_arguments, node.place().file, node.place().line) : node;
-  operation.allow(kind.keys);
-  if (const auto dim = operation.find("dim")) dim->integer();
-  if (const auto heads = operation.find("heads")) heads->integer(1);
-  for (const Node& size : operation.items_at("sizes")) size.integer(0);
-  return {name, kind.obstacle(operation)};
+  const Node table = bare ? Node(no_arguments, node.place().file, node.place().line) : node;
+  table.allow(kind.keys);
+  Operation operation{name, kind.effect, name.ends_with("stack"), kind.forward, kind.inverse};
+  read_arguments(table, operation);
+  operation.why_irreversible = obstacle_of(operation);
+  return operation;
 }
 
 }  // namespace ckptcheck

@@ -12,6 +12,7 @@ namespace ckptcheck {
 // A rule that turns a checkpoint's keys into a model's, perhaps changing their tensors on the way.
 struct Transform {
   std::string name;
+  Place place;
   std::string scope;  // empty, or a prefix that ends in a dot or a slash; keys outside it never match
   std::vector<Pattern> sources;
   std::vector<Pattern> targets;
@@ -23,6 +24,14 @@ struct Transform {
 
   // Judged from the declaration; no tensor is touched.
   std::optional<std::string> why_irreversible() const;
+  // The part of that which executing it could not overturn.
+  std::optional<std::string> why_names_do_not_reverse() const;
+};
+
+// What went wrong with a transform.
+struct Trouble {
+  std::string transform;
+  std::string cause;
 };
 
 Transform read_transform(const Node& table);

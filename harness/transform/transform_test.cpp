@@ -55,8 +55,9 @@ TEST(Transform, ABadRuleIsRefused) {
       {R"("source": "", "target": "a")", "would match every key"},
       {R"("source": [], "target": "a")", "at least one pattern"},
       {R"("source": "a", "target": "b", "operations": ["transpse"])", "did you mean \"transpose\"?"},
-      {R"("source": "a", "target": "b", "operations": ["cast"])", "\"from\" is missing"},
-      {R"("source": "a", "target": "b", "operations": [{"op": "rope_permute", "heads": 0}])", "at least 1"}};
+      {R"("source": "a", "target": "b", "operations": ["cast"])", "\"to\" is missing"},
+      {R"("source": "a", "target": "b", "operations": [{"op": "rope_permute", "heads": 0}])",
+       "between 1 and"}};
   for (const auto& row : table) EXPECT_THAT(error_of([&] { transform(row.first); }), HasSubstr(row.second));
 }
 

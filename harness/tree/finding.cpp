@@ -50,4 +50,10 @@ Value to_value(const Finding& finding) {
   return value;
 }
 
+Value to_value(const Findings& findings) {
+  Value::List list;
+  for (const Finding& finding : findings) list.push_back(to_value(finding));
+  return list;
+}
+
 }  // namespace ckptcheck

@@ -58,5 +58,6 @@ using Findings = std::vector<Finding>;
 Status status_of(const Findings& findings);
 
 Value to_value(const Finding& finding);
+Value to_value(const Findings& findings);
 
 }  // namespace ckptcheck

@@ -62,4 +62,12 @@ bool any_glob_matches(const Words& globs, std::string_view text) {
                      [&](const std::string& glob) { return glob_matches(glob, text); });
 }
 
+std::string glob_for(std::string_view text) {
+  std::string glob;
+  for (const char letter : text)
+    glob +=
+        letter == '*' || letter == '?' || letter == '[' ? std::string{'[', letter, ']'} : std::string{letter};
+  return glob;
+}
+
 }  // namespace ckptcheck

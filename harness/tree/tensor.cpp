@@ -1,16 +1,37 @@
 #include "harness/tree/tensor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 
+#include "harness/tree/error.h"
 #include "harness/tree/value.h"
 
 namespace ckptcheck {
 
+namespace {
+
+ByteReader reader_of(std::vector<std::byte> bytes) {
+  return [owned = std::make_shared<const std::vector<std::byte>>(std::move(bytes))](
+             std::uint64_t offset, std::span<std::byte> into) {
+    std::copy_n(owned->begin() + static_cast<std::ptrdiff_t>(offset), into.size(), into.begin());
+  };
+}
+
+}  // namespace
+
+std::uint64_t Storage::new_id() {
+  static std::atomic<std::uint64_t> last;
+  return ++last;
+}
+
 Tensor Tensor::from_bytes(DType dtype, Shape shape, std::span<const std::byte> bytes) {
-  auto owned = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
-  return {dtype, std::move(shape), [owned](std::uint64_t offset, std::span<std::byte> into) {
-            std::copy_n(owned->begin() + static_cast<std::ptrdiff_t>(offset), into.size(), into.begin());
+  return {dtype, std::move(shape), reader_of({bytes.begin(), bytes.end()})};
+}
+
+Tensor Tensor::zeros(DType dtype, Shape shape) {
+  return {dtype, std::move(shape), [](std::uint64_t, std::span<std::byte> into) {
+            std::fill(into.begin(), into.end(), std::byte{0});
           }};
 }
 
@@ -26,6 +47,14 @@ std::uint64_t Tensor::elements() const {
   std::uint64_t count = 1;
   for (const std::int64_t size : shape) count *= static_cast<std::uint64_t>(size);
   return count;
+}
+
+std::span<const std::byte> Tensor::read_elements(std::uint64_t first, std::uint64_t count,
+                                                 std::vector<std::byte>& buffer) const {
+  const std::size_t size = bytes_in(count);
+  if (buffer.size() < size) buffer.resize(size);
+  if (size > 0) read(bytes_in(first), std::span(buffer).first(size));
+  return std::span(buffer).first(size);
 }
 
 void Tensor::stream(const ByteSink& sink) const {
@@ -45,24 +74,52 @@ std::vector<std::byte> Tensor::bytes() const {
 }
 
 std::vector<double> Tensor::numbers() const {
-  std::vector<double> values;
-  const std::size_t step = size_of(dtype) / parts_of(dtype);
-  stream([&](std::span<const std::byte> chunk) {
-    for (std::size_t at = 0; at < chunk.size(); at += step) values.push_back(decode(dtype, &chunk[at]));
-  });
+  if (!is_decodable(dtype)) throw Error("the values of a {} tensor cannot be decoded", name_of(dtype));
+  std::vector<double> values(elements() * parts_of(dtype));
+  decode_all(dtype, bytes(), values.data());
   return values;
+}
+
+Tensor Tensor::in_memory() const { return {dtype, shape, reader_of(bytes())}; }
+
+bool Tensor::is_tied_to(const Tensor& other) const {
+  return storage.id != 0 && storage == other.storage && dtype == other.dtype && shape == other.shape;
 }
 
 std::string Tensor::show() const { return std::string(name_of(dtype)) + show_shape(shape); }
 
 std::optional<std::uint64_t> checked_byte_size(DType dtype, const Shape& shape) {
+  if (shape.size() > kHighestRank) return std::nullopt;
+  // Empty dimensions are left out, so that the strides of an empty tensor cannot overflow either.
   auto size = static_cast<std::int64_t>(size_of(dtype));
   for (const std::int64_t dimension : shape) {
-    if (dimension < 0 || __builtin_mul_overflow(size, dimension, &size)) return std::nullopt;
+    if (dimension < 0 || (dimension > 0 && __builtin_mul_overflow(size, dimension, &size)))
+      return std::nullopt;
   }
-  return size;
+  const Tensor tensor{dtype, shape};
+  return tensor.elements() % block_of(dtype) == 0 ? std::optional(tensor.byte_size()) : std::nullopt;
 }
 
 std::string show_shape(const Shape& shape) { return Value::list_of(shape).show(); }
+
+ByteReader starting_at(ByteReader source, std::uint64_t start) {
+  struct Shifted {
+    ByteReader source;
+    std::uint64_t start;
+    void operator()(std::uint64_t offset, std::span<std::byte> into) const { source(start + offset, into); }
+  };
+  if (const auto* shifted = source.target<Shifted>()) return Shifted{shifted->source, shifted->start + start};
+  return start == 0 ? source : Shifted{std::move(source), start};
+}
+
+void read_in_units(std::size_t width, std::uint64_t offset, std::span<std::byte> into,
+                   const std::function<void(std::uint64_t, std::span<std::byte>)>& read) {
+  if (into.empty()) return;
+  const std::size_t skipped = offset % width;
+  if (skipped == 0 && into.size() % width == 0) return read(offset / width, into);
+  std::vector<std::byte> whole((skipped + into.size() + width - 1) / width * width);
+  read(offset / width, whole);
+  std::copy_n(whole.begin() + static_cast<std::ptrdiff_t>(skipped), into.size(), into.begin());
+}
 
 }  // namespace ckptcheck

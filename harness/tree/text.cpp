@@ -76,6 +76,33 @@ std::string counted(long long count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string show_bytes(std::uint64_t bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto size = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; size >= 1024; ++unit) size /= 1024;
+  return fmt::format("{:.{}f} {}", size, unit == 0 ? 0 : 1, kUnits.at(unit));
+}
+
+std::string shortened(std::string_view text, std::size_t longest) {
+  if (text.size() <= longest) return std::string(text);
+  while (longest > 0 && (static_cast<unsigned char>(text[longest]) & 0xC0U) == 0x80) --longest;
+  return std::string(text.substr(0, longest)) + "...";
+}
+
+std::vector<std::string_view> split_after(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    parts.push_back(text.substr(0, std::min(text.find_first_of(separators), text.size()) + 1));
+    text.remove_prefix(parts.back().size());
+  }
+  return parts;
+}
+
+bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
 std::optional<std::string> nearest(std::string_view word, const Words& known) {
   constexpr std::size_t kLongestWord = 256;
   if (word.size() > kLongestWord) return std::nullopt;
@@ -107,6 +134,13 @@ bool is_utf8(std::string_view text) {
     if (is_surrogate(take_code_point(text))) return false;
   }
   return true;
+}
+
+std::string utf8_of(char32_t point) {
+  const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+  std::string text(1, static_cast<char>((more > 0 ? 0xFF80U >> more : 0) | point >> (6 * more)));
+  for (unsigned left = more; left-- > 0;) text += static_cast<char>(0x80U | (point >> (6 * left) & 0x3FU));
+  return text;
 }
 
 std::string printable(std::string_view text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,17 @@ std::string join_some(const Words& words, std::size_t most = 3);
 // "1 step", "2 steps".
 std::string counted(long long count, std::string_view noun);
 
+// "512 B", "1.5 MiB".
+std::string show_bytes(std::uint64_t bytes);
+
+// At most `longest` bytes of a text, and "..." if there was more. No character is cut in two.
+std::string shortened(std::string_view text, std::size_t longest);
+
+// Cuts after each of the separators: "a.b/c" gives "a.", "b/" and "c".
+std::vector<std::string_view> split_after(std::string_view text, std::string_view separators);
+
+bool is_digits(std::string_view text);  // false if it is empty
+
 // The known word that `word` most likely misspells, if one is close enough.
 std::optional<std::string> nearest(std::string_view word, const Words& known);
 
@@ -29,6 +41,7 @@ std::string suggest(std::string_view word, const Words& known);
 // Decodes UTF-8. A byte that is not part of a valid sequence becomes U+DC00 plus that byte, as in Python.
 std::u32string code_points(std::string_view text);
 bool is_utf8(std::string_view text);
+std::string utf8_of(char32_t point);
 
 // Escapes control characters and invalid bytes, so that a user's text cannot drive the terminal.
 std::string printable(std::string_view text);

@@ -9,23 +9,40 @@ void add_leaf(Tree& tree, std::string_view key, Leaf leaf) {
   if (!tree.emplace(key, std::move(leaf)).second) throw Error("two values have the key \"{}\"", key);
 }
 
-}  // namespace
-
-std::string join_key(std::string_view parent, std::string_view child) {
-  return fmt::format("{}{}{}", parent, parent.empty() || child.empty() ? "" : "/", child);
-}
-
-void add_value(Tree& tree, std::string_view key, const Value& value) {
+template <typename Add>
+void flatten(std::string_view key, const Value& value, const Add& add) {
   const auto* list = value.as<Value::List>();
   const auto* table = value.as<Value::Table>();
   if (list != nullptr && !list->empty()) {
-    for (std::size_t i = 0; i < list->size(); ++i)
-      add_value(tree, join_key(key, std::to_string(i)), (*list)[i]);
+    for (std::size_t i = 0; i < list->size(); ++i) flatten(join_key(key, std::to_string(i)), (*list)[i], add);
   } else if (table != nullptr && !table->empty()) {
-    for (const Field& field : *table) add_value(tree, join_key(key, field.key), field.value);
+    for (const Field& field : *table) flatten(join_key(key, field.key), field.value, add);
   } else {
-    add_leaf(tree, key, value);
+    add(key, value);
   }
+}
+
+}  // namespace
+
+std::string join_key(std::string_view parent, std::string_view child) {
+  return std::string(parent).append(parent.empty() || child.empty() ? "" : "/").append(child);
+}
+
+void add_value(Tree& tree, std::string_view key, const Value& value) {
+  flatten(key, value, [&](std::string_view at, const Value& leaf) { add_leaf(tree, at, leaf); });
+}
+
+void add_distinct(Tree& tree, const std::string& key, Leaf leaf) {
+  constexpr int kMostClashes = 100;
+  std::string name = key;
+  for (int count = 2; tree.contains(name) && count <= kMostClashes; ++count)
+    name = fmt::format("{}~{}", key, count);
+  add_leaf(tree, name, std::move(leaf));
+}
+
+void add_distinct_values(Tree& tree, std::string_view key, const Value& value) {
+  flatten(key, value,
+          [&](std::string_view at, const Value& leaf) { add_distinct(tree, std::string(at), leaf); });
 }
 
 void add_tree(Tree& tree, std::string_view key, const Tree& branch) {
@@ -47,6 +64,11 @@ Tree subtree(const Tree& tree, std::string_view key) {
     add_leaf(branch, at->first.substr(prefix.size()), at->second);
   }
   return branch;
+}
+
+const Tensor* find_tensor(const Tree& tree, std::string_view key) {
+  const auto found = tree.find(key);
+  return found != tree.end() ? std::get_if<Tensor>(&found->second) : nullptr;
 }
 
 Words keys_of(const Tree& tree) {

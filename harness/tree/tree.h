@@ -22,10 +22,17 @@ std::string join_key(std::string_view parent, std::string_view child);
 void add_value(Tree& tree, std::string_view key, const Value& value);
 void add_tree(Tree& tree, std::string_view key, const Tree& branch);
 
+// For a user's file, which must open whole: if the key is taken, the leaf gets `~2`, `~3`, ... after it.
+void add_distinct(Tree& tree, const std::string& key, Leaf leaf);
+void add_distinct_values(Tree& tree, std::string_view key, const Value& value);
+
 Tree tree_of(const Value& value);
 
 // What lies at or under `key`, with that prefix removed. The empty key selects everything.
 Tree subtree(const Tree& tree, std::string_view key);
+
+// Null unless the key holds a tensor.
+const Tensor* find_tensor(const Tree& tree, std::string_view key);
 
 Words keys_of(const Tree& tree);
 std::string show(const Leaf& leaf);

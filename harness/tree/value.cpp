@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "harness/tree/text.h"
 
@@ -25,6 +26,7 @@ Value::Value(double value) : data_(value) {}
 Value::Value(std::string value) : data_(std::move(value)) {}
 Value::Value(std::string_view value) : data_(std::string(value)) {}
 Value::Value(const char* value) : data_(std::string(value)) {}
+Value::Value(BigInteger value) : data_(std::move(value)) {}
 Value::Value(List value) : data_(std::move(value)) {}
 Value::Value(Table value) : data_(std::move(value)) {}
 Value::Value(const Value& other) = default;
@@ -32,6 +34,10 @@ Value::Value(Value&& other) noexcept = default;
 Value& Value::operator=(const Value& other) = default;
 Value& Value::operator=(Value&& other) noexcept = default;
 Value::~Value() = default;
+
+Value Value::of_unsigned(std::uint64_t value) {
+  return std::in_range<std::int64_t>(value) ? Value(value) : BigInteger{std::to_string(value)};
+}
 
 double Value::number() const {
   const auto* whole = as<std::int64_t>();
@@ -59,7 +65,7 @@ Value& Value::operator[](std::string_view key) {
 
 std::string_view Value::kind() const {
   constexpr std::array kKinds{"null", "true or false", "a whole number", "a number",
-                              "text", "a list",        "a table"};
+                              "text", "a list",        "a table",        "a whole number beyond 63 bits"};
   return kKinds.at(data_.index());
 }
 
@@ -68,6 +74,7 @@ std::string Value::show() const {
   if (const auto* whole = as<std::int64_t>()) return std::to_string(*whole);
   if (const auto* real = as<double>()) return fmt::format("{}", *real);
   if (const auto* text = as<std::string>()) return fmt::format("\"{}\"", *text);
+  if (const auto* big = as<BigInteger>()) return big->digits;
   std::vector<std::string> parts;
   if (const auto* list = as<List>()) {
     for (const Value& item : *list) parts.push_back(item.show());
@@ -90,6 +97,7 @@ bool Value::operator==(const Value& other) const {
     return std::bit_cast<std::uint64_t>(*real) == std::bit_cast<std::uint64_t>(other.number());
   }
   if (const auto* text = as<std::string>()) return *text == *other.as<std::string>();
+  if (const auto* big = as<BigInteger>()) return big->digits == other.as<BigInteger>()->digits;
   if (const auto* list = as<List>()) return *list == *other.as<List>();
   if (const auto* table = as<Table>()) {
     return table->size() == other.as<Table>()->size() &&

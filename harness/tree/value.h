@@ -11,6 +11,11 @@ namespace ckptcheck {
 
 struct Field;
 
+// A whole number beyond 63 bits, in decimal.
+struct BigInteger {
+  std::string digits;
+};
+
 // What JSON and TOML can hold. It keeps their libraries' headers out of ours.
 class Value {
  public:
@@ -26,6 +31,7 @@ class Value {
   Value(std::string value);
   Value(std::string_view value);
   Value(const char* value);
+  Value(BigInteger value);
   Value(List value);
   Value(Table value);
   Value(const Value& other);
@@ -33,6 +39,8 @@ class Value {
   Value& operator=(const Value& other);
   Value& operator=(Value&& other) noexcept;
   ~Value();
+
+  static Value of_unsigned(std::uint64_t value);
 
   template <typename Range>
   static Value list_of(const Range& items) {
@@ -69,7 +77,7 @@ class Value {
   int line = 0;  // where a file gave it, if known
 
  private:
-  std::variant<std::monostate, bool, std::int64_t, double, std::string, List, Table> data_;
+  std::variant<std::monostate, bool, std::int64_t, double, std::string, List, Table, BigInteger> data_;
 };
 
 struct Field {

@@ -1,10 +1,9 @@
 #include "reference_impl/train/checkpoint.h"
 
-#include <set>
-
 #include "harness/formats/json.h"
 #include "harness/formats/manifest.h"
 #include "harness/formats/safetensors.h"
+#include "harness/formats/shards.h"
 #include "reference_impl/train/commit.h"
 
 namespace ckptcheck::reference {
@@ -21,19 +20,10 @@ void verify(const fs::path& folder, const Words& names) {
   for (const std::string& name : names) verify_file(folder, manifest, name);
 }
 
-Tree read_shards(const fs::path& index_path) {
-  const Value index = read_json(index_path);
-  std::set<std::string> shards;
-  for (const Node& entry : Node(index, index_path.string()).at("weight_map").fields()) {
-    if (fs::path(entry.text()).has_parent_path()) entry.fail("names a file outside the folder");
-    shards.insert(entry.text());
-  }
-  Tree weights;
-  for (const std::string& shard : shards) {
-    for (auto& [key, tensor] : read_safetensors(index_path.parent_path() / shard)) {
-      if (!weights.emplace(key, tensor).second)
-        throw Error("{}: two shards hold \"{}\"", index_path.string(), key);
-    }
+Tree read_weight_shards(const fs::path& index) {
+  Tree weights = read_shards(index).tree;
+  for (const auto& [key, leaf] : weights) {
+    if (!std::holds_alternative<Tensor>(leaf)) throw Error("{}: {} is not a tensor", index.string(), key);
   }
   return weights;
 }
@@ -63,7 +53,7 @@ Checkpoint read_model_folder(const fs::path& folder) {
   const bool sharded = !fs::exists(folder / kWeightsFile) && fs::exists(index);
   return {folder,
           read_json(folder / kConfigFile),
-          sharded ? read_shards(index) : read_safetensors(folder / kWeightsFile),
+          sharded ? read_weight_shards(index) : read_safetensors(folder / kWeightsFile),
           {},
           {}};
 }

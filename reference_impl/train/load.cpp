@@ -46,7 +46,8 @@ void require_all_keys(const fs::path& file, const Words& missing, const Words& u
 
 void require_fit(const fs::path& file, const std::string& key, const Tensor& found, const Tensor& live,
                  bool may_cast) {
-  const bool castable = may_cast && is_floating(found.dtype) && parts_of(found.dtype) == 1;
+  const bool castable =
+      may_cast && is_floating(found.dtype) && parts_of(found.dtype) == 1 && !is_packed(found.dtype);
   if (found.shape == live.shape && (found.dtype == live.dtype || castable)) return;
   throw Error("{}: {}: is {}, but the model needs {}", file.string(), key, found.show(), live.show());
 }

@@ -38,7 +38,7 @@ Finding unobserved(std::string message) {
 Finding unread_format(std::string message) {
   Finding finding = unobserved(std::move(message));
   finding.code = "unread_format";
-  finding.remedy = "Save safetensors or JSON, or judge the run by its trace.";
+  finding.remedy = "Save in a format that docs/formats.md lists, or judge the run by its trace.";
   return finding;
 }
 

@@ -1,0 +1,298 @@
+#include "harness/classify/derive.h"
+
+#include <algorithm>
+#include <set>
+
+#include "harness/classify/aliases.h"
+#include "harness/classify/suggest.h"
+#include "harness/compare/relation.h"
+#include "harness/formats/model_files.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+bool is_parsed_tensor(const Leaf& leaf) {
+  const auto* tensor = std::get_if<Tensor>(&leaf);
+  return tensor != nullptr && !tensor->opaque;
+}
+
+void keep_weights(Tree& tree, std::string_view side, Words& notes) {
+  std::set<std::string> unread, others;
+  for (const auto& [key, leaf] : tree) {
+    if (std::holds_alternative<Tensor>(leaf) && !is_parsed_tensor(leaf) && !describes_model(key))
+      unread.insert(key);
+  }
+  std::erase_if(tree, [](const auto& entry) { return !is_parsed_tensor(entry.second); });
+  if (const auto file = weights_file(tree)) lift(tree, *file);
+  if (!std::all_of(tree.begin(), tree.end(), [](const auto& entry) { return is_in_file(entry.first); })) {
+    std::erase_if(tree, [&](const auto& entry) {
+      const std::size_t slash = entry.first.find('/');
+      return slash != std::string::npos && is_in_file(entry.first) &&
+             (others.insert(entry.first.substr(0, slash)), true);
+    });
+  }
+  others.merge(unread);
+  if (!others.empty())
+    notes.push_back(fmt::format("Left out of the {}, since they are not its weights or cannot be read: {}.",
+                                side, join_some({others.begin(), others.end()}, 5)));
+}
+
+// The keys that have one kind of problem, and a sentence about each.
+struct Problems {
+  Words targets, sources, transforms, texts;
+
+  void add(const Converted& item, std::string text) {
+    targets.push_back(item.key);
+    sources.insert(sources.end(), item.sources.begin(), item.sources.end());
+    for (const std::string& name : item.transforms) {
+      if (!contains(transforms, name)) transforms.push_back(name);
+    }
+    texts.push_back(std::move(text));
+  }
+
+  void report(Findings& findings, std::string code, std::string_view opening, std::string why,
+              std::string remedy) const {
+    if (texts.empty()) return;
+    const std::string more =
+        texts.size() > 1 ? fmt::format(" (and {})", counted(std::ssize(texts) - 1, "more key")) : "";
+    findings.push_back({.code = std::move(code),
+                        .message = fmt::format("{}: {}{}.", opening, texts.front(), more),
+                        .why = std::move(why),
+                        .remedy = std::move(remedy),
+                        .facts = Value::Table{{"targets", Value::list_of(targets)},
+                                              {"sources", Value::list_of(sources)},
+                                              {"transforms", Value::list_of(transforms)},
+                                              {"details", Value::list_of(texts)}},
+                        .key = targets.front(),
+                        .component = Component::kKeys});
+  }
+};
+
+class Deriver {
+ public:
+  Deriver(const Tree& target, const Rules& rules, Conversion conversion)
+      : target_(target), rules_(rules), conversion_(std::move(conversion)) {}
+
+  Classification run(const DeriveOptions& options, const Meter& meter) {
+    place_tensors();
+    const Aliases aliases = find_aliases(rules_.aliases, target_, offered_);
+    Classification result = classify(report_with(aliases), rules_without_guesses(aliases));
+    describe_entries(result.entries);
+
+    // Causes come before the gaps that they leave.
+    Findings findings;
+    report_failures(findings);
+    shapes_.report(findings, "shape_mismatch", "A shape does not fit",
+                   "A strict load raises an error, and a lenient one leaves the initial value.",
+                   "Add a transform that gives the target's shape. If the layer is replaced on purpose, list "
+                   "it under both training_only and inference_only.");
+    for (const auto& [first, second] : aliases.overwritten) {
+      clashes_.add(*loaded_.at(second),
+                   fmt::format("{} and {} are one tensor, but get different values", first, second));
+    }
+    clashes_.report(findings, "conflicting_sources", "Two sources claim one target",
+                    "Whichever is loaded last wins, and the other is lost.",
+                    "Narrow the transforms, or list the source that should lose under inference_only.");
+    if (aliases.finding) findings.push_back(*aliases.finding);
+    findings.insert(findings.end(), result.findings.begin(), result.findings.end());
+    if (auto finding = irreversible_finding(conversion_.irreversible)) findings.push_back(*finding);
+    dtypes_.report(findings, "dtype_mismatch", "A type does not fit",
+                   "A load converts it silently, and may lose bits.", "Add a transform with a cast.");
+    if (options.values) compare_values(findings, options.tolerance, meter);
+    std::stable_sort(findings.begin(), findings.end(),
+                     [](const Finding& a, const Finding& b) { return a.status < b.status; });
+    result.findings = std::move(findings);
+
+    result.unused_rules = unused_rules(result.entries, aliases);
+    if (options.strict && !result.unused_rules.empty()) {
+      result.findings.push_back(
+          {.code = "unused_rule",
+           .message = fmt::format("These rules match nothing: {}.", join(result.unused_rules, "; ")),
+           .why = "A rule that matches nothing is misspelt or out of date.",
+           .remedy = "Correct it or remove it.",
+           .facts = Value::Table{{"rules", Value::list_of(result.unused_rules)}},
+           .component = Component::kKeys});
+    }
+    result.suggested_rules = suggestions(result.entries);
+    return result;
+  }
+
+ private:
+  bool is_excluded(const Converted& item) const {
+    return any_glob_matches(rules_.inference_only, item.key) ||
+           std::all_of(item.sources.begin(), item.sources.end(),
+                       [&](const std::string& key) { return any_glob_matches(rules_.inference_only, key); });
+  }
+
+  void place_tensors() {
+    std::map<std::string, std::vector<const Converted*>> claims;
+    for (const Converted& item : conversion_.tensors) claims[item.key].push_back(&item);
+    for (auto& [key, items] : claims) {
+      const auto gives_way = [&](const Converted* item) {
+        return any_glob_matches(rules_.inference_only, item->sources.front());
+      };
+      std::stable_partition(items.begin(), items.end(), std::not_fn(gives_way));
+      const Converted& item = *items.front();
+      const Tensor* wanted = find_tensor(target_, key);
+      for (const Converted* other : std::span(items).subspan(1)) {
+        left_over_.push_back(other);
+        if (wanted != nullptr && !gives_way(other))
+          clashes_.add(*other, fmt::format("{} and {} both become {}", join_some(item.sources),
+                                           join_some(other->sources), key));
+      }
+      const auto mismatch = [&] {
+        return fmt::format("{} gets {} from {}, but is {}", key, item.tensor.show(), join_some(item.sources),
+                           wanted->show());
+      };
+      if (wanted == nullptr || wanted->shape == item.tensor.shape) offered_.emplace(key, item.tensor);
+      if (wanted != nullptr && wanted->shape == item.tensor.shape) {
+        loaded_.emplace(key, &item);
+        if (wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch());
+        continue;
+      }
+      left_over_.push_back(&item);
+      if (wanted == nullptr) continue;
+      misshapen_.insert(key);
+      if (!is_excluded(item) || !any_glob_matches(rules_.training_only, key)) shapes_.add(item, mismatch());
+    }
+  }
+
+  LoadReport report_with(const Aliases& aliases) {
+    LoadReport report{.target_keys = keys_of(target_), .aliases = aliases.filled};
+    for (const std::string& key : report.target_keys) {
+      if (loaded_.contains(key)) {
+        report.loaded.push_back(key);
+      } else if (misshapen_.contains(key) ||
+                 (!aliases.filled.contains(key) && !any_glob_matches(rules_.non_persistent, key))) {
+        report.missing.push_back(key);
+      }
+    }
+    // What is left over goes by the source's names, unless a rule excuses it by its new one.
+    for (const Converted* item : left_over_) {
+      const bool by_new_name =
+          aliases.spare.contains(item->key) ||
+          (!loaded_.contains(item->key) && any_glob_matches(rules_.inference_only, item->key));
+      for (const std::string& key : by_new_name ? Words{item->key} : item->sources) {
+        report.unexpected.push_back(key);
+        unexpected_.emplace(key, item);
+      }
+    }
+    return report;
+  }
+
+  // Transforms and aliases have been executed, so they are not judged by their names again.
+  Rules rules_without_guesses(const Aliases& aliases) const {
+    Rules plain{rules_.training_only, rules_.inference_only, rules_.non_persistent};
+    for (const std::string& key : aliases.spare) plain.inference_only.push_back(glob_for(key));
+    return plain;
+  }
+
+  void describe_entries(std::vector<Entry>& entries) const {
+    for (Entry& entry : entries) {
+      if (entry.is_source()) entry.transforms = unexpected_.at(entry.key)->transforms;
+      if (entry.category != Category::kDirectLoad) continue;
+      const Converted& item = *loaded_.at(entry.key);
+      entry.transforms = item.transforms;
+      entry.sources = item.sources;
+      if (!item.transforms.empty())
+        entry.category = item.changed ? Category::kReversibleTransform : Category::kSameShapeRename;
+    }
+  }
+
+  void report_failures(Findings& findings) const {
+    for (const Trouble& trouble : conversion_.failed) {
+      findings.push_back({.code = "transform_failed",
+                          .message = fmt::format("The transform \"{}\" does not fit its tensors: {}.",
+                                                 trouble.transform, trouble.cause),
+                          .why = "The keys that it matches are left as they are.",
+                          .remedy = "Correct its arguments, or narrow its patterns.",
+                          .facts = Value::Table{{"transforms", Value::List{trouble.transform}}},
+                          .component = Component::kKeys});
+    }
+  }
+
+  void compare_values(Findings& findings, const Tolerance& tolerance, const Meter& meter) const {
+    Tree actual, expected;
+    for (const auto& [key, item] : loaded_) {
+      actual.emplace(key, item->tensor);
+      expected.emplace(key, target_.at(key));
+    }
+    Problems values;
+    for (const Difference& each : compare(actual, expected, tolerance, meter)) {
+      if (each.kind != Difference::Kind::kValues) continue;
+      const auto relation = relation_of(*find_tensor(expected, each.key), *find_tensor(actual, each.key));
+      values.add(*loaded_.at(each.key),
+                 relation ? fmt::format("{} is, in the target, {}", each.key, relation->text) : each.text());
+    }
+    values.report(
+        findings, "values_differ", "A value is not the target's",
+        "The keys and the shapes fit, but the converted model is another model.",
+        "Check the order of the parts, and whether a square matrix needs a transpose or a RoPE permutation.");
+  }
+
+  Words unused_rules(const std::vector<Entry>& entries, const Aliases& aliases) const {
+    Words unused;
+    const auto check = [&](std::string_view list, const Words& globs, Category category) {
+      for (const std::string& glob : globs) {
+        const auto used = [&](const Entry& entry) {
+          return entry.category == category && glob_matches(glob, entry.key);
+        };
+        if (std::none_of(entries.begin(), entries.end(), used))
+          unused.push_back(fmt::format("{} \"{}\"", list, glob));
+      }
+    };
+    check("training_only", rules_.training_only, Category::kTrainingOnlyInitialization);
+    check("inference_only", rules_.inference_only, Category::kInferenceOnlyExclusion);
+    check("non_persistent", rules_.non_persistent, Category::kAliasOrNonPersistent);
+    for (const std::string& key : aliases.unused) unused.push_back(fmt::format("alias \"{}\"", key));
+    for (const std::string& name : conversion_.unused)
+      unused.push_back(fmt::format("transform \"{}\"", name));
+    return unused;
+  }
+
+  std::string suggestions(const std::vector<Entry>& entries) const {
+    Gaps gaps;
+    for (const Entry& entry : entries) {
+      if (entry.category == Category::kUnsupportedMissingTarget)
+        gaps.missing.emplace(entry.key, target_.at(entry.key));
+    }
+    for (const Converted* item : left_over_) {
+      if (!is_excluded(*item) && !loaded_.contains(item->key)) gaps.left_over.emplace(item->key, *item);
+    }
+    for (const Entry& entry : entries) {
+      if (entry.category == Category::kInferenceOnlyExclusion) gaps.left_over.erase(entry.key);
+    }
+    for (const auto& [key, item] : loaded_)
+      gaps.loaded.emplace(key, std::pair(&item->tensor, find_tensor(target_, key)));
+    return suggest_rules(std::move(gaps));
+  }
+
+  const Tree& target_;
+  const Rules& rules_;
+  Conversion conversion_;
+  std::map<std::string, const Converted*> loaded_, unexpected_;
+  std::vector<const Converted*> left_over_;
+  std::set<std::string> misshapen_;
+  Tree offered_;  // the converted tensors, except those that lost a clash or have the wrong shape
+  Problems shapes_, dtypes_, clashes_;
+};
+
+}  // namespace
+
+Classification classify_trees(Tree source, Tree target, const Rules& rules, const DeriveOptions& options,
+                              const Meter& meter) {
+  Words notes;
+  keep_weights(source, "source", notes);
+  keep_weights(target, "target", notes);
+  Classification result;
+  if (source.empty() || target.empty()) {
+    result.not_loaded = fmt::format("the {} holds no tensor", source.empty() ? "source" : "target");
+  } else {
+    result = Deriver(target, rules, convert(source, rules.transforms, meter)).run(options, meter);
+  }
+  result.notes = std::move(notes);
+  return result;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,50 @@
+#include "harness/cli/file_commands.h"
+
+#include "harness/formats/json.h"
+#include "harness/formats/open.h"
+#include "harness/report/classify_report.h"
+#include "harness/report/diff_report.h"
+#include "harness/report/inspect_report.h"
+#include "harness/report/read_progress.h"
+#include "harness/report/style.h"
+
+namespace ckptcheck {
+namespace {
+
+std::string json_text(const Value& report) { return to_json(report, 2) + "\n"; }
+
+}  // namespace
+
+int inspect_command(const InspectArguments& arguments, const Output& output) {
+  Inspection inspection{arguments.path, open_branch(arguments.path, arguments.subtree)};
+  inspection.survey = survey_of(inspection.checkpoint);
+  {
+    ReadProgress progress(stderr);
+    if (arguments.verify)
+      inspection.verification = verify(inspection.checkpoint, progress.meter("verifying"));
+    if (arguments.sha256)
+      inspection.digests = digests_of(inspection.checkpoint.tree, progress.meter("hashing"));
+  }
+  print(output.json ? json_text(json_of(inspection)) : text_of(inspection, output.all, wants_colour()));
+  return exit_code(inspection.status());
+}
+
+int diff_command(const DiffArguments& arguments, const Output& output) {
+  const Diff diff =
+      diff_checkpoints(arguments.a, arguments.b, arguments.options, ReadProgress(stderr).meter("comparing"));
+  print(output.json ? json_text(json_of(diff))
+                    : text_of(diff, arguments.options.tolerance, output.all, wants_colour()));
+  return exit_code(status_of(diff));
+}
+
+int classify_command(const ClassifyArguments& arguments, const Output& output) {
+  const Rules rules = arguments.rules ? read_rules_file(*arguments.rules) : Rules{};
+  Tree source = open_branch(arguments.source, arguments.source_subtree).tree;
+  Tree target = open_branch(arguments.target, arguments.target_subtree).tree;
+  const Classification result = classify_trees(std::move(source), std::move(target), rules, arguments.options,
+                                               ReadProgress(stderr).meter("checking"));
+  print(output.json ? json_text(json_of(result)) : text_of(result, output.all, wants_colour()));
+  return exit_code(result.status());
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "harness/formats/region.h"
+#include "harness/tree/error.h"
+#include "harness/tree/tree.h"
+
+namespace ckptcheck {
+
+// The file is in a format that we recognise but do not read. Its bytes may differ while its values are equal.
+class UnreadFormat : public Error {
+ public:
+  UnreadFormat(std::string_view file, std::string_view what)
+      : Error("{}: is {}, which this release does not read", file, what), format(what) {}
+
+  std::string format;
+};
+
+// A test of integrity that has to read the bytes. It throws an Error if they are damaged.
+struct IntegrityCheck {
+  std::uint64_t bytes;
+  std::function<void()> run;
+};
+
+struct CheckpointFile {
+  std::string name;  // relative to the folder
+  std::string format;
+  std::uint64_t bytes = 0;
+  bool has_checksums = false;
+  bool unread = false;  // its format is known by name only
+};
+
+// The format of a file that we cannot parse. It is one opaque leaf.
+inline constexpr std::string_view kBytesFormat = "bytes";
+
+// An opened file or folder: its tree, and what it says besides.
+struct Checkpoint {
+  std::string format;
+  Tree tree;
+  Value::Table metadata;  // a header's key-value pairs; in a folder, each key starts with its file's name
+  std::vector<IntegrityCheck> checks;
+  std::vector<CheckpointFile> files;
+  Words notes;
+  bool joins_with_dots = false;  // its writer flattened nested containers, with dots where we put slashes
+
+  // Moves in what another holds, with its leaves under `key` and its metadata under `file`.
+  void take(Checkpoint other, std::string_view key, std::string_view file);
+};
+
+}  // namespace ckptcheck

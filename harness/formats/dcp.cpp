@@ -1,0 +1,152 @@
+#include "harness/formats/dcp.h"
+
+#include <memory>
+#include <mutex>
+
+#include "harness/formats/open.h"
+#include "harness/formats/pickle/torch.h"
+#include "harness/tree/assemble.h"
+
+namespace ckptcheck {
+namespace {
+
+using pickle::Malformed;
+using pickle::Object;
+
+// Each range of a data file is a whole torch.save file.
+Checkpoint open_range(const Region& range) {
+  if (!range.start(4).starts_with("PK"))
+    throw Error("{}: this is not what torch.save writes; the file is corrupt", range.name);
+  return read_archive(range);
+}
+
+Tensor read_chunk(const Region& range, DType dtype, const Shape& shape) {
+  const Checkpoint chunk = open_range(range);
+  const Tensor* tensor = find_tensor(chunk.tree, "");
+  if (tensor != nullptr && tensor->dtype == dtype && tensor->shape == shape) return *tensor;
+  throw Error("{}: holds {}, but {} says {}; the file is corrupt", range.name,
+              tensor != nullptr ? tensor->show() : "no tensor", kDcpMetadata, Tensor{dtype, shape}.show());
+}
+
+// Of a packed type, the chunk is its bytes.
+Tensor lazy_chunk(const Region& range, DType dtype, const Shape& shape) {
+  struct State {
+    std::mutex mutex;
+    ByteReader read;
+  };
+  Shape elements = shape;
+  if (is_packed(dtype) && !shape.empty()) elements.back() *= static_cast<std::int64_t>(block_of(dtype));
+  return {is_packed(dtype) ? DType::kU8 : dtype, shape,
+          [state = std::make_shared<State>(), range, dtype, elements](std::uint64_t offset,
+                                                                      std::span<std::byte> into) {
+            {
+              const std::lock_guard lock(state->mutex);
+              if (!state->read) state->read = read_chunk(range, dtype, elements).read;
+            }
+            state->read(offset, into);
+          }};
+}
+
+class Reader {
+ public:
+  explicit Reader(fs::path folder) : folder_(std::move(folder)) {}
+
+  Checkpoint read() {
+    const Region file = Region::of_file(folder_ / kDcpMetadata);
+    require_content(file);
+    result_.files.push_back({std::string(kDcpMetadata), "DCP metadata", file.size});
+    const pickle::Pickle metadata = pickle::parse(file, 0);
+    std::string key = "the pickle";
+    try {
+      for (const auto& [index, place] : metadata.root->field("storage_data").entries) {
+        const Object* offset = index->find("offset");
+        places_[{index->field("fqn").text(),
+                 offset != nullptr && !offset->is_none() ? offset->shape() : Shape{}}] = place;
+      }
+      for (const auto& [name, entry] : metadata.root->field("state_dict_metadata").entries) {
+        key = name->text();
+        if (entry->name().ends_with(".BytesStorageMetadata")) {
+          result_.take(open_range(range_of(key, {})), key, "");
+        } else {
+          add_distinct(result_.tree, key, tensor_of(key, *entry));
+        }
+      }
+    } catch (const Malformed& error) {
+      throw Error("{}: {}: {}; the checkpoint is incomplete or corrupt", file.name, key, error.what());
+    }
+    return std::move(result_);
+  }
+
+ private:
+  const Region& data_file(const std::string& name) {
+    if (const auto found = files_.find(name); found != files_.end()) return found->second;
+    const Region file = Region::of_file(named_file(folder_ / kDcpMetadata, name));
+    require_content(file);
+    if (name.ends_with(".distcp") && !file.start(2).starts_with("PK") && file.start(9).ends_with('{'))
+      throw UnreadFormat(folder_.string(), "a distributed checkpoint in the safetensors serialisation");
+    result_.files.push_back(
+        {fs::path(name).lexically_normal().generic_string(), "DCP data", file.size, true});
+    return files_[name] = file;
+  }
+
+  Region range_of(const std::string& key, const Shape& start) {
+    const auto found = places_.find({key, start});
+    if (found == places_.end())
+      throw Malformed(fmt::format("no file holds the chunk at {}", show_shape(start)));
+    const Object& place = *found->second;
+    if (const Object* encodings = place.find("transform_descriptors");
+        encodings != nullptr && !encodings->items.empty()) {
+      throw UnreadFormat(folder_.string(),
+                         fmt::format("a distributed checkpoint encoded with {}", encodings->at(0).text()));
+    }
+    const std::int64_t offset = place.field("offset").integer();
+    Region range =
+        data_file(place.field("relative_path").text()).part(offset, place.field("length").integer(), key);
+    range.name = fmt::format("{}: {} (from byte {})", range.name, key, offset);
+    return range;
+  }
+
+  Tensor tensor_of(const std::string& key, const Object& entry) {
+    const Object& properties = entry.field("properties");
+    const bool is_tuple = properties.state != nullptr && properties.state->kind == Object::Kind::kList;
+    const std::string_view type = (is_tuple ? properties.state->at(0) : properties.field("dtype")).name();
+    const auto dtype = pickle::torch_dtype(type);
+    if (!dtype)
+      throw UnreadFormat(folder_.string(), fmt::format("a distributed checkpoint with tensors of {}", type));
+    std::vector<Chunk> chunks;
+    for (const Object* chunk : entry.field("chunks").items) {
+      const Shape start = chunk->field("offsets").shape();
+      const Shape sizes = chunk->field("sizes").shape();
+      if (!checked_byte_size(DType::kC128, sizes))
+        throw Malformed(fmt::format("{} is not a size", show_shape(sizes)));
+      if (Tensor{*dtype, sizes}.elements() == 0) continue;
+      const Region range = range_of(key, start);
+      chunks.push_back({start, lazy_chunk(range, *dtype, sizes)});
+      result_.checks.push_back({range.size, [range] {
+                                  for (const IntegrityCheck& check : open_range(range).checks) check.run();
+                                }});
+    }
+    try {
+      Tensor whole =
+          assembled(is_packed(*dtype) ? DType::kU8 : *dtype, entry.field("size").shape(), std::move(chunks));
+      if (is_packed(*dtype) && !whole.shape.empty()) {
+        whole.dtype = *dtype;
+        whole.shape.back() *= static_cast<std::int64_t>(block_of(*dtype));
+      }
+      return whole;
+    } catch (const Error& error) {
+      throw Malformed(error.what());
+    }
+  }
+
+  fs::path folder_;
+  Checkpoint result_{.format = "torch.distributed.checkpoint", .joins_with_dots = true};
+  std::map<std::pair<std::string, Shape>, const Object*> places_;
+  std::map<std::string, Region> files_;
+};
+
+}  // namespace
+
+Checkpoint read_dcp(const fs::path& folder) { return Reader(folder).read(); }
+
+}  // namespace ckptcheck

@@ -1,0 +1,167 @@
+#include "harness/formats/folder.h"
+
+#include <set>
+#include <utility>
+
+#include "harness/formats/dcp.h"
+#include "harness/formats/json.h"
+#include "harness/formats/manifest.h"
+#include "harness/formats/open.h"
+#include "harness/formats/shards.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+// As a tree, a vocabulary would take twenty times its size in memory.
+constexpr std::uint64_t kLargestParsedVocabulary = std::uint64_t{256} << 10U;
+
+class FolderReader {
+ public:
+  explicit FolderReader(const fs::path& root) : root_(root) {}
+
+  Checkpoint read() {
+    visit("");
+    if (result_.files.empty())
+      throw Error("{}: the folder holds no file; its save did not start or finish", root_.string());
+    std::sort(result_.files.begin(), result_.files.end(),
+              [](const auto& a, const auto& b) { return a.name < b.name; });
+    return std::move(result_);
+  }
+
+ private:
+  void visit(const std::string& relative) {
+    const fs::path folder = relative.empty() ? root_ : root_ / relative;
+    if (!above_.insert(fs::canonical(folder)).second)
+      throw Error("{}: links to a folder above itself", folder.string());
+    Words files;
+    Words folders;
+    std::error_code error;
+    for (const auto& entry : fs::directory_iterator(folder, error)) {
+      std::error_code unknown;
+      if (entry.is_symlink() && !fs::exists(entry, unknown))
+        throw Error("{}: links to {}, which is missing", entry.path().string(),
+                    fs::read_symlink(entry).string());
+      (entry.is_directory() ? folders : files).push_back(entry.path().filename().string());
+    }
+    if (error) throw Error("{}: cannot list: {}", folder.string(), error.message());
+    std::sort(files.begin(), files.end());
+    std::sort(folders.begin(), folders.end());
+    refuse_foreign(folder, files);
+
+    const std::size_t before = result_.files.size();
+    read_sets(folder, relative, files);
+    Words rest;
+    std::copy_if(files.begin(), files.end(), std::back_inserter(rest),
+                 [&](const std::string& name) { return !taken_.contains(join_key(relative, name)); });
+    require_numbered_shards(folder, files);
+    for (const std::string& name : rest) read_file_in(folder / name, join_key(relative, name));
+    if (is_sealed(folder)) add_seal(folder, relative, before);
+    for (const std::string& name : folders) {
+      const std::string inner = join_key(relative, name);
+      if (name == ".git" || (name == "huggingface" && folder.filename() == ".cache")) {
+        result_.notes.push_back(fmt::format("{}/ belongs to a download tool, and is left out", inner));
+      } else {
+        visit(inner);
+      }
+    }
+    above_.erase(fs::canonical(folder));
+  }
+
+  static void refuse_foreign(const fs::path& folder, const Words& files) {
+    for (const char* name : {"manifest.ocdbt", "_CHECKPOINT_METADATA", "_METADATA"}) {
+      if (contains(files, name)) throw UnreadFormat(folder.string(), "an Orbax checkpoint");
+    }
+    if (contains(files, ".zarray") || contains(files, "zarr.json"))
+      throw UnreadFormat(folder.string(), "a Zarr array (Orbax, T5X or Megatron)");
+    if (contains(files, kDcpMetadata)) return;
+    if (contains(files, "__0.metadata"))
+      throw UnreadFormat(folder.string(), "a distributed checkpoint with metadata for each rank");
+    if (std::any_of(files.begin(), files.end(),
+                    [](const std::string& name) { return name.ends_with(".distcp"); })) {
+      throw Error(
+          "{}: the file is missing, so the distributed checkpoint is incomplete; its save did not finish",
+          (folder / kDcpMetadata).string());
+    }
+  }
+
+  static bool is_dcp(const fs::path& folder, const Words& files) {
+    if (!contains(files, kDcpMetadata)) return false;
+    return std::any_of(files.begin(), files.end(),
+                       [](const std::string& name) { return name.ends_with(".distcp"); }) ||
+           Region::of_file(folder / kDcpMetadata).start(128).find("torch.distributed") != std::string::npos;
+  }
+
+  // The first set has the folder's own keys. The hub often has the same weights again in another format.
+  void read_sets(const fs::path& folder, const std::string& relative, Words files) {
+    bool first = true;
+    const auto add = [&](Checkpoint set, const std::string& index) {
+      for (CheckpointFile& file : set.files) taken_.insert(file.name = join_key(relative, file.name));
+      if (first && relative.empty()) result_.format = set.format;
+      result_.take(std::move(set), std::exchange(first, false) ? relative : join_key(relative, index),
+                   relative);
+    };
+    if (is_dcp(folder, files)) add(read_dcp(folder), "");
+    std::stable_partition(files.begin(), files.end(),
+                          [](const std::string& name) { return name.ends_with(".safetensors.index.json"); });
+    for (const std::string& name : files) {
+      if (is_shard_index(folder / name)) add(read_shards(folder / name), name);
+    }
+  }
+
+  void read_file_in(const fs::path& path, const std::string& name) {
+    const auto as_bytes = [&](std::string_view format, bool unread) {
+      const Region file = Region::of_file(path);
+      return Checkpoint{.tree = {{"", file.opaque()}},
+                        .files = {{name, std::string(format), file.size, false, unread}}};
+    };
+    const std::string base = path.filename().string();
+    if (any_glob_matches({"tokenizer.json", "vocab.json"}, base) &&
+        fs::file_size(path) > kLargestParsedVocabulary) {
+      result_.checks.push_back({fs::file_size(path), [path] { read_json(path); }});
+      return result_.take(as_bytes(kBytesFormat, false), name, name);
+    }
+    if (base.ends_with(".distcp")) {
+      if (fs::file_size(path) > 0)
+        result_.notes.push_back(
+            fmt::format("{} is not listed in {}; it may be left from an earlier save", name, kDcpMetadata));
+      // A rank that had nothing to write leaves an empty file.
+      Checkpoint bytes = as_bytes(kBytesFormat, false);
+      if (bytes.files[0].bytes == 0) bytes.tree.clear();
+      return result_.take(std::move(bytes), name, name);
+    }
+    if (glob_matches("*-00001-of-*[0-9].safetensors", base) || glob_matches("*-00001-of-*[0-9].bin", base))
+      result_.notes.push_back(
+          fmt::format("no index lists {}; if its save did not finish, a loader will not find it", name));
+    try {
+      result_.take(open_file(path, name), name, name);
+    } catch (const UnreadFormat& error) {
+      result_.take(as_bytes(error.format, true), name, name);
+    }
+  }
+
+  void add_seal(const fs::path& folder, const std::string& relative, std::size_t first_file) {
+    const Manifest manifest = read_manifest(folder);
+    for (const auto& [name, checksum] : manifest) {
+      named_file(folder / kManifestFile, name);
+      result_.checks.push_back({checksum.bytes, [folder, listed = Manifest{{name, checksum}}] {
+                                  verify_file(folder, listed, listed.begin()->first);
+                                }});
+    }
+    for (CheckpointFile& file : std::span(result_.files).subspan(first_file)) {
+      if (manifest.contains(file.name.substr(relative.empty() ? 0 : relative.size() + 1)))
+        file.has_checksums = true;
+    }
+  }
+
+  const fs::path& root_;
+  Checkpoint result_{"folder"};
+  std::set<fs::path> above_;
+  std::set<std::string> taken_;  // the files that a set has read
+};
+
+}  // namespace
+
+Checkpoint open_folder(const fs::path& folder) { return FolderReader(folder).read(); }
+
+}  // namespace ckptcheck

@@ -1,0 +1,112 @@
+#include "harness/formats/pickle/object.h"
+
+#include "harness/formats/spool.h"
+#include "harness/tree/error.h"
+
+namespace ckptcheck::pickle {
+namespace {
+
+using Kind = Object::Kind;
+
+// Protocol 2 has no bytes: it writes a text with one code point for each.
+void decode_latin1(const Region& text, const std::function<bool(std::span<const std::byte>)>& take) {
+  constexpr std::uint64_t kStep = 65536;
+  unsigned lead = 0;
+  for (std::uint64_t offset = 0; offset < text.size; offset += kStep) {
+    std::string bytes = text.text(offset, std::min(kStep, text.size - offset), "");
+    std::size_t count = 0;
+    for (const char letter : bytes) {
+      const auto byte = static_cast<unsigned char>(letter);
+      const bool continues = (byte & 0xC0U) == 0x80;
+      if (continues != (lead != 0) || (byte >= 0xC0 && (byte | 1U) != 0xC3))
+        throw Error("{}: some bytes in the pickle are not Latin-1 text; the file is corrupt", text.name);
+      if (byte < 0xC0) bytes[count++] = static_cast<char>(continues ? lead << 6U | (byte & 0x3FU) : byte);
+      lead = byte >= 0xC0 ? byte : 0;
+    }
+    if (!take(std::as_bytes(std::span(bytes).first(count)))) return;
+  }
+}
+
+}  // namespace
+
+std::string_view Object::name() const {
+  const Object* named = kind == Kind::kCall ? callee : this;
+  // Legacy torch files give a module's class as ("module", class, file, source).
+  if (named->kind == Kind::kPersistent && named->arguments->items.size() > 1 &&
+      named->arguments->at(0).value == Value("module")) {
+    named = named->arguments->items[1];
+  }
+  return named->kind == Kind::kGlobal ? std::string_view(*named->value.as<std::string>()) : "";
+}
+
+const Object& Object::at(std::size_t index) const {
+  if (index >= items.size()) throw Malformed(fmt::format("expected a tuple of more than {} items", index));
+  return *items[index];
+}
+
+const Object& Object::argument(std::size_t index) const {
+  if (index >= argument_count()) throw Malformed(fmt::format("{} has too few arguments", name()));
+  return *arguments->items[index];
+}
+
+const Object* Object::find(std::string_view key) const {
+  std::vector<const Object*> tables{this};
+  if (state != nullptr) {
+    tables = state->items;  // a class with __slots__ has a pair of them
+    tables.push_back(state);
+  }
+  for (const Object* table : tables) {
+    for (const auto& [label, held] : table->entries) {
+      if (label->is_text() && label->text() == key) return held;
+    }
+  }
+  return nullptr;
+}
+
+const Object& Object::field(std::string_view key) const {
+  const Object* found = find(key);
+  if (found == nullptr) throw Malformed(fmt::format("\"{}\" is missing", key));
+  return *found;
+}
+
+std::int64_t Object::integer() const {
+  if (const auto* whole = value.as<std::int64_t>()) return *whole;
+  throw Malformed("expected a whole number");
+}
+
+const std::string& Object::text() const {
+  if (!is_text()) throw Malformed("expected a text");
+  return *value.as<std::string>();
+}
+
+Shape Object::shape() const {
+  const Object& list = calls("torch.Size") ? argument(0) : *this;
+  if (list.kind != Kind::kList || list.items.size() > kHighestRank) throw Malformed("expected a shape");
+  Shape sizes;
+  for (const Object* item : list.items) sizes.push_back(item->integer());
+  return sizes;
+}
+
+std::optional<Region> Pickle::bytes_of(const Object& object, std::optional<std::uint64_t> size) const {
+  const auto content = [&](const Object& held) {
+    return held.is_text() ? Region::of_text(file.name, held.text()) : file.part(held.offset, held.size, "");
+  };
+  const bool wrapped = object.calls("builtins.bytearray") || object.calls("builtins.bytes");
+  if (wrapped && object.argument_count() == 0) return Region::of_text(file.name, "");
+  const Object& inner = wrapped && object.argument_count() == 1 ? object.argument(0) : object;
+  if (inner.kind == Kind::kBytes) return content(inner);
+  if (!wrapped && !inner.calls("_codecs.encode")) return std::nullopt;
+  if (inner.argument_count() != 2 || !inner.argument(1).is_text() ||
+      !inner.argument(1).text().starts_with("latin"))
+    return std::nullopt;
+  if (!inner.argument(0).is_text() && inner.argument(0).kind != Kind::kLongText) return std::nullopt;
+  const Region text = content(inner.argument(0));
+  if (!size || *size > text.size || *size < text.size / 2) {
+    size = 0;
+    decode_latin1(text, [&](std::span<const std::byte> bytes) { return *size += bytes.size(), true; });
+  }
+  return spooled(file.name + ": an array in the pickle", *size,
+                 [text](const auto& take) { decode_latin1(text, take); });
+}
+
+}  // namespace ckptcheck::pickle

@@ -1,0 +1,281 @@
+#include "harness/formats/pickle/walk.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "harness/formats/pickle/literal.h"
+#include "harness/formats/pickle/numpy.h"
+#include "harness/tree/error.h"
+
+namespace ckptcheck::pickle {
+namespace {
+
+using Kind = Object::Kind;
+
+constexpr std::size_t kDeepestNesting = 400;
+constexpr std::uint64_t kLongestShownBytes = 256;
+constexpr std::uint64_t kLongestShownText = kChunkBytes;
+
+// Shared references can multiply a small pickle without bound. These are estimates of memory, in bytes.
+constexpr std::uint64_t kCostOfAPart = 256;
+constexpr std::uint64_t kAllowance = std::uint64_t{256} << 20U;
+constexpr std::uint64_t kAllowancePerObject = 2048;
+
+Parts itself(Value value) { return {{"", Leaf(std::move(value))}}; }
+
+void add_items(Parts& parts, const std::vector<const Object*>& items) {
+  for (const Object* item : items) parts.push_back({std::to_string(parts.size()), item});
+}
+
+Parts list_of(const std::vector<const Object*>& items) {
+  Parts parts;
+  add_items(parts, items);
+  return parts.empty() ? itself(Value::List{}) : parts;
+}
+
+// Null unless the parts are one scalar that stands for the whole object.
+const Value* as_scalar(const Parts& parts) {
+  const Leaf* leaf =
+      parts.size() == 1 && parts[0].name.empty() ? std::get_if<Leaf>(&parts[0].content) : nullptr;
+  return leaf != nullptr ? std::get_if<Value>(leaf) : nullptr;
+}
+
+std::string as_python_prints(const Value& value) {
+  if (const auto* text = value.as<std::string>()) return *text;
+  if (const auto* flag = value.as<bool>()) return *flag ? "True" : "False";
+  const std::string text = value.is_null() ? "None" : value.show();
+  return value.as<double>() != nullptr && text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+}
+
+std::size_t items_in(const Pickle& pickle) {
+  std::size_t count = 0;
+  for (const Object& object : pickle.objects) count += object.items.size();
+  return count;
+}
+
+class Walker {
+ public:
+  Walker(const Pickle& pickle, const Rebuilder& library)
+      : pickle_(pickle),
+        library_(library),
+        numpy_(numpy_rebuilder(pickle)),
+        allowance_(kAllowance + kAllowancePerObject * (pickle.objects.size() + items_in(pickle))) {}
+
+  Tree run() {
+    try {
+      walk("", *pickle_.root);
+    } catch (const Malformed& error) {
+      throw Error("{}: {}: {}", pickle_.file.name, key_.empty() ? "the pickle" : shortened(key_, 200),
+                  error.what());
+    }
+    return std::move(tree_);
+  }
+
+ private:
+  // Marks an object as being looked into, which is how cycles and depth are noticed.
+  class Visit {
+   public:
+    Visit(Walker& walker, const Object& object, std::size_t key_size)
+        : open_(walker.open_), object_(&object) {
+      if (open_.size() >= kDeepestNesting)
+        throw Malformed(fmt::format("nests more than {} levels deep, which is our limit", kDeepestNesting));
+      open_.emplace(object_, key_size);
+    }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() { open_.erase(object_); }
+
+   private:
+    std::unordered_map<const Object*, std::size_t>& open_;
+    const Object* object_;
+  };
+
+  void walk(const std::string& key, const Object& object) {
+    key_ = key;
+    if (const auto above = open_.find(&object); above != open_.end()) {
+      const auto levels =
+          std::count(key.begin() + static_cast<std::ptrdiff_t>(above->second), key.end(), '/');
+      return add(key, Value(fmt::format("<cycle, {} up>", levels + (above->second == 0 ? 1 : 0))));
+    }
+    const Visit visit(*this, object, key.size());
+    for (Part& part : parts_of(object)) {
+      const std::string child = join_key(key, part.name);
+      spend(child.size());
+      if (auto* leaf = std::get_if<Leaf>(&part.content)) {
+        add(child, std::move(*leaf));
+      } else {
+        walk(child, *std::get<const Object*>(part.content));
+      }
+    }
+  }
+
+  void add(const std::string& key, Leaf leaf) {
+    try {
+      add_distinct(tree_, key, std::move(leaf));
+    } catch (const Error& error) {
+      throw Malformed(error.what());
+    }
+  }
+
+  void spend(std::uint64_t cost) {
+    if (cost > allowance_) throw Malformed("its shared references multiply into more keys than our limit");
+    allowance_ -= cost;
+  }
+
+  // One line for an object that holds only scalars: as a dict's key, or as a record's argument.
+  std::optional<std::string> line_of(const Object& object) {
+    if (open_.contains(&object)) return std::nullopt;
+    const Visit visit(*this, object, 0);
+    const Parts parts = parts_of(object);
+    if (const Value* value = as_scalar(parts)) return as_python_prints(*value);
+    Words lines;
+    for (const Part& part : parts) {
+      const Leaf* leaf = std::get_if<Leaf>(&part.content);
+      if (!is_digits(part.name) || leaf != nullptr) return std::nullopt;
+      const auto line = line_of(*std::get<const Object*>(part.content));
+      if (!line) return std::nullopt;
+      lines.push_back(*line);
+    }
+    return fmt::format("({})", join(lines));
+  }
+
+  Parts parts_of(const Object& object) {
+    Parts parts = unpriced_parts_of(object);
+    const Value* value = as_scalar(parts);
+    spend(kCostOfAPart * parts.size() / (value != nullptr ? 2 : 1) +
+          (value != nullptr && value->as<std::string>() ? value->as<std::string>()->size() : 0));
+    return parts;
+  }
+
+  Parts unpriced_parts_of(const Object& object) {
+    if (object.is_text() && (object.kind == Kind::kScalar || is_utf8(object.text())))
+      return itself(object.value);
+    if (const auto bytes = pickle_.bytes_of(object)) {
+      if (bytes->size > kLongestShownBytes) return {{"", Leaf(bytes->opaque())}};
+      return itself(show_as_bytes(bytes->start(bytes->size)));
+    }
+    if (object.kind == Kind::kLongText) {
+      const Region text = pickle_.file.part(object.offset, object.size, "");
+      return text.size > kLongestShownText ? Parts{{"", Leaf(text.opaque())}} : itself(text.start(text.size));
+    }
+    if (object.kind == Kind::kList) return list_of(object.items);
+    if (object.kind == Kind::kSet) return set_of(object.items);
+    if (object.kind == Kind::kDict) return dict_of(object);
+    if (object.kind == Kind::kScalar || object.kind == Kind::kGlobal) return itself(object.value);
+    if (auto parts = library_ ? library_(object) : std::nullopt) return std::move(*parts);
+    if (object.kind == Kind::kPersistent) {
+      return object.name().empty() ? Parts{{"__persistent_id__", object.arguments}} : itself(object.name());
+    }
+    if (auto parts = numpy_(object)) return std::move(*parts);
+    if (auto parts = standard_parts(object)) return std::move(*parts);
+    return record_of(object);
+  }
+
+  // Python's order depends on hashes, which change from one process to the next.
+  Parts set_of(std::vector<const Object*> items) {
+    std::unordered_map<const Object*, std::string> lines;
+    for (const Object* item : items) lines[item] = line_of(*item).value_or("");
+    std::stable_sort(items.begin(), items.end(),
+                     [&](const Object* a, const Object* b) { return lines[a] < lines[b]; });
+    return list_of(items);
+  }
+
+  // A key with no text, such as a parameter in a whole pickled optimizer, is named by its position.
+  Parts entries_of(const Object& dict) {
+    Parts parts;
+    for (const auto& [key, value] : dict.entries) {
+      const std::string position = fmt::format("#{}", parts.size());
+      const auto name = line_of(*key);
+      if (name) {
+        parts.push_back({*name, value});
+      } else {
+        parts.insert(parts.end(), {{position + "/key", key}, {position + "/value", value}});
+      }
+    }
+    return parts;
+  }
+
+  Parts dict_of(const Object& dict) {
+    return dict.entries.empty() ? itself(Value::Table{}) : entries_of(dict);
+  }
+
+  // The standard library's containers and paths, which should equal their plain likes.
+  std::optional<Parts> standard_parts(const Object& call) {
+    const std::string_view name = call.name();
+    const Object* first = call.argument_count() > 0 ? &call.argument(0) : nullptr;
+    if (name == "collections.defaultdict" || (name == "collections.OrderedDict" && first == nullptr))
+      return dict_of(call);
+    if (name == "collections.deque" && !call.items.empty()) return list_of(call.items);
+    if (name == "collections.deque" && first == nullptr) return list_of({});
+    if (first == nullptr || !call.entries.empty() || !call.items.empty()) return std::nullopt;
+    if (name == "collections.OrderedDict" && first->kind == Kind::kList) {
+      Object dict;
+      for (const Object* pair : first->items) dict.entries.emplace_back(&pair->at(0), &pair->at(1));
+      return dict_of(dict);
+    }
+    if (name == "collections.Counter" || name == "collections.deque" || name == "torch.Size")
+      return Parts{{"", first}};
+    if ((name == "builtins.set" || name == "builtins.frozenset") && first->kind == Kind::kList)
+      return set_of(first->items);
+    if (!name.starts_with("pathlib.")) return std::nullopt;
+    fs::path path;
+    for (const Object* part : call.arguments->items) path /= part->text();
+    return itself(path.string());
+  }
+
+  // An object of a class that we do not know. Everything that it was given is kept.
+  Parts record_of(const Object& call) {
+    const std::string name(call.name());
+    if (!call.is_new && !name.empty() && call.state == nullptr && call.items.empty() &&
+        call.entries.empty()) {
+      if (const auto arguments = call.argument_count() > 0 ? line_of(*call.arguments) : "()")
+        return itself(name + *arguments);
+    }
+    Parts parts;
+    add_items(parts, call.arguments->items);
+    add_items(parts, call.items);
+    std::set<std::string> entries;
+    for (Part& entry : entries_of(call)) {
+      entries.insert(entry.name);
+      parts.push_back(std::move(entry));
+    }
+    // A dict's class and `_metadata` are left out, and so are attributes that only mirror its entries.
+    for (Part& attribute : attributes_of(call)) {
+      if (entries.empty() || (attribute.name != "_metadata" && !entries.contains(attribute.name)))
+        parts.push_back(std::move(attribute));
+    }
+    if (entries.empty()) parts.push_back({"__class__", call.callee});
+    return parts;
+  }
+
+  Parts attributes_of(const Object& call) {
+    if (call.state == nullptr) return {};
+    const Object& state = *call.state;
+    const auto is_table = [](const Object& each) {
+      return each.kind == Kind::kDict ||
+             (each.calls("collections.OrderedDict") && each.argument_count() == 0);
+    };
+    if (is_table(state)) return entries_of(state);
+    const bool has_slots = state.kind == Kind::kList && state.items.size() == 2 && is_table(state.at(1)) &&
+                           (state.at(0).is_none() || is_table(state.at(0)));
+    if (!has_slots) return {{"__state__", &state}};
+    Parts parts = entries_of(state.at(0));
+    for (Part& slot : entries_of(state.at(1))) parts.push_back(std::move(slot));
+    return parts;
+  }
+
+  const Pickle& pickle_;
+  const Rebuilder& library_;
+  Rebuilder numpy_;
+  std::uint64_t allowance_;
+  std::unordered_map<const Object*, std::size_t> open_;  // each with the length of its key
+  std::string key_;                                      // for errors
+  Tree tree_;
+};
+
+}  // namespace
+
+Tree tree_of(const Pickle& pickle, const Rebuilder& library) { return Walker(pickle, library).run(); }
+
+}  // namespace ckptcheck::pickle

@@ -1,0 +1,88 @@
+#include "harness/formats/spool.h"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "harness/tree/error.h"
+
+namespace ckptcheck {
+namespace {
+
+constexpr std::uint64_t kDecodedEachTime = 65536;
+
+// Streams that are open at the same time share one file.
+struct SpoolFile {
+  File file = File::temporary();
+  std::atomic<std::uint64_t> end = 0;
+
+  static std::shared_ptr<SpoolFile> shared() {
+    static std::mutex mutex;
+    static std::weak_ptr<SpoolFile> current;
+    const std::lock_guard lock(mutex);
+    auto spool = current.lock();
+    if (!spool) current = spool = std::make_shared<SpoolFile>();
+    return spool;
+  }
+};
+
+class Stream {
+ public:
+  Stream(std::string name, std::uint64_t size, Decoder decode)
+      : name_(std::move(name)), size_(size), decode_(std::move(decode)) {}
+
+  void read(std::uint64_t offset, std::span<std::byte> into) {
+    const std::uint64_t end = offset + into.size();
+    if (end > kDecodedEachTime) {
+      fill();
+      return spool_->file.read(start_ + offset, into);
+    }
+    decode_to(end, [&](std::uint64_t at, std::span<const std::byte> bytes) {
+      for (std::uint64_t i = std::max(at, offset); i < std::min(end, at + bytes.size()); ++i)
+        into[i - offset] = bytes[i - at];
+    });
+  }
+
+ private:
+  void decode_to(std::uint64_t end,
+                 const std::function<void(std::uint64_t, std::span<const std::byte>)>& put) const {
+    std::uint64_t done = 0;
+    decode_([&](std::span<const std::byte> bytes) {
+      if (bytes.size() > size_ - done)
+        throw Error("{}: decodes to more than its {} bytes; it is corrupt", name_, size_);
+      put(done, bytes);
+      done += bytes.size();
+      return done < end || end == size_;
+    });
+    if (done < end) throw Error("{}: decodes to {} of its {} bytes; it is corrupt", name_, done, size_);
+  }
+
+  void fill() {
+    const std::lock_guard lock(mutex_);
+    if (!spool_) {
+      const auto spool = SpoolFile::shared();
+      start_ = spool->end.fetch_add(size_);
+      decode_to(size_, [&](std::uint64_t at, std::span<const std::byte> bytes) {
+        spool->file.write_at(start_ + at, bytes);
+      });
+      spool_ = spool;
+    }
+  }
+
+  std::string name_;
+  std::uint64_t size_;
+  Decoder decode_;
+  std::mutex mutex_;
+  std::shared_ptr<SpoolFile> spool_;
+  std::uint64_t start_ = 0;
+};
+
+}  // namespace
+
+Region spooled(std::string name, std::uint64_t size, Decoder decode) {
+  const auto stream = std::make_shared<Stream>(name, size, std::move(decode));
+  return {std::move(name),
+          [stream](std::uint64_t offset, std::span<std::byte> into) { stream->read(offset, into); }, size};
+}
+
+}  // namespace ckptcheck

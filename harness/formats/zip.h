@@ -1,0 +1,17 @@
+#pragma once
+
+#include <map>
+
+#include "harness/formats/checkpoint.h"
+
+namespace ckptcheck {
+
+// The members of a zip or zip64 archive, stored or deflated, by name. Folders are left out.
+struct ZipArchive {
+  std::map<std::string, Region> members;
+  std::vector<IntegrityCheck> checks;  // each member's CRC, unless the writer had them turned off
+};
+
+ZipArchive read_zip(const Region& file);
+
+}  // namespace ckptcheck

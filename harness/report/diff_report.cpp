@@ -1,0 +1,182 @@
+#include "harness/report/diff_report.h"
+
+#include <array>
+
+#include "harness/compare/component.h"
+#include "harness/report/json_report.h"
+#include "harness/report/style.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = Difference::Kind;
+
+// In the order of the enum: the name in JSON, and the heading in a terminal.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kKinds{{
+    {"missing", "missing from B"},
+    {"extra", "extra in B"},
+    {"type", "a tensor on one side only"},
+    {"shape", "shape changed"},
+    {"dtype", "dtype changed"},
+    {"values", "values differ, worst first"},
+    {"tie", "tied on one side only"},
+}};
+
+const Leaf* leaf_at(const Tree& tree, const std::string& key) {
+  const auto found = tree.find(key);
+  return found != tree.end() ? &found->second : nullptr;
+}
+
+Component component_at(const Diff& diff, const std::string& key) {
+  return component_of(key, diff.a.contains(key) ? diff.a.at(key) : diff.b.at(key));
+}
+
+struct Summary {
+  std::size_t keys = 0, differing = 0;
+  double largest = 0;
+};
+
+std::map<Component, Summary> by_component(const Diff& diff) {
+  std::map<Component, Summary> summaries;
+  for (const auto& [key, leaf] : diff.a) ++summaries[component_of(key, leaf)].keys;
+  for (const Difference& each : diff.differences) {
+    Summary& summary = summaries[component_at(diff, each.key)];
+    if (each.kind == Kind::kExtra) ++summary.keys;
+    ++summary.differing;
+    summary.largest = std::max(summary.largest, each.largest);
+  }
+  return summaries;
+}
+
+bool has_ulps(const Tensor& a, const Tensor& b) { return a.dtype == b.dtype && !is_packed(a.dtype); }
+
+Value json_of(const Leaf& leaf) {
+  const auto* tensor = std::get_if<Tensor>(&leaf);
+  if (tensor == nullptr) return Value::Table{{"value", std::get<Value>(leaf)}};
+  if (tensor->opaque) return Value::Table{{"bytes", tensor->byte_size()}};
+  return Value::Table{{"dtype", name_of(tensor->dtype)}, {"shape", Value::list_of(tensor->shape)}};
+}
+
+Value json_of(const Diff& diff, const Difference& each) {
+  Value value = Value::Table{{"key", each.key},
+                             {"kind", kKinds.at(static_cast<std::size_t>(each.kind)).first},
+                             {"component", name_of(component_at(diff, each.key))},
+                             {"message", each.text()}};
+  if (const Leaf* leaf = leaf_at(diff.a, each.key)) value["a"] = json_of(*leaf);
+  if (const Leaf* leaf = leaf_at(diff.b, each.key)) value["b"] = json_of(*leaf);
+  if (!each.explanation.empty()) value["explanation"] = each.explanation;
+  if (!each.tally) return value;
+  const Tensor& a = *find_tensor(diff.a, each.key);
+  const Tally& tally = *each.tally;
+  value["count"] = tally.misfits;
+  value["elements"] = a.elements();
+  value["non_finite"] = tally.non_finite;
+  if (is_decodable(a.dtype)) {
+    value["max_abs"] = tally.absolute;
+    value["max_rel"] = tally.relative;
+  }
+  if (has_ulps(a, *find_tensor(diff.b, each.key))) value["max_ulp"] = Value::of_unsigned(tally.ulp);
+  if (tally.misfits > 0) value["first_index"] = Value::list_of(index_of(a, tally.first));
+  return value;
+}
+
+std::string errors_text(const Tensor& a, const Tensor& b, const Tally& tally) {
+  if (a.opaque)
+    return fmt::format("{} of {} bytes, from byte {} on", tally.misfits, a.elements(), tally.first);
+  if (tally.misfits == 0) return "the values agree";
+  std::string text = fmt::format("{} of {}", tally.misfits, a.elements());
+  if (tally.non_finite > 0) text += fmt::format(" ({} NaN or infinite)", tally.non_finite);
+  if (tally.misfits > tally.non_finite && is_decodable(a.dtype)) {
+    text += fmt::format(", abs {:.3g}, rel {:.3g}", tally.absolute, tally.relative);
+    if (has_ulps(a, b)) text += fmt::format(", ULP {}", tally.ulp);
+  }
+  return text + fmt::format("; first {}: {} -> {}", show_shape(index_of(a, tally.first)),
+                            show_element(a, tally.first), show_element(b, tally.first));
+}
+
+std::string line_of(const Diff& diff, const Difference& each) {
+  const Leaf* a = leaf_at(diff.a, each.key);
+  const Leaf* b = leaf_at(diff.b, each.key);
+  std::string text = a == nullptr   ? brief(*b)
+                     : b == nullptr ? brief(*a)
+                                    : fmt::format("{} -> {}", brief(*a), brief(*b));
+  if (each.kind == Kind::kTie) text = each.detail;
+  if (each.tally)
+    text = (each.kind == Kind::kDtype ? text + ": " : "") +
+           errors_text(std::get<Tensor>(*a), std::get<Tensor>(*b), *each.tally);
+  return fmt::format("  {}  {}\n", printable(each.key.empty() ? "(the value)" : each.key), printable(text));
+}
+
+std::string sections_text(const Diff& diff, std::size_t most) {
+  std::string text;
+  for (std::size_t kind = 0; kind < kKinds.size(); ++kind) {
+    std::string lines;
+    std::size_t count = 0;
+    for (const Difference& each : diff.differences) {
+      if (static_cast<std::size_t>(each.kind) == kind && count++ < most) lines += line_of(diff, each);
+    }
+    if (count > most) lines += fmt::format("  ... and {} more; --all lists them\n", count - most);
+    if (count > 0) text += fmt::format("{} ({})\n{}\n", kKinds.at(kind).second, count, lines);
+  }
+  return text;
+}
+
+}  // namespace
+
+Value json_of(const Diff& diff) {
+  Value report = json_envelope(name_of(status_of(diff)));
+  Value::List explanations, components, differences;
+  for (const Explanation& each : diff.explanations)
+    explanations.emplace_back(
+        Value::Table{{"code", each.code}, {"message", each.text}, {"keys", Value::list_of(each.keys)}});
+  std::size_t keys = 0;
+  for (const auto& [component, summary] : by_component(diff)) {
+    keys += summary.keys;
+    components.emplace_back(Value::Table{{"component", name_of(component)},
+                                         {"keys", summary.keys},
+                                         {"differing", summary.differing},
+                                         {"max_abs", summary.largest}});
+  }
+  for (const Difference& each : diff.differences) differences.push_back(json_of(diff, each));
+  report["keys"] = keys;
+  report["differing"] = diff.differences.size();
+  report["explanations"] = std::move(explanations);
+  report["components"] = std::move(components);
+  report["differences"] = std::move(differences);
+  report["ignored"] = Value::list_of(diff.ignored);
+  report["notes"] = Value::list_of(diff.notes);
+  return report;
+}
+
+std::string text_of(const Diff& diff, const Tolerance& tolerance, bool all, bool colour) {
+  const std::size_t most = all ? SIZE_MAX : 10;
+  std::string text = sections_text(diff, most);
+  std::size_t keys = 0;
+  Words causes, components;
+  for (const auto& [component, summary] : by_component(diff)) {
+    keys += summary.keys;
+    components.push_back(fmt::format(
+        "{:<10} {}{}", name_of(component),
+        summary.differing > 0 ? fmt::format("{} of {} keys differ", summary.differing, summary.keys) : "same",
+        summary.largest > 0 ? fmt::format(", by up to {:.3g}", summary.largest) : ""));
+  }
+  for (const Explanation& each : diff.explanations) {
+    const bool names_its_keys = each.text.find("`" + each.keys.front() + "`") != std::string::npos;
+    causes.push_back(names_its_keys ? each.text : fmt::format("{}: {}", each.text, join_some(each.keys, 2)));
+  }
+  if (!diff.differences.empty()) text += labelled("component", components) + labelled("cause", causes, most);
+  if (!diff.ignored.empty()) text += labelled("ignored", join_some(diff.ignored));
+  text += labelled("note", diff.notes);
+  const std::string all_keys = counted(static_cast<long long>(keys), "key");
+  const std::string how =
+      tolerance.is_bitwise()
+          ? ""
+          : fmt::format(" rtol {} and atol {}", tolerance.rtol.value_or(0), tolerance.atol.value_or(0));
+  if (diff.differences.empty())
+    return text + fmt::format("{} {} equal{}\n", badge(Status::kPass, colour), all_keys,
+                              how.empty() ? "" : " within" + how);
+  return text + fmt::format("{} differences in {} of {}{}\n", badge(Status::kFail, colour),
+                            diff.differences.size(), all_keys, how.empty() ? "" : " beyond" + how);
+}
+
+}  // namespace ckptcheck

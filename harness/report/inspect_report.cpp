@@ -1,0 +1,126 @@
+#include "harness/report/inspect_report.h"
+
+#include "harness/report/json_report.h"
+#include "harness/report/outline.h"
+#include "harness/report/style.h"
+
+namespace ckptcheck {
+namespace {
+
+template <typename Components>
+Words names_of(const Components& components) {
+  Words names;
+  for (const Component component : components) names.emplace_back(name_of(component));
+  return names;
+}
+
+Words notes_of(const Inspection& inspection) {
+  Words notes = inspection.checkpoint.notes;
+  for (const CheckpointFile& file : inspection.checkpoint.files) {
+    if (file.unread)
+      notes.push_back(
+          fmt::format("{} is {}, which this release takes only as bytes", file.name, file.format));
+  }
+  if (inspection.verification)
+    notes.insert(notes.end(), inspection.verification->notes.begin(), inspection.verification->notes.end());
+  return notes;
+}
+
+void add_leaves(const Inspection& inspection, Value& report) {
+  Value::List tensors, opaque;
+  Value::Table scalars;
+  for (const auto& [key, leaf] : inspection.checkpoint.tree) {
+    const auto* tensor = std::get_if<Tensor>(&leaf);
+    if (tensor == nullptr) {
+      scalars.push_back({key, std::get<Value>(leaf)});
+      continue;
+    }
+    Value entry = tensor->opaque ? Value::Table{{"key", key}, {"bytes", tensor->byte_size()}}
+                                 : Value::Table{{"key", key},
+                                                {"dtype", name_of(tensor->dtype)},
+                                                {"shape", Value::list_of(tensor->shape)}};
+    if (const auto digest = inspection.digests.find(key); digest != inspection.digests.end()) {
+      entry["sha256"] = digest->second.bytes;
+      if (!digest->second.dequantised.empty()) entry["dequantized_f32_sha256"] = digest->second.dequantised;
+    }
+    (tensor->opaque ? opaque : tensors).push_back(std::move(entry));
+  }
+  report["tensors"] = std::move(tensors);
+  report["scalars"] = std::move(scalars);
+  report["opaque"] = std::move(opaque);
+}
+
+}  // namespace
+
+Value json_of(const Inspection& inspection) {
+  const Survey& survey = inspection.survey;
+  Value report = json_envelope(name_of(inspection.status()));
+  report["path"] = inspection.path;
+  report["format"] = inspection.checkpoint.format;
+  report["elements"] = survey.elements;
+  report["bytes"] = survey.bytes;
+  report["step"] = survey.step ? Value(*survey.step) : Value();
+  report["step_key"] = survey.step ? Value(survey.step_key) : Value();
+  report["components"] = Value::Table{{"present", Value::list_of(names_of(survey.present))},
+                                      {"absent", Value::list_of(names_of(survey.absent))}};
+  Value::List prefixes, files, shared;
+  for (const WrapperPrefix& each : survey.prefixes)
+    prefixes.emplace_back(
+        Value::Table{{"prefix", each.prefix}, {"wrapper", each.wrapper}, {"keys", each.keys}});
+  for (const CheckpointFile& file : inspection.checkpoint.files)
+    files.emplace_back(Value::Table{{"name", file.name},
+                                    {"format", file.format},
+                                    {"bytes", file.bytes},
+                                    {"has_checksums", file.has_checksums}});
+  for (const Words& keys : survey.shared) shared.push_back(Value::list_of(keys));
+  report["wrapper_prefixes"] = std::move(prefixes);
+  report["verified"] = inspection.verification.has_value();
+  report["findings"] = to_value(inspection.verification ? inspection.verification->findings : Findings{});
+  report["notes"] = Value::list_of(notes_of(inspection));
+  report["files"] = std::move(files);
+  add_leaves(inspection, report);
+  report["shared"] = std::move(shared);
+  report["metadata"] = inspection.checkpoint.metadata;
+  return report;
+}
+
+std::string text_of(const Inspection& inspection, bool unfolded, bool colour) {
+  const Checkpoint& checkpoint = inspection.checkpoint;
+  const Survey& survey = inspection.survey;
+  const std::size_t most = unfolded ? SIZE_MAX : 10;
+  std::string text =
+      outline_of(checkpoint.tree, survey.shared, inspection.digests, unfolded || !inspection.digests.empty());
+  text +=
+      fmt::format("\n{}: {}{}, {}, {}, {}\n", printable(inspection.path), checkpoint.format,
+                  checkpoint.files.size() > 1 ? " of " + counted(std::ssize(checkpoint.files), "file") : "",
+                  counted(static_cast<long long>(survey.tensors), "tensor"),
+                  counted(static_cast<long long>(survey.elements), "element"), show_bytes(survey.bytes));
+  Words metadata, shared, absent, prefixes;
+  for (const auto& [key, value] : checkpoint.metadata) {
+    const auto* list = value.as<Value::List>();
+    if (!key.ends_with("/format"))
+      metadata.push_back(fmt::format("{} = {}", key,
+                                     list != nullptr && list->size() > 4 ? counted(std::ssize(*list), "value")
+                                                                         : shortened(value.show(), 80)));
+  }
+  for (const Words& keys : survey.shared)
+    shared.push_back(fmt::format("#{} {}", shared.size() + 1, join_some(keys, unfolded ? SIZE_MAX : 4)));
+  for (const Component component : survey.absent) absent.emplace_back(cost_of_absence(component));
+  for (const WrapperPrefix& each : survey.prefixes)
+    prefixes.push_back(fmt::format("`{}` in {}, from {}: the plain model will not find them", each.prefix,
+                                   counted(static_cast<long long>(each.keys), "key"), each.wrapper));
+  text += labelled("metadata", metadata, most) + labelled("shared", shared, most);
+  if (survey.step) text += labelled("step", fmt::format("{} ({})", *survey.step, survey.step_key));
+  text += labelled("present", join(names_of(survey.present))) + labelled("absent", absent) +
+          labelled("wrapper", prefixes) + labelled("note", notes_of(inspection), most);
+  if (!inspection.verification) return text;
+  const Findings& findings = inspection.verification->findings;
+  return text + findings_text(findings, 1, most) +
+         fmt::format("{} read everything: {} hold{}, {}\n", badge(inspection.status(), colour),
+                     counted(static_cast<long long>(inspection.verification->checksums), "checksum"),
+                     inspection.verification->checksums == 1 ? "s" : "",
+                     findings.empty() ? "no NaN or stray infinity in a tensor"
+                                      : "NaN or infinity in " + counted(std::ssize(findings), "tensor"));
+}
+
+}  // namespace ckptcheck
