@@ -1,7 +1,7 @@
 """GPT-2 with nn.Linear layers and separate q, k and v: python linear_gpt2.py HUB_FOLDER
 
-Saves a fresh model as fresh.pt. Then ports the hub's weights, checks the logits against transformers', and saves
-ported.pt.
+Saves a fresh model as fresh.pt. Then ports the hub's weights, checks the logits against transformers',
+and saves ported.pt.
 """
 
 import sys
@@ -54,7 +54,9 @@ def ported(hub: GPT2LMHeadModel) -> dict[str, Tensor]:
         key = "blocks." + old[2:] if old.startswith("h.") else old
         value = tensor.t() if ".c_" in key else tensor
         if "c_attn" in key:
-            state |= {key.replace("c_attn", name): part for name, part in zip("qkv", value.chunk(3), strict=True)}
+            state |= {
+                key.replace("c_attn", name): part for name, part in zip("qkv", value.chunk(3), strict=True)
+            }
         else:
             state[key] = value
     return state

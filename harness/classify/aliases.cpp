@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/compare/explain.h"
+#include "harness/tree/layout.h"
 
 namespace ckptcheck {
 namespace {
@@ -37,9 +38,16 @@ class Families {
 std::optional<std::string> why_not_one(const Tensor& a, const Tensor& b) {
   if (a.is_tied_to(b)) return std::nullopt;
   if (a.storage.id != 0 && b.storage.id != 0) return "they have separate storage in the target";
-  if (!a.has_values || !b.has_values)
-    return "the target has no values that could show it; declare it non_persistent instead";
-  return same_bits(a, b) ? std::nullopt : std::optional("their values differ in the target");
+  return !a.has_values || !b.has_values || same_bits(a, b)
+             ? std::nullopt
+             : std::optional("their values differ in the target");
+}
+
+// A fresh model's norms are all ones and its biases all zeros, whether or not they are tied.
+bool shows_nothing(const Tensor& a, const Tensor& b) {
+  if (a.is_tied_to(b) || is_packed(a.dtype)) return false;
+  if (!a.has_values || !b.has_values || a.elements() == 0) return true;
+  return same_bits(a, strided(a.read, a.dtype, a.shape, Shape(a.shape.size(), 0), 0));
 }
 
 }  // namespace
@@ -51,7 +59,7 @@ Aliases find_aliases(const std::map<std::string, std::string>& declared, const T
   for (const Words& group : tied_groups(target)) {
     for (const std::string& key : group) families.unite(group.front(), key);
   }
-  Words keys, causes;
+  Words keys, causes, unproven;
   for (const auto& [key, other] : declared) {
     const Tensor* a = find_tensor(target, key);
     const Tensor* b = find_tensor(target, other);
@@ -61,6 +69,7 @@ Aliases find_aliases(const std::map<std::string, std::string>& declared, const T
     if (a != nullptr && b != nullptr) {
       cause = key == other ? "it is the same key" : why_not_one(*a, *b);
       if (!cause) families.unite(other, key);
+      if (!cause && shows_nothing(*a, *b)) unproven.push_back(key);
     } else if (given != nullptr && twin != nullptr && (a != nullptr || b != nullptr)) {
       if (!same_bits(*given, *twin)) cause = "their values differ in the source";
       if (!cause) aliases.spare.insert(a == nullptr ? key : other);
@@ -85,14 +94,28 @@ Aliases find_aliases(const std::map<std::string, std::string>& declared, const T
       }
     }
   }
-  if (keys.empty()) return aliases;
-  aliases.finding = {.code = "false_alias",
-                     .message = join(causes, " "),
-                     .why = "Loading one of them does not fill the other.",
-                     .remedy = "Tie them in the model, or remove the alias and give each its own source.",
-                     .facts = Value::Table{{"aliases", Value::list_of(keys)}},
-                     .key = keys.front(),
-                     .component = Component::kKeys};
+  if (!keys.empty()) {
+    aliases.findings.push_back(
+        {.code = "false_alias",
+         .message = join(causes, " "),
+         .why = "Loading one of them does not fill the other.",
+         .remedy = "Tie them in the model, or remove the alias and fill both with a `copy` transform.",
+         .facts = Value::Table{{"aliases", Value::list_of(keys)}},
+         .key = keys.front(),
+         .component = Component::kKeys});
+  }
+  if (!unproven.empty()) {
+    aliases.findings.push_back(
+        {.status = Status::kInconclusive,
+         .code = "unproven_alias",
+         .message = fmt::format("The target cannot show that {} is an alias.", join_some(unproven)),
+         .why = "It does not record sharing, and constant or absent values are alike whether or not they are "
+                "tied.",
+         .remedy = "Give a target that torch.save wrote with its values, or one that has been trained.",
+         .facts = Value::Table{{"aliases", Value::list_of(unproven)}},
+         .key = unproven.front(),
+         .component = Component::kKeys});
+  }
   return aliases;
 }
 

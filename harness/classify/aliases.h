@@ -13,8 +13,8 @@ struct Aliases {
       filled;                   // a target that gets no value by name, and the one that does for it
   std::set<std::string> spare;  // source keys that only repeat a tensor which the target has once
   std::vector<std::pair<std::string, std::string>> overwritten;  // one tensor that gets two different values
-  Words unused;                    // declarations about keys that neither side has
-  std::optional<Finding> finding;  // declarations that are false
+  Words unused;       // declarations about keys that neither side has
+  Findings findings;  // declarations that are false, or that the files cannot confirm
 };
 
 // `offered` is the source after its transforms.

@@ -5,7 +5,7 @@
 
 #include "harness/classify/aliases.h"
 #include "harness/classify/suggest.h"
-#include "harness/compare/relation.h"
+#include "harness/compare/explain.h"
 #include "harness/formats/model_files.h"
 #include "harness/tree/glob.h"
 
@@ -17,6 +17,15 @@ bool is_parsed_tensor(const Leaf& leaf) {
   return tensor != nullptr && !tensor->opaque;
 }
 
+// The rest of a run's state, or the weights again in another format.
+bool is_beside_the_weights(std::string_view file) {
+  const std::string_view name = file.substr(file.rfind('/') + 1);
+  return (is_weights_file(file) && !name.starts_with("adapter")) ||
+         any_glob_matches({"optimizer*", "scheduler*", "scaler*", "sampler*", "rng_state*", "random_states*",
+                           "training_args*"},
+                          name);
+}
+
 void keep_weights(Tree& tree, std::string_view side, Words& notes) {
   std::set<std::string> unread, others;
   for (const auto& [key, leaf] : tree) {
@@ -24,18 +33,30 @@ void keep_weights(Tree& tree, std::string_view side, Words& notes) {
       unread.insert(key);
   }
   std::erase_if(tree, [](const auto& entry) { return !is_parsed_tensor(entry.second); });
-  if (const auto file = weights_file(tree)) lift(tree, *file);
-  if (!std::all_of(tree.begin(), tree.end(), [](const auto& entry) { return is_in_file(entry.first); })) {
-    std::erase_if(tree, [&](const auto& entry) {
-      const std::size_t slash = entry.first.find('/');
-      return slash != std::string::npos && is_in_file(entry.first) &&
-             (others.insert(entry.first.substr(0, slash)), true);
-    });
-  }
-  others.merge(unread);
-  if (!others.empty())
-    notes.push_back(fmt::format("Left out of the {}, since they are not its weights or cannot be read: {}.",
-                                side, join_some({others.begin(), others.end()}, 5)));
+  for (const std::string& file : weights_files(tree)) lift(tree, file);
+  std::erase_if(tree, [&](const auto& entry) {
+    const std::string_view file = file_of(entry.first);
+    return !file.empty() && is_beside_the_weights(file) && (others.emplace(file), true);
+  });
+  const auto note = [&](const std::set<std::string>& names, std::string_view reason) {
+    if (!names.empty())
+      notes.push_back(fmt::format("Left out of the {}, since {}: {}.", side, reason,
+                                  join_some({names.begin(), names.end()}, 5)));
+  };
+  note(others, "a load of its weights does not read them");
+  note(unread, "they are only bytes to us");
+}
+
+bool is_excluded(const Converted& item, const Rules& rules) {
+  return any_glob_matches(rules.inference_only, item.key) ||
+         std::all_of(item.sources.begin(), item.sources.end(),
+                     [&](const std::string& key) { return any_glob_matches(rules.inference_only, key); });
+}
+
+// An excluded source is still loaded if it fits, unless its target starts afresh on purpose.
+bool is_dropped(const Converted& item, const Tree& target, const Rules& rules) {
+  return is_excluded(item, rules) &&
+         (!target.contains(item.key) || any_glob_matches(rules.training_only, item.key));
 }
 
 // The keys that have one kind of problem, and a sentence about each.
@@ -76,6 +97,7 @@ class Deriver {
 
   Classification run(const DeriveOptions& options, const Meter& meter) {
     place_tensors();
+    settle_ties();
     const Aliases aliases = find_aliases(rules_.aliases, target_, offered_);
     Classification result = classify(report_with(aliases), rules_without_guesses(aliases));
     describe_entries(result.entries);
@@ -94,7 +116,7 @@ class Deriver {
     clashes_.report(findings, "conflicting_sources", "Two sources claim one target",
                     "Whichever is loaded last wins, and the other is lost.",
                     "Narrow the transforms, or list the source that should lose under inference_only.");
-    if (aliases.finding) findings.push_back(*aliases.finding);
+    findings.insert(findings.end(), aliases.findings.begin(), aliases.findings.end());
     findings.insert(findings.end(), result.findings.begin(), result.findings.end());
     if (auto finding = irreversible_finding(conversion_.irreversible)) findings.push_back(*finding);
     dtypes_.report(findings, "dtype_mismatch", "A type does not fit",
@@ -119,10 +141,22 @@ class Deriver {
   }
 
  private:
-  bool is_excluded(const Converted& item) const {
-    return any_glob_matches(rules_.inference_only, item.key) ||
-           std::all_of(item.sources.begin(), item.sources.end(),
-                       [&](const std::string& key) { return any_glob_matches(rules_.inference_only, key); });
+  // Of several sources for one tied tensor, those that are excluded give way.
+  void settle_ties() {
+    std::vector<Words> groups = tied_groups(target_);
+    for (const auto& [key, other] : rules_.aliases) groups.push_back({key, other});
+    for (const Words& group : groups) {
+      const auto stays = [&](const std::string& key) {
+        return loaded_.contains(key) && !is_excluded(*loaded_.at(key), rules_);
+      };
+      if (std::none_of(group.begin(), group.end(), stays)) continue;
+      for (const std::string& key : group) {
+        if (!loaded_.contains(key) || stays(key)) continue;
+        left_over_.push_back(loaded_.at(key));
+        loaded_.erase(key);
+        offered_.erase(key);
+      }
+    }
   }
 
   void place_tensors() {
@@ -145,16 +179,18 @@ class Deriver {
         return fmt::format("{} gets {} from {}, but is {}", key, item.tensor.show(), join_some(item.sources),
                            wanted->show());
       };
-      if (wanted == nullptr || wanted->shape == item.tensor.shape) offered_.emplace(key, item.tensor);
-      if (wanted != nullptr && wanted->shape == item.tensor.shape) {
+      const bool replaced = wanted != nullptr && is_dropped(item, target_, rules_);
+      const bool fits = wanted != nullptr && !replaced && wanted->shape == item.tensor.shape;
+      if (wanted == nullptr || fits) offered_.emplace(key, item.tensor);
+      if (fits) {
         loaded_.emplace(key, &item);
         if (wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch());
         continue;
       }
       left_over_.push_back(&item);
       if (wanted == nullptr) continue;
-      misshapen_.insert(key);
-      if (!is_excluded(item) || !any_glob_matches(rules_.training_only, key)) shapes_.add(item, mismatch());
+      refused_.insert(key);
+      if (!replaced) shapes_.add(item, mismatch());
     }
   }
 
@@ -163,7 +199,7 @@ class Deriver {
     for (const std::string& key : report.target_keys) {
       if (loaded_.contains(key)) {
         report.loaded.push_back(key);
-      } else if (misshapen_.contains(key) ||
+      } else if (refused_.contains(key) ||
                  (!aliases.filled.contains(key) && !any_glob_matches(rules_.non_persistent, key))) {
         report.missing.push_back(key);
       }
@@ -258,7 +294,8 @@ class Deriver {
         gaps.missing.emplace(entry.key, target_.at(entry.key));
     }
     for (const Converted* item : left_over_) {
-      if (!is_excluded(*item) && !loaded_.contains(item->key)) gaps.left_over.emplace(item->key, *item);
+      if (!is_excluded(*item, rules_) && !loaded_.contains(item->key))
+        gaps.left_over.emplace(item->key, *item);
     }
     for (const Entry& entry : entries) {
       if (entry.category == Category::kInferenceOnlyExclusion) gaps.left_over.erase(entry.key);
@@ -273,7 +310,7 @@ class Deriver {
   Conversion conversion_;
   std::map<std::string, const Converted*> loaded_, unexpected_;
   std::vector<const Converted*> left_over_;
-  std::set<std::string> misshapen_;
+  std::set<std::string> refused_;  // targets that do not take what they were offered
   Tree offered_;  // the converted tensors, except those that lost a clash or have the wrong shape
   Problems shapes_, dtypes_, clashes_;
 };
@@ -289,7 +326,8 @@ Classification classify_trees(Tree source, Tree target, const Rules& rules, cons
   if (source.empty() || target.empty()) {
     result.not_loaded = fmt::format("the {} holds no tensor", source.empty() ? "source" : "target");
   } else {
-    result = Deriver(target, rules, convert(source, rules.transforms, meter)).run(options, meter);
+    const auto dropped = [&](const Converted& item) { return is_dropped(item, target, rules); };
+    result = Deriver(target, rules, convert(source, rules.transforms, dropped, meter)).run(options, meter);
   }
   result.notes = std::move(notes);
   return result;

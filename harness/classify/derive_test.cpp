@@ -212,6 +212,52 @@ TEST_F(Derive, AnAliasMustReallyBeOne) {
   EXPECT_EQ(judge({{"embed", x}, {"head", y}}, once, alias), "FAIL false_alias incomplete_coverage");
 }
 
+TEST_F(Derive, ConstantValuesDoNotProveAnAlias) {
+  const Tensor ones = row({1, 1});
+  EXPECT_EQ(judge({{"a", ones}}, {{"a", ones}, {"b", ones}}, "aliases = { b = 'a' }"),
+            "INCONCLUSIVE unproven_alias");
+}
+
+TEST_F(Derive, ACopyFillsAnUntiedHead) {
+  EXPECT_EQ(
+      judge({{"embed", x}}, {{"embed", x}, {"head", x}}, rule("'embed'", "['embed', 'head']", "'copy'")),
+      "PASS");
+}
+
+TEST_F(Derive, AnExcludedSourceGivesWayAndNeedNotReverse) {
+  const DeriveOptions strictly{.values = true, .strict = true};
+  EXPECT_EQ(judge({{"a", x}, {"b", y}}, {{"a", stored(x, 1)}, {"b", stored(x, 1)}}, "inference_only = 'b'",
+                  strictly),
+            "PASS");
+  EXPECT_EQ(judge({{"a", x}, {"b", y}}, {{"a", x}, {"b", x}}, "inference_only = 'b'\ntraining_only = 'b'",
+                  strictly),
+            "PASS");
+  const std::string narrow = "inference_only = 'b'\n" + rule("'^'", "''", "{op='cast', to='BF16'}");
+  const Tree source{{"a", x}, {"b", row({1.001F})}};
+  EXPECT_EQ(judge(source, {{"a", cast(x, DType::kBF16)}}, narrow, strictly), "PASS");
+  EXPECT_EQ(judge(source, {{"a", cast(x, DType::kBF16)}, {"b", cast(row({1}), DType::kBF16)}}, narrow),
+            "FAIL irreversible_transform");
+}
+
+TEST_F(Derive, FurtherWeightsInAFolderAreNotLeftOut) {
+  EXPECT_EQ(judge({{"w", x}}, {{"model.safetensors/w", x}, {"pytorch_model.bin/w", x}}, ""), "PASS");
+  EXPECT_EQ(judge({{"w", x}}, {{"model.safetensors/w", x}, {"value_head.safetensors/w", x}}, ""),
+            "FAIL incomplete_coverage");
+}
+
+TEST_F(Derive, SuggestionsFollowALayersRoleWhereShapesAreAlike) {
+  const Tree meta{{"tok_embeddings.weight", x},
+                  {"output.weight", y},
+                  {"layers.0.attention.wq.weight", x},
+                  {"layers.0.attention.wo.weight", y}};
+  const Tree hub{{"model.embed_tokens.weight", x},
+                 {"lm_head.weight", y},
+                 {"model.layers.0.self_attn.q_proj.weight", x},
+                 {"model.layers.0.self_attn.o_proj.weight", y}};
+  judge(meta, hub, "");
+  EXPECT_EQ(judge(meta, hub, std::string(result.suggested_rules)), "PASS");
+}
+
 TEST_F(Derive, RulesThatMatchNothingAreReportedAndFailOnlyIfStrict) {
   const std::string rules =
       "training_only = 'aux*'\naliases = { p = 'q' }\n" + rule("'typo'", "'w'", "'transpose'");

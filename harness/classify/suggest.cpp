@@ -1,11 +1,13 @@
 #include "harness/classify/suggest.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <numeric>
 #include <set>
 #include <utility>
 
+#include "harness/classify/roles.h"
 #include "harness/compare/renames.h"
 #include "harness/tree/glob.h"
 
@@ -57,20 +59,6 @@ std::string family_of(std::string_view key) {
       .append(parts.back());
 }
 
-// The part's place among those that are usually fused: q, k, v, and gate, up. Others have none.
-std::optional<int> role_of(std::string_view key) {
-  static const std::map<std::string, int, std::less<>> kRoles{
-      {"q", 0},  {"wq", 0},    {"query", 0}, {"k", 1},  {"wk", 1}, {"key", 1}, {"v", 2},
-      {"wv", 2}, {"value", 2}, {"gate", 3},  {"w1", 3}, {"up", 4}, {"w3", 4}};
-  const auto parts = split_after(key, "./");
-  for (std::string_view word :
-       split_after(parts.empty() ? key : parts[std::max<std::size_t>(parts.size(), 2) - 2], "_./")) {
-    const auto found = kRoles.find(word.substr(0, word.find_first_of("_./")));
-    if (found != kRoles.end()) return found->second;
-  }
-  return std::nullopt;
-}
-
 class Suggester {
  public:
   explicit Suggester(Gaps gaps) : gaps_(std::move(gaps)) {
@@ -95,17 +83,22 @@ class Suggester {
   std::vector<std::pair<Rename, std::vector<std::pair<std::string, std::string>>>> renames() const {
     const Words from = keys_of(sources_);
     const Words to = keys_of(gaps_.missing);
-    const auto fits = [&](std::size_t i, std::size_t j) {
-      const Shape& given = find_tensor(sources_, from[i])->shape;
-      const Shape& wanted = find_tensor(gaps_.missing, to[j])->shape;
-      return (given == wanted || turned(given) == wanted) && numbers_in(from[i]) == numbers_in(to[j]);
-    };
+    const auto fits = [&](std::size_t i, std::size_t j) { return could_be(from[i], to[j]); };
     std::vector<std::pair<Rename, std::vector<std::pair<std::string, std::string>>>> named;
     for (const Rename& rename : guess_renames(from, to, fits)) {
       named.emplace_back(rename, 0);
       for (const auto& [i, j] : rename.pairs) named.back().second.emplace_back(from[i], to[j]);
     }
     return named;
+  }
+
+  bool could_be(const std::string& source, const std::string& target) const {
+    const Shape& given = find_tensor(sources_, source)->shape;
+    const Shape& wanted = find_tensor(gaps_.missing, target)->shape;
+    if ((given != wanted && turned(given) != wanted) || numbers_in(source) != numbers_in(target))
+      return false;
+    return role_of(source) == role_of(target) || role_of(source) == Role::kUnknown ||
+           role_of(target) == Role::kUnknown;
   }
 
   static Words numbers_in(std::string_view key) {
@@ -151,7 +144,7 @@ class Suggester {
   void suggest_fusions(Tree& wholes, Tree& parts, bool splits) {
     std::map<std::string, Words> families;
     for (const auto& [key, leaf] : parts) {
-      if (role_of(key) && !wholes.contains(key)) families[family_of(key)].push_back(key);
+      if (role_of(key) <= Role::kUp && !wholes.contains(key)) families[family_of(key)].push_back(key);
     }
     for (const std::string& key : keys_of(wholes)) {
       Words& members = families[family_of(key)];
@@ -178,7 +171,7 @@ class Suggester {
   }
 
   static void add_cast(Words& operations, const Tensor& given, const Tensor& wanted) {
-    if (given.dtype != wanted.dtype)
+    if (given.dtype != wanted.dtype && !is_packed(given.dtype) && !is_packed(wanted.dtype))
       operations.push_back(fmt::format("{{ op = \"cast\", from = \"{}\", to = \"{}\" }}",
                                        name_of(given.dtype), name_of(wanted.dtype)));
   }
@@ -191,13 +184,33 @@ class Suggester {
     if (source != target || !rule.operations.empty()) rules_.push_back(rule);
   }
 
-  void suggest_pairs() {
-    for (const auto& [rename, pairs] : renames()) {
-      for (const auto& [source, target] : pairs) {
-        suggest_pair(source, target, *find_tensor(sources_, source), *find_tensor(gaps_.missing, target));
-        sources_.erase(source);
-        gaps_.missing.erase(target);
+  void close_gap(const std::string& source, const std::string& target) {
+    suggest_pair(source, target, *find_tensor(sources_, source), *find_tensor(gaps_.missing, target));
+    sources_.erase(source);
+    gaps_.missing.erase(target);
+  }
+
+  // One key on each side that plays one role in one layer.
+  void suggest_by_roles() {
+    std::map<std::tuple<Role, Words, std::string>, std::array<Words, 2>> players;
+    for (const Tree* side : {&sources_, &gaps_.missing}) {
+      for (const auto& [key, leaf] : *side) {
+        if (role_of(key) != Role::kUnknown)
+          players[{role_of(key), numbers_in(key), key.substr(key.find_last_of("./") + 1)}]
+              .at(side == &sources_ ? 0 : 1)
+              .push_back(key);
       }
+    }
+    for (const auto& [role, keys] : players) {
+      if (keys[0].size() == 1 && keys[1].size() == 1 && could_be(keys[0][0], keys[1][0]))
+        close_gap(keys[0][0], keys[1][0]);
+    }
+  }
+
+  void suggest_pairs() {
+    suggest_by_roles();
+    for (const auto& [rename, pairs] : renames()) {
+      for (const auto& [source, target] : pairs) close_gap(source, target);
     }
     for (const auto& [key, tensors] : gaps_.loaded) suggest_pair(key, key, *tensors.first, *tensors.second);
   }
@@ -214,8 +227,8 @@ class Suggester {
           "\n[[transforms]]\nsource = {}\ntarget = {}\n{}", patterns(rule.sources), patterns(rule.targets),
           rule.operations.empty() ? "" : fmt::format("operations = [{}]\n", join(rule.operations)));
     };
-    std::map<std::string, std::set<std::string>>
-        needs;  // for each folded source, the rules that its keys need
+    // For each folded source, the rules that its keys need.
+    std::map<std::string, std::set<std::string>> needs;
     std::set<std::string> ruled;
     for (const Rule& rule : rules_) {
       const bool same_indices = fold(rule.sources[0]).indices == fold(rule.targets[0]).indices;

@@ -83,6 +83,16 @@ TEST_F(Files, ASettingThatNamesAComponentIsNotThatComponent) {
   EXPECT_EQ(present("t"), R"(["step", "weights"])");
   scratch.write("a.json", R"({"optimizer": "adamw", "lr": 0.1, "random_seed": 1, "epoch": 2, "rng": null})");
   EXPECT_EQ(present("a.json"), "[]");
+  scratch.write("a.json",
+                R"({"random_state": 42, "data_workers": 4, "opt": {"steps": 9, "lr_scheduler_gamma": 0.5}})");
+  EXPECT_EQ(present("a.json"), "[]");
+  shell("mkdir -p r/adamw_lr1e-3; cp s/pt_no_crc/ckpt.pt r/adamw_lr1e-3/epoch=1-step=5.ckpt");
+  EXPECT_EQ(present("r"), R"(["weights"])");
+  scratch.write("two/checkpoint-10/state.json", R"({"global_step": 10})");
+  scratch.write("two/checkpoint-1/state.json", R"({"global_step": 1})");
+  present("two");
+  EXPECT_EQ(json("step"), "10");
+  EXPECT_THAT(json("notes/0"), HasSubstr("several checkpoints"));
 }
 
 TEST_F(Files, OnlyVerifyFindsAFlippedBit) {
@@ -111,6 +121,14 @@ TEST_F(Files, VerifyFailsOnNanButNotOnAMask) {
   EXPECT_THAT(output, AllOf(HasSubstr("infinite, as masks"), HasSubstr("no checksums")));
   write("a", "attn.mask", {0, NAN});
   EXPECT_EQ(shell("ckptcheck inspect a --verify"), 1);
+  write("a", "attn.bias", {0, -INFINITY});
+  EXPECT_EQ(shell("ckptcheck inspect a --verify"), 0);
+  for (const char* key : {"best.pt/fc.bias", "mask_decoder.weight"}) {
+    write("a", key, {1, -INFINITY});
+    EXPECT_EQ(shell("ckptcheck inspect a --verify"), 1) << key;
+  }
+  scratch.write("run/last.ckpt", std::string(100, '\0'));
+  EXPECT_EQ(shell("ckptcheck inspect run --verify"), 3);
   EXPECT_EQ(shell("ckptcheck inspect s/meta.pt --verify"), 2);
 }
 

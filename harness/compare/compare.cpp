@@ -19,6 +19,15 @@ struct Pair {
   const Tensor& expected;
 };
 
+// PyTorch's optimizers count their steps in floats.
+bool is_step_count(const Pair& pair) {
+  const auto is_whole = [](const Tensor& tensor) {
+    return std::floor(tensor.numbers()[0]) == tensor.numbers()[0];
+  };
+  return pair.key.ends_with("step") && pair.actual.elements() == 1 && is_whole(pair.actual) &&
+         is_whole(pair.expected);
+}
+
 std::vector<Tally> tally_all(const std::vector<Pair>& pairs, const Tolerance& tolerance, const Meter& meter) {
   std::vector<Job> jobs;
   jobs.reserve(pairs.size());
@@ -29,7 +38,8 @@ std::vector<Tally> tally_all(const std::vector<Pair>& pairs, const Tolerance& to
   const auto work = [&](const Piece& piece, Buffers& buffers) {
     const Pair& pair = pairs[piece.job];
     try {
-      const Tally tally = tally_of(pair.actual, pair.expected, tolerance, piece, buffers);
+      const Tally tally =
+          tally_of(pair.actual, pair.expected, is_step_count(pair) ? Tolerance{} : tolerance, piece, buffers);
       const std::lock_guard lock(mutex);
       tallies[piece.job].add(tally);
     } catch (const Error& error) {

@@ -4,6 +4,8 @@
 #include <array>
 #include <cctype>
 
+#include "harness/formats/model_files.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -60,7 +62,7 @@ const std::vector<Marker>& markers() {
       {kBuffers, {"running", "tracked", "buffers"}},
       {kWeights, {"weight", "weights", "bias"}},
       {kSchedule, {"scheduler", "schedulers", "sched", "schedule", "lr"}},
-      {kRng, {"rng", "rngs", "random", "prng"}},
+      {kRng, {"rng", "rngs", "random", "prng", "generator"}},
       {kData, {"data", "dataset", "dataloader", "loader", "sampler", "consumed", "cursor", "epoch"}},
       {kStep, {"step", "steps", "iter", "iteration", "updates"}},
       {kWeights, {"model", "logits"}},
@@ -75,10 +77,26 @@ bool has_any(const Words& words, const Words& wanted) {
                      [&](const std::string& word) { return contains(wanted, word); });
 }
 
+// Folders and files such as adamw_lr1e-3/ and epoch=1-step=5.ckpt are named after a run, not after what they
+// hold.
+std::string_view without_run_names(std::string_view key) {
+  const std::string_view file = file_of(key);
+  if (file.empty()) return key;
+  const std::size_t base = file.rfind('/') + 1;
+  const std::string_view name = file.substr(base);
+  const std::size_t digit = name.find_first_of("0123456789");
+  const bool is_plain =
+      digit == std::string_view::npos ||
+      (name.find_first_not_of("0123456789", digit) == name.rfind('.') && !name.starts_with("epoch") &&
+       !name.starts_with("step") && !name.starts_with("iter"));
+  return key.substr(is_plain ? base : file.size() + 1);
+}
+
 // Settings, logs and checksums name every component, and hold none.
 bool is_description(std::string_view key) {
-  static const Words kBranches{"args",    "arguments", "config",   "cfg",       "hparams",   "hyper",
-                               "history", "manifest",  "metadata", "callbacks", "tokenizer", "vocab"};
+  static const Words kBranches{"args",     "arguments", "config",    "cfg",   "opt",     "opts",
+                               "options",  "settings",  "hparams",   "hyper", "history", "manifest",
+                               "metadata", "callbacks", "tokenizer", "vocab"};
   const std::size_t slash = key.rfind('/');
   return slash != std::string_view::npos && has_any(words_in(key.substr(0, slash)), kBranches);
 }
@@ -114,12 +132,14 @@ bool is_about_time(std::string_view key) {
   return has_any(words_in(key.substr(key.rfind('/') + 1)), clock);
 }
 
-Component component_of_key(std::string_view key) {
+Component component_of_key(std::string_view whole_key) {
+  const std::string_view key = without_run_names(whole_key);
+  if (key.ends_with("state/inc")) return Component::kRng;  // NumPy's PCG64
   const Words words = words_in(key);
   // Lightning's loops count the steps of the optimizer and the scheduler, and may hold the loader's state.
   if (contains(words, "loops")) return contains(words, "loader") ? Component::kData : Component::kOther;
-  if (is_description(key) && !has_any(words, {"ema", "averaged", "swa"})) return Component::kOther;
   if (is_optimizer_state(key)) return Component::kOptimizer;
+  if (is_description(key) && !has_any(words, {"ema", "averaged", "swa"})) return Component::kOther;
   for (const Marker& marker : markers()) {
     if (has_any(words, marker.words)) return marker.component;
   }
@@ -133,8 +153,11 @@ Component component_of(std::string_view key, const Leaf& leaf) {
     return guess == Component::kWeights || guess == Component::kBuffers || guess == Component::kGradients
                ? Component::kOther
                : guess;
-  const bool could_be_weight =
-      !tensor->opaque && is_floating(tensor->dtype) && tensor->elements() > 1 && !is_description(key);
+  // The states of PyTorch's and NumPy's Mersenne Twisters.
+  if (guess == Component::kOther && (tensor->show() == "U8[5056]" || tensor->show() == "U32[624]"))
+    return Component::kRng;
+  const bool could_be_weight = !tensor->opaque && is_floating(tensor->dtype) && tensor->elements() > 1 &&
+                               !is_description(without_run_names(key));
   // No counter, generator, scale or position is an array of floats, whatever a layer is called.
   const bool unclaimed = guess == Component::kOther || guess == Component::kStep ||
                          guess == Component::kRng || guess == Component::kScaler || guess == Component::kData;

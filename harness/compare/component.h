@@ -9,7 +9,7 @@ namespace ckptcheck {
 
 // Guess from the words of a checkpoint's key which part of the state it belongs to, and whether it is a
 // reading of a clock.
-Component component_of_key(std::string_view key);
+Component component_of_key(std::string_view whole_key);
 bool is_about_time(std::string_view key);
 
 // The same guess, knowing the leaf: a tensor that nothing else claims is a weight, and a scalar is not.

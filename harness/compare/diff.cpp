@@ -19,14 +19,16 @@ constexpr std::string_view kMetadata = "__metadata__";
 struct Side {
   std::string label;
   Checkpoint checkpoint;
-  bool is_folder;
+  Words weights;  // the files whose names their keys still start with
 
   Tree& tree() { return checkpoint.tree; }
 };
 
 Side open_side(std::string label, const fs::path& path, const std::optional<std::string>& branch,
                Words& notes) {
-  Side side{std::move(label), open_branch(path, branch), fs::is_directory(path) && !branch};
+  Side side{std::move(label), open_branch(path, branch)};
+  side.weights = weights_files(side.tree());
+  for (Field& field : side.checkpoint.metadata) field.key = lifted(field.key, side.weights);
   for (const std::string& note : side.checkpoint.notes)
     notes.push_back(fmt::format("In {}, {}.", side.label, note));
   return side;
@@ -34,19 +36,19 @@ Side open_side(std::string label, const fs::path& path, const std::optional<std:
 
 // A model's weights have the same keys whether they are one file, a folder's file, or shards.
 void align_weights(Side& a, Side& b, Words& notes) {
-  const auto file_of = [](Side& side) { return side.is_folder ? weights_file(side.tree()) : std::nullopt; };
-  if (file_of(a) == file_of(b)) return;
   for (Side* side : {&a, &b}) {
-    const auto file = file_of(*side);
-    if (!file) continue;
-    lift(side->tree(), *file);
-    notes.push_back(fmt::format("In {}, the keys of {} are taken without that name.", side->label, *file));
+    std::erase_if(side->weights, [&](const std::string& file) {
+      if (contains((side == &a ? b : a).weights, file)) return false;
+      lift(side->tree(), file);
+      notes.push_back(fmt::format("In {}, the keys of {} are taken without that name.", side->label, file));
+      return true;
+    });
   }
 }
 
 // A file can hold a folder's weights, but not its config.json.
 void leave_out_descriptions(Side& folder, const Side& file, Words& notes) {
-  if (!folder.is_folder || file.is_folder) return;
+  if (!folder.checkpoint.is_folder || file.checkpoint.is_folder) return;
   std::set<std::string> names;
   for (const CheckpointFile& each : folder.checkpoint.files) {
     if (describes_model(each.name) && each.name.find('/') == std::string::npos) names.insert(each.name);
@@ -106,18 +108,27 @@ void add_metadata(Side& a, Side& b, Words& notes) {
   }
 }
 
-bool matches_branch(const std::string& glob, const std::string& key) {
-  return glob_matches(glob, key) || glob_matches(glob + "/*", key);
+bool matches_branch(const std::string& glob, std::string_view key) {
+  return glob_matches(glob, key) || glob_matches(glob + "[./]*", key);
 }
 
-Words drop_ignored(Tree& a, Tree& b, const Words& globs) {
+// In a weights file, `model.*` means the layers and not the file, which has to be named whole.
+bool is_ignored(const std::string& glob, const std::string& key, const Words& weights) {
+  const std::string_view file = file_of(key);
+  if (!contains(weights, file)) return matches_branch(glob, key);
+  const std::string_view literal = std::string_view(glob).substr(0, glob.find_first_of("*?["));
+  const bool cuts_the_name = literal.size() > file.rfind('/') + 1 && literal.size() < file.size();
+  return matches_branch(glob, lifted(key, weights)) || (!cuts_the_name && matches_branch(glob, key));
+}
+
+Words drop_ignored(Tree& a, Tree& b, const Words& globs, const Words& weights) {
   std::set<std::string> ignored;
   for (std::string glob : globs) {
     while (glob.ends_with('/')) glob.pop_back();
     bool used = false;
     for (const Tree* tree : {&a, &b}) {
       for (const auto& [key, leaf] : *tree) {
-        if (!matches_branch(glob, key)) continue;
+        if (!is_ignored(glob, key, weights)) continue;
         ignored.insert(key);
         used = true;
       }
@@ -176,7 +187,7 @@ Diff diff_checkpoints(const fs::path& path_a, const fs::path& path_b, const Diff
   add_metadata(a, b, diff.notes);
   diff.a = std::move(a.tree());
   diff.b = std::move(b.tree());
-  diff.ignored = drop_ignored(diff.a, diff.b, options.ignore);
+  diff.ignored = drop_ignored(diff.a, diff.b, options.ignore, a.weights);
 
   diff.differences = compare(diff.b, diff.a, options.tolerance, meter);
   if (options.any_dtype) {

@@ -225,6 +225,29 @@ TEST_F(Diffs, ShardsAFolderAndAFileOfOneModelAreEqual) {
   EXPECT_THAT(keys(diff_checkpoints(sharded, scratch / "one", {})), Contains("config.json/n_head"));
 }
 
+TEST_F(Diffs, AGlobAndASubtreeMeanTheSameInEveryLayoutOfAModel) {
+  for (const auto& [name, head] : {std::pair{"a/text", x}, {"b/text", y}}) {
+    fs::create_directories(scratch / name);
+    write_safetensors({{"model.w", head}, {"lm_head.weight", head}}, scratch / name / "model.safetensors");
+  }
+  const auto ignoring = [&](const Words& globs) {
+    return keys(diff_checkpoints(scratch / "a/text", scratch / "b/text", {.ignore = globs}));
+  };
+  EXPECT_THAT(ignoring({"model.*"}), ElementsAre("model.safetensors/lm_head.weight"));
+  EXPECT_THAT(ignoring({"lm_head"}), ElementsAre("model.safetensors/model.w"));
+  EXPECT_THAT(ignoring({"model.safetensors/lm*"}), ElementsAre("model.safetensors/model.w"));
+  fs::remove(scratch / "b/text/model.safetensors");
+  write_safetensors({{"model.w", x}, {"lm_head.weight", x}}, scratch / "b/text/1.safetensors");
+  scratch.write("b/text/model.safetensors.index.json", R"({"weight_map": {"model.w": "1.safetensors"}})");
+  EXPECT_THAT(keys(diff_checkpoints(scratch / "a", scratch / "b", {})), IsEmpty());
+  EXPECT_THAT(keys(diff_checkpoints(scratch / "a", scratch / "b/text", {.subtree_a = "text"})), IsEmpty());
+}
+
+TEST_F(Diffs, AnOptimizersStepIsExactAlthoughItIsAFloat) {
+  const auto at = [](float step) { return Tree{{"state/0/step", Tensor::from_floats({}, {&step, 1})}}; };
+  EXPECT_THAT(keys(of(at(10000), at(10005), {.tolerance = {.rtol = 0.01}})), ElementsAre("state/0/step"));
+}
+
 TEST_F(Diffs, ADistributedCheckpointEqualsTheNestedDictThatItCameFrom) {
   const Diff diff = diff_checkpoints(sample("more_dcp_nested/ckpt.pt"), sample("more_dcp_mesh/ckpt"), {});
   EXPECT_THAT(keys(diff), IsEmpty());
@@ -239,6 +262,10 @@ TEST_F(Diffs, MetadataThatBothHaveIsCompared) {
     scratch.write("changed", bytes.replace(bytes.find(from), 4, to));
     EXPECT_THAT(keys(diff_checkpoints(sample(name), scratch / "changed", {})), ElementsAre(key));
   }
+  std::string bytes = read_file(sample("st_edges/ckpt.safetensors"));
+  scratch.write("m/model.safetensors", bytes.replace(bytes.find("1200"), 4, "1300"));
+  EXPECT_THAT(keys(diff_checkpoints(sample("st_edges/ckpt.safetensors"), scratch / "m", {})),
+              ElementsAre("__metadata__/step"));
 }
 
 }  // namespace

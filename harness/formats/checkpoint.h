@@ -26,7 +26,8 @@ struct CheckpointFile {
   std::string format;
   std::uint64_t bytes = 0;
   bool has_checksums = false;
-  bool unread = false;  // its format is known by name only
+  bool unread = false;   // its format is known by name only
+  bool suspect = false;  // it is named like a checkpoint, but is in no format that we know
 };
 
 // The format of a file that we cannot parse. It is one opaque leaf.
@@ -40,6 +41,7 @@ struct Checkpoint {
   std::vector<IntegrityCheck> checks;
   std::vector<CheckpointFile> files;
   Words notes;
+  bool is_folder = false;
   bool joins_with_dots = false;  // its writer flattened nested containers, with dots where we put slashes
 
   // Moves in what another holds, with its leaves under `key` and its metadata under `file`.

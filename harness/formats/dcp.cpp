@@ -59,6 +59,7 @@ class Reader {
     std::string key = "the pickle";
     try {
       for (const auto& [index, place] : metadata.root->field("storage_data").entries) {
+        data_file(place->field("relative_path").text());  // also if it holds only empty chunks
         const Object* offset = index->find("offset");
         places_[{index->field("fqn").text(),
                  offset != nullptr && !offset->is_none() ? offset->shape() : Shape{}}] = place;
@@ -74,6 +75,8 @@ class Reader {
     } catch (const Malformed& error) {
       throw Error("{}: {}: {}; the checkpoint is incomplete or corrupt", file.name, key, error.what());
     }
+    for (CheckpointFile& each : std::span(result_.files).subspan(1))
+      each.has_checksums = has_crcs_.value_or(false);
     return std::move(result_);
   }
 
@@ -84,8 +87,7 @@ class Reader {
     require_content(file);
     if (name.ends_with(".distcp") && !file.start(2).starts_with("PK") && file.start(9).ends_with('{'))
       throw UnreadFormat(folder_.string(), "a distributed checkpoint in the safetensors serialisation");
-    result_.files.push_back(
-        {fs::path(name).lexically_normal().generic_string(), "DCP data", file.size, true});
+    result_.files.push_back({fs::path(name).lexically_normal().generic_string(), "DCP data", file.size});
     return files_[name] = file;
   }
 
@@ -122,6 +124,8 @@ class Reader {
       if (Tensor{*dtype, sizes}.elements() == 0) continue;
       const Region range = range_of(key, start);
       chunks.push_back({start, lazy_chunk(range, *dtype, sizes)});
+      if (!has_crcs_) has_crcs_ = !open_range(range).checks.empty();
+      if (!*has_crcs_) continue;
       result_.checks.push_back({range.size, [range] {
                                   for (const IntegrityCheck& check : open_range(range).checks) check.run();
                                 }});
@@ -143,6 +147,7 @@ class Reader {
   Checkpoint result_{.format = "torch.distributed.checkpoint", .joins_with_dots = true};
   std::map<std::pair<std::string, Shape>, const Object*> places_;
   std::map<std::string, Region> files_;
+  std::optional<bool> has_crcs_;  // a setting of the whole save, so the first chunk tells
 };
 
 }  // namespace

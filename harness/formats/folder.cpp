@@ -39,9 +39,10 @@ class FolderReader {
     std::error_code error;
     for (const auto& entry : fs::directory_iterator(folder, error)) {
       std::error_code unknown;
-      if (entry.is_symlink() && !fs::exists(entry, unknown))
-        throw Error("{}: links to {}, which is missing", entry.path().string(),
-                    fs::read_symlink(entry).string());
+      if (entry.is_symlink() && !fs::exists(entry, unknown)) {
+        add_broken_link(entry, join_key(relative, entry.path().filename().string()));
+        continue;
+      }
       (entry.is_directory() ? folders : files).push_back(entry.path().filename().string());
     }
     if (error) throw Error("{}: cannot list: {}", folder.string(), error.message());
@@ -66,6 +67,14 @@ class FolderReader {
       }
     }
     above_.erase(fs::canonical(folder));
+  }
+
+  // Loggers leave links to files that are gone.
+  void add_broken_link(const fs::path& link, const std::string& name) {
+    const std::string target = fs::read_symlink(link).string();
+    if (link.extension() != ".log" && !link.filename().string().starts_with("latest-run"))
+      throw Error("{}: links to {}, which is missing", link.string(), target);
+    add_distinct(result_.tree, name, Value(fmt::format("<broken link to {}>", target)));
   }
 
   static void refuse_foreign(const fs::path& folder, const Words& files) {
@@ -105,7 +114,13 @@ class FolderReader {
     std::stable_partition(files.begin(), files.end(),
                           [](const std::string& name) { return name.ends_with(".safetensors.index.json"); });
     for (const std::string& name : files) {
-      if (is_shard_index(folder / name)) add(read_shards(folder / name), name);
+      if (!is_shard_index(folder / name)) continue;
+      if (is_stale_index(folder / name)) {
+        result_.notes.push_back(
+            fmt::format("{} is left from an earlier, sharded save", join_key(relative, name)));
+      } else {
+        add(read_shards(folder / name), name);
+      }
     }
   }
 
@@ -155,7 +170,7 @@ class FolderReader {
   }
 
   const fs::path& root_;
-  Checkpoint result_{"folder"};
+  Checkpoint result_{.format = "folder", .is_folder = true};
   std::set<fs::path> above_;
   std::set<std::string> taken_;  // the files that a set has read
 };

@@ -1,28 +1,30 @@
 #pragma once
 
-#include <optional>
-
 #include "harness/tree/tree.h"
 
 // What the Hugging Face libraries call the files of a model's folder.
 namespace ckptcheck {
 
-// The file that holds a folder's weights when they are not sharded, such as model.safetensors. Its keys are
-// those that shards would have.
-std::optional<std::string> weights_file(const Tree& folder);
+// The files that hold a model's weights when they are not sharded, such as unet/model.safetensors: one at
+// most for each folder, and none where there are shards.
+Words weights_files(const Tree& tree);
 
-// Moves what lies under a key up to the top.
-void lift(Tree& tree, const std::string& key);
+// Gives the keys in such a file the form that shards would: unet/model.safetensors/w becomes unet/w.
+void lift(Tree& tree, const std::string& file);
+std::string lifted(std::string_view key, const Words& files);
 
 // Whether the key lies in a file that describes a model, but holds none of its state: config.json, a
 // tokenizer.
 bool describes_model(std::string_view key);
 
-// Whether the key starts with the name of a file that can hold tensors.
-bool is_in_file(std::string_view key);
+// The start of a key up to the name of a file that can hold tensors, if it has one and lies inside it.
+std::string_view file_of(std::string_view key);
 
-// What lies under `key`, joined to it by a slash or by a dot. Throws an Error, with the choices, if that is
-// nothing; `name` starts the message.
-Tree select_subtree(const Tree& tree, std::string key, std::string_view name);
+// Whether such a file is one that holds a model's weights, or their index.
+bool is_weights_file(std::string_view file);
+
+// What lies under `key`, joined to it by a slash or by a dot. The name of a weights file may be left out.
+// Throws an Error, with the choices, if that is nothing; `name` starts the message.
+Tree select_subtree(Tree tree, std::string key, std::string_view name);
 
 }  // namespace ckptcheck

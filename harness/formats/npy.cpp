@@ -37,6 +37,28 @@ std::string as_json(std::string_view literal) {
   return json;
 }
 
+// The bytes of one element: of a type code such as "<U3", or of a list of fields, each (name, type, shape).
+std::uint64_t width_of(const Node& type) {
+  constexpr std::uint64_t kWidest = std::uint64_t{1} << 31U;
+  std::uint64_t width = 0;
+  if (const auto* code = type.value().as<std::string>()) {
+    const std::size_t digits = std::min(code->size(), code->find_first_of("0123456789"));
+    width = std::min<std::uint64_t>(kWidest, std::strtoull(code->c_str() + digits, nullptr, 10)) *
+            (code->find('U') == 1 ? 4 : 1);
+  } else {
+    for (const Node& field : type.items()) {
+      const std::vector<Node> parts = field.items();
+      if (parts.size() < 2) field.fail("a field needs a name and a type");
+      std::uint64_t size = width_of(parts[1]);
+      for (const Node& count : parts.size() > 2 ? parts[2].items() : std::vector<Node>{})
+        size = std::min(kWidest, size * count.integer(0, kWidest));
+      width += size;
+    }
+  }
+  if (width >= kWidest) type.fail("an element is too large");
+  return width;
+}
+
 }  // namespace
 
 Checkpoint read_npy(const Region& file) {
@@ -62,11 +84,13 @@ Checkpoint read_npy(const Region& file) {
   }
   Shape shape;
   for (const Node& size : header.at("shape").items()) shape.push_back(size.integer(0));
+  Shape bytes = shape;
+  bytes.push_back(static_cast<std::int64_t>(width_of(header.at("descr"))));
   const auto known = pickle::numpy_dtype(code);
   try {
     const Shape strides = pickle::numpy_strides(shape, header.at("fortran_order").boolean());
     const Region data =
-        file.part(cursor.position(), known ? *checked_byte_size(*known, shape) : cursor.left(), "the array");
+        file.part(cursor.position(), checked_byte_size(DType::kU8, bytes).value_or(UINT64_MAX), "the array");
     checkpoint.tree[""] = pickle::numpy_array(data, code, shape, strides);
     cursor.skip(data.size);
   } catch (const pickle::Malformed& error) {

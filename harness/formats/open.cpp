@@ -76,7 +76,9 @@ Checkpoint read_json_file(const Region& file) {
   } catch (const PlacedError& error) {
     // A log of JSON lines is often named .json. It is kept as bytes, as it would be under another name.
     const std::string text = read_text(file.name);
-    if (error.place.line < 2 || !text.ends_with('\n') || text.find("}\n{") == std::string::npos) throw;
+    if (error.place.line < 2 ||
+        (text.find("}\n{") == std::string::npos && text.find("}\r\n{") == std::string::npos))
+      throw;
     return {std::string(kBytesFormat), {{"", file.opaque()}}};
   }
   return checkpoint;
@@ -105,26 +107,38 @@ bool is_html(std::string_view start) {
   return head.starts_with("<!doctype html") || head.starts_with("<html") || head.starts_with("<head");
 }
 
+// Names that PyTorch's users give to checkpoints, and others to formats of their own.
+bool is_named_like_a_checkpoint(const std::string& name) {
+  return any_glob_matches({"*.bin", "*.ckpt", "*.distcp", "*.pt*.tar"}, name);
+}
+
+bool is_a_servers_error(std::string_view start) {
+  return looks_like_json(start) && start.size() < kSniffedBytes &&
+         any_glob_matches({"{\"error\"*", "{\"detail\"*", "{\"message\"*"},
+                          std::string("{").append(without_space(without_space(start).substr(1))));
+}
+
 Checkpoint read_by_content(const Region& file, const std::string& name) {
   const std::string start = file.start(kSniffedBytes);
+  if (start.starts_with(std::string_view("\0\5\x16\7", 4)))
+    return {"AppleDouble", {{"", file.opaque()}}};  // macOS's ._NAME
   const auto named = std::find_if(formats().begin(), formats().end(),
                                   [&](const Format& format) { return any_glob_matches(format.names, name); });
   const bool promised = named != formats().end();
-  const bool for_weights = promised || any_glob_matches({"*.bin", "*.ckpt", "*.distcp"}, name);
-  if (for_weights || start.starts_with("version https://git-lfs")) require_content(file);
+  const bool for_weights = (promised && named->read != read_json_file) || is_named_like_a_checkpoint(name);
+  if (promised || for_weights || start.starts_with("version https://git-lfs")) require_content(file);
+  if (for_weights &&
+      (promised ? looks_like_json(start) && !looks_like_safetensors(start) : is_a_servers_error(start)))
+    throw Error("{}: holds JSON, perhaps the error of a failed download: {}", file.name,
+                shortened(start, 80));
   for (const Format& format : formats()) {
     if (!format.detect(start) || name.ends_with(".jsonl")) continue;
-    // A server's error can be JSON too.
-    if (format.read == read_json_file && promised && named->read != read_json_file) {
-      throw Error("{}: holds JSON, perhaps the error of a failed download: {}", file.name,
-                  shortened(start, 80));
-    }
     try {
       return format.read(file);
     } catch (const UnreadFormat&) {
       throw;
     } catch (const Error&) {
-      if (format.is_certain || promised) throw;
+      if (format.is_certain || promised || (for_weights && format.read == read_pickles)) throw;
     }
   }
   for (const Foreign& format : kForeign) {
@@ -179,6 +193,8 @@ Checkpoint open_file(const fs::path& path, const std::string& name) {
   const Region file = Region::of_file(path);
   Checkpoint checkpoint = read_by_content(file, path.filename().string());
   checkpoint.files = {{name, checkpoint.format, file.size, !checkpoint.checks.empty()}};
+  checkpoint.files[0].suspect =
+      checkpoint.format == kBytesFormat && is_named_like_a_checkpoint(path.filename().string());
   return checkpoint;
 }
 
@@ -202,11 +218,16 @@ Checkpoint open_checkpoint(const fs::path& path) {
 }
 
 Checkpoint open_branch(const fs::path& path, const std::optional<std::string>& branch) {
+  if (std::error_code error; branch && !branch->empty() &&
+                             is_inside((path / *branch).lexically_normal(), path.lexically_normal()) &&
+                             fs::is_directory(path / *branch, error))
+    return open_folder(path / *branch);
   Checkpoint checkpoint = open_checkpoint(path);
   require_parsed(checkpoint, path);
   if (!branch) return checkpoint;
-  checkpoint.tree = select_subtree(checkpoint.tree, *branch, path.string());
+  checkpoint.tree = select_subtree(std::move(checkpoint.tree), *branch, path.string());
   checkpoint.metadata.clear();
+  checkpoint.is_folder = false;
   return checkpoint;
 }
 

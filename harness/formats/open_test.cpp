@@ -125,18 +125,56 @@ TEST_F(Open, AFormatThatIsNotReadIsRefusedByName) {
 
 TEST_F(Open, AFolderIgnoresNoFile) {
   scratch.write("state", R"({"step": 3, "a/b": 1, "a": {"b": 2}})");
-  scratch.write("lines.json", "{\"step\": 1}\n{\"step\": 2}\n");
+  scratch.write("lines.json", "{\"step\": 1}\n{\"step\": 2}");
   scratch.write("deep/report.html", "<html>");
-  scratch.write("own.ckpt", "\x80\2 by chance");
+  scratch.write("own.raw", "\x80\2 by chance");
   scratch.write("tf_model.h5", "\x89HDF\r\n");
   scratch.write("_SUCCESS", "");
   scratch.write(".git/HEAD", "x");
   const Checkpoint folder = open_checkpoint(scratch.path());
-  EXPECT_THAT(keys_of(folder.tree), ElementsAre("_SUCCESS", "deep/report.html", "lines.json", "own.ckpt",
+  EXPECT_THAT(keys_of(folder.tree), ElementsAre("_SUCCESS", "deep/report.html", "lines.json", "own.raw",
                                                 "state/a/b", "state/a/b~2", "state/step", "tf_model.h5"));
-  EXPECT_TRUE(find_tensor(folder.tree, "own.ckpt")->opaque);
+  EXPECT_TRUE(find_tensor(folder.tree, "own.raw")->opaque);
   EXPECT_THAT(folder.notes, ElementsAre(HasSubstr(".git/")));
   EXPECT_THROW(open_tree(scratch.path()), UnreadFormat);
+}
+
+TEST_F(Open, ADamagedFileWithALooseNameIsStillDamaged) {
+  const std::vector<std::tuple<const char*, std::string, const char*>> table{
+      {"last.ckpt", "\x80\4}(K", "truncated"},
+      {"checkpoint.pth.tar", "", "empty"},
+      {"optimizer.bin", R"({ "error": "Not found"})", "failed download"},
+      {"model.safetensors.index.json", R"({"error": "Not found"})", "weight_map"},
+      {"text.npy", "\x93NUMPY\1\0\x33\0{'descr':'<U2','fortran_order':False,'shape':(2,)}\n12345678"s,
+       "needs 16 bytes"}};
+  for (const auto& [name, content, cause] : table) {
+    const Scratch folder;
+    folder.write(name, content);
+    EXPECT_THAT(refusal(folder.path()), AllOf(HasSubstr(name), HasSubstr(cause)));
+  }
+}
+
+TEST_F(Open, WhatToolsLeaveBesideACheckpointIsNoError) {
+  const fs::path folder = copy_of("hf_sharded_safetensors/ckpt");
+  fs::rename(folder / "model-00001-of-00003.safetensors", folder / "model.safetensors");
+  for (const char* shard : {"model-00002-of-00003.safetensors", "model-00003-of-00003.safetensors"})
+    fs::remove(folder / shard);
+  scratch.write("ckpt/._model.safetensors", "\0\5\x16\7\0\2"s);
+  scratch.write("ckpt/state.ckpt", R"({"step": 1})");
+  fs::create_symlink("gone", folder / "debug.log");
+  const Checkpoint checkpoint = open_checkpoint(folder);
+  EXPECT_THAT(checkpoint.notes, ElementsAre(HasSubstr("earlier, sharded save")));
+  EXPECT_THAT(keys_of(checkpoint.tree),
+              testing::IsSupersetOf({"._model.safetensors", "debug.log", "state.ckpt/step"}));
+}
+
+TEST_F(Open, OnlyAnAttributeThatMirrorsAnEntryIsLeftOutAndNoStorageIs) {
+  const auto with_attribute = [&](const std::string& value) {
+    return keys_of(pickled("cm\nEasy\n)\x81U\1aK\1s}U\1a" + value + "sb"));
+  };
+  EXPECT_THAT(with_attribute("K\1"), ElementsAre("a"));
+  EXPECT_THAT(with_attribute("K\2"), ElementsAre("a", "a~2"));
+  EXPECT_THAT(keys_of(open_tree(torch_file("N"))), ElementsAre("", "__archive__/data/0"));
 }
 
 TEST_F(Open, AHubCacheOfLinksOpensLikeItsFiles) {
@@ -198,6 +236,13 @@ TEST_F(Open, AnIncompleteDistributedCheckpointIsRefused) {
   EXPECT_THAT(refusal(folder), HasSubstr("__1_0.distcp: the shard is missing"));
   fs::remove(folder / ".metadata");
   EXPECT_THAT(refusal(folder), HasSubstr(".metadata: the file is missing"));
+}
+
+TEST_F(Open, ADistributedCheckpointOwnsItsEmptyChunksAndClaimsNoCrcThatItLacks) {
+  const Checkpoint checkpoint = open_checkpoint(copy_of("more_dcp_no_crc/ckpt"));
+  EXPECT_THAT(keys_of(checkpoint.tree), ElementsAre("empty", "w"));
+  EXPECT_TRUE(checkpoint.checks.empty());
+  EXPECT_FALSE(checkpoint.files.back().has_checksums);
 }
 
 TEST_F(Open, APickleIsNeverExecuted) {
@@ -263,6 +308,11 @@ TEST_F(Open, ASubtreeIsJoinedByASlashOrADot) {
   };
   EXPECT_THAT(keys("pt_training/ckpt.pt", "model/"), Contains("embed.weight"));
   EXPECT_THAT(keys("dcp_1rank/ckpt", "model"), AllOf(Contains("blocks.0.attn.bias"), Not(Contains("step"))));
+  EXPECT_THAT(keys("hf_trainer/ckpt", "model"),
+              AllOf(Contains("norm.weight"), Not(Contains(HasSubstr("safetensors")))));
+  EXPECT_THAT(keys("hf_trainer/ckpt", "model.safetensors"), Contains("model.norm.weight"));
+  EXPECT_THAT(keys_of(open_branch(scratch.write("a.json", R"({"m": {"w": 1}, "m.ema": 2})"), "m").tree),
+              ElementsAre("ema", "w"));
   EXPECT_THAT(error_of([&] { keys("pt_training/ckpt.pt", "modle"); }), HasSubstr("did you mean \"model\"?"));
 }
 

@@ -14,7 +14,21 @@ bool is_shard_index(const fs::path& file) {
   // Shards in a format that we do not read are files like any other.
   if (name.find(".h5.") != std::string::npos || name.find(".msgpack.") != std::string::npos) return false;
   require_content(Region::of_file(file));
-  return read_json(file).find("weight_map") != nullptr;
+  return name.ends_with(".safetensors.index.json") || name.ends_with(".bin.index.json") ||
+         read_json(file).find("weight_map") != nullptr;
+}
+
+bool is_stale_index(const fs::path& index) {
+  const std::string name = index.filename().string();
+  if (!fs::exists(index.parent_path() / name.substr(0, name.find(".index.json"))) ||
+      !name.ends_with(".index.json"))
+    return false;
+  const Value value = read_json(index);
+  const std::vector<Node> entries = Node(value, index.string()).at("weight_map").fields();
+  return std::none_of(entries.begin(), entries.end(), [&](const Node& entry) {
+    std::error_code error;
+    return fs::exists(index.parent_path() / entry.text(), error);
+  });
 }
 
 Checkpoint read_shards(const fs::path& index) {
@@ -28,6 +42,7 @@ Checkpoint read_shards(const fs::path& index) {
   }
   if (listed.empty()) map.fail("lists no tensor");
   Checkpoint result{.files = {{index.filename().string(), "shard index", fs::file_size(index)}}};
+  std::map<std::string, Value> pairs;
   for (const auto& [name, keys] : listed) {
     const fs::path path = named_file(index, name);
     Checkpoint shard = open_file(path, name);
@@ -47,6 +62,12 @@ Checkpoint read_shards(const fs::path& index) {
     // A loader takes what the index forgot too. A second copy of a listed key stays under its file's name.
     for (auto& [key, leaf] : rest)
       add_distinct(shard.tree, all_keys.contains(key) ? join_key(name, key) : key, std::move(leaf));
+    // Shards repeat their header's pairs. Only one that disagrees keeps its file's name.
+    for (Field& field : std::exchange(shard.metadata, {})) {
+      const auto [first, fresh] = pairs.emplace(field.key, field.value);
+      if (fresh || first->second != field.value)
+        result.metadata.push_back({join_key(fresh ? "" : name, field.key), std::move(field.value)});
+    }
     result.take(std::move(shard), "", name);
   }
   return result;

@@ -7,6 +7,9 @@ namespace ckptcheck {
 // Whether the file is a Hugging Face index of shards, such as model.safetensors.index.json.
 bool is_shard_index(const fs::path& file);
 
+// transformers leaves the index behind when it saves one file over shards.
+bool is_stale_index(const fs::path& index);
+
 // The tensors of every shard, under their own keys. `files` lists the index and the shards.
 Checkpoint read_shards(const fs::path& index);
 

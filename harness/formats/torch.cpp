@@ -1,5 +1,7 @@
 #include "harness/formats/torch.h"
 
+#include <set>
+
 #include "harness/formats/pickle/torch.h"
 
 namespace ckptcheck {
@@ -82,11 +84,12 @@ Checkpoint read_torch_zip(const Region& file, ZipArchive archive) {
   const std::string folder = *inner_folder(archive);
   const auto& members = archive.members;
   if (members.contains(folder + "constants.pkl")) throw UnreadFormat(file.name, "a TorchScript archive");
+  std::set<std::string> reached;
   const auto find = [&](const std::string& key) {
     const std::string name = fmt::format("{}data/{}", folder, key);
     if (!members.contains(name))
       throw pickle::Malformed(fmt::format("the archive has no member \"{}\"; the file is corrupt", name));
-    return members.at(name);
+    return members.at(*reached.insert(name).first);
   };
   const auto order = members.find(folder + "byteorder");
   const std::string byte_order = order != members.end() ? order->second.start(16) : "little";
@@ -99,10 +102,10 @@ Checkpoint read_torch_zip(const Region& file, ZipArchive archive) {
       .format = "torch zip",
       .tree = tree_of(object, torch_rebuilder(object, {find, open_embedded, byte_order == "big"})),
       .checks = std::move(archive.checks)};
-  // The storages of tensors' attributes are not walked; anything else that was added is kept.
+  // What no key reaches is kept as bytes: the storages of tensors' attributes, and members that were added.
   for (const auto& [name, member] : members) {
     const std::string inner = name.starts_with(folder) ? name.substr(folder.size()) : name;
-    if (!inner.starts_with("data/") && !is_bookkeeping(inner))
+    if (!reached.contains(name) && !is_bookkeeping(inner))
       add_distinct(checkpoint.tree, join_key("__archive__", inner), member.opaque());
   }
   return checkpoint;

@@ -57,10 +57,16 @@ void find_step(const Checkpoint& checkpoint, Survey& survey) {
     const std::tuple rank(component != kStep && !name->starts_with("global"), name - kNames.begin(),
                           std::count(key.begin(), key.end(), '/'));
     if (component == kOther || component == kRng || component == kEma || component == kScaler ||
-        (best && *best <= rank))
+        (best && *best < rank))
       return;
     const auto count = count_in(leaf);
     if (!count) return;
+    if (best == rank) {
+      if (*count != survey.step && component != kOptimizer) survey.has_several_steps = true;
+      if (*count <= survey.step) return;
+    } else {
+      survey.has_several_steps = false;
+    }
     best = rank;
     survey.step = count;
     survey.step_key = in_header ? join_key("__metadata__", key) : key;
@@ -95,9 +101,19 @@ bool holds_state(Component component, std::string_view key, const Leaf& leaf) {
   const std::string_view name = key.substr(key.find_last_of("./") + 1);
   if (value == nullptr && !std::get<Tensor>(leaf).has_values) return false;
   if (component == kSchedule) return key.find("sched") != std::string_view::npos || name.starts_with("_");
+  // A setting such as `data_workers` or `random_state` stands alone; state lies in a branch, or says what it
+  // counts.
+  const bool in_branch = component_of_key(key.substr(0, key.size() - name.size())) == component;
+  const Words words = words_in(name);
+  const auto says = [&](const Words& any) {
+    return std::any_of(any.begin(), any.end(),
+                       [&](const std::string& word) { return contains(words, word); });
+  };
   if (component == kData)
-    return name.find("epoch") == std::string_view::npos && name.find("size") == std::string_view::npos;
-  if (component == kRng) return value == nullptr || name.find("seed") == std::string_view::npos;
+    return !says({"epoch", "size", "workers", "seed"}) &&
+           (value == nullptr || in_branch ||
+            says({"cursor", "consumed", "position", "pos", "offset", "index", "idx"}));
+  if (component == kRng) return value == nullptr || (!says({"seed"}) && (in_branch || says({"rng", "inc"})));
   if (component == kOptimizer) return value == nullptr || key.find("param_groups") != std::string_view::npos;
   return component != kOther && component != kStep;
 }

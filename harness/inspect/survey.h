@@ -21,6 +21,7 @@ struct Survey {
   std::vector<Words> shared;              // the keys on one storage
   std::optional<std::int64_t> step;
   std::string step_key;
+  bool has_several_steps = false;
   std::set<Component> present;
   std::vector<Component> absent;  // of those that every exact resume needs
   std::vector<WrapperPrefix> prefixes;

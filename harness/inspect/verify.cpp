@@ -11,13 +11,22 @@
 namespace ckptcheck {
 namespace {
 
-// Masks and running extremes start at an infinity by design.
-bool may_be_infinite(std::string_view key, Component component) {
-  const Words words = words_in(key);
-  return component != Component::kOptimizer &&
-         std::any_of(words.begin(), words.end(), [](const std::string& word) {
-           return contains({"mask", "min", "max", "best", "kth"}, word);
-         });
+// Masks, running extremes and best scores hold infinities by design.
+bool may_be_infinite(const std::string& key, const Tensor& tensor, const Tally& infinities,
+                     Component component) {
+  const Words words = words_in(key.substr(key.find_last_of("./") + 1));
+  if (component == Component::kOptimizer || contains(words, "weight")) return false;
+  if (tensor.elements() == 1 && component == Component::kOther) return true;
+  if (std::any_of(words.begin(), words.end(),
+                  [](const std::string& word) { return contains({"mask", "min", "max", "best"}, word); }))
+    return true;
+  // An additive mask under any name has zeros besides.
+  if (tensor.shape.size() < 2 || infinities.misfits == tensor.elements() ||
+      show_element(tensor, infinities.first) != "-inf")
+    return false;
+  return compare({{key, tensor}}, {{key, Tensor::zeros(tensor.dtype, tensor.shape)}}, {.atol = 0})
+             .at(0)
+             .tally->misfits == infinities.misfits;
 }
 
 void check_checksums(const Checkpoint& checkpoint, const Meter& meter) {
@@ -33,7 +42,9 @@ void check_values(const Checkpoint& checkpoint, Verification& result, const Mete
   for (const auto& [key, leaf] : checkpoint.tree) {
     if (const auto* tensor = std::get_if<Tensor>(&leaf)) {
       zeros.emplace_hint(zeros.end(), key, Tensor::zeros(tensor->dtype, tensor->shape));
-      if (!is_decodable(tensor->dtype)) undecoded.push_back(key);
+      if (!is_decodable(tensor->dtype) || tensor->opaque ||
+          checkpoint.tree.contains(join_key(key, "__dtype__")))
+        undecoded.push_back(key);
     } else if (const auto* number = std::get<Value>(leaf).as<double>();
                number != nullptr && !std::isfinite(*number)) {
       scalars.push_back(fmt::format("{} ({})", key, *number));
@@ -48,7 +59,7 @@ void check_values(const Checkpoint& checkpoint, Verification& result, const Mete
     const std::uint64_t nans = with_itself.empty() ? 0 : with_itself[0].tally->misfits;
     const std::uint64_t infinities = each.tally->non_finite - nans;
     const Component component = component_in(checkpoint, each.key, tensor);
-    if (nans == 0 && may_be_infinite(each.key, component)) {
+    if (nans == 0 && may_be_infinite(each.key, tensor, *each.tally, component)) {
       excused.push_back(each.key);
       continue;
     }
@@ -72,7 +83,7 @@ void check_values(const Checkpoint& checkpoint, Verification& result, const Mete
     result.notes.push_back(fmt::format("scalars that are not finite: {}", join_some(scalars)));
   if (!undecoded.empty())
     result.notes.push_back(
-        fmt::format("not searched for NaN, since we cannot decode their types: {}", join_some(undecoded)));
+        fmt::format("not searched for NaN, since they are only bytes to us: {}", join_some(undecoded)));
 }
 
 }  // namespace
@@ -83,6 +94,16 @@ Verification verify(const Checkpoint& checkpoint, const Meter& meter) {
   check_values(checkpoint, result, meter);
   Words unsealed;
   for (const CheckpointFile& file : checkpoint.files) {
+    if (file.suspect) {
+      result.findings.push_back(
+          {.status = Status::kInconclusive,
+           .code = "unread_format",
+           .message =
+               fmt::format("{} is named like a checkpoint, but is in no format that we read.", file.name),
+           .why = "It is either damaged or in a format of the trainer's own.",
+           .remedy = "Load it with the program that wrote it.",
+           .key = file.name});
+    }
     if (!file.has_checksums && file.name != "manifest.json") unsealed.push_back(file.name);
   }
   if (!unsealed.empty())

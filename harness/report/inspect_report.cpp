@@ -1,5 +1,7 @@
 #include "harness/report/inspect_report.h"
 
+#include <algorithm>
+
 #include "harness/report/json_report.h"
 #include "harness/report/outline.h"
 #include "harness/report/style.h"
@@ -16,6 +18,9 @@ Words names_of(const Components& components) {
 
 Words notes_of(const Inspection& inspection) {
   Words notes = inspection.checkpoint.notes;
+  if (inspection.survey.has_several_steps)
+    notes.emplace_back(
+        "it holds several checkpoints; the step is the latest one's, and the components are those of any");
   for (const CheckpointFile& file : inspection.checkpoint.files) {
     if (file.unread)
       notes.push_back(
@@ -115,12 +120,14 @@ std::string text_of(const Inspection& inspection, bool unfolded, bool colour) {
           labelled("wrapper", prefixes) + labelled("note", notes_of(inspection), most);
   if (!inspection.verification) return text;
   const Findings& findings = inspection.verification->findings;
+  const auto spoilt = std::count_if(findings.begin(), findings.end(),
+                                    [](const Finding& each) { return each.status == Status::kFail; });
+  const auto checksums = static_cast<long long>(inspection.verification->checksums);
   return text + findings_text(findings, 1, most) +
          fmt::format("{} read everything: {} hold{}, {}\n", badge(inspection.status(), colour),
-                     counted(static_cast<long long>(inspection.verification->checksums), "checksum"),
-                     inspection.verification->checksums == 1 ? "s" : "",
-                     findings.empty() ? "no NaN or stray infinity in a tensor"
-                                      : "NaN or infinity in " + counted(std::ssize(findings), "tensor"));
+                     counted(checksums, "checksum"), checksums == 1 ? "s" : "",
+                     spoilt == 0 ? "no NaN or stray infinity in a tensor"
+                                 : "NaN or infinity in " + counted(spoilt, "tensor"));
 }
 
 }  // namespace ckptcheck

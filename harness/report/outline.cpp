@@ -11,13 +11,15 @@ namespace {
 constexpr std::size_t kMostScalarLines = 8;
 constexpr std::size_t kDeepestLevel = 40;
 
-std::string_view word_of(std::string_view part) { return part.substr(0, part.find_first_of("./")); }
+std::string_view word_of(std::string_view part) {
+  return part.substr(0, part.size() - (part.ends_with('.') || part.ends_with('/') ? 1 : 0));
+}
 
 // Numbers come first, by their values.
 struct NaturalOrder {
   bool operator()(std::string_view a, std::string_view b) const {
     const auto rank = [](std::string_view part) {
-      const bool numbered = is_digits(word_of(part));
+      const bool numbered = !part.empty() && part[0] >= '0' && part[0] <= '9';
       return std::tuple(!numbered, numbered ? word_of(part).size() : 0, part);
     };
     return rank(a) < rank(b);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "harness/transform/program.h"
 
@@ -20,6 +21,7 @@ struct RoundTrip {
   std::size_t transform;
   std::string key;
   Grid source;
+  std::optional<std::string> failure;  // of the way there
 };
 
 class Converter {
@@ -30,16 +32,23 @@ class Converter {
     for (const Transform& transform : transforms) programs_.emplace_back(transform);
   }
 
-  Conversion run(const Meter& meter) {
+  Conversion run(const std::function<bool(const Converted&)>& is_dropped, const Meter& meter) {
     for (std::size_t index = 0; index < transforms_.size(); ++index) apply(index);
+    std::set<std::string> needed;
+    for (const Converted& item : result_.tensors) {
+      if (!is_dropped(item)) needed.insert(item.sources.begin(), item.sources.end());
+    }
+    std::erase_if(trips_, [&](const RoundTrip& trip) { return !needed.contains(trip.key); });
     std::uint64_t total = 0, done = 0;
     for (const RoundTrip& trip : trips_) total += bytes_in(trip.source);
     for (const RoundTrip& trip : trips_) {
       const std::string& name = transforms_[trip.transform].name;
-      const auto cause = has(result_.irreversible, name)
-                             ? std::nullopt
-                             : programs_[trip.transform].why_no_round_trip(trip.source);
-      if (cause) result_.irreversible.push_back({name, fmt::format("for {}, {}", trip.key, *cause)});
+      std::vector<Trouble>& troubles = trip.failure ? result_.failed : result_.irreversible;
+      if (!has(troubles, name)) {
+        const auto cause =
+            trip.failure ? trip.failure : programs_[trip.transform].why_no_round_trip(trip.source);
+        if (cause) troubles.push_back({name, fmt::format("for {}, {}", trip.key, *cause)});
+      }
       if (meter) meter(done += bytes_in(trip.source), total);
     }
     return std::move(result_);
@@ -137,8 +146,7 @@ class Converter {
         source = grid_of(group, transform, origin);
         target = program.run(source);
       } catch (const Error& error) {
-        if (!has(result_.failed, transform.name))
-          result_.failed.push_back({transform.name, fmt::format("for {}, {}", key, error.what())});
+        trips_.push_back({index, key, {}, error.what()});
         continue;
       }
       origin.transforms.push_back(transform.name);
@@ -170,8 +178,9 @@ class Converter {
 
 }  // namespace
 
-Conversion convert(const Tree& source, const std::vector<Transform>& transforms, const Meter& meter) {
-  return Converter(source, transforms).run(meter);
+Conversion convert(const Tree& source, const std::vector<Transform>& transforms,
+                   const std::function<bool(const Converted&)>& is_dropped, const Meter& meter) {
+  return Converter(source, transforms).run(is_dropped, meter);
 }
 
 }  // namespace ckptcheck

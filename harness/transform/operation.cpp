@@ -32,6 +32,7 @@ const std::vector<Kind>& kinds() {
        interleave},
       {"rope_permute", {"op", "heads"}, Effect::kKeeps, rope_permute, rope_unpermute},
       {"rope_unpermute", {"op", "heads"}, Effect::kKeeps, rope_unpermute, rope_permute},
+      {"copy", {"op"}, Effect::kSpreads, copy, take_first},
       {"cast", {"op", "from", "to"}, Effect::kKeeps, cast_forward, cast_back},
   };
   return kKinds;

@@ -23,7 +23,11 @@ std::string expand_indices(std::string_view text) {
   while (!text.empty()) {
     if (std::string_view rest = text; !in_class && take_dot(rest)) {
       std::string_view beyond = rest.substr(rest.empty() ? 0 : 1);
-      const bool before_index = rest.starts_with('*') && take_dot(beyond);
+      // A bare dot is a wildcard at the start of a group, after a literal dot, or before an escaped one.
+      const bool opens =
+          !expression.empty() && std::string_view("(^|.:").find(expression.back()) != std::string_view::npos;
+      const bool is_wildcard = text.front() == '.' && !after_index && (opens || beyond.starts_with('\\'));
+      const bool before_index = !is_wildcard && rest.starts_with('*') && take_dot(beyond);
       if (before_index || after_index) {
         expression += before_index ? "\\." + std::string(kIndex) : "\\.";
         text = rest.substr(before_index ? 1 : 0);

@@ -177,6 +177,16 @@ Tensors rope_unpermute(const Operation& operation, const Tensors& in, const Outl
   return swap_in_heads(operation, in[0], false);
 }
 
+Tensors copy(const Operation& /*operation*/, const Tensors& in, const Outline& out) {
+  if (out.count == 0) throw Error("it needs a list of targets");
+  Tensors copies(out.count, in[0]);
+  return copies;
+}
+
+Tensors take_first(const Operation& /*operation*/, const Tensors& in, const Outline& /*out*/) {
+  return {in[0]};
+}
+
 Tensors cast_forward(const Operation& operation, const Tensors& in, const Outline& /*out*/) {
   if (operation.from && *operation.from != in[0].dtype)
     throw Error("it is declared from {}, but gets {}", name_of(*operation.from), in[0].show());

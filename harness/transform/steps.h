@@ -10,6 +10,6 @@ namespace ckptcheck::steps {
 using Step = std::remove_pointer_t<Operation::Step>;
 
 Step transpose, split, concatenate, stack, unstack, interleave, deinterleave, rope_permute, rope_unpermute,
-    cast_forward, cast_back;
+    copy, take_first, cast_forward, cast_back;
 
 }  // namespace ckptcheck::steps

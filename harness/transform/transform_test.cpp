@@ -26,6 +26,10 @@ TEST(Pattern, ALoneStarBetweenDotsIsAnIndex) {
       {"^a.*.*.b$", "a.1.b", false},
       {"^a.*b$", "a.x.y.b", true},
       {"^a.*$", "abc", true},
+      {R"(^(.*\.weight)$)", "fc.weight", true},
+      {R"(^(.*.weight)$)", "fc.weight", true},
+      {R"(^enc\..*\.w$)", "enc.a.b.w", true},
+      {R"(^enc.*\.w$)", "encoder.w", true},
       {"^a[.*.]b$", "a*b", true},
       {"^(q|k)_proj", "k_proj", true}};
   for (const auto& [text, key, found] : table) {

@@ -34,6 +34,28 @@ struct Native {
   }
 };
 
+// A NaN keeps its payload, which the processor's own conversions would change.
+double nan_with(bool negative, std::uint64_t payload, unsigned width) {
+  return std::bit_cast<double>((negative ? 0xFFFULL : 0x7FFULL) << 52U | payload << (52 - width));
+}
+
+unsigned payload_of(double nan, unsigned width) {
+  const auto payload = static_cast<unsigned>(std::bit_cast<std::uint64_t>(nan) << 12U >> (64 - width));
+  return payload != 0 ? payload : 1U << (width - 1);
+}
+
+struct Single {
+  using Bits = std::uint32_t;
+  static double decode(Bits bits) {
+    const auto number = std::bit_cast<float>(bits);
+    return std::isnan(number) ? nan_with(std::signbit(number), bits & 0x7FFFFFU, 23) : number;
+  }
+  static Bits encode(double number) {
+    if (std::isnan(number)) return (std::signbit(number) ? 0xFF800000 : 0x7F800000) | payload_of(number, 23);
+    return std::bit_cast<Bits>(static_cast<float>(number));
+  }
+};
+
 struct Flag : Native<std::uint8_t> {
   static Bits encode(double number) { return number != 0 ? 1 : 0; }
 };
@@ -68,7 +90,8 @@ struct SmallFloat {
     if (Kind == Specials::kAllOnesIsNan && magnitude == kSign - 1) return std::copysign(kNan, sign);
     if (Kind == Specials::kMinusZeroIsNan && bits == kSign) return kNan;
     if (Kind == Specials::kIeee && magnitude >= kInfinity) {
-      return std::copysign(fraction != 0 ? kNan : std::numeric_limits<double>::infinity(), sign);
+      return fraction != 0 ? nan_with(sign < 0, fraction, Mantissa)
+                           : sign * std::numeric_limits<double>::infinity();
     }
     const int power = std::max(exponent, 1) - Bias - static_cast<int>(Mantissa) + kDoubleBias;
     const auto unit = std::bit_cast<double>(static_cast<std::uint64_t>(power) << kDoubleMantissa);
@@ -89,8 +112,11 @@ struct SmallFloat {
     if (Kind == Specials::kMinusZeroIsNan) {
       return magnitude >= kSign ? kSign : magnitude == 0 ? 0 : sign | magnitude;
     }
-    if (Kind == Specials::kAllOnesIsNan) return sign | std::min<std::uint64_t>(magnitude, kSign - 1);
-    return sign | (std::isnan(number) ? kInfinity | kOne / 2 : std::min<std::uint64_t>(magnitude, kInfinity));
+    // This type has no infinity, and saturates.
+    if (Kind == Specials::kAllOnesIsNan)
+      return sign | std::min<std::uint64_t>(magnitude, std::isnan(number) ? kSign - 1 : kSign - 2);
+    return sign | (std::isnan(number) ? kInfinity | payload_of(number, Mantissa)
+                                      : std::min<std::uint64_t>(magnitude, kInfinity));
   }
 };
 
@@ -145,10 +171,10 @@ constexpr std::array<Traits, 21> kTraits{{
     row<PowerOfTwo>("F8_E8M0", 1, 8, false),
     row<Half>("F16", 11, 5, true),
     row<SmallFloat<std::uint16_t, 7, 127, Specials::kIeee>>("BF16", 8, 8, true),
-    row<Native<float>>("F32", 24, 8, true),
+    row<Single>("F32", 24, 8, true),
     row<Native<double>>("F64", 53, 11, true),
     row<Half>("C32", 11, 5, true, 2),
-    row<Native<float>>("C64", 24, 8, true, 2),
+    row<Single>("C64", 24, 8, true, 2),
     row<Native<double>>("C128", 53, 11, true, 2),
 }};
 

@@ -107,13 +107,13 @@ TEST(Assembled, AGapOrAnOverlapIsRefusedEvenIfTheSizesAddUp) {
             "no chunk holds element [2]");
 }
 
-TEST(Cast, EveryValueOfASmallFloatComesBackThroughF32) {
+TEST(Cast, EveryBitPatternOfASmallFloatComesBackThroughF32) {
   using enum DType;
   for (const DType dtype : {kF16, kBF16, kF8E4M3, kF8E4M3Fnuz, kF8E5M2, kF8E5M2Fnuz, kF8E8M0}) {
     std::vector<std::byte> codes;
     for (unsigned code = 0; code < 1U << (8 * size_of(dtype)); ++code) {
       const auto bytes = std::as_bytes(std::span(&code, 1)).first(size_of(dtype));
-      if (!std::isnan(decode(dtype, bytes.data()))) codes.insert(codes.end(), bytes.begin(), bytes.end());
+      codes.insert(codes.end(), bytes.begin(), bytes.end());
     }
     const Tensor all =
         Tensor::from_bytes(dtype, {static_cast<std::int64_t>(codes.size() / size_of(dtype))}, codes);
@@ -128,7 +128,10 @@ TEST(Cast, RoundsToTheNearestAndTiesToEven) {
   EXPECT_THAT(as(DType::kBF16, {257, 259, 257.01F, -1e-45F}), ElementsAre(256, 260, 258, 0));
   EXPECT_THAT(as(DType::kF16, {65519, 65520, 0x1p-25F, 0x1.8p-24F, NAN}),
               ElementsAre(65504, INFINITY, 0, 0x1p-23, testing::IsNan()));
-  EXPECT_THAT(as(DType::kF8E4M3, {464, 465}), ElementsAre(448, testing::IsNan()));
+  EXPECT_THAT(as(DType::kF8E4M3, {464, 465}), ElementsAre(448, 448));
+  const std::int64_t odd = INT64_MAX - 2;
+  EXPECT_TRUE(cast(Tensor::from_integers({}, {&odd, 1}), DType::kU64).bytes() ==
+              Tensor::from_integers({}, {&odd, 1}).bytes());
   EXPECT_THAT(as(DType::kI8, {-1.9F, 300, NAN}), ElementsAre(-1, 127, 0));
 }
 

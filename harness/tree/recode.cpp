@@ -38,6 +38,9 @@ bool can_cast(DType from, DType to) {
 
 Tensor cast(const Tensor& tensor, DType to) {
   if (tensor.dtype == to) return tensor;
+  // A double cannot carry these.
+  if (!is_floating(tensor.dtype) && !is_floating(to) && size_of(to) == 8 && size_of(tensor.dtype) == 8)
+    return {to, tensor.shape, tensor.read};
   const std::size_t block = block_of(tensor.dtype);
   return {to, tensor.shape, [tensor, to, block](std::uint64_t offset, std::span<std::byte> into) {
             read_in_units(

@@ -1,7 +1,6 @@
 #include "harness/formats/pickle/walk.h"
 
 #include <algorithm>
-#include <set>
 #include <unordered_map>
 
 #include "harness/formats/pickle/literal.h"
@@ -197,7 +196,8 @@ class Walker {
   }
 
   Parts dict_of(const Object& dict) {
-    return dict.entries.empty() ? itself(Value::Table{}) : entries_of(dict);
+    Parts parts = entries_and_attributes_of(dict);
+    return parts.empty() ? itself(Value::Table{}) : parts;
   }
 
   // The standard library's containers and paths, which should equal their plain likes.
@@ -235,17 +235,26 @@ class Walker {
     Parts parts;
     add_items(parts, call.arguments->items);
     add_items(parts, call.items);
-    std::set<std::string> entries;
-    for (Part& entry : entries_of(call)) {
-      entries.insert(entry.name);
-      parts.push_back(std::move(entry));
-    }
-    // A dict's class and `_metadata` are left out, and so are attributes that only mirror its entries.
+    for (Part& part : entries_and_attributes_of(call)) parts.push_back(std::move(part));
+    if (call.entries.empty()) parts.push_back({"__class__", call.callee});
+    return parts;
+  }
+
+  // A state dict's `_metadata` is left out, and so is an attribute that only mirrors an entry.
+  Parts entries_and_attributes_of(const Object& call) {
+    Parts parts = entries_of(call);
+    std::map<std::string, const Object*> entries;
+    for (const Part& entry : parts) entries.emplace(entry.name, std::get<const Object*>(entry.content));
+    const bool is_dict = !call.entries.empty() || call.calls("collections.OrderedDict");
     for (Part& attribute : attributes_of(call)) {
-      if (entries.empty() || (attribute.name != "_metadata" && !entries.contains(attribute.name)))
-        parts.push_back(std::move(attribute));
+      const Object* held = std::get<const Object*>(attribute.content);
+      const auto twin = entries.find(attribute.name);
+      const bool mirrors =
+          twin != entries.end() &&
+          (twin->second == held || (held->kind == Kind::kScalar && twin->second->kind == Kind::kScalar &&
+                                    held->value == twin->second->value));
+      if (!mirrors && (!is_dict || attribute.name != "_metadata")) parts.push_back(std::move(attribute));
     }
-    if (entries.empty()) parts.push_back({"__class__", call.callee});
     return parts;
   }
 
