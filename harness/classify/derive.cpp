@@ -90,6 +90,11 @@ struct Problems {
   }
 };
 
+std::string mismatch(const Converted& item, const Tensor& wanted) {
+  return fmt::format("{} gets {} from {}, but is {}", item.key, item.tensor.show(), join_some(item.sources),
+                     wanted.show());
+}
+
 class Deriver {
  public:
   Deriver(const Tree& target, const Rules& rules, Conversion conversion)
@@ -175,22 +180,18 @@ class Deriver {
           clashes_.add(*other, fmt::format("{} and {} both become {}", join_some(item.sources),
                                            join_some(other->sources), key));
       }
-      const auto mismatch = [&] {
-        return fmt::format("{} gets {} from {}, but is {}", key, item.tensor.show(), join_some(item.sources),
-                           wanted->show());
-      };
       const bool replaced = wanted != nullptr && is_dropped(item, target_, rules_);
       const bool fits = wanted != nullptr && !replaced && wanted->shape == item.tensor.shape;
       if (wanted == nullptr || fits) offered_.emplace(key, item.tensor);
       if (fits) {
         loaded_.emplace(key, &item);
-        if (wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch());
+        if (wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch(item, *wanted));
         continue;
       }
       left_over_.push_back(&item);
       if (wanted == nullptr) continue;
       refused_.insert(key);
-      if (!replaced) shapes_.add(item, mismatch());
+      if (!replaced) shapes_.add(item, mismatch(item, *wanted));
     }
   }
 

@@ -102,67 +102,70 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-using Subject = std::function<double(const fs::path& a, const fs::path& b, bool equal)>;
+struct Subject {
+  const char* name;
+  bool equal;
+  Words command;  // empty for the library's own function
+};
 
-void against_the_floor(benchmark::State& state, bool as_torch, DType dtype, bool equal,
-                       const Subject& subject) {
+const std::vector<Subject>& subjects() {
+  static const std::string kProgram = program_path("ckptcheck");
+  static const std::vector<Subject> kSubjects{
+      {"equal, library", true, {}},
+      {"equal, process", true, {kProgram, "diff"}},
+      {"all differ, library", false, {}},
+      {"all differ, process", false, {kProgram, "diff"}},
+      {"all differ, --rtol", false, {kProgram, "diff", "--rtol", "1e-5"}},
+      {"equal, cmp", true, {"cmp"}}};
+  return kSubjects;
+}
+
+// Returns a process's peak memory in MiB.
+double run(const Subject& subject, const Scratch& in) {
+  const fs::path b = in / (subject.equal ? "same" : "other");
+  if (subject.command.empty()) {
+    if (diff_checkpoints(in / "a", b, {}).differences.size() != (subject.equal ? 0 : 64))
+      throw Error("the diff is wrong");
+    return 0;
+  }
+  Words words = subject.command;
+  words.insert(words.end(), {in / "a", b});
+  return run_program(words, subject.equal ? 0 : 1);
+}
+
+void diff(benchmark::State& state, bool as_torch, DType dtype) {
   static std::optional<std::pair<bool, DType>> kind;
   static std::optional<Files> files;
   if (kind != std::pair(as_torch, dtype)) files.emplace(as_torch, dtype);
   kind = {as_torch, dtype};
   const Scratch& in = files->scratch;
+  const Subject& subject = subjects().at(state.range(0));
   std::vector<double> floors, times;
   double peak = 0;
   while (state.KeepRunning()) {
     floors.push_back(seconds_of([&] { benchmark::DoNotOptimize(floor_finds_equal(in / "a", in / "same")); }));
-    times.push_back(seconds_of(
-        [&] { peak = std::max(peak, subject(in / "a", in / (equal ? "same" : "other"), equal)); }));
+    times.push_back(seconds_of([&] { peak = std::max(peak, run(subject, in)); }));
     state.SetIterationTime(times.back());
   }
+  state.SetLabel(subject.name);
   state.counters["floor_s"] = median(floors);
   state.counters["ratio"] = median(times) / median(floors);
   if (peak > 0) state.counters["peak_MiB"] = peak;
 }
 
-void register_all() {
-  const Subject library = [](const fs::path& a, const fs::path& b, bool equal) {
-    if (diff_checkpoints(a, b, {}).differences.size() != (equal ? 0 : 64)) throw Error("the diff is wrong");
-    return 0.0;
-  };
-  const auto program = [](const Words& command) -> Subject {
-    return [command](const fs::path& a, const fs::path& b, bool equal) {
-      Words words = command;
-      words.insert(words.end(), {a, b});
-      return run_program(words, equal ? 0 : 1);
-    };
-  };
-  const auto add = [](const std::string& name, bool as_torch, DType dtype, bool equal,
-                      const Subject& subject) {
-    const std::string full = fmt::format("{}/{}/{}/{}", as_torch ? "torch" : "safetensors", name_of(dtype),
-                                         equal ? "equal" : "all_differ", name);
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
-    benchmark::RegisterBenchmark(full.c_str(), against_the_floor, as_torch, dtype, equal, subject)
-        ->Iterations(kIterations)
-        ->UseManualTime()
-        ->Unit(benchmark::kMillisecond);
-  };
-  for (const auto& [as_torch, dtype] :
-       {std::pair{false, DType::kF32}, {true, DType::kF32}, {false, DType::kBF16}, {false, DType::kF16}}) {
-    for (const bool equal : {true, false}) {
-      add("library", as_torch, dtype, equal, library);
-      add("process", as_torch, dtype, equal, program({program_path("ckptcheck"), "diff"}));
-    }
-    add("process_rtol", as_torch, dtype, false,
-        program({program_path("ckptcheck"), "diff", "--rtol", "1e-5"}));
-    add("cmp", as_torch, dtype, true, program({"cmp"}));
-  }
+void every_subject(benchmark::internal::Benchmark* each) {
+  each->DenseRange(0, static_cast<int>(subjects().size()) - 1)
+      ->Iterations(kIterations)
+      ->UseManualTime()
+      ->Unit(benchmark::kMillisecond);
 }
+
+BENCHMARK_CAPTURE(diff, safetensors_f32, false, DType::kF32)->Apply(every_subject);
+BENCHMARK_CAPTURE(diff, torch_f32, true, DType::kF32)->Apply(every_subject);
+BENCHMARK_CAPTURE(diff, safetensors_bf16, false, DType::kBF16)->Apply(every_subject);
+BENCHMARK_CAPTURE(diff, safetensors_f16, false, DType::kF16)->Apply(every_subject);
 
 }  // namespace
 }  // namespace ckptcheck
 
-int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
-  ckptcheck::register_all();
-  benchmark::RunSpecifiedBenchmarks();
-}
+BENCHMARK_MAIN();

@@ -110,6 +110,7 @@ class Guesser {
       if (partner != nullptr) votes[{middle(key), middle(*partner), best.head == 0}] += best.parts;
     }
     std::vector<Rename> renames;
+    renames.reserve(votes.size());
     for (const auto& [change, count] : votes)
       renames.push_back({std::get<0>(change), std::get<1>(change), std::get<2>(change)});
     std::stable_sort(renames.begin(), renames.end(), [&](const Rename& a, const Rename& b) {

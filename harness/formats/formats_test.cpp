@@ -12,7 +12,6 @@
 namespace ckptcheck {
 namespace {
 
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 std::string safetensors_file(const std::string& header, std::size_t data_bytes) {

@@ -55,7 +55,7 @@ void find_step(const Checkpoint& checkpoint, Survey& survey) {
     if (name == kNames.end()) return;
     const Component component = in_header ? kStep : component_in(checkpoint, key, leaf);
     const std::tuple rank(component != kStep && !name->starts_with("global"), name - kNames.begin(),
-                          std::count(key.begin(), key.end(), '/'));
+                          in_header ? PTRDIFF_MAX : std::count(key.begin(), key.end(), '/'));
     if (component == kOther || component == kRng || component == kEma || component == kScaler ||
         (best && *best < rank))
       return;

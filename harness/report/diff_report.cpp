@@ -94,17 +94,21 @@ std::string errors_text(const Tensor& a, const Tensor& b, const Tally& tally) {
                             show_element(a, tally.first), show_element(b, tally.first));
 }
 
+std::string change_text(const Diff& diff, const Difference& each) {
+  if (each.kind == Kind::kTie) return each.detail;
+  if (each.kind == Kind::kMissing) return brief(diff.a.at(each.key));
+  if (each.kind == Kind::kExtra) return brief(diff.b.at(each.key));
+  const Leaf& a = diff.a.at(each.key);
+  const Leaf& b = diff.b.at(each.key);
+  std::string change = fmt::format("{} -> {}", brief(a), brief(b));
+  if (!each.tally) return change;
+  return (each.kind == Kind::kDtype ? change + ": " : "") +
+         errors_text(std::get<Tensor>(a), std::get<Tensor>(b), *each.tally);
+}
+
 std::string line_of(const Diff& diff, const Difference& each) {
-  const Leaf* a = leaf_at(diff.a, each.key);
-  const Leaf* b = leaf_at(diff.b, each.key);
-  std::string text = a == nullptr   ? brief(*b)
-                     : b == nullptr ? brief(*a)
-                                    : fmt::format("{} -> {}", brief(*a), brief(*b));
-  if (each.kind == Kind::kTie) text = each.detail;
-  if (each.tally)
-    text = (each.kind == Kind::kDtype ? text + ": " : "") +
-           errors_text(std::get<Tensor>(*a), std::get<Tensor>(*b), *each.tally);
-  return fmt::format("  {}  {}\n", printable(each.key.empty() ? "(the value)" : each.key), printable(text));
+  return fmt::format("  {}  {}\n", printable(each.key.empty() ? "(the value)" : each.key),
+                     printable(change_text(diff, each)));
 }
 
 std::string sections_text(const Diff& diff, std::size_t most) {

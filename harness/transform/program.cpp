@@ -97,7 +97,8 @@ Program::Program(const Transform& transform) {
     }
   }
   // Several names for one target are executed, and then found to have no reverse.
-  if (rows != targets && !(pairwise_ && targets == 1 && transform.operations.empty()))
+  const bool merges_names = targets == 1 && transform.operations.empty();
+  if (rows != targets && !merges_names)
     fail(fmt::format("its operations give {} for {}", counted(static_cast<long long>(rows), "tensor"),
                      counted(static_cast<long long>(targets), "target")));
   const bool same_indices =

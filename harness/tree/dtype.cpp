@@ -189,7 +189,10 @@ std::size_t type_count() { return kTraits.size() + packed_types().size(); }
 
 }  // namespace
 
-std::string_view name_of(DType dtype) { return packed(dtype) ? packed(dtype)->name : traits(dtype).name; }
+std::string_view name_of(DType dtype) {
+  const PackedType* type = packed(dtype);
+  return type != nullptr ? type->name : traits(dtype).name;
+}
 
 std::optional<DType> dtype_named(std::string_view name) {
   for (std::size_t i = 0; i < type_count(); ++i) {
@@ -204,12 +207,24 @@ Words dtype_names() {
   return names;
 }
 
-std::size_t block_of(DType dtype) { return packed(dtype) ? packed(dtype)->elements : 1; }
-std::size_t size_of(DType dtype) { return packed(dtype) ? packed(dtype)->bytes : traits(dtype).size; }
+std::size_t block_of(DType dtype) {
+  const PackedType* type = packed(dtype);
+  return type != nullptr ? type->elements : 1;
+}
+
+std::size_t size_of(DType dtype) {
+  const PackedType* type = packed(dtype);
+  return type != nullptr ? type->bytes : traits(dtype).size;
+}
+
 bool is_floating(DType dtype) { return packed(dtype) || traits(dtype).exponent_bits > 0; }
 bool is_signed(DType dtype) { return packed(dtype) || traits(dtype).is_signed; }
 std::size_t parts_of(DType dtype) { return packed(dtype) ? 1 : traits(dtype).parts; }
-bool is_decodable(DType dtype) { return !packed(dtype) || packed(dtype)->decode != nullptr; }
+
+bool is_decodable(DType dtype) {
+  const PackedType* type = packed(dtype);
+  return type == nullptr || type->decode != nullptr;
+}
 
 DType part_type(DType dtype) {
   using enum DType;

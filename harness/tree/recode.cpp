@@ -70,7 +70,9 @@ Tensor negated(const Tensor& tensor, bool real, bool imaginary) {
     if (real) negate(element.first(width), floating);
     if (imaginary && element.size() > width) negate(element.last(width), floating);
   };
-  return {tensor.dtype, tensor.shape, rewritten(tensor.read, size_of(tensor.dtype), change)};
+  Tensor result{tensor.dtype, tensor.shape};
+  result.read = rewritten(tensor.read, size_of(tensor.dtype), change);
+  return result;
 }
 
 }  // namespace ckptcheck

@@ -11,11 +11,13 @@ namespace ckptcheck {
 
 namespace {
 
-ByteReader reader_of(std::vector<std::byte> bytes) {
-  return [owned = std::make_shared<const std::vector<std::byte>>(std::move(bytes))](
-             std::uint64_t offset, std::span<std::byte> into) {
+Tensor owning(DType dtype, Shape shape, std::vector<std::byte> bytes) {
+  Tensor tensor{dtype, std::move(shape)};
+  tensor.read = [owned = std::make_shared<const std::vector<std::byte>>(std::move(bytes))](
+                    std::uint64_t offset, std::span<std::byte> into) {
     std::copy_n(owned->begin() + static_cast<std::ptrdiff_t>(offset), into.size(), into.begin());
   };
+  return tensor;
 }
 
 }  // namespace
@@ -26,7 +28,7 @@ std::uint64_t Storage::new_id() {
 }
 
 Tensor Tensor::from_bytes(DType dtype, Shape shape, std::span<const std::byte> bytes) {
-  return {dtype, std::move(shape), reader_of({bytes.begin(), bytes.end()})};
+  return owning(dtype, std::move(shape), {bytes.begin(), bytes.end()});
 }
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
@@ -80,7 +82,7 @@ std::vector<double> Tensor::numbers() const {
   return values;
 }
 
-Tensor Tensor::in_memory() const { return {dtype, shape, reader_of(bytes())}; }
+Tensor Tensor::in_memory() const { return owning(dtype, shape, bytes()); }
 
 bool Tensor::is_tied_to(const Tensor& other) const {
   return storage.id != 0 && storage == other.storage && dtype == other.dtype && shape == other.shape;

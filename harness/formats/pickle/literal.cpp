@@ -40,8 +40,8 @@ std::optional<Value> binary_integer(std::string_view bytes) {
     }
     if (carry > 0) limbs.push_back(carry);
   };
-  for (auto byte = bytes.rbegin(); byte != bytes.rend(); ++byte)
-    multiply_add(256, static_cast<unsigned char>(negative ? ~*byte : *byte));
+  for (std::size_t at = bytes.size(); at-- > 0;)
+    multiply_add(256, static_cast<unsigned char>(negative ? ~bytes[at] : bytes[at]));
   if (negative) multiply_add(1, 1);
   std::string digits = fmt::format("{}{}", negative ? "-" : "", limbs.back());
   for (auto limb = limbs.rbegin() + 1; limb != limbs.rend(); ++limb) digits += fmt::format("{:09}", *limb);

@@ -66,7 +66,7 @@ struct Pickle {
 
   Pickle() = default;
   Pickle(const Pickle&) = delete;
-  Pickle(Pickle&&) = default;
+  Pickle(Pickle&&) noexcept = default;
 
   // What a bytes or bytearray object holds, however the protocol spelt it. A known size saves a pass over it.
   std::optional<Region> bytes_of(const Object& object, std::optional<std::uint64_t> size = {}) const;
