@@ -112,6 +112,15 @@ TEST_F(Files, OnlyVerifyFindsAFlippedBit) {
   EXPECT_THAT(json("error"), AllOf(HasSubstr("__1_0.distcp"), HasSubstr("has CRC")));
 }
 
+TEST_F(Files, ALargeVocabularyIsBytesButVerifyStillParsesIt) {
+  const std::string vocabulary = "{\"a\": \"" + std::string(300000, 'x') + "\"}";
+  scratch.write("m/tokenizer.json", vocabulary);
+  EXPECT_EQ(shell("ckptcheck inspect m --verify"), 0);
+  EXPECT_THAT(output, AllOf(ContainsRegex("tokenizer.json +bytes"), HasSubstr("0 checksums")));
+  scratch.write("m/tokenizer.json", vocabulary.substr(0, 290000));
+  EXPECT_EQ(shell("ckptcheck inspect m --verify"), 2);
+}
+
 TEST_F(Files, VerifyFailsOnNanButNotOnAMask) {
   write("a", "w", {1, INFINITY, NAN, NAN});
   EXPECT_EQ(shell("ckptcheck inspect a --verify --json"), 1);

@@ -19,6 +19,7 @@ class UnreadFormat : public Error {
 struct IntegrityCheck {
   std::uint64_t bytes;
   std::function<void()> run;
+  bool is_checksum = true;  // otherwise it only parses
 };
 
 struct CheckpointFile {

@@ -133,7 +133,7 @@ class FolderReader {
     const std::string base = path.filename().string();
     if (any_glob_matches({"tokenizer.json", "vocab.json"}, base) &&
         fs::file_size(path) > kLargestParsedVocabulary) {
-      result_.checks.push_back({fs::file_size(path), [path] { read_json(path); }});
+      result_.checks.push_back({fs::file_size(path), [path] { read_json(path); }, false});
       return result_.take(as_bytes(kBytesFormat, false), name, name);
     }
     if (base.ends_with(".distcp")) {

@@ -89,7 +89,8 @@ void check_values(const Checkpoint& checkpoint, Verification& result, const Mete
 }  // namespace
 
 Verification verify(const Checkpoint& checkpoint, const Meter& meter) {
-  Verification result{checkpoint.checks.size()};
+  Verification result;
+  for (const IntegrityCheck& check : checkpoint.checks) result.checksums += check.is_checksum ? 1 : 0;
   check_checksums(checkpoint, meter);
   check_values(checkpoint, result, meter);
   Words unsealed;
