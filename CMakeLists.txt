@@ -51,8 +51,9 @@ add_subdirectory(reference_impl)
 add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer ckptcheck-trainer-cuda)
 
 if(CKPTCHECK_TESTS)
-  # The reference has every option, so a skip is a mistake, and ctest would show it as green.
-  ckptcheck_case_tests(${PROJECT_SOURCE_DIR}/cases --no-skip)
+  # The reference has every option, so a skip is a mistake, and ctest would show it as green. It has
+  # one rank, so the tests in harness/python run the reshard family.
+  ckptcheck_case_tests(${PROJECT_SOURCE_DIR}/cases --no-skip EXCEPT reshard)
 
   if(TARGET ckptcheck-trainer-cuda-emulated)
     # Some of every family; ci/full runs them all.

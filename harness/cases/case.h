@@ -34,6 +34,7 @@ struct RunSpec {
   std::optional<StepRef> block_save;
   std::optional<double> timeout;
   std::optional<std::string> device;
+  std::optional<std::int64_t> ranks;  // 0 stands for any number but the trainer file's
 
   std::optional<RunId> resume;
   std::optional<RunId> init_run;
@@ -51,6 +52,11 @@ struct RunSpec {
 
   // The run whose checkpoint this one starts from.
   std::optional<RunId> parent() const { return resume ? resume : init_run; }
+  // Whether its command line alone says what it does.
+  bool is_plain() const {
+    return !parent() && !init_path && !block_save && !outputs && !inline_batch && attribute_requests.empty() &&
+           !expected_to_fail;
+  }
 };
 
 // A tree, or a branch of one, that a case names: "first.checkpoint/model.safetensors".
@@ -80,7 +86,8 @@ struct Verdict {
   Findings findings;
   std::set<std::string> unchanged;   // components that never changed, about which a PASS says nothing
   std::set<std::string> unobserved;  // components that the trainer did not show
-  std::set<std::string> ignored;     // checkpoint keys that differ, but are not training state
+  std::set<std::string> ignored;     // keys that differ, but are not training state
+  std::set<std::string> notes;
 };
 
 using Check = std::function<void(Evidence&, Verdict&)>;
@@ -88,6 +95,7 @@ using Check = std::function<void(Evidence&, Verdict&)>;
 struct Expectation {
   Place place;
   std::set<RunId> runs;                          // those that it needs
+  std::optional<RunId> control;  // one of them, if it only holds the others against it
   std::vector<std::pair<RunId, StepRef>> steps;  // those that it names, each in a run's schedule
   Check check;
 };
@@ -99,6 +107,7 @@ struct Case {
   std::string title;
   Words catches;
   Words custom_options;
+  Words needs;
   std::map<std::string, fs::path> files;
   std::vector<RunSpec> runs;  // each after its parent
   std::optional<ClassifySpec> classify;

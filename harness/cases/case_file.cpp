@@ -74,6 +74,11 @@ void read_case(const Node& root, Case& into) {
   into.title = root.find("title") ? root.at("title").text() : "";
   into.catches = root.texts_at("catches");
   into.custom_options = root.texts_at("custom_options");
+  into.needs = root.texts_at("needs");
+  for (const std::string& need : into.needs) {
+    const Words known{"trace", "tolerance"};
+    if (!contains(known, need)) root.at("needs").fail(fmt::format("unknown need \"{}\"; {}", need, suggest(need, known)));
+  }
   read_files(root, into);
   read_runs(root, into);
   const auto classify = root.find("classify");
@@ -118,7 +123,7 @@ Finding error_finding(std::string code, const std::exception& error, const Place
           .place = in_place ? placed->place : fallback};
 }
 
-std::vector<Case> read_case_file(const fs::path& file, const std::string& name) {
+std::vector<Case> read_case_file(const fs::path& file, const std::string& name, const Axes& axes) {
   const Case blank{.name = name, .family = name.substr(0, name.find('/')), .file = file};
   std::vector<Case> cases;
   try {
@@ -127,9 +132,9 @@ std::vector<Case> read_case_file(const fs::path& file, const std::string& name) 
     check_file_version(root);
     if (root.find("train") && root.find("resume"))
       root.at("train").fail("this is a trainer file; pass it with --trainer");
-    root.allow({"version", "title", "catches", "custom_options", "matrix", "files", "every_run", "runs",
+    root.allow({"version", "title", "catches", "custom_options", "needs", "matrix", "files", "every_run", "runs",
                 "classify", "expect"});
-    for (const Variant& variant : expand_matrix(root)) {
+    for (const Variant& variant : expand_matrix(root, axes)) {
       cases.emplace_back(blank).name += variant.suffix;
       read_case(Node(variant.document, file.string()), cases.back());
     }

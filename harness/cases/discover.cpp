@@ -50,10 +50,21 @@ fs::path locate(const std::string& argument, const fs::path& built_in) {
   throw Error("{}: no such file, folder or built-in family; {}", argument, suggest(argument, known));
 }
 
+// A case with no run says nothing about a user's trainer, and must not make a suite of skips pass.
+bool is_about(const Case& spec, const TrainerFile& trainer) {
+  bool of_reference = spec.runs.empty() && !spec.invalid;
+  bool reshards = false;
+  for (const RunSpec& run : spec.runs) {
+    reshards = reshards || run.ranks;
+    for (const OptionUse& use : run.options) of_reference = of_reference || use.name == "reference";
+  }
+  return (!of_reference || trainer.options.contains("reference")) && (!reshards || trainer.ranks);
+}
+
 }  // namespace
 
 std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_in,
-                                 const fs::path& trainer_file) {
+                                 const TrainerFile& trainer, const Axes& axes) {
   std::vector<fs::path> roots;
   for (const std::string& argument : arguments) roots.push_back(locate(argument, built_in));
   if (arguments.empty()) roots.push_back(from_here(built_in));
@@ -63,10 +74,11 @@ std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_i
     const bool is_folder = fs::is_directory(root);
     for (const fs::path& file : is_folder ? case_files_in(root) : std::vector{root}) {
       const fs::path real = fs::weakly_canonical(file);
-      if ((is_folder && real == fs::weakly_canonical(trainer_file)) || !seen.insert(real).second) continue;
-      for (Case& each : read_case_file(file, case_name(file, built_in))) cases.push_back(std::move(each));
+      if ((is_folder && real == fs::weakly_canonical(trainer.path)) || !seen.insert(real).second) continue;
+      for (Case& each : read_case_file(file, case_name(file, built_in), axes)) cases.push_back(std::move(each));
     }
   }
+  if (arguments.empty()) std::erase_if(cases, [&](const Case& each) { return !is_about(each, trainer); });
   if (cases.empty()) throw Error("{}: holds no case file", roots.front().string());
   return cases;
 }
@@ -88,6 +100,12 @@ void keep_only(std::vector<Case>& cases, const Words& globs) {
     return !globs.empty() && std::none_of(globs.begin(), globs.end(),
                                           [&](const std::string& glob) { return selects(glob, each); });
   });
+}
+
+void keep_shard(std::vector<Case>& cases, std::size_t index, std::size_t count) {
+  std::vector<Case> kept;
+  for (std::size_t i = index - 1; i < cases.size(); i += count) kept.push_back(std::move(cases[i]));
+  cases = std::move(kept);
 }
 
 }  // namespace ckptcheck

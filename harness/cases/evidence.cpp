@@ -1,7 +1,7 @@
 #include "harness/cases/evidence.h"
 
 #include "harness/cases/expect/explain.h"
-#include "harness/cases/run_checks.h"
+#include "harness/cases/traced_load.h"
 #include "harness/formats/open.h"
 
 namespace ckptcheck {
@@ -44,34 +44,6 @@ Tree tree_of(const Classification& classification) {
 
 }  // namespace
 
-RunResult Evidence::start(RunId run, const std::string& folder_name) {
-  const auto parent = case_.runs[run].parent();
-  return execute(plan_.runs[run], parent ? &runs_.at(*parent) : nullptr, setup_, folder_,
-                 folder_ / "runs" / folder_name, habits_);
-}
-
-const RunResult& Evidence::execute_run(RunId run) {
-  return runs_.emplace(run, start(run, case_.runs[run].name)).first->second;
-}
-
-std::vector<const RunResult*> Evidence::chain(RunId run) const {
-  const auto parent = case_.runs[run].resume;
-  std::vector<const RunResult*> runs = parent ? chain(*parent) : std::vector<const RunResult*>{};
-  runs.push_back(&runs_.at(run));
-  return runs;
-}
-
-const RunResult& Evidence::repeat(RunId run) {
-  if (!repeats_.contains(run)) repeats_.emplace(run, start(run, case_.runs[run].name + ".again"));
-  const RunResult& again = repeats_.at(run);
-  if (auto failure = check_finished(again, setup_.trainer)) throw Unproven(*failure);
-  return again;
-}
-
-std::int64_t Evidence::step(RunId run, const StepRef& step) const {
-  return step.resolve(plan_.runs[run].total, setup_.trainer.steps_per_epoch).value();
-}
-
 Classification Evidence::classification() const {
   const ClassifySpec& spec = case_.classify.value();
   if (spec.trees) {
@@ -81,7 +53,8 @@ Classification Evidence::classification() const {
     return *derived_;
   }
   if (!spec.run) return classify(spec.report, spec.rules);
-  return classify(trace_of(run(*spec.run)).load, spec.rules);
+  trace_of(run(*spec.run));
+  return classify_traced_load(chain(*spec.run), spec.rules);
 }
 
 Tree Evidence::checkpoint_tree(const RunResult& run) const {
@@ -89,8 +62,8 @@ Tree Evidence::checkpoint_tree(const RunResult& run) const {
     throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint of its own.", run.name())));
   Tree tree = open_or_unproven(*run.checkpoint);
   // When the checkpoint is the whole output folder, the log of this one run is not part of it.
-  if (setup_.trainer.metrics)
-    tree.erase((run.out() / *setup_.trainer.metrics).lexically_relative(*run.checkpoint).string());
+  if (trainer().metrics)
+    tree.erase((run.out() / *trainer().metrics).lexically_relative(*run.checkpoint).string());
   return tree;
 }
 

@@ -1,10 +1,7 @@
 #include "harness/cases/execute.h"
 
-#include <sys/stat.h>
-
-#include <array>
-
 #include "harness/cases/matrix.h"
+#include "harness/cases/observations.h"
 #include "harness/formats/json.h"
 #include "harness/formats/safetensors.h"
 #include "harness/trace/writer.h"
@@ -30,61 +27,38 @@ void copy_tree(const fs::path& from, const fs::path& to, bool follow_links) {
   fs::last_write_time(to, fs::last_write_time(from));
 }
 
-// Changes when a file of the checkpoint is written or replaced.
-using Stamps = std::map<fs::path, std::array<std::int64_t, 4>>;
-
-Stamps stamps_of(const fs::path& checkpoint, const fs::path& except) {
-  std::vector<fs::path> files{checkpoint};
-  if (fs::is_directory(checkpoint)) {
-    files = files_under(checkpoint);
-    for (fs::path& file : files) file = (checkpoint / file).lexically_normal();
-  }
-  Stamps stamps;
-  for (const fs::path& file : files) {
-    struct stat status{};
-    if (file == except || ::stat(file.c_str(), &status) != 0) continue;
-    stamps[file] = {static_cast<std::int64_t>(status.st_ino), status.st_size, status.st_mtim.tv_sec,
-                    status.st_mtim.tv_nsec};
-  }
-  return stamps;
-}
-
 class Execution {
  public:
-  Execution(const RunPlan& plan, const RunResult* parent, const Setup& setup, const fs::path& case_folder,
-            const fs::path& folder, Habits& habits)
-      : plan_(plan),
-        spec_(*plan.spec),
-        parent_(parent),
+  Execution(const Errand& errand, const Setup& setup, Workspace& workspace, Habits& habits)
+      : errand_(errand),
+        plan_(errand.plan),
+        spec_(*errand.plan.spec),
+        parent_(errand.parent),
         setup_(setup),
         trainer_(setup.trainer),
+        workspace_(workspace),
         habits_(habits),
-        case_folder_(case_folder),
-        live_(case_folder / "out"),
-        result_{.plan = &plan, .folder = folder} {}
+        pattern_(trainer_.checkpoint, trainer_.metrics),
+        live_(errand.case_folder / "out"),
+        result_{.plan = &plan_, .folder = errand.case_folder / "runs" / errand.folder_name, .live = live_} {}
 
   RunResult run() && {
     fs::create_directories(result_.folder);
     prepare_out();
     prepare_source();
-    const Placeholders values{{"out", live_.string()},
-                              {"total", std::to_string(plan_.total)},
-                              {"stop", std::to_string(plan_.stop)},
-                              {"step", std::to_string(plan_.start)},
-                              {"checkpoint", live_checkpoint(plan_.start).string()},
-                              {"bin", setup_.bin.string()}};
-    Launch launch{command(values), trainer_.folder(), {}, result_.log(), plan_.timeout};
-    for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
-    launch.environment[kTraceVariable] = trace_path().string();
+    const auto turn = workspace_.take_turn();
+    const Launch launch = make_launch();
     result_.command = launch.command;
     write_file(result_.folder / "command.txt", shell_line(launch.command) + "\n");
 
-    const fs::path checkpoint = live_checkpoint(plan_.stop);
-    const Stamps before = stamps_of(checkpoint, live_metrics());
+    const std::vector<Saved> before = pattern_.find(live_);
     result_.exit = run_process(launch);
-    const Stamps after = stamps_of(checkpoint, live_metrics());
-    if (!after.empty() && after != before) result_.checkpoint = after_move(checkpoint);
-    if (result_.checkpoint) habits_.saves_a_folder = fs::is_directory(checkpoint);
+    result_.forked = fs::exists(result_.probe_folder() / "forked");
+    result_.saved = latest_change(before, pattern_.find(live_), setup_.can_stop() ? std::optional(plan_.stop) : std::nullopt);
+    if (result_.saved) {
+      result_.checkpoint = after_move(live_path(result_.saved->relative));
+      habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
+    }
     const bool unblocked =
         !obstacle_.empty() && (!fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle);
     fs::create_directories(live_);  // the trainer may have removed it
@@ -94,16 +68,42 @@ class Execution {
                         "the trainer replaced the obstacle, so the save was not blocked; a run above "
                         "this one would show whether it saves a file or a folder");
     }
-    read_observations();
+    read_observations(result_, parent_, trainer_, habits_);
+    workspace_.learn(result_);
     return std::move(result_);
   }
 
  private:
-  fs::path trace_path() const { return result_.folder / "trace.jsonl"; }
   fs::path live_metrics() const { return trainer_.metrics ? live_ / *trainer_.metrics : fs::path(); }
-  fs::path live_checkpoint(std::int64_t step) const {
-    const fs::path relative = checkpoint_path(trainer_, step);
-    return relative == "." ? live_ : live_ / relative;
+  fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
+  fs::path resumed_path() const { return spec_.resume ? live_path(parent_->saved->relative) : fs::path(); }
+
+  Launch make_launch() {
+    Placeholders values{{"out", live_.string()},
+                        {"total", std::to_string(plan_.total)},
+                        {"stop", std::to_string(plan_.stop)},
+                        {"step", std::to_string(spec_.resume ? parent_->saved->step.value_or(plan_.start) : 0)},
+                        {"checkpoint", resumed_path().string()},
+                        {"ranks", std::to_string(plan_.ranks.value_or(1))},
+                        {"bin", setup_.bin.string()}};
+    if (trainer_.passes(spec_.resume ? trainer_.resume : trainer_.train, "port"))
+      values["port"] = std::to_string(free_port());
+    Launch launch{command(values), trainer_.folder(), {}, result_.log(), plan_.timeout};
+    // Otherwise the log of a Python script that hangs would lack its last lines.
+    launch.environment["PYTHONUNBUFFERED"] = "1";
+    for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
+    launch.environment[kTraceVariable] = result_.trace_file().string();
+    if (errand_.stop_rule) launch.watch = stop_after_a_save(*errand_.stop_rule, result_, trainer_, habits_);
+    if (!setup_.probes()) return launch;
+    Value settings = Value::Table{{"gather", plan_.gathers}};
+    if (errand_.stop_rule && errand_.stop_rule->updates) settings["pause_from"] = *errand_.stop_rule->updates;
+    if (plan_.probe_answers) settings["attributes"] = spec_.attribute_requests;
+    fs::create_directory(result_.probe_folder());
+    write_file(result_.probe_folder() / "settings.json", to_json(settings));
+    // A control is never forked, so a forked run passes only if it equals one from a fresh process.
+    const bool unprobed_stop = errand_.stop_rule && !errand_.stop_rule->updates;
+    workspace_.observe(result_, setup_.fast && !plan_.is_control && !unprobed_stop, launch.environment);
+    return launch;
   }
 
   // Resolves links first, since one such as `latest` may point into the folder that is about to move.
@@ -119,11 +119,11 @@ class Execution {
       // Emptied, not skipped over: a script that retrains from step 0 would write the same first lines again.
       if (fs::is_regular_file(fs::symlink_status(live_metrics()))) fs::resize_file(live_metrics(), 0);
     } else {
-      fs::create_directory(live_);
+      fs::create_directories(live_);
     }
     if (!plan_.block_save) return;
     // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
-    const fs::path obstacle = live_checkpoint(*plan_.block_save);
+    const fs::path obstacle = live_path(pattern_.spelt(*plan_.block_save));
     if (fs::exists(obstacle))
       throw PlacedError(spec_.block_save->place(), "a checkpoint is already where the save would be blocked");
     obstacle_ = habits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
@@ -135,9 +135,9 @@ class Execution {
     result_.source = parent_ != nullptr ? parent_->checkpoint : spec_.init_path;
     if (!result_.source || (spec_.alterations.empty() && !spec_.init_run)) return;
     const fs::path kept = result_.folder / "source";
-    const fs::path used = spec_.resume ? live_checkpoint(plan_.start) : kept;
+    const fs::path used = spec_.resume ? resumed_path() : kept;
     if (!spec_.resume) copy_tree(*result_.source, kept, true);
-    for (const Alteration& alteration : spec_.alterations) alter(used, alteration, case_folder_);
+    for (const Alteration& alteration : spec_.alterations) alter(used, alteration, errand_.case_folder);
     if (spec_.resume) copy_tree(used, kept, true);
     result_.source = kept;
   }
@@ -171,30 +171,15 @@ class Execution {
     return words;
   }
 
-  void read_observations() {
-    result_.logs_every_step = habits_.logs_every_step;
-    const bool failed = !result_.exit.succeeded();
-    if (fs::exists(trace_path()) && fs::file_size(trace_path()) > 0)
-      result_.trace = read_trace(trace_path(), failed);
-    if (!trainer_.metrics || !fs::exists(result_.out() / *trainer_.metrics)) return;
-    std::vector<LoggedLoss>& metrics = result_.metrics =
-        read_metrics(result_.out() / *trainer_.metrics, failed);
-    // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
-    if (!habits_.counts_from_zero.has_value() && !spec_.resume && !failed && !metrics.empty()) {
-      const bool from_zero = logs_all(metrics, 0, plan_.stop - 1) && metrics.back().step < plan_.stop;
-      habits_.counts_from_zero = from_zero;
-      habits_.logs_every_step = plan_.stop > 1 && (from_zero || logs_all(metrics, 1, plan_.stop));
-    }
-    for (LoggedLoss& logged : metrics) logged.step += habits_.counts_from_zero.value_or(false) ? 1 : 0;
-  }
-
+  const Errand& errand_;
   const RunPlan& plan_;
   const RunSpec& spec_;
   const RunResult* parent_;
   const Setup& setup_;
   const TrainerFile& trainer_;
+  Workspace& workspace_;
   Habits& habits_;
-  fs::path case_folder_;
+  CheckpointPattern pattern_;
   fs::path obstacle_;
   fs::path live_;
   RunResult result_;
@@ -202,14 +187,8 @@ class Execution {
 
 }  // namespace
 
-fs::path checkpoint_path(const TrainerFile& trainer, std::int64_t step) {
-  const fs::path path = fill(trainer.checkpoint, {{"step", std::to_string(step)}});
-  return path.has_filename() ? path : path.parent_path();
-}
-
-RunResult execute(const RunPlan& plan, const RunResult* parent, const Setup& setup,
-                  const fs::path& case_folder, const fs::path& folder, Habits& habits) {
-  return Execution(plan, parent, setup, case_folder, folder, habits).run();
+RunResult execute(const Errand& errand, const Setup& setup, Workspace& workspace, Habits& habits) {
+  return Execution(errand, setup, workspace, habits).run();
 }
 
 }  // namespace ckptcheck

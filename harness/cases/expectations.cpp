@@ -19,6 +19,7 @@ const std::vector<Kind>& kinds() {
       {{"refuses", "run"}, expect::fails},
       {{"fails", "run"}, expect::fails},
       {{"rejects", "run"}, expect::rejects},
+      {{"forwards", "run"}, expect::forwards},
       {{"same_as", "in", "only", "ignore", "rtol", "atol", "relative_l2"}, expect::same_as},
       {{"same_keys_as", "in", "only", "ignore"}, expect::same_as},
       {{"differs_from", "in", "by_more_than"}, expect::differs_from},
@@ -58,6 +59,8 @@ RunId Scope::run(const Node& name) {
   expectation_.runs.insert(id);
   return id;
 }
+
+RunId Scope::control(const Node& name) { return expectation_.control.emplace(run(name)); }
 
 StepRef Scope::step(RunId run, const Node& step) {
   return expectation_.steps.emplace_back(run, StepRef(step)).second;

@@ -11,6 +11,7 @@ class Scope {
   Scope(Case& owner, Expectation& expectation) : case_(owner), expectation_(expectation) {}
 
   RunId run(const Node& name);
+  RunId control(const Node& name);
   RunSpec& spec(RunId run) { return case_.runs[run]; }
   StepRef step(RunId run, const Node& step);
   View view(const Node& text);
@@ -33,6 +34,7 @@ Check agrees_with(const Node& table, Scope& scope);
 Check continues(const Node& table, Scope& scope);
 Check differs_from(const Node& table, Scope& scope);
 Check fails(const Node& table, Scope& scope);
+Check forwards(const Node& table, Scope& scope);
 Check has_keys(const Node& table, Scope& scope);
 Check no_keys(const Node& table, Scope& scope);
 Check rejects(const Node& table, Scope& scope);

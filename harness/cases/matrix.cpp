@@ -7,8 +7,6 @@
 namespace ckptcheck {
 namespace {
 
-constexpr std::size_t kMostVariants = 1000;
-
 class Substitution {
  public:
   explicit Substitution(const Value& choice) : choice_(choice) {
@@ -73,11 +71,17 @@ std::string plain_text(const Value& value) {
   return value.as<std::string>() != nullptr ? *value.as<std::string>() : value.show();
 }
 
-std::vector<Variant> expand_matrix(const Node& root) {
+std::vector<Variant> expand_matrix(const Node& root, const Axes& axes) {
   const auto matrix = root.find("matrix");
   if (!matrix || matrix->fields().empty()) return {{"", root.value()}};
   std::vector<Variant> variants;
-  for (const Value& choice : combinations(*matrix)) {
+  Value table = Value::Table{{"matrix", matrix->value()}};
+  for (Field& axis : *table["matrix"].as<Value::Table>()) {
+    const int line = axis.value.line;
+    if (axes.contains(axis.key)) axis.value = Value::list_of(axes.at(axis.key));
+    axis.value.line = line;
+  }
+  for (const Value& choice : combinations(Node(table, root.place().file).at("matrix"))) {
     Value document = root.value();
     std::erase_if(*document.as<Value::Table>(), [](const Field& field) { return field.key == "matrix"; });
     Substitution substitution(choice);

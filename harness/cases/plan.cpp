@@ -16,18 +16,19 @@ class Planner {
     for (const Expectation& expectation : case_.expectations) {
       for (const auto& [run, step] : expectation.steps) resolve(step, plan_.runs[run]);
     }
+    if (contains(case_.needs, "tolerance") && trainer_.tolerance.is_bitwise()) {
+      skip({case_.file.string()}, "The case is judged only under a tolerance, and the trainer file states none.",
+           "Set rtol and atol in the trainer file.");
+    }
+    find_controls();
     return std::move(plan_);
   }
 
  private:
   void skip(const Place& place, std::string reason, std::string remedy) {
     if (plan_.skip) return;
-    plan_.skip = {.status = Status::kSkip,
-                  .code = "skipped",
-                  .message = std::move(reason),
-                  .why = "The case did not run, so it says nothing about the trainer.",
-                  .remedy = std::move(remedy),
-                  .place = place};
+    plan_.skip = skipped(std::move(reason), std::move(remedy));
+    plan_.skip->place = place;
   }
 
   std::int64_t resolve(const StepRef& step, const RunPlan& run) {
@@ -98,20 +99,38 @@ class Planner {
     return "";
   }
 
-  bool can_pass(const Words& command, std::string_view placeholder) const {
-    Words words = command;
-    for (const auto& [name, value] : trainer_.environment) words.push_back(value);
-    return uses_placeholder(words, placeholder);
+  std::optional<std::int64_t> ranks_for(const RunSpec& spec) {
+    if (!spec.ranks) return trainer_.ranks;
+    if (!trainer_.ranks) {
+      skip(spec.place, "The case sets the number of ranks, and the trainer's command has no {ranks}.",
+           "Pass {ranks} to the launcher, and set ranks in the trainer file.");
+      return std::nullopt;
+    }
+    return *spec.ranks > 0 ? *spec.ranks : *trainer_.ranks > 1 ? *trainer_.ranks / 2 : 2;
+  }
+
+  // A run is shared only if nothing but comparisons that allow for its other path use it.
+  void find_controls() {
+    for (RunId id = 0; id < case_.runs.size(); ++id) {
+      bool only_control = case_.runs[id].is_plain() && !plan_.runs[id].ended_by_harness;
+      for (const RunSpec& other : case_.runs) only_control = only_control && other.parent() != id;
+      for (const Expectation& expectation : case_.expectations) {
+        plan_.runs[id].is_control = plan_.runs[id].is_control || expectation.control == id;
+        only_control = only_control && (expectation.control == id || !expectation.runs.contains(id));
+      }
+      plan_.runs[id].shared = only_control && plan_.runs[id].is_control;
+    }
   }
 
   RunPlan plan_run(const RunSpec& spec) {
-    const RunPlan* resumed = spec.resume ? &plan_.runs[*spec.resume] : nullptr;
+    RunPlan* resumed = spec.resume ? &plan_.runs[*spec.resume] : nullptr;
     RunPlan run{.spec = &spec,
+.name = spec.name,
                 .total = spec.total.value_or(resumed != nullptr ? resumed->total : trainer_.total),
                 .start = resumed != nullptr ? resumed->stop : 0,
                 .options = spec.options,
-                .timeout = setup_.timeout.value_or(
-                    spec.timeout.value_or(trainer_.timeout.value_or(kDefaultTimeout)))};
+                .timeout = setup_.timeout_of(spec.timeout),
+.generation = resumed != nullptr ? resumed->generation + 1 : 0};
     run.stop = spec.load_only ? run.start : spec.stop ? resolve(*spec.stop, run) : run.total;
     if (run.stop < run.start && !plan_.skip) {
       throw PlacedError(spec.place, fmt::format("the total of {} is before step {}, where the run resumes",
@@ -120,6 +139,9 @@ class Planner {
     if (spec.block_save) run.block_save = resolve(*spec.block_save, run);
 
     run.device = device_for(spec);
+    run.ranks = ranks_for(spec);
+    if (resumed != nullptr && resumed->ranks != run.ranks) resumed->gathers = run.gathers = true;
+    run.probe_answers = !spec.attribute_requests.empty() && setup_.probes() && !trainer_.options.contains("attributes");
 
     const auto need = [&](bool needed, const char* option, const Value& value) {
       if (needed) run.options.push_back({option, value, spec.place});
@@ -128,17 +150,18 @@ class Planner {
     need(spec.init_run || spec.init_path, "init", {});
     need(spec.inline_batch.has_value(), "batch", {});
     need(spec.outputs, "outputs", {});
-    need(!spec.attribute_requests.empty(), "attributes", {});
+    need(!spec.attribute_requests.empty() && !run.probe_answers, "attributes", {});
     need(setup_.fault.has_value(), "fault", setup_.fault.value_or(""));
     for (const OptionUse& use : run.options) check_option(use);
     std::erase_if(run.options, [](const OptionUse& use) { return use.value == false; });
 
     const Words& command = resumed != nullptr ? trainer_.resume : trainer_.train;
-    if (run.stop < run.total && !can_pass(command, "stop")) {
-      skip(spec.place, "The case stops a run early, and the trainer's command has no {stop}.",
+    run.ended_by_harness = run.stop < run.total && !trainer_.passes(command, "stop");
+    if (run.ended_by_harness && (run.steps() == 0 || spec.outputs || !spec.attribute_requests.empty())) {
+      skip(spec.place, "The case needs a run to end by itself at a given step, and the trainer's command has no {stop}.",
            "Give the script a flag that saves and exits after a step, and pass it {stop}.");
     }
-    if (run.total != trainer_.total && !can_pass(command, "total")) {
+    if (run.total != trainer_.total && !trainer_.passes(command, "total")) {
       skip(spec.place, "The case sets its own total, and the trainer's command has no {total}.",
            "Pass {total} to the script.");
     }
@@ -152,6 +175,18 @@ class Planner {
 };
 
 }  // namespace
+
+double Setup::timeout_of(std::optional<double> stated) const {
+  return timeout.value_or(stated.value_or(trainer.timeout.value_or(kDefaultTimeout)));
+}
+
+Finding skipped(std::string reason, std::string remedy) {
+  return {.status = Status::kSkip,
+          .code = "skipped",
+          .message = std::move(reason),
+          .why = "The case did not run, so it says nothing about the trainer.",
+          .remedy = std::move(remedy)};
+}
 
 Plan make_plan(const Case& spec, const Setup& setup) { return Planner(spec, setup).make(); }
 

@@ -63,7 +63,7 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
       .status = resumed ? Status::kFail : Status::kError,
       .code = "no_checkpoint",
       .message = fmt::format("Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.",
-                             run.name(), checkpoint_path(trainer, run.plan->stop).string(),
+                             run.name(), CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.plan->stop).string(),
                              found.empty() ? "nothing" : join_some(found, 6)),
       .why =
           std::string(resumed ? "The resumed run did not save the step that it was to stop at." : kSetupWhy),
@@ -128,16 +128,23 @@ std::optional<Finding> check_device(const RunResult& run) {
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
   if (!run.exit.succeeded()) return about(run, ended_badly(run));
+  if (run.plan->ended_by_harness && !run.was_ended()) {
+    return about(run, skipped(fmt::format("Run \"{}\" completed no save from step {} on before its last step.", run.name(), run.plan->stop),
+                              "Save more often, raise total, or pass {stop}. Without the probe, a save is seen to be "
+                              "complete by the next line in the metrics file, so flush that."));
+  }
   // A resumed run that miscounts is left to the expectations, which can name the cause.
   if (!made_planned_steps(run))
     return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
   if (run.checkpoint || run.plan->steps() == 0) return std::nullopt;  // with nothing to do it need not save
+  if (run.spec().resume && !trainer.passes(trainer.resume, "stop")) return std::nullopt;  // it saves when it likes
   return about(run, no_checkpoint(run, trainer));
 }
 
 bool made_planned_steps(const RunResult& run) {
   const RunPlan& plan = *run.plan;
-  if (run.trace) return std::ssize(run.trace->steps) == plan.steps();
+  if (run.was_ended()) return true;
+  if (run.trace) return run.updates() == run.due_updates.value_or(plan.steps());
   if (!run.metrics.empty() && (run.metrics.front().step < plan.start || run.metrics.back().step > plan.stop))
     return false;
   return !run.logs_every_step || logs_all(run.metrics, plan.start + 1, plan.stop);
@@ -148,18 +155,19 @@ Finding wrong_step_count(const RunResult& run) {
   const std::set<std::int64_t> logged = steps_of(run.metrics);
   const std::int64_t made = run.trace ? std::ssize(run.trace->steps) : std::ssize(logged);
   const std::string seen = run.trace ? "made " + counted(made, "update") : "logged " + span_of(logged);
+  const std::int64_t due = run.due_updates.value_or(plan.steps());
   Finding finding{.code = "wrong_step_count",
                   .message = fmt::format("Run \"{}\" {}, but going from step {} to step {} takes {}.",
-                                         run.name(), seen, plan.start, plan.stop, plan.steps()),
+                                         run.name(), seen, plan.start, plan.stop, due),
                   .why = std::string(harm_of_losing(Component::kStep)),
                   .remedy = std::string(remedy_for_losing(Component::kStep)),
-                  .facts = Value::Table{{"expected_updates", plan.steps()}, {"updates", made}},
+                  .facts = Value::Table{{"expected_updates", due}, {"updates", made}},
                   .step = plan.start,
                   .component = Component::kStep};
   if (!run.spec().parent()) {
     finding.status = Status::kError;
     finding.why = kSetupWhy;
-    finding.remedy = "Check that {total} and {stop} reach the script, and that both count optimizer updates.";
+    finding.remedy = "Check that {total} and {stop} reach the script, that both count in one unit, and that it exits after step {stop}.";
   }
   return about(run, finding);
 }

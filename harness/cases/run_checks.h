@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/cases/execute.h"
+#include "harness/cases/run_result.h"
 
 // What every run must do, whether or not an expectation mentions it.
 namespace ckptcheck {

@@ -13,8 +13,8 @@ namespace {
 
 class Runner {
  public:
-  Runner(const Case& spec, const Plan& plan, const Setup& setup, const fs::path& folder, CaseResult& result)
-      : case_(spec), setup_(setup), evidence_(spec, plan, setup, folder), result_(result) {}
+  Runner(const Case& spec, const Plan& plan, const Setup& setup, Workspace& workspace, const fs::path& folder, CaseResult& result)
+      : case_(spec), setup_(setup), evidence_(spec, plan, setup, workspace, folder), result_(result) {}
 
   // Each expectation is checked as soon as its last run is over, so an earlier cause is reported first.
   void run() {
@@ -61,11 +61,19 @@ class Runner {
     } else if (!run.plan->device.empty() && run.exit.succeeded()) {
       result_.backends.insert(run.plan->device + " (unconfirmed)");
     }
+    result_.forked = result_.forked || run.forked;
+    if (run.is_probed()) result_.versions = run.trace->probe->versions;
+    if (run.blind) result_.verdict.notes.insert(fmt::format("The probe's trace was not used: {}.", *run.blind));
     // A device that an earlier run has used is there, whatever this one claims.
     if (devices_used_.insert(run.plan->device).second) {
       if (const auto absent = check_device(run)) throw Unproven(*absent);
     }
     if (const auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
+    const bool needs_trace = contains(case_.needs, "trace") || run.plan->probe_answers;
+    if (needs_trace && !run.trace && !run.spec().parent() && !run.blind) {
+      throw Unproven(skipped("The case needs a trace, and the trainer neither writes one nor steps a PyTorch optimizer.",
+                             "Have the trainer write it; docs/trace.md describes the trace."));
+    }
     usable_.insert(id);
     if (run.spec().resume && !run.trace && !run.logs_every_step && !run.spec().expected_to_fail) {
       result_.verdict.unobserved.emplace("updates");
@@ -114,7 +122,7 @@ std::optional<Finding> find_mistake(const Case& spec, const Setup& setup) {
   }
 }
 
-CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder) {
+CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, const fs::path& folder) {
   const auto began = std::chrono::steady_clock::now();
   CaseResult result{.spec = &spec, .name = spec.name, .fault = setup.fault};
   Findings& findings = result.verdict.findings;
@@ -128,7 +136,7 @@ CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder
         fs::create_directories(folder);
         result.folder = fs::canonical(folder);
       }
-      Runner(spec, plan, setup, result.folder.value_or(folder), result).run();
+      Runner(spec, plan, setup, workspace, result.folder.value_or(folder), result).run();
     }
   } catch (const std::exception& error) {
     findings.push_back(error_finding("unusable_evidence", error, {spec.file.string()},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/cases/plan.h"
+#include "harness/cases/workspace.h"
 
 namespace ckptcheck {
 
@@ -12,6 +12,9 @@ struct CaseResult {
   Status status = Status::kError;
   Verdict verdict;                 // its findings have the root cause first
   std::set<std::string> backends;  // as the runs' traces name them
+  std::optional<std::string> known_failure;  // the reason that the trainer file gives
+  Value versions;  // of the libraries that the probe saw
+  bool forked = false;
   int runs_finished = 0;
   double seconds = 0;
   std::optional<fs::path> folder;  // the working folder, if it was kept
@@ -21,6 +24,6 @@ struct CaseResult {
 std::optional<Finding> find_mistake(const Case& spec, const Setup& setup);
 
 // Runs a case in `folder`, which it makes only if there is something to run. Every problem becomes a finding.
-CaseResult run_case(const Case& spec, const Setup& setup, const fs::path& folder);
+CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, const fs::path& folder);
 
 }  // namespace ckptcheck

@@ -32,7 +32,8 @@ class Verdicts : public testing::Test {
     cases = read_case_file(scratch.write("case.toml", text), "test/case");
     const ckptcheck::Setup setup{
         read_trainer_file(trainer), {"compile", "lr", "load_only"}, program_path("")};
-    result = run_case(cases.at(0), setup, scratch / std::to_string(++runs));
+    Workspace workspace(scratch.path(), setup);
+    result = run_case(cases.at(0), setup, workspace, scratch / std::to_string(++runs));
     std::string summary(name_of(result.status));
     if (result.verdict.findings.empty()) return summary;
     summary += " " + first().code;

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <thread>
 
+#include "harness/cases/known_failures.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -24,7 +26,7 @@ std::vector<Task> tasks_for(const std::vector<Case>& cases, bool catches) {
     if (!catches) continue;
     for (const std::string& fault : each.catches) tasks.push_back({&each, fault});
   }
-  if (tasks.empty()) throw Error("none of these cases has a `catches` list");
+  if (tasks.empty() && catches) throw Error("none of these cases has a `catches` list");
   return tasks;
 }
 
@@ -61,11 +63,12 @@ void judge_catch(CaseResult& result) {
 
 // Tries one step on the device that was asked for. If the machine lacks it, even a case that starts no
 // trainer is skipped, or the suite would pass without it.
-std::optional<Finding> find_device_absent(const Setup& setup, const fs::path& folder) {
+std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspace) {
+  const fs::path folder = workspace.folder() / "device";
   if (!setup.device) return std::nullopt;
   const Value one_step = 1;
   const Case probe{.runs = {{.name = "probe", .stop = StepRef(Node(one_step, ""))}}};
-  const Findings findings = run_case(probe, setup, folder).verdict.findings;
+  const Findings findings = run_case(probe, setup, workspace, folder).verdict.findings;
   std::error_code ignored;
   fs::remove_all(folder, ignored);
   const bool absent =
@@ -73,15 +76,27 @@ std::optional<Finding> find_device_absent(const Setup& setup, const fs::path& fo
   return absent ? std::optional(findings.front()) : std::nullopt;
 }
 
-CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, const fs::path& folder) {
+CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace, const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
-  CaseResult result = run_case(*task.spec, setup, folder);
+  CaseResult result = run_case(*task.spec, setup, workspace, folder);
+  if (result.forked && result.status < Status::kPass && interrupt_signal() == 0) {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
+    setup.fast = false;
+    const CaseResult forked = std::exchange(result, run_case(*task.spec, setup, workspace, folder));
+    result.seconds += forked.seconds;
+    if (result.status != forked.status) {
+      result.verdict.notes.insert(fmt::format("Forked runs gave {}; this is the verdict of fresh processes.", name_of(forked.status)));
+    }
+  }
   result.name = task.name();
   if (task.must_catch) judge_catch(result);
-  if (result.status == Status::kSkip && options.no_skip) {
+  const bool skips = result.status == Status::kSkip;
+  if (skips && options.no_skip) {
     result.status = result.verdict.findings.front().status = Status::kFail;
     result.verdict.findings.front().message += " With --no-skip, that is a failure.";
   }
+  if (!task.must_catch && !skips) apply_known_failures(result, setup.trainer.known_failures);
   const bool interrupted =
       !result.verdict.findings.empty() && result.verdict.findings.front().code == "interrupted";
   if (result.folder && !options.keep && (result.status >= Status::kPass || interrupted)) {
@@ -98,10 +113,9 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
                       const SuiteListener& listener) {
   const auto began = std::chrono::steady_clock::now();
   const std::vector<Task> tasks = tasks_for(cases, options.catches);
-  fs::create_directories(options.work);
-  const fs::path work = make_unique_folder(fs::canonical(options.work) / "ckptcheck-");
+  Workspace workspace(options.work, setup);
   Setup checked = setup;
-  checked.device_absent = find_device_absent(setup, work / "probe");
+  checked.device_absent = find_device_absent(setup, workspace);
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};
   std::atomic<std::size_t> next{0};
   std::mutex reporting;
@@ -112,7 +126,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
         const std::scoped_lock lock(reporting);
         listener.started(task.name());
       }
-      suite.cases[index] = run_task(task, checked, options, work / folder_name(index, task.name()));
+      suite.cases[index] = run_task(task, checked, options, workspace, workspace.folder() / folder_name(index, task.name()));
       const std::scoped_lock lock(reporting);
       listener.finished(suite.cases[index], tasks.size());
     }
@@ -121,9 +135,9 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
     std::vector<std::jthread> workers(std::min<std::size_t>(options.jobs, tasks.size()));
     for (std::jthread& worker : workers) worker = std::jthread(serve);
   }
-  std::error_code not_empty;
-  fs::remove(work, not_empty);
-  for (const CaseResult& each : suite.cases) suite.status = std::min(suite.status, each.status);
+  suite.notes = workspace.notes();
+  for (const CaseResult& each : suite.cases)
+    suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
   suite.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return suite;
 }

@@ -23,6 +23,7 @@ struct SuiteListener {
 struct SuiteResult {
   std::vector<CaseResult> cases;  // in the order given
   Status status = Status::kSkip;
+  Words notes;
   double seconds = 0;
 };
 

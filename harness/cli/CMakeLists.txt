@@ -1,11 +1,13 @@
-add_executable(ckptcheck file_commands.cpp main.cpp run_command.cpp)
+add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp run_command.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
 target_compile_definitions(ckptcheck PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
 
-# The program finds its cases and the reference's trainer file in ../share/ckptcheck. Links keep them live.
+# The program finds its cases, the probe and the reference's trainer file in ../share/ckptcheck.
+# Links keep them live.
 set(share ${PROJECT_BINARY_DIR}/share/ckptcheck)
 file(MAKE_DIRECTORY ${share})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases ${share}/cases SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/harness/python ${share}/python SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl/trainer.toml ${share}/reference.toml SYMBOLIC)
 
 ckptcheck_test(cli SOURCES cli_test.cpp file_commands_test.cpp LINK ckptcheck_report NEEDS programs)

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "harness/cli/file_commands.h"
+#include "harness/cli/init_command.h"
 #include "harness/cli/run_command.h"
 #include "harness/formats/json.h"
+#include "harness/launch/template.h"
 #include "harness/report/json_report.h"
 
 namespace ckptcheck {
@@ -12,7 +14,7 @@ namespace {
 
 void define_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
-      "Examples:\n  ckptcheck run\n  ckptcheck run restart --trainer my.toml\n"
+      "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer my.toml --cuts all --fast\n"
       "  ckptcheck run restart --fault moments-dropped");
   run.add_option("cases", arguments.targets,
                  "Case files, folders or built-in families; by default, all that are built in");
@@ -26,6 +28,9 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_option("--only", arguments.only, "Keep the cases whose names match")
       ->type_name("GLOB")
       ->allow_extra_args(false);
+  run.add_option("--cuts", arguments.cuts, "Cut at these steps instead of the cases' own: all, or a list such as 1,5,7")->type_name("STEPS");
+  run.add_option("--shard", arguments.shard, "Run the I-th of N parts of the cases")->type_name("I/N");
+  run.add_flag("--fast", arguments.fast, "Fork Python runs from a process that has imported their libraries");
   run.add_option("--timeout", arguments.timeout, "Seconds that one run may take")
       ->check(CLI::Range(0.001, 1e7));
   run.add_option("--report", arguments.report, "Write report.json into this folder")->type_name("DIR");
@@ -39,6 +44,14 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_flag("--no-skip", arguments.no_skip, "Count a skipped case as a failure");
   run.add_flag("--list", arguments.list, "Validate and list the cases, and run nothing");
   run.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+}
+
+void define_init(CLI::App& init, InitArguments& arguments) {
+  init.footer("Examples:\n  ckptcheck init train.py\n  ckptcheck init --framework lightning -o lightning.toml");
+  init.add_option("script", arguments.script, "The training script, from which the framework and the flags are guessed");
+  init.add_option("--framework", arguments.framework, "One of: " + join(framework_names()))->type_name("NAME");
+  init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")->type_name("FILE");
+  init.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
 void define_output(CLI::App& command, Output& output, const std::string& all) {
@@ -119,6 +132,8 @@ int run_program(const Words& words) {
     app.set_version_flag("--version", CKPTCHECK_VERSION);
     app.require_subcommand(1);
     define_run(*app.add_subcommand("run", "Run cases on a trainer"), arguments);
+    InitArguments init;
+    define_init(*app.add_subcommand("init", "Write a trainer file for a script"), init);
     Output output;
     InspectArguments inspect;
     DiffArguments diff;
@@ -131,7 +146,7 @@ int run_program(const Words& words) {
     const int code = app.got_subcommand("inspect")    ? inspect_command(inspect, output)
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
-                                                      : run_command(arguments);
+                                                      : app.got_subcommand("init") ? init_command(init) : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       return fail("cannot write to standard output", false);
     return code;

@@ -20,9 +20,43 @@ Words verdict_flags(const RunArguments& arguments) {
   if (arguments.device) flags.insert(flags.end(), {"--device", *arguments.device});
   if (arguments.fault) flags.insert(flags.end(), {"--fault", *arguments.fault});
   if (arguments.timeout) flags.insert(flags.end(), {"--timeout", Value(*arguments.timeout).show()});
+  if (arguments.cuts) flags.insert(flags.end(), {"--cuts", *arguments.cuts});
   if (arguments.catches) flags.emplace_back("--catches");
   if (arguments.no_skip) flags.emplace_back("--no-skip");
   return flags;
+}
+
+// "3/4" and "1,5,7": nothing, unless each part is a number above 0.
+std::vector<std::int64_t> numbers_in(std::string_view text, char separator) {
+  constexpr std::size_t kMostDigits = 9;
+  std::vector<std::int64_t> numbers;
+  for (std::string_view part : split_after(text, {&separator, 1})) {
+    if (part.ends_with(separator)) part.remove_suffix(1);
+    if (!is_digits(part) || part.size() > kMostDigits || numbers.emplace_back(std::stoll(std::string(part))) == 0) return {};
+  }
+  return numbers;
+}
+
+Axes axes_for(const std::optional<std::string>& cuts, const TrainerFile& trainer) {
+  Axes axes;
+  if (!trainer.reshard_to.empty()) axes["ranks"] = trainer.reshard_to;
+  if (!cuts) return axes;
+  std::vector<std::int64_t>& steps = axes["cut"] = numbers_in(*cuts, ',');
+  if (*cuts == "all" && std::cmp_greater(trainer.total - 1, kMostVariants))
+    throw Error("--cuts all would make {} cases; list the steps, or lower total", trainer.total - 1);
+  for (std::int64_t step = 1; *cuts == "all" && step < trainer.total; ++step) steps.push_back(step);
+  std::sort(steps.begin(), steps.end());
+  steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
+  if (steps.empty() || steps.back() >= trainer.total)
+    throw Error("--cuts {}: give all, or steps from 1 to {} such as 1,5,7", *cuts, trainer.total - 1);
+  return axes;
+}
+
+void apply_shard(std::vector<Case>& cases, const std::string& shard) {
+  const std::vector<std::int64_t> numbers = numbers_in(shard, '/');
+  if (numbers.size() != 2 || numbers[0] > numbers[1])
+    throw Error("--shard {}: give I/N with I from 1 to N, such as 2/4", shard);
+  keep_shard(cases, numbers[0], numbers[1]);
 }
 
 int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
@@ -44,14 +78,18 @@ int run_command(const RunArguments& arguments) {
                     .bin = bin,
                     .timeout = arguments.timeout,
                     .fault = arguments.fault,
-                    .device = arguments.device};
+                    .device = arguments.device,
+.probe_source = share / "python",
+.fast = arguments.fast,
+.jobs_given = arguments.jobs.has_value()};
   if (setup.device && !setup.trainer.devices.contains(*setup.device)) {
     throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
                 suggest(*setup.device, setup.trainer.device_names()));
   }
   std::vector<Case> cases =
-      discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer.path);
+      discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer, axes_for(arguments.cuts, setup.trainer));
   keep_only(cases, arguments.only);
+  if (arguments.shard) apply_shard(cases, *arguments.shard);
   if (arguments.list) return list_cases(std::move(cases), setup, arguments.json);
 
   // Made before the cases run, so that a bad path costs no time and an old report cannot pass for this one.

@@ -151,6 +151,14 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return files;
 }
 
+std::vector<fs::path> entries_now(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code gone;
+  for (fs::directory_iterator entry(folder, gone), end; !gone && entry != end; entry.increment(gone))
+    entries.push_back(entry->path());
+  return entries;
+}
+
 bool is_inside(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_relative(folder);
   return !relative.empty() && *relative.begin() != "..";

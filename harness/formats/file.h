@@ -52,6 +52,9 @@ std::string read_text(const fs::path& path);
 // The files in a folder and its subfolders, relative to it and sorted. Links are followed.
 std::vector<fs::path> files_under(const fs::path& folder);
 
+// What a folder holds, in no order. It may be changing, gone, or no folder at all.
+std::vector<fs::path> entries_now(const fs::path& folder);
+
 // Whether `path` is `folder` or lies under it, judged by their names alone.
 bool is_inside(const fs::path& path, const fs::path& folder);
 

@@ -1,2 +1,6 @@
-ckptcheck_library(launch SOURCES command.cpp process.cpp trainer_file.cpp PUBLIC ckptcheck_formats)
+ckptcheck_library(launch
+  SOURCES checkpoint_pattern.cpp command.cpp fork_servers.cpp frameworks.cpp probe.cpp process.cpp
+    process_tree.cpp template.cpp trainer_file.cpp
+  PUBLIC ckptcheck_compare Threads::Threads
+  PRIVATE ${CMAKE_DL_LIBS})
 ckptcheck_test(launch SOURCES launch_test.cpp LINK ckptcheck_launch)

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +15,8 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <mutex>
+#include <set>
 #include <thread>
 
 namespace ckptcheck {
@@ -23,6 +27,9 @@ using Seconds = std::chrono::duration<double>;
 
 // A launcher such as torchrun needs a moment after SIGTERM to end workers that are in other groups.
 constexpr Seconds kGrace{2};
+
+constexpr Seconds kNap{0.02};
+constexpr Seconds kWatchfulNap{0.001};
 
 std::atomic<int> interrupted_by{0};
 
@@ -65,15 +72,16 @@ int spawn(const Launch& launch, pid_t& child) {
 }
 
 // Leaves the child unreaped, so that its number still names its group and nobody else's.
-bool wait_for(pid_t child, Seconds limit, bool heed_interrupts) {
+// True if it has ended; false if the time ran out, or `gives_up` said so.
+bool wait_for(pid_t child, Seconds limit, const std::function<bool()>& gives_up, Seconds longest_nap = kNap) {
   const auto start = Clock::now();
   while (true) {
     siginfo_t info{};
     const int result = waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT);
     if (result == 0 ? info.si_pid != 0 : errno != EINTR) return true;
     const Seconds waited = Clock::now() - start;
-    if (waited > limit || (heed_interrupts && interrupted_by != 0)) return false;
-    std::this_thread::sleep_for(std::clamp(waited / 16, Seconds(0.0005), Seconds(0.02)));
+    if (waited > limit || gives_up()) return false;
+    std::this_thread::sleep_for(std::clamp(waited / 16, Seconds(0.0005), longest_nap));
   }
 }
 
@@ -89,6 +97,8 @@ std::string Exit::text() const {
       return "did not finish in time";
     case Kind::kNotStarted:
       return "could not be started: " + std::generic_category().message(code);
+    case Kind::kEnded:
+      return "was ended after a save";
     case Kind::kInterrupted:
       break;
   }
@@ -98,21 +108,57 @@ std::string Exit::text() const {
 Exit run_process(const Launch& launch) {
   using Kind = Exit::Kind;
   if (interrupted_by != 0) return {Kind::kInterrupted};
-  pid_t child = 0;
-  if (const int error = spawn(launch, child); error != 0) return {Kind::kNotStarted, error};
-  const bool finished = wait_for(child, Seconds(launch.timeout), true);
-  if (!finished) {
+  ProcessTree tree;
+  Launch marked = launch;
+  marked.environment[ProcessTree::kMarkVariable] = tree.mark;
+  if (const int error = spawn(marked, tree.leader); error != 0) return {Kind::kNotStarted, error};
+  const pid_t child = tree.leader;
+  bool ended = false;
+  std::exception_ptr trouble;
+  const auto gives_up = [&] {
+    try {
+      ended = launch.watch && launch.watch(tree);
+    } catch (const std::exception&) {
+      trouble = std::current_exception();
+    }
+    return ended || trouble || interrupted_by != 0;
+  };
+  const bool finished = wait_for(child, Seconds(launch.timeout), gives_up, launch.watch ? kWatchfulNap : kNap);
+  const std::vector<pid_t> known = finished ? std::vector<pid_t>{} : tree.members();
+  if (!finished && !ended) {
     killpg(child, SIGTERM);
-    wait_for(child, kGrace, false);
+    killpg(child, SIGCONT);
+    wait_for(child, kGrace, [] { return false; });
   }
-  killpg(child, SIGKILL);
+  tree.kill_all(known);
   int status = 0;
   while (waitpid(child, &status, 0) < 0) {
     if (errno != EINTR) fail_system_call(launch.command.front(), "cannot learn how it ended");
   }
+  if (trouble) std::rethrow_exception(trouble);
+  if (ended) return {Kind::kEnded};
   if (!finished) return {interrupted_by != 0 ? Kind::kInterrupted : Kind::kTimedOut};
   return WIFEXITED(status) ? Exit{Kind::kExited, WEXITSTATUS(status)}
                            : Exit{Kind::kSignalled, WTERMSIG(status)};
+}
+
+int free_port() {
+  static std::mutex mutex;
+  static std::set<int> handed_out;
+  constexpr std::size_t kRemembered = 1000;
+  const std::scoped_lock lock(mutex);
+  if (handed_out.size() > kRemembered) handed_out.clear();
+  while (true) {
+    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    auto* general = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof address;
+    const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const bool bound =
+        descriptor >= 0 && bind(descriptor, general, size) == 0 && getsockname(descriptor, general, &size) == 0;
+    if (descriptor >= 0) close(descriptor);
+    if (!bound) fail_system_call("{port}", "cannot find a free port");
+    if (handed_out.insert(ntohs(address.sin_port)).second) return ntohs(address.sin_port);
+  }
 }
 
 void catch_interrupts() {

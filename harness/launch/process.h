@@ -1,12 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
 #include "harness/formats/file.h"
+#include "harness/launch/process_tree.h"
 #include "harness/tree/text.h"
 
 namespace ckptcheck {
+
+// Asked again and again while a command runs. If it says true, the command is killed at once.
+using Watch = std::function<bool(const ProcessTree&)>;
 
 struct Launch {
   Words command;
@@ -14,20 +19,25 @@ struct Launch {
   std::map<std::string, std::string> environment;  // on top of ours
   fs::path log;                                    // takes standard output and standard error
   double timeout = 0;                              // seconds
+  Watch watch;
 };
 
 struct Exit {
-  enum class Kind { kExited, kSignalled, kTimedOut, kNotStarted, kInterrupted };
+  enum class Kind { kExited, kSignalled, kTimedOut, kNotStarted, kInterrupted, kEnded };
 
   Kind kind = Kind::kExited;
   int code = 0;  // the exit code, the signal, or errno
 
-  bool succeeded() const { return kind == Kind::kExited && code == 0; }
+  // Its watch ends a command that has done what it was to do.
+  bool succeeded() const { return (kind == Kind::kExited && code == 0) || kind == Kind::kEnded; }
   std::string text() const;  // "exited with code 1"
 };
 
-// Runs a command in a process group of its own, and ends whatever is left of that group. Thread-safe.
+// Runs a command in a process group of its own, and ends every process that it leaves. Thread-safe.
 Exit run_process(const Launch& launch);
+
+// A TCP port that is free now, and that this process has not handed out before.
+int free_port();
 
 // From now on SIGINT, SIGTERM, SIGHUP and SIGPIPE end the running commands instead of the harness.
 void catch_interrupts();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/compare/compare.h"
 #include "harness/formats/toml.h"
 
 namespace ckptcheck {
@@ -55,6 +56,32 @@ void read_devices(const Node& root, TrainerFile& trainer) {
   }
 }
 
+void read_ranks(const Node& root, TrainerFile& trainer) {
+  if (const auto ranks = root.find("ranks")) trainer.ranks = ranks->integer(1, kMostRanks);
+  for (const auto& [key, command] : {std::pair{"train", &trainer.train}, {"resume", &trainer.resume}}) {
+    if (trainer.passes(*command, "ranks") == trainer.ranks.has_value()) continue;
+    root.at(key).fail(trainer.ranks ? "has no {ranks}, so `ranks` would do nothing"
+                                    : "has {ranks}, but `ranks` does not say how many");
+  }
+  for (const Node& item : root.items_at("reshard_to")) {
+    if (!trainer.ranks) item.fail("needs `ranks`, the number to reshard from");
+    const std::int64_t ranks = item.integer(1, kMostRanks);
+    if (ranks == trainer.ranks || std::count(trainer.reshard_to.begin(), trainer.reshard_to.end(), ranks) > 0)
+      item.fail("must differ from `ranks` and from the other items");
+    trainer.reshard_to.push_back(ranks);
+  }
+}
+
+KnownFailure read_known_failure(const Node& entry) {
+  const bool is_table = entry.value().as<Value::Table>() != nullptr;
+  if (is_table) entry.allow({"reason", "component"});
+  KnownFailure known{entry.key(), (is_table ? entry.at("reason") : entry).text(), std::nullopt, entry.place()};
+  if (known.reason.empty()) entry.fail("give the reason why it fails");
+  if (const auto component = is_table ? entry.find("component") : std::nullopt)
+    known.component = component_named(component->one_of(component_names()));
+  return known;
+}
+
 Words names_in(const std::map<std::string, Words>& table) {
   Words names;
   for (const auto& [name, words] : table) names.push_back(name);
@@ -65,6 +92,12 @@ Words names_in(const std::map<std::string, Words>& table) {
 
 Words TrainerFile::option_names() const { return names_in(options); }
 Words TrainerFile::device_names() const { return names_in(devices); }
+
+bool TrainerFile::passes(const Words& command, std::string_view placeholder) const {
+  Words words = command;
+  for (const auto& [name, value] : environment) words.push_back(value);
+  return uses_placeholder(words, placeholder);
+}
 
 bool uses_placeholder(const Words& words, std::string_view name) {
   return std::any_of(words.begin(), words.end(),
@@ -78,15 +111,19 @@ TrainerFile read_trainer_file(const fs::path& path) {
   const Node root(value, path.string());
   check_file_version(root);
   root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
-              "ignore", "options", "devices", "env"});
+              "ignore", "rtol", "atol", "probe", "ranks", "reshard_to", "options", "devices", "env", "known_failures"});
   TrainerFile trainer{
       .path = path,
-      .train = read_command(root.at("train"), {"out", "total", "stop", "options", "device", "bin"}),
+      .train = read_command(root.at("train"), {"out", "total", "stop", "options", "device", "bin", "ranks", "port"}),
       .resume = read_command(root.at("resume"),
-                             {"out", "total", "stop", "options", "device", "bin", "checkpoint", "step"}),
+                             {"out", "total", "stop", "options", "device", "bin", "ranks", "port", "checkpoint", "step"}),
       .checkpoint = read_output_path(root.at("checkpoint"), {"out", "step"}),
       .total = root.at("total").integer(1, kMostRunSteps)};
   trainer.ignore = root.texts_at("ignore");
+  trainer.tolerance = read_tolerance(root);
+  if (const auto probe = root.find("probe")) trainer.probe = probe->boolean();
+  for (const Node& entry : root.fields_at("known_failures"))
+    trainer.known_failures.push_back(read_known_failure(entry));
   if (const auto metrics = root.find("metrics")) trainer.metrics = read_output_path(*metrics, {"out"});
   if (const auto steps = root.find("steps_per_epoch"))
     trainer.steps_per_epoch = steps->integer(1, kMostRunSteps);
@@ -98,11 +135,12 @@ TrainerFile read_trainer_file(const fs::path& path) {
   read_devices(root, trainer);
   bool knows_out = uses_placeholder(trainer.train, "out");
   for (const Node& variable : root.fields_at("env")) {
-    allow_placeholders(variable, {"out", "total", "stop", "bin"});
+    allow_placeholders(variable, {"out", "total", "stop", "bin", "ranks", "port"});
     trainer.environment[variable.key()] = variable.text();
     knows_out = knows_out || uses_placeholder({variable.text()}, "out");
   }
   if (!knows_out) root.at("train").fail("has no {out}, so the trainer would not know where to write");
+  read_ranks(root, trainer);
   return trainer;
 }
 

@@ -4,12 +4,23 @@
 #include <optional>
 #include <string>
 
+#include "harness/compare/tally.h"
 #include "harness/formats/file.h"
 #include "harness/launch/command.h"
+#include "harness/tree/finding.h"
 
 namespace ckptcheck {
 
 inline constexpr std::int64_t kMostRunSteps = 1'000'000'000;
+inline constexpr std::int64_t kMostRanks = 1'000'000;
+
+// Cases that are known to fail, and why.
+struct KnownFailure {
+  std::string glob;
+  std::string reason;
+  std::optional<Component> component;  // of the root cause; any other cause is a new failure
+  Place place;
+};
 
 // How to start one trainer: docs/trainer-files.md. Commands are split into words and still hold placeholders.
 struct TrainerFile {
@@ -21,7 +32,12 @@ struct TrainerFile {
   std::int64_t total = 0;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;
-  Words ignore;  // globs of checkpoint keys that are not training state
+  Words ignore;  // globs of checkpoint keys, and of COMPONENT/KEY in a probe's trace, that are not training state
+  Tolerance tolerance;  // for a trainer that does not repeat itself bit for bit
+  bool probe = true;
+  std::optional<std::int64_t> ranks;
+  std::vector<std::int64_t> reshard_to;
+  std::vector<KnownFailure> known_failures;
   std::map<std::string, Words> options;
   std::map<std::string, Words> devices;  // the words that fill {device}
   std::string default_device;
@@ -30,6 +46,8 @@ struct TrainerFile {
   fs::path folder() const { return fs::absolute(path).parent_path(); }
   Words option_names() const;
   Words device_names() const;
+  // Whether a placeholder reaches a run of this command, through its words or the environment.
+  bool passes(const Words& command, std::string_view placeholder) const;
 };
 
 TrainerFile read_trainer_file(const fs::path& path);

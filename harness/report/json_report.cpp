@@ -18,9 +18,13 @@ Value describe(const CaseResult& result, const Report& report) {
   value["unchanged"] = Value::list_of(result.verdict.unchanged);
   value["unobserved"] = Value::list_of(result.verdict.unobserved);
   value["ignored"] = Value::list_of(result.verdict.ignored);
+  value["notes"] = Value::list_of(result.verdict.notes);
   value["backends"] = Value::list_of(result.backends);
   value["seconds"] = result.seconds;
   value["rerun"] = report.rerun(result);
+  value["forked"] = result.forked;
+  if (!result.versions.is_null()) value["versions"] = result.versions;
+  if (result.known_failure) value["known_failure"] = *result.known_failure;
   if (result.fault) value["fault"] = *result.fault;
   if (result.caught_by) value["caught_by"] = to_value(*result.caught_by);
   if (result.folder) value["folder"] = result.folder->string();
@@ -39,6 +43,7 @@ Value json_report(const Report& report) {
   for (const Status status : {kPass, kFail, kError, kInconclusive, kSkip})
     value["counts"][name_of(status)] = counts[status];
   value["seconds"] = report.suite.seconds;
+  value["notes"] = Value::list_of(report.suite.notes);
   Value::List cases;
   for (const CaseResult& each : report.suite.cases) cases.push_back(describe(each, report));
   value["cases"] = std::move(cases);

@@ -14,6 +14,7 @@ std::string finding_text(const Finding& finding, bool in_full) {
   if (!in_full) return text;
   if (finding.step) text += labelled("step", std::to_string(*finding.step));
   if (finding.component) text += labelled("component", name_of(*finding.component));
+  if (finding.rank) text += labelled("rank", std::to_string(*finding.rank));
   text += labelled("key", finding.key.value_or("")) + labelled("why", finding.why) +
           labelled("remedy", finding.remedy);
   for (const std::string_view label : {"command", "log"}) {

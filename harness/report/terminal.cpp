@@ -5,12 +5,19 @@
 namespace ckptcheck {
 namespace {
 
-std::string case_text(const CaseResult& result, const Report& report, bool colour) {
+using Cause = std::tuple<std::string, std::optional<Component>, std::string>;
+
+// The reason and the remedy of a cause are given once, however many cases meet it.
+std::string case_text(const CaseResult& result, const Report& report, std::set<Cause>& explained, bool colour) {
   constexpr std::size_t kShownInFull = 3;
   const std::string& title = result.spec->title;
   std::string text = fmt::format("\n{} {}{}\n", badge(result.status, colour), printable(result.name),
                                  title.empty() ? "" : ": " + printable(title));
-  text += findings_text(result.verdict.findings, kShownInFull, SIZE_MAX);
+  std::size_t in_full = 0;
+  for (const Finding& finding : result.verdict.findings) {
+    const bool is_new = explained.emplace(finding.code, finding.component, finding.remedy).second;
+    text += findings_text({finding}, is_new && in_full++ < kShownInFull ? 1 : 0, 1);
+  }
   if (result.folder) text += fmt::format("  kept:  {}\n", printable(result.folder->string()));
   return text + fmt::format("  rerun: {}\n", report.rerun(result));
 }
@@ -51,17 +58,23 @@ std::string closing_text(const Report& report, bool colour) {
   std::string text;
   std::map<std::string, std::map<Status, int>> families;
   std::set<std::string> backends;
+  std::set<std::string> notes(report.suite.notes.begin(), report.suite.notes.end());
+  std::set<Cause> explained;
+  int known = 0;
   for (const CaseResult& result : report.suite.cases) {
-    if (result.status < Status::kPass) text += case_text(result, report, colour);
+    if (result.status < Status::kPass) text += case_text(result, report, explained, colour);
+    notes.insert(result.verdict.notes.begin(), result.verdict.notes.end());
+    known += result.known_failure ? 1 : 0;
     ++families[result.spec->family][result.status];
     if (result.status != Status::kSkip) backends.insert(result.backends.begin(), result.backends.end());
   }
   text += "\n";
+  for (const std::string& note : notes) text += fmt::format("note: {}\n", printable(note));
   for (const auto& [family, counts] : families) {
     if (families.size() > 1) text += fmt::format("  {:<16} {}\n", printable(family), counts_text(counts));
   }
   return text + fmt::format("{} {} in {:.1f} s{}\n", badge(report.suite.status, colour),
-                            counts_text(count_statuses(report.suite)), report.suite.seconds,
+                            counts_text(count_statuses(report.suite)) + (known > 0 ? fmt::format(" ({})", counted(known, "known failure")) : ""), report.suite.seconds,
                             backends.empty() ? "" : ", on " + printable(listed(backends)));
 }
 

@@ -5,15 +5,18 @@
 namespace ckptcheck {
 namespace {
 
+void append(Divergences& to, const Divergences& more) { to.insert(to.end(), more.begin(), more.end()); }
+
 Divergences compare_step(const Step& actual, const Step& expected, std::int64_t step,
                          const Tolerance& tolerance) {
+  using enum Component;
   Divergences found = compare_states(actual.inputs, expected.inputs, step, Phase::kBatch);
   for (Divergence& each : found) {
-    if (each.component == Component::kSchedule) each.phase = Phase::kRate;
+    if (each.component == kSchedule || each.component == kOptimizer || each.component == kScaler)
+      each.phase = Phase::kRate;
   }
   std::stable_sort(found.begin(), found.end(),
                    [](const Divergence& a, const Divergence& b) { return a.phase < b.phase; });
-  if (!found.empty()) return found;
 
   Differences computed;
   if (actual.gradients && expected.gradients && tolerance.is_bitwise())
@@ -21,13 +24,14 @@ Divergences compare_step(const Step& actual, const Step& expected, std::int64_t 
   if (computed.empty() && actual.loss && expected.loss) {
     computed = compare({{"loss", Value(*actual.loss)}}, {{"loss", Value(*expected.loss)}}, tolerance);
   }
-  if (!computed.empty()) return {{step, Phase::kGradients, Component::kGradients, computed}};
+  if (!computed.empty()) found.push_back({step, Phase::kGradients, kGradients, computed});
 
-  found = compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
-  if (found.empty()) return compare_counters(actual.after, expected.after, step, Phase::kUpdate);
+  Divergences after = compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
+  if (after.empty()) after = compare_counters(actual.after, expected.after, step, Phase::kUpdate);
   // An update computes the weights from the optimizer's state, so that is the earlier cause.
-  std::stable_partition(found.begin(), found.end(),
-                        [](const Divergence& each) { return each.component != Component::kWeights; });
+  std::stable_partition(after.begin(), after.end(),
+                        [](const Divergence& each) { return each.component != kWeights; });
+  append(found, after);
   return found;
 }
 
@@ -66,19 +70,43 @@ Words one_sided(const State& a, const State& b) {
   return names;
 }
 
-Divergences first_divergence(const History& actual, const History& expected, const Tolerance& tolerance) {
+Divergences all_divergences(const History& actual, const History& expected, const Tolerance& tolerance) {
   Divergences found;
   if (actual.start != nullptr && expected.start != nullptr) {
     found = compare_states(actual.start->state, expected.start->state, 0, Phase::kStart);
   }
-  const std::int64_t steps = std::ssize(actual.steps);
-  for (std::int64_t i = 0; found.empty() && i < steps; ++i) {
-    found = compare_step(*actual.steps[i], *expected.steps.at(i), i + 1, tolerance);
-  }
-  if (found.empty() && actual.end != nullptr && expected.end != nullptr) {
-    found = compare_states(actual.end->state, expected.end->state, steps, Phase::kEnd, tolerance);
-  }
+  const std::int64_t steps = std::min(std::ssize(actual.steps), std::ssize(expected.steps));
+  for (std::int64_t i = 0; i < steps; ++i)
+    append(found, compare_step(*actual.steps[i], *expected.steps[i], i + 1, tolerance));
+  if (actual.end != nullptr && expected.end != nullptr && actual.steps.size() == expected.steps.size())
+    append(found, compare_states(actual.end->state, expected.end->state, steps, Phase::kEnd, tolerance));
   return found;
+}
+
+Divergences earliest(Divergences found) {
+  if (found.empty()) return found;
+  std::erase_if(found, [first = found.front().moment()](const Divergence& each) { return each.moment() != first; });
+  return found;
+}
+
+void drop_differences(Divergences& found, const DifferenceTest& test) {
+  for (Divergence& each : found)
+    std::erase_if(each.differences, [&](const Difference& difference) { return test(each, difference); });
+  std::erase_if(found, [](const Divergence& each) { return each.differences.empty(); });
+}
+
+bool any_difference(const Divergences& found, const DifferenceTest& test) {
+  return std::any_of(found.begin(), found.end(), [&](const Divergence& each) {
+    return std::any_of(each.differences.begin(), each.differences.end(),
+                       [&](const Difference& difference) { return test(each, difference); });
+  });
+}
+
+const Value* value_in(const State& state, Component component, std::string_view key) {
+  const auto part = state.find(component);
+  if (part == state.end()) return nullptr;
+  const auto leaf = part->second.find(key);
+  return leaf != part->second.end() ? std::get_if<Value>(&leaf->second) : nullptr;
 }
 
 }  // namespace ckptcheck

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "harness/compare/compare.h"
@@ -11,13 +12,17 @@ namespace ckptcheck {
 enum class Phase { kStart, kBatch, kRate, kGradients, kUpdate, kEnd };
 
 struct Divergence {
-  std::int64_t step;  // for the start and the end: how many updates came before
+  std::int64_t step;  // counts updates from 1; for the start and the end, how many came before
   Phase phase;
   Component component;
   Differences differences;
+
+  bool is_input() const { return phase == Phase::kBatch || phase == Phase::kRate; }
+  // The inputs of a step do not cause each other, so they share a moment.
+  std::pair<std::int64_t, Phase> moment() const { return {step, is_input() ? Phase::kBatch : phase}; }
 };
 
-// Everything that differs at one moment, most likely cause first.
+// In order of time, and within a moment with the most likely cause first.
 using Divergences = std::vector<Divergence>;
 
 // Hashes cannot be close, so under a tolerance the components that arithmetic produces are not compared.
@@ -40,7 +45,17 @@ struct History {
   const Moment* end = nullptr;  // the state after the last of `steps`
 };
 
-// Compares as many steps as `actual` has, which `expected` must have too. Empty if nothing observed differs.
-Divergences first_divergence(const History& actual, const History& expected, const Tolerance& tolerance = {});
+// Compares the steps that both have. Empty if nothing observed differs.
+Divergences all_divergences(const History& actual, const History& expected, const Tolerance& tolerance = {});
+
+// Those of the first moment.
+Divergences earliest(Divergences found);
+
+using DifferenceTest = std::function<bool(const Divergence&, const Difference&)>;
+void drop_differences(Divergences& found, const DifferenceTest& test);
+bool any_difference(const Divergences& found, const DifferenceTest& test);
+
+// Null if it was not observed.
+const Value* value_in(const State& state, Component component, std::string_view key);
 
 }  // namespace ckptcheck

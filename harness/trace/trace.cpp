@@ -1,5 +1,6 @@
 #include "harness/trace/trace.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "harness/formats/json.h"
@@ -31,10 +32,11 @@ Moment read_moment(const Node& event) {
 }
 
 Step read_step(const Node& event) {
-  event.allow({"event", "step", "inputs", "loss", "gradients", "state"});
+  event.allow({"event", "step", "inputs", "loss", "gradients", "state", "drew"});
   Step step{.inputs = read_state(event, "inputs"), .after = read_moment(event)};
   if (const auto loss = event.find("loss")) step.loss = read_loss(*loss);
   if (const auto gradients = event.find("gradients")) step.gradients = read_observations(*gradients);
+  for (const Node& where : event.fields_at("drew")) step.drew[where.key()] = where.texts();
   return step;
 }
 
@@ -45,6 +47,10 @@ void read_header(const Node& event, Trace& trace) {
         fmt::format("this release reads trace version {}, not {}", kTraceVersion, version.integer()));
   }
   if (const auto backend = event.find("backend")) trace.backend = backend->text();
+  if (const auto ranks = event.find("ranks")) trace.ranks = ranks->integer(1);
+  if (const auto rank = event.find("rank")) trace.rank = rank->integer(0);
+  if (const auto probe = event.find("probe"))
+    trace.probe = {probe->at("framework").text(), probe->at("versions").value()};
 }
 
 void read_event(const std::string& kind, const Node& event, Trace& trace) {
@@ -55,9 +61,17 @@ void read_event(const std::string& kind, const Node& event, Trace& trace) {
         answer.key() == "value" ? Answer{answer.value(), {}} : Answer{{}, answer.text()};
     return;
   }
+  if (kind == "blind") {
+    if (!trace.probe) event.fail("only the probe writes this event");
+    trace.probe->blind = event.at("reason").text();
+    return;
+  }
   if (trace.end) event.fail(fmt::format("a \"{}\" event follows the end", kind));
   if (kind == "step") {
     trace.steps.push_back(read_step(event));
+  } else if (kind == "state") {
+    event.allow({"event", "state"});
+    trace.looks.push_back({trace.steps.size(), read_state(event, "state")});
   } else if (kind == "load") {
     event.allow({"event", "target_keys", "loaded", "missing", "unexpected", "aliases"});
     if (trace.load) event.fail("a second load; report all the keys of a run in one event");
@@ -81,6 +95,12 @@ void add_moment(Tree& tree, const std::string& key, const Moment& moment) {
 
 }  // namespace
 
+bool Step::draws(std::string_view stream, std::string_view where) const {
+  return std::any_of(drew.begin(), drew.end(), [&](const auto& place) {
+    return (where.empty() || place.first == where) && contains(place.second, stream);
+  });
+}
+
 double read_loss(const Node& node) {
   if (node.value().is_number()) return node.value().number();
   const std::string word = node.value().as<std::string>() != nullptr ? node.text() : "";
@@ -97,10 +117,10 @@ Trace read_trace(const fs::path& path, bool may_be_cut_short) {
   bool first = true;
   parse_json_lines(text, {path.string(), 1}, [&](const Node& event) {
     const std::string kind =
-        event.at("event").one_of({"header", "load", "start", "step", "attribute", "end"});
+        event.at("event").one_of({"header", "load", "start", "step", "state", "attribute", "end", "blind"});
     if (first != (kind == "header")) {
       event.fail(first ? "a trace must begin with its header"
-                       : "a second header; only one process may write a trace");
+                       : "a second header; only one process may write each file");
     }
     first ? read_header(event, trace) : read_event(kind, event, trace);
     first = false;

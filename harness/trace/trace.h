@@ -26,6 +26,22 @@ struct Step {
   std::optional<double> loss;
   std::optional<Tree> gradients;
   Moment after;
+  std::map<std::string, Words> drew;  // the random streams that moved, by where: "step", "loader" or "between"
+
+  bool draws(std::string_view stream, std::string_view where = "") const;
+};
+
+// State that was seen between two updates, such as at a save.
+struct Look {
+  std::size_t updates;  // that came before it
+  State state;
+};
+
+// The probe sees a script from outside, so it cannot know what of all that it sees is training state.
+struct Probe {
+  std::string framework;
+  Value versions;
+  std::optional<std::string> blind;  // why it stopped observing
 };
 
 struct Answer {
@@ -33,12 +49,16 @@ struct Answer {
   std::optional<std::string> error;
 };
 
-// What one run observed about itself: docs/trace.md.
+// What one rank of a run observed: docs/trace.md.
 struct Trace {
   std::string backend;
+  std::int64_t rank = 0;
+  std::optional<std::int64_t> ranks;
+  std::optional<Probe> probe;  // empty if the trainer wrote this itself
   std::optional<LoadReport> load;
   std::optional<Moment> start;
   std::vector<Step> steps;
+  std::vector<Look> looks;
   std::optional<Moment> end;
   std::map<std::string, Answer> answers;
 };

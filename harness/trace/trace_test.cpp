@@ -64,7 +64,7 @@ TEST(Divergence, TheEarliestCauseOfAStepIsNamed) {
   Step step = control;
   const auto cause = [&](const Tolerance& tolerance = {}) {
     const Divergences found =
-        first_divergence({nullptr, {&control, &step}}, {nullptr, {&control, &control}}, tolerance);
+        earliest(all_divergences({nullptr, {&control, &step}}, {nullptr, {&control, &control}}, tolerance));
     return found.empty() ? "none"
                          : fmt::format("{} {}", found.front().step, name_of(found.front().component));
   };

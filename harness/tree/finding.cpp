@@ -45,6 +45,7 @@ Value to_value(const Finding& finding) {
   if (finding.step) value["step"] = *finding.step;
   if (finding.key) value["key"] = *finding.key;
   if (finding.component) value["component"] = name_of(*finding.component);
+  if (finding.rank) value["rank"] = *finding.rank;
   if (!finding.place.file.empty()) value["file"] = finding.place.file;
   if (finding.place.line > 0) value["line"] = finding.place.line;
   return value;

@@ -49,6 +49,7 @@ struct Finding {
   std::optional<std::int64_t> step;
   std::optional<std::string> key;
   std::optional<Component> component;
+  std::optional<std::int64_t> rank;  // in a run of several
   Place place;  // of the run or expectation in its case file
 };
 

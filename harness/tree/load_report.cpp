@@ -1,8 +1,16 @@
 #include "harness/tree/load_report.h"
 
+#include <algorithm>
 #include <set>
 
 namespace ckptcheck {
+
+bool is_among(std::string_view name, const Words& keys) {
+  return std::any_of(keys.begin(), keys.end(), [&](std::string_view key) {
+    key.remove_prefix(key.find(':') + 1);
+    return key.ends_with(name) || name.ends_with(key);
+  });
+}
 
 Value::Table fields_of(const LoadReport& report) {
   Value::Table aliases;

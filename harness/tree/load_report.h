@@ -16,6 +16,10 @@ struct LoadReport {
   std::map<std::string, std::string> aliases;  // a key that was not loaded by name, and the key tied to it
 };
 
+// Whether a tensor's name is one of a load's keys. Either may have a prefix that the other lacks, such as a
+// wrapper's or the "Decoder2:" of a second model.
+bool is_among(std::string_view name, const Words& keys);
+
 Value::Table fields_of(const LoadReport& report);
 
 // Reads the fields of `report` that are present. A loaded or missing key must be one of `target_keys`.

@@ -17,6 +17,7 @@ class Compiled : public Module {
   std::shared_ptr<Module> inner() const override { return original_model_; }
   void infer(const Pass& pass) const override { original_model_->infer(pass); }
   void train(const Pass& pass, const std::function<void()>& update) override;
+  Words attribute_names() const override { return original_model_->attribute_names(); }
   int revision() const override { return original_model_->revision(); }
 
   Value get(std::string_view name) const override;

@@ -63,6 +63,8 @@ Value Llama::attributes() const {
                       {"tied", head_->value.get() == trunk_->embedding()->value.get()}};
 }
 
+Words Llama::attribute_names() const { return names_in(attributes()); }
+
 Value Llama::get(std::string_view name) const {
   const Value all = attributes();
   const Value* value = all.find(name);

@@ -15,6 +15,7 @@ class Llama final : public Module {
   Parameters parameters() const override;
   void infer(const Pass& pass) const override { forward(pass, 0); }
   void train(const Pass& pass, const std::function<void()>& update) override;
+  Words attribute_names() const override;
   int revision() const override { return revision_; }
 
   Value get(std::string_view name) const override;

@@ -29,6 +29,7 @@ class Module {
 
   // Attributes, properties and methods by name. An unknown name, a read-only one or a bad value throws an
   // Error.
+  virtual Words attribute_names() const = 0;  // the model's, without a wrapper's own
   virtual Value get(std::string_view name) const = 0;
   virtual void set(std::string_view name, const Value& value) = 0;
   virtual Value call(std::string_view name, const Value::List& arguments) = 0;

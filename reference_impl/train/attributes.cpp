@@ -4,6 +4,40 @@
 
 namespace ckptcheck::reference {
 
+namespace {
+
+// Empty if the wrapper did as the model does.
+std::string problem_with(const std::function<bool()>& attempt, const char* otherwise) {
+  try {
+    return attempt() ? "" : otherwise;
+  } catch (const Error& error) {
+    return fmt::format("fails: {}", error.what());
+  }
+}
+
+Value survey(Module& wrapper) {
+  const std::shared_ptr<Module> model = wrapper.inner();
+  if (!model) throw Error("the model is not wrapped");
+  Value found;
+  for (const std::string& name : model->attribute_names()) {
+    if (name == "type_name") continue;  // the wrapper has its own
+    found["reads"][name] = problem_with([&] { return wrapper.get(name) == model->get(name); },
+                                        "gives another value than the model has");
+  }
+  for (const Field& write : Value::Table{{"dropout", 0.625}, {"tags", Value::List{"surveyed"}}}) {
+    const Value before = model->get(write.key);
+    const auto lands = [&] {
+      wrapper.set(write.key, write.value);
+      return model->get(write.key) == write.value;
+    };
+    found["writes"][write.key] = problem_with(lands, "stays on the wrapper");
+    model->set(write.key, before);
+  }
+  return found;
+}
+
+}  // namespace
+
 AttributeRequests::AttributeRequests(const fs::path& file, std::size_t tasks) {
   if (file.empty()) return;
   const Value json = read_json(file);
@@ -27,7 +61,7 @@ void AttributeRequests::answer(std::string_view when, const Tasks& tasks, TraceW
     const auto module = request.on_model ? innermost(tasks[request.task]) : tasks[request.task];
     Field answer{"value", true};
     try {
-      if (request.action == "get") answer.value = module->get(request.name);
+      if (request.action == "get") answer.value = request.name == "*" ? survey(*module) : module->get(request.name);
       if (request.action == "set") module->set(request.name, request.value);
       if (request.action == "call") answer.value = module->call(request.name, request.arguments);
     } catch (const Error& error) {

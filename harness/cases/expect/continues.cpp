@@ -1,61 +1,76 @@
 #include <algorithm>
 
 #include "harness/cases/expect/continues_untraced.h"
+#include "harness/cases/expect/diagnose.h"
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/expect/final_checkpoint.h"
-#include "harness/cases/expect/history.h"
 #include "harness/cases/expectations.h"
 #include "harness/cases/run_checks.h"
 
 namespace ckptcheck::expect {
 namespace {
 
+void add(Verdict& verdict, const Findings& findings) {
+  verdict.findings.insert(verdict.findings.end(), findings.begin(), findings.end());
+}
+
 // The traces carry the verdict, so a checkpoint that cannot be compared only narrows it.
-void check_checkpoint_too(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
-                          Verdict& verdict) {
-  const RunResult& last = evidence.run(run);
-  const RunResult& whole = evidence.run(control);
+void check_checkpoint_too(const Evidence& evidence, const Chain& chain, const Control& control,
+                          const Tolerance& tolerance, Verdict& verdict) {
+  // A script that saves when it likes may not do so again. What it leaves on disk must still be the control's.
+  const auto saver = std::find_if(chain.rbegin(), chain.rend(), [](const RunResult* run) { return run->checkpoint; });
+  const bool is_final = saver == chain.rbegin() || (saver != chain.rend() && (*saver)->was_ended());
   try {
-    if (last.checkpoint && whole.checkpoint && last.plan->stop == whole.plan->stop) {
-      return require_same_final_checkpoint(evidence, run, control, tolerance, verdict);
-    }
+    if (is_final && control.run().checkpoint && chain.back()->plan->stop == control.run().plan->stop)
+      return require_same_final_checkpoint(evidence, **saver, control, tolerance, verdict);
   } catch (const Unproven& unproven) {
     if (unproven.finding.code != "unread_format") throw;
   }
   verdict.unobserved.emplace("checkpoint");
 }
 
-void continues_traced(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
-                      Verdict& verdict) {
-  const std::vector<const RunResult*> chain = evidence.chain(run);
-  const RunResult& whole = evidence.run(control);
-  // What was restored can be compared exactly even if the trainer does not repeat itself, so it comes first.
-  for (std::size_t i = 1; i < chain.size(); ++i) {
-    Findings lost;
-    find_lost_state(*chain[i], *chain[i - 1], lost);
-    verdict.findings.insert(verdict.findings.end(), lost.begin(), lost.end());
-    if (!lost.empty()) return;
+// A wrong count is the root cause if every step has as many updates. If steps can be skipped, it may be a result.
+bool check_counts(const Chain& chain, Verdict& verdict) {
+  for (std::size_t i = 0; i < chain.size(); ++i) {
+    const RunResult& link = *chain[i];
+    const Findings lost = i > 0 ? suspected_losses(link, *chain[i - 1]) : Findings{};
+    const bool miscounts = !made_planned_steps(link) && link.steady;
+    if (link.is_probed() ? !miscounts : lost.empty() && !miscounts) continue;
+    if (link.is_probed() || lost.empty()) verdict.findings.push_back(wrong_step_count(link));
+    add(verdict, lost);
+    return false;
   }
-  for (const RunResult* link : chain) {
-    if (!made_planned_steps(*link)) throw Unproven(wrong_step_count(*link));
-  }
-  if (!made_planned_steps(whole)) throw Unproven(wrong_step_count(whole));
+  return true;
+}
 
-  HistoryCheck check(evidence, run, control, tolerance);
-  const Divergences found = check.divergence();
-  if (found.empty()) {
-    check.conclude(verdict);
-    return check_checkpoint_too(evidence, run, control, tolerance, verdict);
+void continues_traced(const Evidence& evidence, const Chain& chain, const Control& control,
+                      const Tolerance& tolerance, Verdict& verdict) {
+  if (!check_counts(chain, verdict)) return;
+  if (!made_planned_steps(control.run())) throw Unproven(wrong_step_count(control.run()));
+  std::vector<HistoryCheck> checks = history_checks(chain, control, tolerance, evidence.trainer().ignore);
+  if (const Findings findings = diagnose(checks); !findings.empty()) return add(verdict, findings);
+  const HistoryCheck& first = checks.front();
+  if (first.actual().steps.size() != first.expected().steps.size()) {
+    RunResult last = *chain.back();
+    last.due_updates = last.updates() + std::ssize(first.expected().steps) - std::ssize(first.actual().steps);
+    throw Unproven(wrong_step_count(last));
   }
-  const Divergence& first = found.front();
-  if (first.step <= chain.front()->plan->stop && first.phase != Phase::kEnd) {
-    throw Unproven(
-        differs_before_cut(*chain.front(), whole.name(), summarise(first.differences), first.step));
+  for (HistoryCheck& check : checks) check.conclude(verdict);
+  check_checkpoint_too(evidence, chain, control, tolerance, verdict);
+}
+
+// Other ranks draw other numbers and add in another order, so only the tensors at each cut can be exact.
+void continues_resharded(const Evidence& evidence, const Chain& chain, const Control& control,
+                         const Tolerance& tolerance, Verdict& verdict) {
+  for (std::size_t i = 1; i < chain.size() && chain[i]->trace; ++i) {
+    if (const Findings lost = lost_in_resharding(*chain[i], *chain[i - 1]); !lost.empty()) return add(verdict, lost);
   }
-  const auto culprit = std::find_if(chain.begin() + 1, chain.end() - 1,
-                                    [&](const RunResult* link) { return first.step <= link->plan->stop; });
-  for (const Divergence& each : found)
-    verdict.findings.push_back(explain(each, (*culprit)->name(), whole.name()));
+  if (tolerance.is_bitwise()) {
+    Finding finding = unobserved("With another number of ranks, a continuation is judged only under a tolerance.");
+    finding.remedy = "State rtol and atol in the trainer file.";
+    throw Unproven(finding);
+  }
+  continues_untraced(evidence, chain, control, tolerance, verdict);
 }
 
 }  // namespace
@@ -63,20 +78,22 @@ void continues_traced(Evidence& evidence, RunId run, RunId control, const Tolera
 Check continues(const Node& table, Scope& scope) {
   const RunId run = scope.run(table.at("run"));
   const Node name = table.at("continues");
-  const RunId control = scope.run(name);
+  const RunId whole = scope.control(name);
   if (!scope.spec(run).resume)
     table.at("run").fail("this run resumes nothing; compare unbroken runs with agrees_with");
-  if (scope.spec(control).resume) name.fail("the control must be an unbroken run");
+  if (scope.spec(whole).resume) name.fail("the control must be an unbroken run");
   for (auto link = scope.spec(run).resume; link; link = scope.spec(*link).resume) {
-    if (*link == control) name.fail("the control must be a separate run, not the one that was stopped");
+    if (*link == whole) name.fail("the control must be a separate run, not the one that was stopped");
   }
-  return [run, control, tolerance = read_tolerance(table)](Evidence& evidence, Verdict& verdict) {
-    require_long_control(evidence.run(run), evidence.run(control));
-    std::vector<const RunResult*> runs = evidence.chain(run);
-    runs.push_back(&evidence.run(control));
-    const bool traced =
-        std::all_of(runs.begin(), runs.end(), [](const RunResult* each) { return each->trace.has_value(); });
-    (traced ? continues_traced : continues_untraced)(evidence, run, control, tolerance, verdict);
+  return [run, whole, stated = read_tolerance(table)](Evidence& evidence, Verdict& verdict) {
+    const Chain chain = evidence.chain(run);
+    const Control control = evidence.control(whole);
+    require_long_control(*chain.back(), control.run());
+    const auto all = [&](const auto& test) { return std::all_of(chain.begin(), chain.end(), test); };
+    const bool traced = control.run().trace && all([](const RunResult* each) { return each->trace.has_value(); });
+    const bool resharded = !all([&](const RunResult* each) { return each->plan->ranks == control.run().plan->ranks; });
+    const auto judge = resharded ? continues_resharded : traced ? continues_traced : continues_untraced;
+    judge(evidence, chain, control, evidence.tolerance(stated), verdict);
   };
 }
 

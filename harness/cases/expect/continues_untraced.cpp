@@ -39,7 +39,7 @@ void require_remaining_steps(const RunResult& run, const RunResult& control) {
   const std::set<std::int64_t> due = steps_of(within(control.metrics, *run.plan));
   // A script may log the step that it stops at, or its loss on loading, where an unbroken run logs nothing.
   const bool strays =
-      !logged.empty() && (*logged.begin() < run.plan->start || *logged.rbegin() > run.plan->stop);
+      !logged.empty() && (*logged.begin() < run.plan->start || (*logged.rbegin() > run.plan->stop && !run.was_ended()));
   const bool repeats_cut = logged.contains(run.plan->start) && !steps_of(control.metrics).contains(0);
   if (!strays && !repeats_cut && std::includes(logged.begin(), logged.end(), due.begin(), due.end())) return;
   throw Unproven({.code = "wrong_step_count",
@@ -52,13 +52,13 @@ void require_remaining_steps(const RunResult& run, const RunResult& control) {
                   .component = Component::kStep});
 }
 
-void require_same_losses(Evidence& evidence, const RunResult& run, RunId control,
+void require_same_losses(const RunResult& run, const Control& control,
                          const Tolerance& tolerance) {
-  const RunResult& whole = evidence.run(control);
+  const RunResult& whole = control.run();
   const auto gap = first_gap(within(run.metrics, *run.plan), whole.metrics, tolerance);
   if (!gap) return;
   const auto& [step, differences] = *gap;
-  if (const auto noise = first_gap(evidence.repeat(control).metrics, whole.metrics, tolerance);
+  if (const auto noise = first_gap(control.again().metrics, whole.metrics, tolerance);
       noise && noise->first <= step) {
     throw Unproven(not_reproducible(whole.name(), summarise(noise->second), noise->first));
   }
@@ -71,7 +71,7 @@ void require_same_losses(Evidence& evidence, const RunResult& run, RunId control
               "what was lost.",
        .remedy =
            "If it parts at the first step after the cut, check the weights, the random state and the data "
-           "position; if later, the optimizer and the schedule. A trace would name the cause.",
+           "position; if later, the optimizer and the schedule." + std::string(run.trace ? "" : " A trace would name the cause."),
        .facts = facts_of(differences),
        .step = step,
        .key = "loss",
@@ -88,11 +88,10 @@ void note_unchanged(const Tree& at_cut, const Tree& at_end, Verdict& verdict) {
 
 }  // namespace
 
-void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
+void continues_untraced(const Evidence& evidence, const Chain& chain, const Control& control, const Tolerance& tolerance,
                         Verdict& verdict) {
-  const RunResult& whole = evidence.run(control);
-  const RunResult& last = evidence.run(run);
-  const std::vector<const RunResult*> chain = evidence.chain(run);
+  const RunResult& whole = control.run();
+  const RunResult& last = *chain.back();
   // A script that retrains from step 0 logs the steps before the cut again, but only if it logs them at all.
   if (whole.metrics.empty() || whole.metrics.front().step > chain.front()->plan->stop) {
     throw Unproven(unobserved(
@@ -102,7 +101,7 @@ void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tole
   }
   for (const RunResult* link : chain) {
     if (link->spec().resume) require_remaining_steps(*link, whole);
-    require_same_losses(evidence, *link, control, tolerance);
+    require_same_losses(*link, control, tolerance);
   }
   for (const LoggedLoss& each : whole.metrics) {
     if (!std::isfinite(each.loss)) throw Unproven(not_finite(whole.name(), each.step));
@@ -113,8 +112,12 @@ void continues_untraced(Evidence& evidence, RunId run, RunId control, const Tole
                     "is not known.",
                     last.name(), last.plan->stop)));
   }
+  if (!last.checkpoint && chain[chain.size() - 2]->was_ended() && last.plan->steps() > 0) {
+    throw Unproven(skipped(fmt::format("The losses agree, but the script saves nothing after step {} to compare.", last.plan->start),
+                           "Have it save at its end too, or make total a multiple of its interval."));
+  }
   try {
-    require_same_final_checkpoint(evidence, run, control, tolerance, verdict);
+    require_same_final_checkpoint(evidence, last, control, tolerance, verdict);
   } catch (Unproven& unproven) {
     if (unproven.finding.status == Status::kInconclusive) {
       unproven.finding.message.insert(

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "harness/cases/expect/advice.h"
 #include "harness/compare/component.h"
+#include "harness/trace/lost_state.h"
 
 namespace ckptcheck {
 namespace {
@@ -23,6 +25,24 @@ std::string_view when(Phase phase) {
   if (phase == Phase::kStart) return "before the first step";
   if (phase == Phase::kUpdate) return "after the update";
   return phase == Phase::kEnd ? "at the end" : "before the update";
+}
+
+bool explains(const LoadReport& load, const Divergences& lost) {
+  return !load.unexpected.empty() || any_difference(lost, [&](const Divergence& /*where*/, const Difference& what) {
+    return is_among(what.key, load.missing);
+  });
+}
+
+std::string how_it_was_lost(const Divergence& lost, const RunResult& run, const RunResult& saver, std::size_t rank) {
+  if (lost.component != Component::kRng || !run.is_probed()) return summarise(lost.differences);
+  Words streams;
+  for (const Difference& each : lost.differences) streams.push_back(fmt::format("\"{}\"", each.key));
+  for (const Trace* other : saver.ranks()) {
+    if (was_restored(lost.differences.front().key, *run.ranks().at(rank), *other))
+      return fmt::format("the stream {} was set to the state that rank {} saved", streams.front(), other->rank);
+  }
+  return fmt::format("the stream{} {} {} never set to the saved state", streams.size() > 1 ? "s" : "", join_some(streams),
+                     streams.size() > 1 ? "were" : "was");
 }
 
 }  // namespace
@@ -66,7 +86,7 @@ std::optional<Finding> unmatched_keys(const RunResult& run) {
   return Finding{.code = "keys_not_loaded",
                  .message = fmt::format("The load in run \"{}\" {}.", run.name(), join(parts, ", and ")),
                  .why = std::string(harm_of_losing(Component::kKeys)),
-                 .remedy = std::string(remedy_for_losing(Component::kKeys)),
+                 .remedy = remedy_for(Component::kKeys, &*run.trace),
                  .facts = Value::Table{{"missing_targets", Value::list_of(load.missing)},
                                        {"unexpected_sources", Value::list_of(load.unexpected)}},
                  .step = run.plan->start,
@@ -74,46 +94,50 @@ std::optional<Finding> unmatched_keys(const RunResult& run) {
                  .component = Component::kKeys};
 }
 
-void find_lost_state(const RunResult& run, const RunResult& saver, Findings& findings) {
-  const Trace& saved = *saver.trace;
-  if (!run.trace->start || !saved.end) return;
-  const State& restored = run.trace->start->state;
-  const std::int64_t cut = saver.plan->stop;
-  Divergences lost = compare_states(restored, saved.end->state, cut, Phase::kStart);
-  // The save lies between the last step and the end, so the state at either moment is a faithful one.
-  if (!saved.steps.empty()) {
-    const State& stepped = saved.steps.back().after.state;
-    std::erase_if(lost, [&](const Divergence& each) {
-      return stepped.contains(each.component) &&
-             compare(restored.at(each.component), stepped.at(each.component)).empty();
-    });
-  }
-  const auto lacks = [&](Component component) {
-    return std::any_of(lost.begin(), lost.end(),
-                       [&](const Divergence& each) { return each.component == component; });
+void require_same_observer(const RunResult& run, const RunResult& other) {
+  if (trace_of(run).probe.has_value() == trace_of(other).probe.has_value() && run.ranks().size() == other.ranks().size())
+    return;
+  const auto seen = [](const RunResult& each) {
+    return fmt::format("run \"{}\" has {} from {}", each.name(), counted(std::ssize(each.ranks()), "trace"),
+                       each.is_probed() ? "the probe" : "the trainer");
   };
-  if (!lacks(Component::kStep)) {
-    const Divergences counter = compare_counters(*run.trace->start, *saved.end, cut, Phase::kStart);
-    lost.insert(lost.begin(), counter.begin(), counter.end());
-  }
-  if (const auto keys = unmatched_keys(run); keys && lacks(Component::kWeights)) findings.push_back(*keys);
+  throw Unproven(unobserved(fmt::format("The traces cannot be compared: {}, and {}.", seen(run), seen(other))));
+}
+
+Finding about_component(std::string code, std::string message, Component component,
+                        const Differences& differences, const RunResult& run) {
+  Finding finding = about_component(std::move(code), std::move(message), component, differences);
+  finding.remedy = remedy_for(component, run.trace ? &*run.trace : nullptr);
+  return finding;
+}
+
+Findings explain_losses(const Divergences& lost, const RunResult& run, const RunResult& saver, std::size_t rank) {
+  Findings findings;
+  const bool lacks_tensors = std::any_of(lost.begin(), lost.end(), [](const Divergence& each) {
+    return each.component == Component::kWeights || each.component == Component::kBuffers;
+  });
+  // A checkpoint may leave out a frozen tensor on purpose, so a key that was missed must be one that was lost.
+  if (const auto keys = unmatched_keys(run); keys && lacks_tensors && explains(*run.trace->load, lost))
+    findings.push_back(*keys);
   for (const Divergence& each : lost) {
     findings.push_back(about_component(
         "state_not_restored",
-        fmt::format("Run \"{}\" resumed after step {} without {} of run \"{}\": {}.", run.name(), cut,
-                    describe(each.component), saver.name(), summarise(each.differences)),
-        each.component, each.differences));
-    findings.back().step = cut;
+        fmt::format("Run \"{}\" resumed after step {} without {} of run \"{}\": {}.", run.name(), saver.plan->stop,
+                    describe(each.component), saver.name(), how_it_was_lost(each, run, saver, rank)),
+        each.component, each.differences, run));
+    findings.back().step = saver.plan->stop;
   }
+  return findings;
 }
 
-Finding explain(const Divergence& divergence, const std::string& run, const std::string& control) {
+Finding explain(const Divergence& divergence, const HistoryCheck& check, const std::string& run) {
   Finding finding = about_component(
       "diverged",
-      fmt::format("Run \"{}\" parts from run \"{}\" at step {}, in {} {}: {}.", run, control, divergence.step,
-                  describe(divergence.component), when(divergence.phase), summarise(divergence.differences)),
-      divergence.component, divergence.differences);
-  finding.step = divergence.step;
+      fmt::format("Run \"{}\" parts from run \"{}\" at {}, in {} {}: {}.", run, check.control().name(),
+                  check.show_update(divergence.step), describe(divergence.component), when(divergence.phase),
+                  summarise(divergence.differences)),
+      divergence.component, divergence.differences, *check.chain().back());
+  finding.step = check.step_of(divergence.step);
   return finding;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/cases/evidence.h"
-#include "harness/trace/divergence.h"
+#include "harness/cases/expect/history.h"
 
 // The findings that several expectations share.
 namespace ckptcheck {
@@ -21,10 +21,17 @@ void require_visible_keys(const Tree& tree, const View& view);
 // The keys that the run's load missed, if any.
 std::optional<Finding> unmatched_keys(const RunResult& run);
 
-// Adds a finding for each component that `run` started without. Both runs must have traces.
-void find_lost_state(const RunResult& run, const RunResult& saver, Findings& findings);
+// Throws Unproven unless both have traces of as many ranks, and either both or neither are the probe's.
+void require_same_observer(const RunResult& run, const RunResult& other);
 
-Finding explain(const Divergence& divergence, const std::string& run, const std::string& control);
+// A FAIL with the harm and the remedy of losing that component in that run.
+Finding about_component(std::string code, std::string message, Component component,
+                        const Differences& differences, const RunResult& run);
+
+// A finding for each component that one rank of `run` started without.
+Findings explain_losses(const Divergences& lost, const RunResult& run, const RunResult& saver, std::size_t rank);
+
+Finding explain(const Divergence& divergence, const HistoryCheck& check, const std::string& run);
 
 // INCONCLUSIVE: two executions of the control differ, as `how` says.
 Finding not_reproducible(const std::string& control, const std::string& how, std::int64_t step);

@@ -3,41 +3,40 @@
 #include <algorithm>
 
 #include "harness/cases/expect/explain.h"
+#include "harness/cases/expect/metadata.h"
 #include "harness/compare/component.h"
 #include "harness/formats/manifest.h"
+#include "harness/launch/frameworks.h"
+#include "harness/trace/divergence.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
 namespace {
 
-const Value* scalar_at(const Tree& tree, const std::string& key) {
-  const auto found = tree.find(key);
-  return found != tree.end() ? std::get_if<Value>(&found->second) : nullptr;
-}
-
-// Such as the --resume argument, which only the resumed run has.
-bool is_path_in(const Value* value, const fs::path& folder) {
-  return value != nullptr && value->as<std::string>() != nullptr &&
-         value->as<std::string>()->find(folder.string()) != std::string::npos;
-}
-
-// Judges a key that differs between two controls. A tensor, or a number that is not a time, is training
-// state.
-bool is_metadata(const std::string& key, const Value* value) {
-  if (value == nullptr) return false;
-  return is_about_time(key) ||
-         (value->as<std::string>() != nullptr && component_of_key(key) == Component::kOther);
+// The traces agree on all that matters, so a stream that ends differently is one that training does not use.
+bool has_idle_stream(const RunResult& last, const RunResult& whole) {
+  if (!last.is_probed() || !whole.is_probed() || last.ranks().size() != whole.ranks().size()) return false;
+  for (std::size_t rank = 0; rank < last.ranks().size(); ++rank) {
+    const Trace& a = *last.ranks()[rank];
+    const Trace& b = *whole.ranks()[rank];
+    if (a.steps.empty() || std::ssize(a.steps) > std::ssize(b.steps)) continue;
+    const Moment& own = a.end ? *a.end : a.steps.back().after;
+    const Moment& other = a.end && b.end ? *b.end : b.steps.at(std::min<std::size_t>(last.plan->stop, b.steps.size()) - 1).after;
+    for (const Divergence& each : compare_states(own.state, other.state, 0, Phase::kEnd)) {
+      if (each.component == Component::kRng) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
-void require_same_final_checkpoint(Evidence& evidence, RunId run, RunId control, const Tolerance& tolerance,
-                                   Verdict& verdict) {
-  const RunResult& last = evidence.run(run);
-  const RunResult& whole = evidence.run(control);
-  const Tree expected = evidence.checkpoint_tree(whole);
-  const Tree actual = evidence.checkpoint_tree(last);
-  Differences differences = compare(actual, expected, tolerance);
+void require_same_final_checkpoint(const Evidence& evidence, const RunResult& last, const Control& control,
+                                   const Tolerance& tolerance, Verdict& verdict) {
+  const RunResult& whole = control.run();
+  const SavedBy expected(whole, evidence.checkpoint_tree(whole));
+  const SavedBy actual(last, evidence.checkpoint_tree(last));
+  Differences differences = compare(actual.tree, expected.tree, tolerance);
   const auto excuse = [&](const std::function<bool(const std::string&)>& is_excused) {
     std::erase_if(differences, [&](const Difference& each) {
       return is_excused(each.key) && (verdict.ignored.insert(each.key), true);
@@ -49,19 +48,22 @@ void require_same_final_checkpoint(Evidence& evidence, RunId run, RunId control,
       return each.key.starts_with(kManifestFile) && each.kind == Difference::Kind::kValues;
     });
   }
+  const Words preset = harmless_keys(expected.tree);
+  const bool resharded = last.plan->ranks != whole.plan->ranks;
+  const bool idle_stream = has_idle_stream(last, whole);
   excuse([&](const std::string& key) {
-    return any_glob_matches(evidence.trainer().ignore, key) ||
-           is_path_in(scalar_at(actual, key), evidence.folder());
+    return any_glob_matches(evidence.trainer().ignore, key) || any_glob_matches(preset, key) ||
+           describes_the_run(key, actual, expected) ||
+           ((resharded || idle_stream) && (is_random_state(key, expected.tree) || is_random_state(key, actual.tree))) ||
+           (resharded && component_of_key(key) == Component::kData);
   });
   if (differences.empty()) return;
 
+  const RunResult& again = control.again();
   std::set<std::string> noisy;
-  for (const Difference& each :
-       compare(evidence.checkpoint_tree(evidence.repeat(control)), expected, tolerance))
+  for (const Difference& each : compare(SavedBy(again, evidence.checkpoint_tree(again)).tree, expected.tree, tolerance))
     noisy.insert(each.key);
-  excuse([&](const std::string& key) {
-    return noisy.contains(key) && is_metadata(key, scalar_at(expected, key));
-  });
+  excuse([&](const std::string& key) { return noisy.contains(key) && may_vary(key, expected.tree); });
   if (differences.empty()) return;
 
   const auto unsettled = std::find_if(differences.begin(), differences.end(),
@@ -74,7 +76,7 @@ void require_same_final_checkpoint(Evidence& evidence, RunId run, RunId control,
                 fmt::format("Run \"{}\" trains like run \"{}\", but ends with another checkpoint: {}.",
                             last.name(), whole.name(), summarise(differences)),
                 differences, {.kind = View::Kind::kCheckpoint});
-  finding.step = last.plan->stop;
+  finding.step = whole.plan->stop;
   finding.remedy += " If the key is not training state, list it under `ignore` in the trainer file.";
   throw Unproven(finding);
 }

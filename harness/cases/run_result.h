@@ -1,0 +1,65 @@
+#pragma once
+
+#include "harness/cases/plan.h"
+#include "harness/launch/checkpoint_pattern.h"
+#include "harness/launch/process.h"
+#include "harness/trace/metrics.h"
+#include "harness/trace/trace.h"
+
+namespace ckptcheck {
+
+// What one run left. Every path is in the run's own folder, and holds only what this run wrote.
+struct RunResult {
+  const RunPlan* plan = nullptr;
+  fs::path folder;
+  fs::path live;  // what {out} was while it ran
+  Words command;
+  Exit exit;
+  bool forked = false;  // from a process that had imported its libraries
+
+  std::optional<Trace> trace;  // of the first rank
+  std::vector<Trace> other_ranks;
+  std::optional<std::string> blind;  // why the probe's traces were set aside
+  std::vector<LoggedLoss> metrics;   // counted from 1, even if the trainer counts from 0
+  bool logs_every_step = false;      // as a fresh run of this case did
+
+  // The probe counts optimizer updates, of which a script's step may have several or none.
+  std::optional<std::int64_t> due_updates;
+  bool steady = true;  // every step has the same number of them
+
+  std::optional<Saved> saved;
+  std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
+  std::optional<fs::path> checkpoint;
+  std::optional<fs::path> source;  // the checkpoint that it started from, after any edit or damage
+
+  const RunSpec& spec() const { return *plan->spec; }
+  const std::string& name() const { return plan->name; }
+  fs::path log() const { return folder / "log.txt"; }
+  fs::path out() const { return folder / "out"; }
+  fs::path outputs() const { return folder / "outputs.safetensors"; }
+  fs::path trace_file() const { return folder / "trace.jsonl"; }
+  fs::path probe_folder() const { return folder / "probe"; }
+
+  bool is_probed() const { return trace && trace->probe; }
+  bool was_ended() const { return exit.kind == Exit::Kind::kEnded; }
+  std::int64_t updates() const { return trace ? std::ssize(trace->steps) : 0; }
+
+  std::vector<const Trace*> ranks() const {
+    std::vector<const Trace*> all;
+    if (trace) all.push_back(&*trace);
+    for (const Trace& each : other_ranks) all.push_back(&each);
+    return all;
+  }
+};
+
+// Runs that resume each other, earliest first.
+using Chain = std::vector<const RunResult*>;
+
+// What the earlier runs of a case have shown about the trainer.
+struct Habits {
+  std::optional<bool> counts_from_zero;
+  bool logs_every_step = false;
+  std::optional<bool> saves_a_folder;
+};
+
+}  // namespace ckptcheck

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "harness/cases/run_result.h"
+
+// Ending a script that has no {stop}, just after it has completed a save.
+namespace ckptcheck {
+
+struct StopRule {
+  // If the probe sees the updates: how many must come first, and how many ranks it holds between them.
+  std::optional<std::int64_t> updates;
+  std::size_t ranks = 1;
+};
+
+// The watch for one run, which must outlive it. It sets the run's `step_at_save`.
+Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits);
+
+}  // namespace ckptcheck

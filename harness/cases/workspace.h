@@ -1,0 +1,53 @@
+#pragma once
+
+#include <future>
+
+#include "harness/cases/run_result.h"
+#include "harness/launch/fork_servers.h"
+
+namespace ckptcheck {
+
+// What the cases of one invocation share: a folder, the probe, control runs, and the machine. Thread-safe.
+class Workspace {
+ public:
+  struct Control {
+    RunResult run;
+    Habits habits;
+  };
+
+  // Makes a new folder inside `parent`.
+  Workspace(const fs::path& parent, const Setup& setup);
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  // Removes all but the cases' folders, and the controls too if no case kept its folder.
+  ~Workspace();
+
+  const fs::path& folder() const { return folder_; }
+
+  // Executes each key once, in a folder of its own, and has later callers wait for that.
+  Control control(const std::string& key, const std::function<Control(const fs::path& folder)>& execute);
+
+  // Injects the probe into a run. With --fast, the run is forked if `may_fork`.
+  void observe(const RunResult& run, bool may_fork, Environment& environment);
+
+  // A run holds this while it goes on, and `learn`s from what it leaves. The first run is alone, since it may
+  // download or compile something. Later ones are too if they would compete for a port or a GPU.
+  std::unique_lock<std::mutex> take_turn();
+  void learn(const RunResult& run);
+
+  // How the cases were run, where that was not as asked.
+  Words notes();
+
+ private:
+  const Setup& setup_;
+  fs::path folder_;
+  std::once_flag installed_;
+  std::optional<ForkServers> servers_;
+  std::mutex turn_;
+  std::atomic<bool> alone_;
+  std::mutex mutex_;
+  std::optional<std::string> why_alone_;
+  std::map<std::string, std::shared_future<Control>> controls_;
+};
+
+}  // namespace ckptcheck

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "harness/tree/text.h"
+
+namespace ckptcheck {
+
+struct InitArguments {
+  std::string script = "train.py";  // or a framework's name
+  std::optional<std::string> framework;
+  std::string output = "trainer.toml";
+  bool json = false;
+};
+
+// `ckptcheck init`. Returns the exit code, or throws before anything has been written.
+int init_command(const InitArguments& arguments);
+
+}  // namespace ckptcheck

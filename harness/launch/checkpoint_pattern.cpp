@@ -1,0 +1,96 @@
+#include "harness/launch/checkpoint_pattern.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "harness/launch/command.h"
+
+namespace ckptcheck {
+namespace {
+
+constexpr char kStep = '\0';  // stands for {step}, since no name holds it
+
+bool matches(std::string_view pattern, std::string_view name, std::optional<std::int64_t>& step) {
+  if (pattern.empty()) return name.empty();
+  if (pattern.front() == kStep) {
+    constexpr std::size_t kMostDigits = 18;
+    const std::size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
+    if (digits == 0 || digits > kMostDigits || !matches(pattern.substr(1), name.substr(digits), step)) return false;
+    step = std::stoll(std::string(name.substr(0, digits)));
+    return true;
+  }
+  if (pattern.front() != '*')
+    return name.starts_with(pattern.front()) && matches(pattern.substr(1), name.substr(1), step);
+  for (std::size_t taken = 0; taken <= name.size(); ++taken) {
+    if (matches(pattern.substr(1), name.substr(taken), step)) return true;
+  }
+  return false;
+}
+
+void add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps, int depth = 0) {
+  constexpr int kDeepest = 16;  // links may form a loop
+  struct stat status{};
+  if (path == except || depth > kDeepest || ::stat(path.c_str(), &status) != 0) return;
+  if (!S_ISDIR(status.st_mode)) {
+    stamps[path] = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size,
+                    static_cast<std::int64_t>(status.st_ino)};
+    return;
+  }
+  for (const fs::path& entry : entries_now(path)) add_stamps(entry, except, stamps, depth + 1);
+}
+
+std::array<std::int64_t, 4> last_written(const Saved& saved) {
+  std::array<std::int64_t, 4> last{};
+  for (const auto& [file, stamp] : saved.stamps) last = std::max(last, stamp);
+  return last;
+}
+
+}  // namespace
+
+CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<std::string> except)
+    : pattern_(pattern), except_(std::move(except)) {
+  if (!pattern_.has_filename()) pattern_ = pattern_.parent_path();
+}
+
+bool CheckpointPattern::is_fixed() const {
+  return spelt(0) == spelt(1) && pattern_.string().find('*') == std::string::npos;
+}
+
+fs::path CheckpointPattern::spelt(std::int64_t step) const {
+  return fill(pattern_.string(), {{"step", std::to_string(step)}});
+}
+
+std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
+  std::vector<Saved> found{{"."}};
+  for (const fs::path& part : pattern_) {
+    if (part == ".") continue;
+    const std::string wanted = fill(part.string(), {{"step", std::string(1, kStep)}});
+    std::vector<Saved> deeper;
+    for (const Saved& parent : found) {
+      for (const fs::path& entry : entries_now(out / parent.relative)) {
+        Saved saved{(parent.relative / entry.filename()).lexically_normal(), parent.step};
+        if (matches(wanted, entry.filename().string(), saved.step)) deeper.push_back(std::move(saved));
+      }
+    }
+    found = std::move(deeper);
+  }
+  for (Saved& saved : found)
+    add_stamps(saved.relative == "." ? out : out / saved.relative, except_ ? out / *except_ : "", saved.stamps);
+  std::erase_if(found, [](const Saved& saved) { return saved.stamps.empty(); });
+  return found;
+}
+
+std::optional<Saved> latest_change(const std::vector<Saved>& before, const std::vector<Saved>& after,
+                                   std::optional<std::int64_t> step) {
+  std::optional<Saved> latest;
+  const auto order = [](const Saved& saved) { return std::tuple(saved.step, last_written(saved)[0], last_written(saved)[1], saved.relative); };
+  for (const Saved& saved : after) {
+    if (std::find(before.begin(), before.end(), saved) != before.end()) continue;
+    if (step && saved.step && step != saved.step) continue;
+    if (!latest || order(saved) > order(*latest)) latest = saved;
+  }
+  return latest;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "harness/formats/file.h"
+
+namespace ckptcheck {
+
+// Tells whether the files of a checkpoint were written or replaced.
+using Stamps = std::map<fs::path, std::array<std::int64_t, 4>>;
+
+struct Saved {
+  fs::path relative;                 // to the output folder; "." is that folder
+  std::optional<std::int64_t> step;  // if its name has one
+  Stamps stamps;
+
+  bool operator==(const Saved&) const = default;
+};
+
+// A trainer file's `checkpoint`: a path in which `{step}` matches a number, padded or not, and `*` any text.
+class CheckpointPattern {
+ public:
+  // `except` is a file that is no part of any checkpoint, relative to the output folder like the pattern.
+  CheckpointPattern(const std::string& pattern, std::optional<std::string> except);
+
+  // Whether every save goes to the same path.
+  bool is_fixed() const;
+  // For messages, and for a path that does not exist yet.
+  fs::path spelt(std::int64_t step) const;
+
+  // The checkpoints in `out` that hold a file. The folder may be changing.
+  std::vector<Saved> find(const fs::path& out) const;
+
+ private:
+  fs::path pattern_;
+  std::optional<std::string> except_;
+};
+
+// The latest checkpoint that is new or was changed, if any is. With a `step`, one that is named after another
+// does not count.
+std::optional<Saved> latest_change(const std::vector<Saved>& before, const std::vector<Saved>& after,
+                                   std::optional<std::int64_t> step = std::nullopt);
+
+}  // namespace ckptcheck

@@ -1,0 +1,61 @@
+#include "harness/launch/fork_servers.h"
+
+#include <chrono>
+
+#include "harness/formats/json.h"
+#include "harness/launch/process.h"
+
+namespace ckptcheck {
+
+void ForkServers::learn_from(Environment& environment) const {
+  fs::create_directories(folder_);
+  if (!fs::exists(import_list())) environment["CKPTCHECK_IMPORTS"] = import_list().string();
+}
+
+void ForkServers::start() {
+  constexpr double kForEver = 1e9;
+  const Value list = read_json(import_list());
+  const Node served(list, import_list().string());
+  Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
+  for (const Node& variable : served.fields_at("environment")) launch.environment[variable.key()] = variable.text();
+  launch.environment.erase("CKPTCHECK_IMPORTS");
+  launch.environment["CKPTCHECK_PROBE"] = "";
+  launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };
+  for (std::size_t server = 0; server < kServers; ++server) {
+    fs::create_directories(home(server));
+    launch.command = {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(), home(server)};
+    launch.log = home(server) / "log.txt";
+    threads_.at(server) = std::jthread([this, launch, server] {
+      run_process(launch);
+      ended_.at(server) = true;
+    });
+  }
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout_);
+  for (std::size_t server = 0; server < kServers; ++server) {
+    while (!fs::exists(home(server) / "ready")) {
+      if (ended_.at(server)) throw Error("{}", log_tail(home(server) / "log.txt", 1));
+      if (std::chrono::steady_clock::now() > deadline) throw Error("importing the script's libraries hangs");
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+}
+
+void ForkServers::serve(std::size_t generation, Environment& environment) {
+  const std::scoped_lock lock(mutex_);
+  if (!fs::exists(import_list())) return learn_from(environment);
+  try {
+    if (!std::exchange(started_, true)) start();
+  } catch (const Error& error) {
+    obstacle_ = error.what();
+    stopping_ = true;
+  }
+  if (!obstacle_) environment["CKPTCHECK_FORK_FROM"] = home(generation % kServers).string();
+}
+
+std::optional<std::string> ForkServers::obstacle() {
+  const std::scoped_lock lock(mutex_);
+  if (fs::exists(import_list()) || !fs::exists(folder_)) return obstacle_;
+  return "no run was seen to be a script that imports PyTorch, on Python 3.10 or later";
+}
+
+}  // namespace ckptcheck

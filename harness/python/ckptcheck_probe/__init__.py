@@ -1,0 +1,29 @@
+"""Observes an unmodified PyTorch script and writes its trace: docs/probe.md.
+
+Every Python process of a run imports this, so nothing heavy is loaded until the script imports torch.
+"""
+
+import atexit
+import os
+
+from .imports import when_imported
+
+
+def install_hooks() -> None:
+    from . import hooks
+
+    hooks.install()
+
+
+def attach() -> None:
+    if "CKPTCHECK_PROBE" not in os.environ:
+        return
+    if "CKPTCHECK_FORK_FROM" in os.environ:
+        from .fork_client import hand_over
+
+        hand_over(os.environ["CKPTCHECK_FORK_FROM"])
+    if "CKPTCHECK_IMPORTS" in os.environ:
+        from .preload import ImportList
+
+        atexit.register(ImportList(os.environ["CKPTCHECK_IMPORTS"]).write)
+    when_imported("torch", install_hooks)

@@ -1,0 +1,144 @@
+"""Hashes of tensors, in bounded memory, and of the structures that hold them."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .output import Table
+
+PIECE_BYTES = 16 << 20
+MOST_ITEMS = 64  # of one list, beyond which it is hashed as a whole
+
+
+class Xxh3:
+    """Through the copy of libxxhash that the harness puts beside the probe."""
+
+    def __init__(self) -> None:
+        library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libxxhash.so"))
+        library.XXH3_createState.restype = ctypes.c_void_p
+        library.XXH3_64bits_digest.restype = ctypes.c_uint64
+        self.library, self.state = library, ctypes.c_void_p(library.XXH3_createState())
+        self.update = getattr(library, "XXH3_64bits_update_dispatch", library.XXH3_64bits_update)
+
+    def __call__(self, pieces: Iterator[tuple[int, int]]) -> str:
+        self.library.XXH3_64bits_reset(self.state)
+        for address, size in pieces:
+            self.update(self.state, ctypes.c_void_p(address), ctypes.c_size_t(size))
+        return f"{self.library.XXH3_64bits_digest(self.state):016x}"
+
+
+def sha1(pieces: Iterator[tuple[int, int]]) -> str:
+    state = hashlib.sha1(usedforsecurity=False)
+    for address, size in pieces:
+        state.update(memoryview((ctypes.c_char * size).from_address(address)))
+    return state.hexdigest()[:16]
+
+
+try:
+    hash_pieces: Any = Xxh3()
+except (OSError, AttributeError):
+    hash_pieces = sha1
+
+
+def hash_text(text: str) -> str:
+    return hashlib.sha1(text.encode(errors="backslashreplace"), usedforsecurity=False).hexdigest()[:16]
+
+
+def is_sharded(tensor: object) -> bool:
+    return type(tensor).__name__ == "DTensor"
+
+
+def pieces_of(tensor: torch.Tensor) -> Iterator[tuple[int, int]]:
+    """The address and size of each run of its bytes, in row-major order. Each is valid until the next."""
+    size = tensor.numel() * tensor.element_size()
+    if is_sharded(tensor):
+        yield from pieces_of(tensor.to_local())
+    elif hasattr(tensor, "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:
+            yield from pieces_of(getattr(tensor, name))
+    elif tensor.is_nested:
+        for row in tensor.unbind():
+            yield from pieces_of(row)
+    elif tensor.layout != torch.strided:
+        entries = tensor.to_sparse().coalesce()
+        yield from pieces_of(entries.indices())
+        yield from pieces_of(entries.values())
+    elif size == 0 or tensor.is_meta or tensor.untyped_storage().nbytes() == 0:  # FSDP frees storages
+        return
+    elif size <= PIECE_BYTES or (tensor.is_cpu and tensor.is_contiguous()):
+        piece = tensor.cpu().resolve_conj().resolve_neg().contiguous()
+        if piece.data_ptr() == 0:
+            raise TypeError(f"the bytes of a {type(tensor).__name__} cannot be read")
+        yield piece.data_ptr(), size
+    elif len(tensor) == 1:
+        yield from pieces_of(tensor[0])
+    else:
+        for rows in tensor.split(max(1, PIECE_BYTES * len(tensor) // size)):
+            yield from pieces_of(rows)
+
+
+def digest(tensor: torch.Tensor, gather: bool = False) -> str | float:
+    """A scalar's value, or "float32[3, 4] 0123456789abcdef". To gather, every rank must call this."""
+    tensor = tensor.detach()
+    if is_sharded(tensor):
+        tensor = tensor.full_tensor() if gather else tensor.to_local()
+        tensor = tensor.wait() if hasattr(tensor, "wait") else tensor
+    if tensor.dim() == 0 and not tensor.is_complex() and not tensor.is_meta:
+        number: float = tensor.item()
+        return number
+    shape = "[nested]" if tensor.is_nested else list(tensor.shape)
+    return f"{str(tensor.dtype).removeprefix('torch.')}{shape} {hash_pieces(pieces_of(tensor))}"
+
+
+def members_of(value: object) -> list[tuple[str, object]] | None:
+    """What a container holds. Of other objects, only those that are made to carry data are opened."""
+    if isinstance(value, Mapping):
+        return [(str(key), item) for key, item in value.items() if isinstance(key, (str, int))]
+    if isinstance(value, (list, tuple)):
+        return list(zip(getattr(value, "_fields", map(str, range(len(value)))), value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value)]
+    held = getattr(value, "__dict__", None)
+    if isinstance(held, dict) and not callable(value) and any(map(torch.is_tensor, held.values())):
+        return list(held.items())
+    return None
+
+
+def leaves(value: object, key: str = "", depth: int = 5) -> Iterator[tuple[str, object]]:
+    members = None if torch.is_tensor(value) or depth == 0 else members_of(value)
+    if members is None:
+        yield key, value
+    for name, member in members or []:
+        yield from leaves(member, f"{key}/{name}" if key else name, depth - 1)
+
+
+def describe(value: object, gather: bool = False) -> str | float | None:
+    """A leaf as the trace shows it, or None if it is not data."""
+    numpy = sys.modules.get("numpy")
+    if isinstance(value, torch.Tensor):
+        return digest(value, gather)
+    if numpy is not None and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
+        array = numpy.ascontiguousarray(value)
+        return f"{array.dtype}{list(array.shape)} {hash_pieces(iter([(array.ctypes.data, array.nbytes)]))}"
+    if numpy is not None and isinstance(value, numpy.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return value if len(value) <= 40 else "text " + hash_text(value)
+    return value if isinstance(value, (int, float)) else None
+
+
+def flatten(value: object, key: str = "", gather: bool = False) -> Table:
+    described = ((name, describe(leaf, gather)) for name, leaf in leaves(value, key))
+    return {name: leaf for name, leaf in described if leaf is not None}
+
+
+def condensed(table: Table, key: str) -> Table:
+    return table if len(table) <= MOST_ITEMS else {key: f"{len(table)} items {hash_text(repr(table))}"}

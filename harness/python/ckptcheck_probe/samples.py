@@ -1,0 +1,36 @@
+"""Which samples a DataLoader handed out last. This tells a wrong position from a wrong augmentation."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+
+from .digest import flatten, hash_text
+from .output import Table
+
+
+def show(indices: object) -> str | None:
+    """None for an iterable dataset, which has no indices."""
+    items = [str(item) for item in flatten(indices).values()]
+    more = f", ... {hash_text(repr(items))}" if len(items) > 8 else ""
+    return ", ".join(items[:8]) + more if items else None
+
+
+class Samples:
+    def __init__(self) -> None:
+        # With workers, indices are drawn well before their batch is handed out.
+        self.waiting: weakref.WeakKeyDictionary[object, deque[object]] = weakref.WeakKeyDictionary()
+        self.last: Table = {}
+
+    def requested(self, iterator: object, indices: object) -> None:
+        self.waiting.setdefault(iterator, deque(maxlen=10_000)).append(indices)
+
+    def restarted(self, iterator: object) -> None:
+        self.waiting.pop(iterator, None)
+
+    def delivered(self, iterator: object, for_training: bool) -> None:
+        queue = self.waiting.get(iterator)
+        indices = queue.popleft() if queue else None
+        if for_training:
+            table = {"samples": show(indices), "workers": getattr(iterator, "_num_workers", 0)}
+            self.last = {key: value for key, value in table.items() if value}

@@ -1,0 +1,105 @@
+"""Finding the objects that no hook announces, by following the script's variables."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .imports import file_of, is_library
+
+DEPTH = 5
+MOST_ITEMS = 40  # of one list; a dictionary or an object may have ten times as many
+MOST_OBJECTS = 50_000
+LEAVES = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType, torch.Tensor)
+
+
+def is_a(value: object, *kinds: type) -> bool:
+    """isinstance, without asking a proxy for its class."""
+    return issubclass(type(value), kinds)
+
+
+def fields_of(value: object) -> dict[str, Any]:
+    try:
+        fields = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def children_of(value: Any) -> Mapping[Any, object]:  # noqa: ANN401
+    """Reading these runs none of the script's code."""
+    if is_a(value, types.FrameType):
+        return dict(value.f_locals)
+    if is_a(value, types.GeneratorType):
+        return dict(value.gi_frame.f_locals) if value.gi_frame is not None else {}
+    if is_a(value, dict):
+        return dict(itertools.islice(dict.items(value), 10 * MOST_ITEMS))
+    if type(value) in (list, tuple, deque):
+        return dict(enumerate(itertools.islice(value, MOST_ITEMS)))
+    fields = fields_of(value)
+    if is_a(value, torch.nn.Module):
+        return {**fields.get("_modules", {}), **{k: v for k, v in fields.items() if k not in MODULE_FIELDS}}
+    return {} if is_a(value, torch.optim.Optimizer) and "state" in fields else fields
+
+
+MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A way to an object. It is followed anew each time, since the script may assign another."""
+
+    scope: object
+    path: tuple[Any, ...]
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    def read(self) -> Any:  # noqa: ANN401
+        value = self.scope
+        for key in self.path:
+            value = children_of(value).get(key)
+        return value
+
+
+def live_scopes() -> list[object]:
+    """The script's globals, then the running functions from the outermost, then its other modules."""
+    frames: list[object] = []
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None:
+        ours = str(frame.f_globals.get("__name__")).startswith(__package__ or "ckptcheck_probe")
+        if not ours and frame.f_code.co_name != "<module>":
+            frames.insert(0, frame)
+        frame = frame.f_back
+    modules = [(file_of(module), module) for module in list(sys.modules.values())]
+    own = [module for file, module in sorted(modules, key=lambda m: m[0]) if file and not is_library(file)]
+    return [sys.modules["__main__"], *frames, *own]
+
+
+def search(scopes: list[object]) -> Iterator[tuple[Variable, object]]:
+    """Each object once. The variable that was assigned first names it, so a later alias changes no name."""
+    depths: dict[int, int] = {}
+    kept = []  # so that no id is used twice
+    for scope in scopes:
+        for first, start in list(children_of(scope).items()):
+            queue: deque[tuple[tuple[Any, ...], object, int]] = deque([((first,), start, DEPTH)])
+            while queue and len(depths) < MOST_OBJECTS:
+                path, value, depth = queue.popleft()
+                if is_a(value, *LEAVES) or depths.get(id(value), -1) >= depth or str(path[-1])[:2] == "__":
+                    continue
+                if id(value) not in depths:
+                    kept.append(value)
+                    yield Variable(scope, path), value
+                depths[id(value)] = depth
+                for key, child in list(children_of(value).items()) if depth > 0 else []:
+                    within_model = is_a(value, torch.nn.Module) and is_a(child, torch.nn.Module)
+                    if is_a(key, str, int):
+                        queue.append(((*path, key), child, depth if within_model else depth - 1))

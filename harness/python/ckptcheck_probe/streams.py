@@ -1,0 +1,69 @@
+"""The random streams, and where in the loop each is drawn from."""
+
+from __future__ import annotations
+
+import random
+import sys
+from typing import Any
+
+import torch
+
+from .digest import digest, flatten, hash_text
+from .search import Variable, is_a
+
+
+def state_of(stream: Any) -> str | None:  # noqa: ANN401
+    """None if it is not a generator. This goes past the functions that the probe itself observes."""
+    numpy = sys.modules.get("numpy.random")
+    if is_a(stream, torch.Generator):
+        return str(digest(stream.get_state()))[-16:]
+    if is_a(stream, random.Random) and not is_a(stream, random.SystemRandom):
+        return hash_text(repr(stream.getstate()))
+    if numpy is not None and is_a(stream, numpy.RandomState):
+        return hash_text(repr(flatten(stream.get_state(legacy=False))))
+    if numpy is not None and is_a(stream, numpy.Generator):
+        return hash_text(repr(flatten(stream.bit_generator.state)))
+    return None
+
+
+def global_streams() -> dict[str, object]:
+    streams: dict[str, object] = {"torch": torch.default_generator, "python": vars(random)["_inst"]}
+    if "numpy.random" in sys.modules:
+        streams["numpy"] = sys.modules["numpy.random"].mtrand._rand
+    if torch.cuda.is_initialized():
+        streams.update({f"cuda:{i}": each for i, each in enumerate(torch.cuda.default_generators)})
+    return streams
+
+
+class Streams:
+    def __init__(self) -> None:
+        self.private: dict[str, Variable] = {}
+        self.last: dict[str, str] = {}
+        self.drawn: dict[str, set[str]] = {}
+
+    def adopt(self, found: list[tuple[Variable, object]]) -> None:
+        """A loader's own generators are left out: the order of the samples speaks for them."""
+        known = set(map(id, global_streams().values()))
+        for _, value in found:
+            if is_a(value, torch.utils.data.DataLoader, torch.utils.data.Sampler):
+                known.update(map(id, getattr(value, "__dict__", {}).values()))
+        self.private = {v.name: v for v, value in found if id(value) not in known and state_of(value)}
+
+    def read(self) -> dict[str, str]:
+        streams = global_streams()
+        for name, variable in self.private.items():
+            streams[f"variable {name}" if name in streams else name] = variable.read()
+        return {name: state for name, each in streams.items() if (state := state_of(each)) is not None}
+
+    def mark(self, place: str | None) -> dict[str, str]:
+        """Puts what was drawn since the last mark down to `place`, and returns the states."""
+        states = self.read()
+        moved = {name for name, state in states.items() if self.last.get(name, state) != state}
+        if place is not None and moved:
+            self.drawn.setdefault(place, set()).update(moved)
+        self.last = states
+        return states
+
+    def take_draws(self) -> dict[str, list[str]]:
+        drawn, self.drawn = self.drawn, {}
+        return {place: sorted(names) for place, names in drawn.items()}
