@@ -43,10 +43,12 @@ std::optional<std::int64_t> step_logged_before(const RunResult& ended, const Run
 
 }  // namespace
 
-std::optional<std::int64_t> trim_to_actual_cut(RunResult& ended, const RunResult& resumed, bool saves_to_one_path) {
+std::optional<std::int64_t> trim_to_actual_cut(RunResult& ended, const RunResult& resumed,
+                                               bool saves_to_one_path) {
   const RunPlan& plan = *ended.plan;
   const std::optional<std::int64_t> named = ended.saved->step;
-  const auto matched = ended.trace && resumed.trace ? update_with_weights(*ended.trace, *resumed.trace) : std::nullopt;
+  const auto matched =
+      ended.trace && resumed.trace ? update_with_weights(*ended.trace, *resumed.trace) : std::nullopt;
   if (ended.is_probed()) {
     if (!matched || *matched == ended.updates()) return std::nullopt;
     const std::int64_t step = plan.start + (*matched * plan.steps() + ended.updates() - 1) / ended.updates();

@@ -54,8 +54,8 @@ struct RunSpec {
   std::optional<RunId> parent() const { return resume ? resume : init_run; }
   // Whether its command line alone says what it does.
   bool is_plain() const {
-    return !parent() && !init_path && !block_save && !outputs && !inline_batch && attribute_requests.empty() &&
-           !expected_to_fail;
+    return !parent() && !init_path && !block_save && !outputs && !inline_batch &&
+           attribute_requests.empty() && !expected_to_fail;
   }
 };
 
@@ -95,7 +95,7 @@ using Check = std::function<void(Evidence&, Verdict&)>;
 struct Expectation {
   Place place;
   std::set<RunId> runs;                          // those that it needs
-  std::optional<RunId> control;  // one of them, if it only holds the others against it
+  std::optional<RunId> control;                  // one of them, if it only holds the others against it
   std::vector<std::pair<RunId, StepRef>> steps;  // those that it names, each in a run's schedule
   Check check;
 };

@@ -77,7 +77,8 @@ void read_case(const Node& root, Case& into) {
   into.needs = root.texts_at("needs");
   for (const std::string& need : into.needs) {
     const Words known{"trace", "tolerance"};
-    if (!contains(known, need)) root.at("needs").fail(fmt::format("unknown need \"{}\"; {}", need, suggest(need, known)));
+    if (!contains(known, need))
+      root.at("needs").fail(fmt::format("unknown need \"{}\"; {}", need, suggest(need, known)));
   }
   read_files(root, into);
   read_runs(root, into);
@@ -132,8 +133,8 @@ std::vector<Case> read_case_file(const fs::path& file, const std::string& name, 
     check_file_version(root);
     if (root.find("train") && root.find("resume"))
       root.at("train").fail("this is a trainer file; pass it with --trainer");
-    root.allow({"version", "title", "catches", "custom_options", "needs", "matrix", "files", "every_run", "runs",
-                "classify", "expect"});
+    root.allow({"version", "title", "catches", "custom_options", "needs", "matrix", "files", "every_run",
+                "runs", "classify", "expect"});
     for (const Variant& variant : expand_matrix(root, axes)) {
       cases.emplace_back(blank).name += variant.suffix;
       read_case(Node(variant.document, file.string()), cases.back());

@@ -133,9 +133,9 @@ TEST(Discover, FindsFamiliesFoldersAndFilesOnceEach) {
        {"built/one/a.toml", "built/one/deep/b.toml", "built/two/c.toml", "mine/d.toml", "mine/.#d.toml"}) {
     scratch.write(name, text);
   }
-  const fs::path trainer = scratch.write("mine/trainer.toml", "");
+  const TrainerFile trainer{.path = scratch.write("mine/trainer.toml", ""), .options = {{"reference", {}}}};
   const auto find = [&](const Words& arguments) {
-    return discover_cases(arguments, fs::canonical(scratch / "built"), trainer);
+    return discover_cases(arguments, fs::canonical(scratch / "built"), trainer, {});
   };
   EXPECT_THAT(names_of(find({})), ElementsAre("one/a", "one/deep/b", "two/c"));
   EXPECT_THAT(names_of(find({"two", scratch / "mine", "two/c", scratch / "built/one/deep/b.toml"})),

@@ -52,19 +52,19 @@ fs::path locate(const std::string& argument, const fs::path& built_in) {
 
 // A case with no run says nothing about a user's trainer, and must not make a suite of skips pass.
 bool is_about(const Case& spec, const TrainerFile& trainer) {
-  bool of_reference = spec.runs.empty() && !spec.invalid;
-  bool reshards = false;
-  for (const RunSpec& run : spec.runs) {
-    reshards = reshards || run.ranks;
-    for (const OptionUse& use : run.options) of_reference = of_reference || use.name == "reference";
-  }
-  return (!of_reference || trainer.options.contains("reference")) && (!reshards || trainer.ranks);
+  if (spec.runs.empty()) return spec.invalid || trainer.options.contains("reference");
+  const auto is_foreign = [&](const OptionUse& use) {
+    return (use.name == "reference" || use.name == "plain") && !trainer.options.contains(use.name);
+  };
+  return std::none_of(spec.runs.begin(), spec.runs.end(), [&](const RunSpec& run) {
+    return (run.ranks && !trainer.ranks) || std::any_of(run.options.begin(), run.options.end(), is_foreign);
+  });
 }
 
 }  // namespace
 
-std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_in,
-                                 const TrainerFile& trainer, const Axes& axes) {
+std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_in, const TrainerFile& trainer,
+                                 const Axes& axes) {
   std::vector<fs::path> roots;
   for (const std::string& argument : arguments) roots.push_back(locate(argument, built_in));
   if (arguments.empty()) roots.push_back(from_here(built_in));
@@ -75,7 +75,8 @@ std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_i
     for (const fs::path& file : is_folder ? case_files_in(root) : std::vector{root}) {
       const fs::path real = fs::weakly_canonical(file);
       if ((is_folder && real == fs::weakly_canonical(trainer.path)) || !seen.insert(real).second) continue;
-      for (Case& each : read_case_file(file, case_name(file, built_in), axes)) cases.push_back(std::move(each));
+      for (Case& each : read_case_file(file, case_name(file, built_in), axes))
+        cases.push_back(std::move(each));
     }
   }
   if (arguments.empty()) std::erase_if(cases, [&](const Case& each) { return !is_about(each, trainer); });

@@ -20,7 +20,9 @@ class Evidence : public Runs {
   Tree checkpoint_tree(const RunResult& run) const;
 
   // The case's own if it states one, or else the trainer file's.
-  Tolerance tolerance(const Tolerance& stated) const { return stated.is_bitwise() ? trainer().tolerance : stated; }
+  Tolerance tolerance(const Tolerance& stated) const {
+    return stated.is_bitwise() ? trainer().tolerance : stated;
+  }
 
  private:
   Tree whole_tree(const View& view) const;

@@ -54,7 +54,8 @@ class Execution {
     const std::vector<Saved> before = pattern_.find(live_);
     result_.exit = run_process(launch);
     result_.forked = fs::exists(result_.probe_folder() / "forked");
-    result_.saved = latest_change(before, pattern_.find(live_), setup_.can_stop() ? std::optional(plan_.stop) : std::nullopt);
+    result_.saved = latest_change(before, pattern_.find(live_),
+                                  setup_.can_stop() ? std::optional(plan_.stop) : std::nullopt);
     if (result_.saved) {
       result_.checkpoint = after_move(live_path(result_.saved->relative));
       habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
@@ -79,13 +80,14 @@ class Execution {
   fs::path resumed_path() const { return spec_.resume ? live_path(parent_->saved->relative) : fs::path(); }
 
   Launch make_launch() {
-    Placeholders values{{"out", live_.string()},
-                        {"total", std::to_string(plan_.total)},
-                        {"stop", std::to_string(plan_.stop)},
-                        {"step", std::to_string(spec_.resume ? parent_->saved->step.value_or(plan_.start) : 0)},
-                        {"checkpoint", resumed_path().string()},
-                        {"ranks", std::to_string(plan_.ranks.value_or(1))},
-                        {"bin", setup_.bin.string()}};
+    Placeholders values{
+        {"out", live_.string()},
+        {"total", std::to_string(plan_.total)},
+        {"stop", std::to_string(plan_.stop)},
+        {"step", std::to_string(spec_.resume ? parent_->saved->step.value_or(plan_.start) : 0)},
+        {"checkpoint", resumed_path().string()},
+        {"ranks", std::to_string(plan_.ranks.value_or(1))},
+        {"bin", setup_.bin.string()}};
     if (trainer_.passes(spec_.resume ? trainer_.resume : trainer_.train, "port"))
       values["port"] = std::to_string(free_port());
     Launch launch{command(values), trainer_.folder(), {}, result_.log(), plan_.timeout};

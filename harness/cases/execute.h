@@ -13,8 +13,8 @@ struct Errand {
   std::optional<StopRule> stop_rule;  // for a trainer with no {stop}
 };
 
-// Every run of a case works in CASE_FOLDER/out, which is then moved to CASE_FOLDER/runs/NAME. So a run resumes
-// at the path at which its parent stopped.
+// Every run of a case works in CASE_FOLDER/out, which is then moved to CASE_FOLDER/runs/NAME. So a run
+// resumes at the path at which its parent stopped.
 RunResult execute(const Errand& errand, const Setup& setup, Workspace& workspace, Habits& habits);
 
 }  // namespace ckptcheck

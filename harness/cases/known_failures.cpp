@@ -15,12 +15,14 @@ void apply_known_failures(CaseResult& result, const std::vector<KnownFailure>& k
   Findings& findings = result.verdict.findings;
   if (result.status == Status::kPass) {
     result.status = Status::kFail;
-    findings.push_back({.code = "known_failure_passes",
-                        .message = fmt::format("The case passes, but is listed as a known failure: {}", entry->reason),
-                        .why = "While it is listed, nobody would notice if it broke again.",
-                        .remedy = "Take it off the list, or narrow the glob.",
-                        .place = entry->place});
-  } else if (result.status == Status::kFail && (!entry->component || entry->component == findings.front().component)) {
+    findings.push_back(
+        {.code = "known_failure_passes",
+         .message = fmt::format("The case passes, but is listed as a known failure: {}", entry->reason),
+         .why = "While it is listed, nobody would notice if it broke again.",
+         .remedy = "Take it off the list, or narrow the glob.",
+         .place = entry->place});
+  } else if (result.status == Status::kFail &&
+             (!entry->component || entry->component == findings.front().component)) {
     result.status = Status::kSkip;
     result.known_failure = entry->reason;
     findings.insert(findings.begin(), {.status = Status::kSkip,

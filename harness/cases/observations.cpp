@@ -33,7 +33,8 @@ Traces probe_traces(RunResult& run, bool cut_short) {
     const auto known = by_rank.find(trace.rank);
     const bool rival = known != by_rank.end() && !known->second.first.steps.empty();
     if (trace.probe->blind) run.blind = "it met an error, " + *trace.probe->blind;
-    if (rival && !trace.steps.empty()) run.blind = fmt::format("two processes trained as rank {}", trace.rank);
+    if (rival && !trace.steps.empty())
+      run.blind = fmt::format("two processes trained as rank {}", trace.rank);
     if (!rival) by_rank.insert_or_assign(trace.rank, std::pair(trace, file));
   }
   Traces traces;
@@ -42,8 +43,8 @@ Traces probe_traces(RunResult& run, bool cut_short) {
     traces.push_back(std::move(found.first));
   }
   if (!traces.empty() && !cut_short && traces.front().ranks.value_or(0) > std::ssize(traces)) {
-    run.blind = fmt::format("it saw {} of {} ranks; pass PYTHONPATH and CKPTCHECK_PROBE on to all", traces.size(),
-                            *traces.front().ranks);
+    run.blind = fmt::format("it saw {} of {} ranks; pass PYTHONPATH and CKPTCHECK_PROBE on to all",
+                            traces.size(), *traces.front().ranks);
   }
   return run.blind ? Traces{} : traces;
 }

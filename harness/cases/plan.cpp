@@ -17,7 +17,8 @@ class Planner {
       for (const auto& [run, step] : expectation.steps) resolve(step, plan_.runs[run]);
     }
     if (contains(case_.needs, "tolerance") && trainer_.tolerance.is_bitwise()) {
-      skip({case_.file.string()}, "The case is judged only under a tolerance, and the trainer file states none.",
+      skip({case_.file.string()},
+           "The case is judged only under a tolerance, and the trainer file states none.",
            "Set rtol and atol in the trainer file.");
     }
     find_controls();
@@ -77,6 +78,8 @@ class Planner {
             use.place, fmt::format("the case needs the option \"{}\", which {} seems to misspell as \"{}\"",
                                    use.name, trainer_.path.string(), *typo));
       }
+      if (use.name == "reference")
+        skip(use.place, "The case is about the reference trainer.", "Run it without --trainer.");
       skip(use.place, fmt::format("The trainer file has no option \"{}\".", use.name),
            fmt::format("If the trainer can do this, add {} to [options] in {}.", use.name,
                        trainer_.path.string()));
@@ -125,12 +128,12 @@ class Planner {
   RunPlan plan_run(const RunSpec& spec) {
     RunPlan* resumed = spec.resume ? &plan_.runs[*spec.resume] : nullptr;
     RunPlan run{.spec = &spec,
-.name = spec.name,
+                .name = spec.name,
                 .total = spec.total.value_or(resumed != nullptr ? resumed->total : trainer_.total),
                 .start = resumed != nullptr ? resumed->stop : 0,
                 .options = spec.options,
                 .timeout = setup_.timeout_of(spec.timeout),
-.generation = resumed != nullptr ? resumed->generation + 1 : 0};
+                .generation = resumed != nullptr ? resumed->generation + 1 : 0};
     run.stop = spec.load_only ? run.start : spec.stop ? resolve(*spec.stop, run) : run.total;
     if (run.stop < run.start && !plan_.skip) {
       throw PlacedError(spec.place, fmt::format("the total of {} is before step {}, where the run resumes",
@@ -141,7 +144,8 @@ class Planner {
     run.device = device_for(spec);
     run.ranks = ranks_for(spec);
     if (resumed != nullptr && resumed->ranks != run.ranks) resumed->gathers = run.gathers = true;
-    run.probe_answers = !spec.attribute_requests.empty() && setup_.probes() && !trainer_.options.contains("attributes");
+    run.probe_answers =
+        !spec.attribute_requests.empty() && setup_.probes() && !trainer_.options.contains("attributes");
 
     const auto need = [&](bool needed, const char* option, const Value& value) {
       if (needed) run.options.push_back({option, value, spec.place});
@@ -158,7 +162,8 @@ class Planner {
     const Words& command = resumed != nullptr ? trainer_.resume : trainer_.train;
     run.ended_by_harness = run.stop < run.total && !trainer_.passes(command, "stop");
     if (run.ended_by_harness && (run.steps() == 0 || spec.outputs || !spec.attribute_requests.empty())) {
-      skip(spec.place, "The case needs a run to end by itself at a given step, and the trainer's command has no {stop}.",
+      skip(spec.place,
+           "The case needs a run to end by itself at a given step, and the trainer's command has no {stop}.",
            "Give the script a flag that saves and exits after a step, and pass it {stop}.");
     }
     if (run.total != trainer_.total && !trainer_.passes(command, "total")) {

@@ -62,14 +62,16 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
   return {
       .status = resumed ? Status::kFail : Status::kError,
       .code = "no_checkpoint",
-      .message = fmt::format("Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.",
-                             run.name(), CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.plan->stop).string(),
-                             found.empty() ? "nothing" : join_some(found, 6)),
+      .message = fmt::format(
+          "Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.", run.name(),
+          CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.plan->stop).string(),
+          found.empty() ? "nothing" : join_some(found, 6)),
       .why =
           std::string(resumed ? "The resumed run did not save the step that it was to stop at." : kSetupWhy),
       .remedy =
           resumed ? "Check that the step counter is restored, and that a resumed run saves like a fresh one."
-                  : "Make `checkpoint` in the trainer file name what the script saves after step {stop}.",
+                  : "Make `checkpoint` in the trainer file name what the script saves after step {stop}; * "
+                    "matches any text.",
       .facts = facts_of(run),
       .step = run.plan->stop};
 }
@@ -129,15 +131,18 @@ std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& t
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
   if (!run.exit.succeeded()) return about(run, ended_badly(run));
   if (run.plan->ended_by_harness && !run.was_ended()) {
-    return about(run, skipped(fmt::format("Run \"{}\" completed no save from step {} on before its last step.", run.name(), run.plan->stop),
-                              "Save more often, raise total, or pass {stop}. Without the probe, a save is seen to be "
-                              "complete by the next line in the metrics file, so flush that."));
+    return about(
+        run, skipped(fmt::format("Run \"{}\" completed no save from step {} on before its last step.",
+                                 run.name(), run.plan->stop),
+                     "Save more often, raise total, or pass {stop}. Without the probe, a save is seen to be "
+                     "complete by the next line in the metrics file, so flush that."));
   }
   // A resumed run that miscounts is left to the expectations, which can name the cause.
   if (!made_planned_steps(run))
     return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
   if (run.checkpoint || run.plan->steps() == 0) return std::nullopt;  // with nothing to do it need not save
-  if (run.spec().resume && !trainer.passes(trainer.resume, "stop")) return std::nullopt;  // it saves when it likes
+  if (run.spec().resume && !trainer.passes(trainer.resume, "stop"))
+    return std::nullopt;  // it saves when it likes
   return about(run, no_checkpoint(run, trainer));
 }
 
@@ -167,7 +172,9 @@ Finding wrong_step_count(const RunResult& run) {
   if (!run.spec().parent()) {
     finding.status = Status::kError;
     finding.why = kSetupWhy;
-    finding.remedy = "Check that {total} and {stop} reach the script, that both count in one unit, and that it exits after step {stop}.";
+    finding.remedy =
+        "Check that {total} and {stop} reach the script, that both count in one unit, and that it exits "
+        "after step {stop}.";
   }
   return about(run, finding);
 }

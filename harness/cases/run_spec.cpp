@@ -9,8 +9,9 @@ namespace ckptcheck {
 namespace {
 
 const Words& run_keys() {
-  static const Words kKeys{"options", "total", "stop",       "resume",  "init",   "load_only",  "batch",
-                           "outputs", "edit",  "attributes", "timeout", "damage", "block_save", "device", "ranks"};
+  static const Words kKeys{"options",   "total",  "stop",       "resume", "init",
+                           "load_only", "batch",  "outputs",    "edit",   "attributes",
+                           "timeout",   "damage", "block_save", "device", "ranks"};
   return kKeys;
 }
 
@@ -150,7 +151,8 @@ RunSpec read_run(const Node& table, const Case& owner, const Words& all_runs) {
   if (const auto step = table.find("block_save")) run.block_save.emplace(*step);
   if (const auto timeout = table.find("timeout")) run.timeout = read_timeout(*timeout);
   if (const auto device = table.find("device")) run.device = device->text();
-  if (const auto ranks = table.find("ranks")) run.ranks = ranks->value() == "other" ? 0 : ranks->integer(1, kMostRanks);
+  if (const auto ranks = table.find("ranks"))
+    run.ranks = ranks->value() == "other" ? 0 : ranks->integer(1, kMostRanks);
   if (const auto batch = table.find("batch")) read_batch(*batch, owner, run);
   read_source(table, owner, all_runs, run);
   run.outputs = table.flag_at("outputs");

@@ -13,7 +13,8 @@ namespace {
 
 class Runner {
  public:
-  Runner(const Case& spec, const Plan& plan, const Setup& setup, Workspace& workspace, const fs::path& folder, CaseResult& result)
+  Runner(const Case& spec, const Plan& plan, const Setup& setup, Workspace& workspace, const fs::path& folder,
+         CaseResult& result)
       : case_(spec), setup_(setup), evidence_(spec, plan, setup, workspace, folder), result_(result) {}
 
   // Each expectation is checked as soon as its last run is over, so an earlier cause is reported first.
@@ -63,7 +64,8 @@ class Runner {
     }
     result_.forked = result_.forked || run.forked;
     if (run.is_probed()) result_.versions = run.trace->probe->versions;
-    if (run.blind) result_.verdict.notes.insert(fmt::format("The probe's trace was not used: {}.", *run.blind));
+    if (run.blind)
+      result_.verdict.notes.insert(fmt::format("The probe's trace was not used: {}.", *run.blind));
     // A device that an earlier run has used is there, whatever this one claims.
     if (devices_used_.insert(run.plan->device).second) {
       if (const auto absent = check_device(run)) throw Unproven(*absent);
@@ -71,8 +73,9 @@ class Runner {
     if (const auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
     const bool needs_trace = contains(case_.needs, "trace") || run.plan->probe_answers;
     if (needs_trace && !run.trace && !run.spec().parent() && !run.blind) {
-      throw Unproven(skipped("The case needs a trace, and the trainer neither writes one nor steps a PyTorch optimizer.",
-                             "Have the trainer write it; docs/trace.md describes the trace."));
+      throw Unproven(
+          skipped("The case needs a trace, and the trainer neither writes one nor steps a PyTorch optimizer.",
+                  "Have the trainer write it; docs/trace.md describes the trace."));
     }
     usable_.insert(id);
     if (run.spec().resume && !run.trace && !run.logs_every_step && !run.spec().expected_to_fail) {

@@ -10,10 +10,10 @@ struct CaseResult {
   std::optional<std::string> fault;  // that was injected
   std::optional<Finding> caught_by;  // when checking `catches`: the first finding that the fault caused
   Status status = Status::kError;
-  Verdict verdict;                 // its findings have the root cause first
-  std::set<std::string> backends;  // as the runs' traces name them
+  Verdict verdict;                           // its findings have the root cause first
+  std::set<std::string> backends;            // as the runs' traces name them
   std::optional<std::string> known_failure;  // the reason that the trainer file gives
-  Value versions;  // of the libraries that the probe saw
+  Value versions;                            // of the libraries that the probe saw
   bool forked = false;
   int runs_finished = 0;
   double seconds = 0;

@@ -249,8 +249,66 @@ TEST_F(Verdicts, WhatTheTrainerLacksIsASkipButAMisspellingIsAnError) {
   EXPECT_EQ(continues("", "options.compile = true"), "ERROR invalid_case");
   EXPECT_THAT(first().message, HasSubstr("seems to misspell as \"complie\""));
   EXPECT_EQ(continues("", "options.lr = true"), "ERROR invalid_case");
+  EXPECT_EQ(continues("", "ranks = 'other'"), "SKIP skipped");
+}
+
+TEST_F(Verdicts, WhatTheControlsAgreeOnIsStillComparedWhenTheRestVaries) {
+  EXPECT_EQ(continues("jitters"), "INCONCLUSIVE not_reproducible 1");
+  EXPECT_EQ(continues("jitters wrong-batch"), "FAIL diverged 8 data");
+  EXPECT_EQ(continues("jitters loses-rng"), "FAIL state_not_restored 7 rng");
+}
+
+TEST_F(Verdicts, AScriptWithNoStopIsEndedAtItsFirstSaveAfterTheCut) {
   stop = "12";
   EXPECT_EQ(continues(""), "SKIP skipped");
+  for (const std::string bugs :
+       {"saves-often", "saves-often no-trace", "saves-often no-trace counts-from-zero"}) {
+    EXPECT_EQ(
+        expecting("run = 'second'\nstarts_after_step = 7\n[[expect]]\nrun = 'second'\ncontinues = 'whole'",
+                  bugs),
+        "PASS")
+        << bugs;
+    EXPECT_THAT(continues(bugs + " ignores-resume"), testing::StartsWith("FAIL")) << bugs;
+    EXPECT_THAT(continues(bugs + " skips-a-step"), testing::StartsWith("FAIL")) << bugs;
+  }
+  EXPECT_EQ(continues("saves-often loses-rng"), "FAIL state_not_restored 8 rng");
+  EXPECT_EQ(continues("saves-often no-trace loses-rng"), "FAIL diverged 9 other");
+}
+
+TEST_F(Verdicts, OfSeveralCheckpointsTheLatestMustBeResumed) {
+  stop = "12";
+  for (const char* pattern : {"{out}/{step}.json", "{out}/0*.json"}) {
+    checkpoint = pattern;
+    for (const std::string bugs : {"saves-often numbers-saves", "saves-often numbers-saves no-trace"}) {
+      EXPECT_EQ(continues(bugs), "PASS") << pattern << bugs;
+      EXPECT_THAT(continues(bugs + " takes-the-oldest"), testing::StartsWith("FAIL")) << pattern << bugs;
+    }
+  }
+}
+
+TEST_F(Verdicts, ACaseThatNeedsATraceOrAToleranceSkipsATrainerWithout) {
+  const std::string rest = std::string(kRuns) + "[[expect]]\nrun = 'second'\nrestores = 'first'";
+  EXPECT_EQ(judge("", "needs = 'trace'\n" + rest), "PASS");
+  EXPECT_EQ(judge("no-trace", "needs = 'trace'\n" + rest), "SKIP skipped");
+  EXPECT_EQ(judge("", "needs = ['trace', 'tolerance']\n" + rest), "SKIP skipped");
+  EXPECT_EQ(judge("", "needs = 'trase'\n" + rest), "ERROR invalid_case");
+}
+
+TEST_F(Verdicts, AFindingNamesTheRankThatWroteItsTrace) {
+  scratch.write("ranks.sh", fmt::format("mkdir -p \"$1/1\"; bash '{0}' \"$@\"; out=$1; shift\n"
+                                        "BUGS=$SECOND CKPTCHECK_TRACE+=.1 bash '{0}' \"$out/1\" \"$@\"",
+                                        source_path("fixtures/trainers/counter.sh").string()));
+  const auto with = [&](const std::string& bugs) {
+    const fs::path trainer = scratch.write("ranks.toml",
+                                           "train = 'bash ranks.sh {out} {total} {stop}'\nresume = 'bash "
+                                           "ranks.sh {out} {total} {stop} {out}/1/last.json'\n"
+                                           "checkpoint = '{out}/last.json'\ntotal = 12\nenv.SECOND = '" +
+                                               bugs + "'");
+    return judge_with(trainer, std::string(kRuns) + "[[expect]]\nrun = 'second'\ncontinues = 'whole'");
+  };
+  EXPECT_EQ(with(""), "PASS");
+  EXPECT_EQ(with("wrong-batch"), "FAIL diverged 8 data");
+  EXPECT_EQ(first().rank, 1);
 }
 
 TEST_F(Verdicts, AnAlterationThatChangesNothingIsAnError) {

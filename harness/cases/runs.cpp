@@ -26,8 +26,8 @@ std::string key_of(const RunPlan& plan) {
 RunResult Runs::start(const RunPlan& plan, const std::string& folder_name, std::optional<StopRule> rule) {
   const auto parent = plan.spec->parent();
   if (!plan.shared) {
-    return execute({plan, parent ? &runs_.at(*parent) : nullptr, folder_, folder_name, rule}, setup_, workspace_,
-                   habits_);
+    return execute({plan, parent ? &runs_.at(*parent) : nullptr, folder_, folder_name, rule}, setup_,
+                   workspace_, habits_);
   }
   const std::string key = key_of(plan) + (folder_name.ends_with(".again") ? " again" : "");
   Workspace::Control control = workspace_.control(key, [&](const fs::path& folder) {
@@ -70,11 +70,13 @@ const RunResult& Runs::unbroken(RunId run, std::int64_t stop, bool again) {
 
 Control Runs::unbroken(RunId run) {
   const std::int64_t stop = setup_.can_stop() ? plans_[run].stop : plans_[run].total;
-  return {{&unbroken(run, stop)}, [this, run, stop]() -> const RunResult& { return unbroken(run, stop, true); }};
+  return {{&unbroken(run, stop)},
+          [this, run, stop]() -> const RunResult& { return unbroken(run, stop, true); }};
 }
 
 Control Runs::control(RunId run) {
-  return {chain(run), [this, run]() -> const RunResult& { return extra(plans_[run], plans_[run].stop, true); }};
+  return {chain(run),
+          [this, run]() -> const RunResult& { return extra(plans_[run], plans_[run].stop, true); }};
 }
 
 Chain Runs::chain(RunId run) const {
@@ -117,10 +119,9 @@ void Runs::move_cut(RunId run, std::int64_t step) {
 void Runs::place_cut(RunId run) {
   const RunResult& result = runs_.at(run);
   const RunPlan& plan = plans_[run];
-  const std::int64_t step =
-      result.is_probed()
-          ? scaled_up(updates_before(run) + result.updates(), plan.total, unbroken(run, plan.total).updates())
-          : result.saved->step.value_or(result.step_at_save);
+  const std::int64_t step = result.is_probed() ? scaled_up(updates_before(run) + result.updates(), plan.total,
+                                                           unbroken(run, plan.total).updates())
+                                               : result.saved->step.value_or(result.step_at_save);
   move_cut(run, std::clamp(step, std::min(plan.start + 1, plan.total), plan.total));
 }
 

@@ -29,7 +29,8 @@ class Saves {
 
   static bool is_open(const Saved& saved, const ProcessTree& tree) {
     const std::vector<fs::path> open = tree.files_being_written();
-    return std::any_of(open.begin(), open.end(), [&](const fs::path& file) { return saved.stamps.contains(file); });
+    return std::any_of(open.begin(), open.end(),
+                       [&](const fs::path& file) { return saved.stamps.contains(file); });
   }
 
  private:
@@ -49,10 +50,12 @@ class AtPauses {
     std::erase_if(paused, [](const fs::path& file) { return file.extension() != ".paused"; });
     if (paused.empty()) waiting_since_ = Clock::now();
     // One stage of a pipeline cannot begin its step while the stage before it is held.
-    if (paused.empty() || (paused.size() < rule_.ranks && Clock::now() - waiting_since_ < kLongestWait)) return false;
+    if (paused.empty() || (paused.size() < rule_.ranks && Clock::now() - waiting_since_ < kLongestWait))
+      return false;
     const std::string name = paused.front().stem().string();  // RANK-UPDATES
     const std::optional<Saved> saved = saves_.look();
-    if (saved && std::stoll(name.substr(name.find('-') + 1)) >= rule_.updates && settles(*saved, tree)) return true;
+    if (saved && std::stoll(name.substr(name.find('-') + 1)) >= rule_.updates && settles(*saved, tree))
+      return true;
     for (const fs::path& file : paused) fs::remove(file);
     waiting_since_ = Clock::now();
     return false;
@@ -79,8 +82,8 @@ class AtPauses {
   Clock::time_point waiting_since_ = Clock::now();
 };
 
-// The kernel stops the trainer whenever it makes or closes a file or logs a step, however fast it runs. A save
-// is complete once a step is logged after it.
+// The kernel stops the trainer whenever it makes or closes a file or logs a step, however fast it runs. A
+// save is complete once a step is logged after it.
 class AtFileEvents {
  public:
   AtFileEvents(RunResult& run, const TrainerFile& trainer, const Habits& habits)
@@ -114,7 +117,8 @@ class AtFileEvents {
     }
     // The kernel's signal may come just after its event was read, so one more follows the last event.
     if (stirred || std::exchange(stirred_before_, false)) {
-      if (int waiting = 0; ioctl(events_, FIONREAD, &waiting) != 0 || waiting == 0) killpg(tree.leader, SIGCONT);
+      if (int waiting = 0; ioctl(events_, FIONREAD, &waiting) != 0 || waiting == 0)
+        killpg(tree.leader, SIGCONT);
     }
     stirred_before_ = stirred;
     return false;
@@ -159,7 +163,8 @@ class AtFileEvents {
 
 }  // namespace
 
-Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits) {
+Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
+                        const Habits& habits) {
   if (rule.updates) return AtPauses(rule, run, trainer);
   return [watch = std::make_shared<AtFileEvents>(run, trainer, habits)](const ProcessTree& tree) {
     return (*watch)(tree);

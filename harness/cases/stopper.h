@@ -12,6 +12,7 @@ struct StopRule {
 };
 
 // The watch for one run, which must outlive it. It sets the run's `step_at_save`.
-Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits);
+Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
+                        const Habits& habits);
 
 }  // namespace ckptcheck

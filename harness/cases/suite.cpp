@@ -76,7 +76,8 @@ std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspa
   return absent ? std::optional(findings.front()) : std::nullopt;
 }
 
-CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace, const fs::path& folder) {
+CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace,
+                    const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
   CaseResult result = run_case(*task.spec, setup, workspace, folder);
   if (result.forked && result.status < Status::kPass && interrupt_signal() == 0) {
@@ -86,7 +87,8 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
     const CaseResult forked = std::exchange(result, run_case(*task.spec, setup, workspace, folder));
     result.seconds += forked.seconds;
     if (result.status != forked.status) {
-      result.verdict.notes.insert(fmt::format("Forked runs gave {}; this is the verdict of fresh processes.", name_of(forked.status)));
+      result.verdict.notes.insert(fmt::format("Forked runs gave {}; this is the verdict of fresh processes.",
+                                              name_of(forked.status)));
     }
   }
   result.name = task.name();
@@ -126,7 +128,8 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
         const std::scoped_lock lock(reporting);
         listener.started(task.name());
       }
-      suite.cases[index] = run_task(task, checked, options, workspace, workspace.folder() / folder_name(index, task.name()));
+      suite.cases[index] =
+          run_task(task, checked, options, workspace, workspace.folder() / folder_name(index, task.name()));
       const std::scoped_lock lock(reporting);
       listener.finished(suite.cases[index], tasks.size());
     }

@@ -11,7 +11,8 @@ Classification classify_traced_load(const Chain& chain, Rules rules) {
   using enum Component;
   const Trace& trace = chain.back()->trace.value();
   const RunResult* saver = chain.size() > 1 ? chain[chain.size() - 2] : nullptr;
-  if (!trace.probe || !trace.start || saver == nullptr || !saver->is_probed()) return classify(trace.load, rules);
+  if (!trace.probe || !trace.start || saver == nullptr || !saver->is_probed())
+    return classify(trace.load, rules);
   Words lost;
   for (const Divergence& each : lost_state(trace, saver->ranks(), 0)) {
     if (each.component != kWeights && each.component != kBuffers && each.component != kEma) continue;
@@ -19,7 +20,8 @@ Classification classify_traced_load(const Chain& chain, Rules rules) {
   }
   if (trace.load) {
     // A checkpoint may leave out what the script makes anew and never changes, such as a frozen backbone.
-    if (std::none_of(lost.begin(), lost.end(), [&](const std::string& name) { return is_among(name, trace.load->missing); })) {
+    if (std::none_of(lost.begin(), lost.end(),
+                     [&](const std::string& name) { return is_among(name, trace.load->missing); })) {
       for (const std::string& key : trace.load->missing) rules.training_only.push_back(glob_for(key));
     }
     return classify(trace.load, rules);
@@ -28,7 +30,8 @@ Classification classify_traced_load(const Chain& chain, Rules rules) {
   LoadReport report;
   if (const auto weights = trace.start->state.find(kWeights); weights != trace.start->state.end())
     report.target_keys = keys_of(weights->second);
-  for (const std::string& key : report.target_keys) (contains(lost, key) ? report.missing : report.loaded).push_back(key);
+  for (const std::string& key : report.target_keys)
+    (contains(lost, key) ? report.missing : report.loaded).push_back(key);
   return classify(report, rules);
 }
 

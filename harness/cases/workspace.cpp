@@ -13,7 +13,9 @@ fs::path new_folder_in(const fs::path& parent) {
 }  // namespace
 
 Workspace::Workspace(const fs::path& parent, const Setup& setup)
-    : setup_(setup), folder_(new_folder_in(parent)), alone_(setup.probes() || uses_launcher(setup.trainer.train)) {
+    : setup_(setup),
+      folder_(new_folder_in(parent)),
+      alone_(setup.probes() || uses_launcher(setup.trainer.train)) {
   if (setup.fast && setup.probes()) servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt));
 }
 
@@ -21,7 +23,8 @@ Workspace::~Workspace() {
   servers_.reset();
   std::error_code ignored;
   for (const char* part : {"fork", "python"}) fs::remove_all(folder_ / part, ignored);
-  if (entries_now(folder_) == std::vector{folder_ / "controls"}) fs::remove_all(folder_ / "controls", ignored);
+  if (entries_now(folder_) == std::vector{folder_ / "controls"})
+    fs::remove_all(folder_ / "controls", ignored);
   fs::remove(folder_, ignored);
 }
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/cli/shell_test.h"
+#include "harness/launch/trainer_file.h"
 
 namespace ckptcheck {
 namespace {
@@ -63,14 +64,80 @@ TEST_F(Cli, JsonIsOneObjectWhoseRerunCommandWorks) {
 }
 
 TEST_F(Cli, BadArgumentsAreAnErrorInJsonToo) {
-  for (const char* arguments : {"run --jobs 0", "run restrat", "run --trainer absent.toml",
-                                "run --only nothing", "run --report output/x", "walk"}) {
+  for (const char* arguments :
+       {"run --jobs 0", "run restrat", "run --trainer absent.toml", "run --only nothing", "run --cuts 12",
+        "run --cuts 1,x", "run --shard 3/2", "run --shard 1", "init absent.py", "init --framework keras",
+        "run --report output/x", "walk"}) {
     EXPECT_EQ(shell(fmt::format("ckptcheck {} --json", arguments)), 2) << arguments;
     EXPECT_EQ(json("status"), "ERROR");
     EXPECT_THAT(read_file(scratch / "errors"), HasSubstr(json("error")));
   }
   EXPECT_EQ(shell("ckptcheck run --help && ckptcheck --version"), 0);
   EXPECT_THAT(output, HasSubstr("Examples:"));
+}
+
+TEST_F(Cli, CutsReplaceACasesOwnAndShardsHoldEachCaseOnce) {
+  EXPECT_EQ(shell("ckptcheck run restart/cuts --cuts all --json"), 0);
+  EXPECT_EQ(json("counts/PASS"), "22");
+  EXPECT_EQ(shell("ckptcheck run restart/cuts --cuts 9,4 --fault rng-not-restored --json"), 1);
+  EXPECT_EQ(shell(json("cases/2/rerun") + " --json"), 1);
+  EXPECT_EQ(json("cases/0/findings/0/step"), "9");
+  EXPECT_EQ(shell("diff <(ckptcheck run --list | sort) <(for i in 1 2 3; do ckptcheck run --list --shard "
+                  "$i/3; done | sort)"),
+            0);
+  EXPECT_EQ(shell("ckptcheck run restart/compiled_again --shard 2/2"), 77);
+}
+
+TEST_F(Cli, AKnownFailureMayFailAndMustNotPass) {
+  scratch.write("mine/a.toml", kCase);
+  const auto with = [&](const std::string& bugs, const std::string& entry) {
+    fs::remove(scratch / "counter.sh");
+    write_counter(bugs);
+    scratch.write("t.toml", read_file(scratch / "t.toml") + "\n[known_failures]\n'mine/*' = " + entry);
+    return shell("ckptcheck run mine --trainer t.toml --no-skip --json");
+  };
+  EXPECT_EQ(with("loses-rng", "'not saved'"), 0);
+  EXPECT_EQ(json("cases/0/status"), "SKIP");
+  EXPECT_EQ(json("cases/0/known_failure"), "not saved");
+  EXPECT_EQ(json("cases/0/findings/1/component"), "rng");
+  EXPECT_EQ(with("", "'not saved'"), 1);
+  EXPECT_EQ(json("cases/0/findings/0/code"), "known_failure_passes");
+  EXPECT_EQ(with("wrong-batch", "{ reason = 'not saved', component = 'rng' }"), 1);
+  EXPECT_EQ(with("fails-at-once", "'not saved'"), 2);
+}
+
+TEST_F(Cli, AUsersTrainerGetsOnlyCasesThatRunItAndSharesTheirControl) {
+  write_counter("");
+  scratch.write("counted.sh", "echo $3 $4 >>runs; exec ./counter.sh \"$@\"");
+  EXPECT_EQ(
+      shell(
+          "sed -i 's#./counter.sh#sh counted.sh#' t.toml; ckptcheck run restart --trainer t.toml --cuts all"),
+      0);
+  EXPECT_EQ(shell("grep -cx 12 runs"), 0);
+  EXPECT_EQ(output, "1\n");
+  EXPECT_EQ(shell("ckptcheck run --trainer t.toml --list"), 0);
+  EXPECT_THAT(output, AllOf(HasSubstr("restart/cuts"), Not(HasSubstr("parity/")), Not(HasSubstr("reshard/")),
+                            Not(HasSubstr("classification/direct_load"))));
+}
+
+TEST_F(Cli, InitWritesAValidFileForEachFrameworkAndOverwritesNone) {
+  for (const std::string framework : {"pytorch", "trainer", "lightning", "accelerate", "torchrun"}) {
+    EXPECT_EQ(
+        shell(fmt::format("ckptcheck init --framework {0} -o a-{0} && ckptcheck run --list --trainer a-{0}",
+                          framework)),
+        0);
+  }
+  scratch.write("it's {out} $x.py",
+                "import lightning\nTrainer()\nadd_argument('--output_dir')\nadd_argument(\"--max-steps\")");
+  EXPECT_EQ(shell("ckptcheck init it*.py --json"), 0);
+  EXPECT_EQ(json("framework"), "lightning");
+  EXPECT_EQ(json("missing_flags/0"), "--stop");
+  const TrainerFile made = read_trainer_file(scratch / "trainer.toml");
+  EXPECT_EQ(fill(join(made.train, "|"), {{"out", "O"}}),
+            "python|it's {out} $x.py|--output_dir|O|--max-steps|{total}|--stop|{stop}");
+  EXPECT_THAT(made.ignore, testing::Contains("epoch"));
+  EXPECT_EQ(shell("ckptcheck init accelerate"), 2);
+  EXPECT_EQ(read_trainer_file(scratch / "trainer.toml").train, made.train);
 }
 
 TEST_F(Cli, OneBadFileDoesNotStopTheOthers) {

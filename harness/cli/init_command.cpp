@@ -12,7 +12,8 @@ int init_command(const InitArguments& arguments) {
   const bool names_framework = contains(framework_names(), arguments.script) && !fs::exists(arguments.script);
   const fs::path script = names_framework ? InitArguments{}.script : arguments.script;
   if (!fs::is_regular_file(script) && script != InitArguments{}.script) {
-    throw Error("{}: no such script or framework; {}", script.string(), suggest(script.string(), framework_names()));
+    throw Error("{}: no such script or framework; {}", script.string(),
+                suggest(script.string(), framework_names()));
   }
   if (fs::exists(fs::symlink_status(arguments.output)))
     throw Error("{}: it exists, and was left as it is; pass --output another name", arguments.output);

@@ -14,7 +14,8 @@ namespace {
 
 void define_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
-      "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer my.toml --cuts all --fast\n"
+      "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer "
+      "my.toml --cuts all --fast\n"
       "  ckptcheck run restart --fault moments-dropped");
   run.add_option("cases", arguments.targets,
                  "Case files, folders or built-in families; by default, all that are built in");
@@ -28,7 +29,9 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_option("--only", arguments.only, "Keep the cases whose names match")
       ->type_name("GLOB")
       ->allow_extra_args(false);
-  run.add_option("--cuts", arguments.cuts, "Cut at these steps instead of the cases' own: all, or a list such as 1,5,7")->type_name("STEPS");
+  run.add_option("--cuts", arguments.cuts,
+                 "Cut at these steps instead of the cases' own: all, or a list such as 1,5,7")
+      ->type_name("STEPS");
   run.add_option("--shard", arguments.shard, "Run the I-th of N parts of the cases")->type_name("I/N");
   run.add_flag("--fast", arguments.fast, "Fork Python runs from a process that has imported their libraries");
   run.add_option("--timeout", arguments.timeout, "Seconds that one run may take")
@@ -47,10 +50,14 @@ void define_run(CLI::App& run, RunArguments& arguments) {
 }
 
 void define_init(CLI::App& init, InitArguments& arguments) {
-  init.footer("Examples:\n  ckptcheck init train.py\n  ckptcheck init --framework lightning -o lightning.toml");
-  init.add_option("script", arguments.script, "The training script, from which the framework and the flags are guessed");
-  init.add_option("--framework", arguments.framework, "One of: " + join(framework_names()))->type_name("NAME");
-  init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")->type_name("FILE");
+  init.footer(
+      "Examples:\n  ckptcheck init train.py\n  ckptcheck init --framework lightning -o lightning.toml");
+  init.add_option("script", arguments.script,
+                  "The training script, from which the framework and the flags are guessed");
+  init.add_option("--framework", arguments.framework, "One of: " + join(framework_names()))
+      ->type_name("NAME");
+  init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")
+      ->type_name("FILE");
   init.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
@@ -146,7 +153,8 @@ int run_program(const Words& words) {
     const int code = app.got_subcommand("inspect")    ? inspect_command(inspect, output)
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
-                                                      : app.got_subcommand("init") ? init_command(init) : run_command(arguments);
+                     : app.got_subcommand("init")     ? init_command(init)
+                                                      : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       return fail("cannot write to standard output", false);
     return code;

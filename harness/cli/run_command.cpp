@@ -32,7 +32,9 @@ std::vector<std::int64_t> numbers_in(std::string_view text, char separator) {
   std::vector<std::int64_t> numbers;
   for (std::string_view part : split_after(text, {&separator, 1})) {
     if (part.ends_with(separator)) part.remove_suffix(1);
-    if (!is_digits(part) || part.size() > kMostDigits || numbers.emplace_back(std::stoll(std::string(part))) == 0) return {};
+    if (!is_digits(part) || part.size() > kMostDigits ||
+        numbers.emplace_back(std::stoll(std::string(part))) == 0)
+      return {};
   }
   return numbers;
 }
@@ -79,15 +81,15 @@ int run_command(const RunArguments& arguments) {
                     .timeout = arguments.timeout,
                     .fault = arguments.fault,
                     .device = arguments.device,
-.probe_source = share / "python",
-.fast = arguments.fast,
-.jobs_given = arguments.jobs.has_value()};
+                    .probe_source = share / "python",
+                    .fast = arguments.fast,
+                    .jobs_given = arguments.jobs.has_value()};
   if (setup.device && !setup.trainer.devices.contains(*setup.device)) {
     throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
                 suggest(*setup.device, setup.trainer.device_names()));
   }
-  std::vector<Case> cases =
-      discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer, axes_for(arguments.cuts, setup.trainer));
+  std::vector<Case> cases = discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer,
+                                           axes_for(arguments.cuts, setup.trainer));
   keep_only(cases, arguments.only);
   if (arguments.shard) apply_shard(cases, *arguments.shard);
   if (arguments.list) return list_cases(std::move(cases), setup, arguments.json);

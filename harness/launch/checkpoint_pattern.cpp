@@ -16,7 +16,8 @@ bool matches(std::string_view pattern, std::string_view name, std::optional<std:
   if (pattern.front() == kStep) {
     constexpr std::size_t kMostDigits = 18;
     const std::size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
-    if (digits == 0 || digits > kMostDigits || !matches(pattern.substr(1), name.substr(digits), step)) return false;
+    if (digits == 0 || digits > kMostDigits || !matches(pattern.substr(1), name.substr(digits), step))
+      return false;
     step = std::stoll(std::string(name.substr(0, digits)));
     return true;
   }
@@ -76,7 +77,8 @@ std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
     found = std::move(deeper);
   }
   for (Saved& saved : found)
-    add_stamps(saved.relative == "." ? out : out / saved.relative, except_ ? out / *except_ : "", saved.stamps);
+    add_stamps(saved.relative == "." ? out : out / saved.relative, except_ ? out / *except_ : "",
+               saved.stamps);
   std::erase_if(found, [](const Saved& saved) { return saved.stamps.empty(); });
   return found;
 }
@@ -84,7 +86,9 @@ std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
 std::optional<Saved> latest_change(const std::vector<Saved>& before, const std::vector<Saved>& after,
                                    std::optional<std::int64_t> step) {
   std::optional<Saved> latest;
-  const auto order = [](const Saved& saved) { return std::tuple(saved.step, last_written(saved)[0], last_written(saved)[1], saved.relative); };
+  const auto order = [](const Saved& saved) {
+    return std::tuple(saved.step, last_written(saved)[0], last_written(saved)[1], saved.relative);
+  };
   for (const Saved& saved : after) {
     if (std::find(before.begin(), before.end(), saved) != before.end()) continue;
     if (step && saved.step && step != saved.step) continue;

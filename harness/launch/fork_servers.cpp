@@ -17,13 +17,15 @@ void ForkServers::start() {
   const Value list = read_json(import_list());
   const Node served(list, import_list().string());
   Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
-  for (const Node& variable : served.fields_at("environment")) launch.environment[variable.key()] = variable.text();
+  for (const Node& variable : served.fields_at("environment"))
+    launch.environment[variable.key()] = variable.text();
   launch.environment.erase("CKPTCHECK_IMPORTS");
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };
   for (std::size_t server = 0; server < kServers; ++server) {
     fs::create_directories(home(server));
-    launch.command = {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(), home(server)};
+    launch.command = {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(),
+                      home(server)};
     launch.log = home(server) / "log.txt";
     threads_.at(server) = std::jthread([this, launch, server] {
       run_process(launch);

@@ -35,8 +35,9 @@ Words harmless_keys(const Tree& checkpoint) {
 }
 
 bool uses_launcher(const Words& command) {
-  const Words launchers{"torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed", "mpirun",
-                        "mpiexec",  "srun"};
+  const Words launchers{
+      "torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed", "mpirun", "mpiexec",
+      "srun"};
   return std::any_of(command.begin(), command.end(), [&](const std::string& word) {
     return contains(launchers, std::filesystem::path(word).filename().string());
   });

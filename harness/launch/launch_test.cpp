@@ -4,6 +4,7 @@
 #include <fstream>
 #include <thread>
 
+#include "harness/launch/checkpoint_pattern.h"
 #include "harness/launch/process.h"
 #include "harness/launch/trainer_file.h"
 #include "testing/scratch.h"
@@ -69,6 +70,28 @@ TEST(Process, ChildrenThatAreLeftBehindAreEnded) {
   EXPECT_TRUE(goes_away(read_file(scratch / "log")));
 }
 
+TEST(Process, ADaemonInAGroupOfItsOwnIsEndedToo) {
+  const Scratch scratch;
+  ASSERT_TRUE(
+      run_shell(scratch,
+                "setsid sh -c 'printf $$; touch up; exec sleep 600' & until [ -e up ]; do sleep 0.01; done")
+          .succeeded());
+  EXPECT_TRUE(goes_away(read_file(scratch / "log")));
+}
+
+TEST(CheckpointPattern, TheLatestNewCheckpointIsFoundByItsNumber) {
+  const Scratch scratch;
+  const CheckpointPattern pattern("runs/*=*-step={step}", std::nullopt);
+  scratch.write("runs/epoch=0-step=0011/old", "");
+  const std::vector<Saved> before = pattern.find(scratch.path());
+  for (const char* file : {"runs/epoch=1-step=0010/a", "runs/epoch=0-step=9/a", "runs/epoch=2-step=12.tmp/a"})
+    scratch.write(file, "");
+  const std::vector<Saved> after = pattern.find(scratch.path());
+  EXPECT_EQ(latest_change(before, after)->relative, "runs/epoch=1-step=0010");
+  EXPECT_EQ(latest_change(before, after, 9)->relative, "runs/epoch=0-step=9");
+  EXPECT_FALSE(latest_change(before, after, 11));
+}
+
 TEST(Log, TheTailIsBoundedAndAPathIsNotAMessage) {
   const Scratch scratch;
   const fs::path log =
@@ -95,6 +118,11 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
       {4, "total = '12'", "expected a whole number, found text"},
       {4, "total = 0", "must be between 1 and"},
       {5, "metric = '{out}/m'", "did you mean \"metrics\"?"},
+      {1, "train = 't {out} -n {ranks}'", "`ranks` does not say how many"},
+      {5, "reshard_to = [1]", "needs `ranks`"},
+      {5, "rtol = -1", "must be"},
+      {5, "known_failures.a = ''", "give the reason"},
+      {5, "known_failures.a = { reason = 'r', component = 'rgn' }", "did you mean \"rng\"?"},
       {5, "version = 2", "reads version 1, not 2"},
       {5, "options.compile = true", "expected text"}};
   const Scratch scratch;

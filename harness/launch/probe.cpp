@@ -17,7 +17,8 @@ void install_probe(const fs::path& source, const fs::path& destination) {
   fs::create_directories(destination / package);
   fs::copy_file(source / "sitecustomize.py", destination / "sitecustomize.py");
   for (const auto& entry : fs::directory_iterator(source / package)) {
-    if (entry.path().extension() == ".py") fs::copy_file(entry, destination / package / entry.path().filename());
+    if (entry.path().extension() == ".py")
+      fs::copy_file(entry, destination / package / entry.path().filename());
   }
   // It hashes several times faster than anything in Python's own library, which the probe falls back on.
   Dl_info library{};

@@ -123,7 +123,8 @@ Exit run_process(const Launch& launch) {
     }
     return ended || trouble || interrupted_by != 0;
   };
-  const bool finished = wait_for(child, Seconds(launch.timeout), gives_up, launch.watch ? kWatchfulNap : kNap);
+  const bool finished =
+      wait_for(child, Seconds(launch.timeout), gives_up, launch.watch ? kWatchfulNap : kNap);
   const std::vector<pid_t> known = finished ? std::vector<pid_t>{} : tree.members();
   if (!finished && !ended) {
     killpg(child, SIGTERM);
@@ -153,8 +154,8 @@ int free_port() {
     auto* general = reinterpret_cast<sockaddr*>(&address);
     socklen_t size = sizeof address;
     const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    const bool bound =
-        descriptor >= 0 && bind(descriptor, general, size) == 0 && getsockname(descriptor, general, &size) == 0;
+    const bool bound = descriptor >= 0 && bind(descriptor, general, size) == 0 &&
+                       getsockname(descriptor, general, &size) == 0;
     if (descriptor >= 0) close(descriptor);
     if (!bound) fail_system_call("{port}", "cannot find a free port");
     if (handed_out.insert(ntohs(address.sin_port)).second) return ntohs(address.sin_port);

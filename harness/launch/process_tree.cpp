@@ -51,7 +51,8 @@ std::vector<pid_t> ProcessTree::members() const {
     }
   }
   for (std::size_t i = 0; i < found.size(); ++i) {
-    for (auto [child, end] = children.equal_range(found[i]); child != end; ++child) found.push_back(child->second);
+    for (auto [child, end] = children.equal_range(found[i]); child != end; ++child)
+      found.push_back(child->second);
   }
   return found;
 }

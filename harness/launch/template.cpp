@@ -18,20 +18,37 @@ struct Framework {
 
 // The first whose signs a script has is the guess.
 constexpr auto kFrameworks = std::to_array<Framework>({
-    {"lightning", {"lightning", "Trainer("}, "python", "last.ckpt",
-     "Set trainer.should_stop in on_train_batch_end, and leave max_steps at {total}.", ""},
-    {"trainer", {"transformers", "TrainingArguments"}, "python", "checkpoint-{step}",
-     "Set control.should_save and should_training_stop in a callback, and leave max_steps at {total}.", ""},
-    {"accelerate", {"accelerate", "Accelerator("}, "python", "last", "Leave the loop there, and call save_state().", ""},
-    {"torchrun", {"distributed", "init_process_group("},
-     "python -m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {port} --", "last",
+    {"lightning",
+     {"lightning", "Trainer("},
+     "python",
+     "last.ckpt",
+     "Set trainer.should_stop in on_train_batch_end, and leave max_steps at {total}.",
+     ""},
+    {"trainer",
+     {"transformers", "TrainingArguments"},
+     "python",
+     "checkpoint-{step}",
+     "Set control.should_save and should_training_stop in a callback, and leave max_steps at {total}.",
+     ""},
+    {"accelerate",
+     {"accelerate", "Accelerator("},
+     "python",
+     "last",
+     "Leave the loop there, and call save_state().",
+     ""},
+    {"torchrun",
+     {"distributed", "init_process_group("},
+     "python -m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {port} "
+     "--",
+     "last",
      "Leave the loop there on every rank, and save.",
      "\n# Fills {ranks}. The reshard cases resume on half as many, or on each number in reshard_to.\n"
      "ranks = 2\n# reshard_to = [1, 4]\n"},
     {"pytorch", {"", ""}, "python", "last.pt", "Leave the loop there, and save.", ""},
 });
 
-constexpr std::string_view kText = R"(# How ckptcheck starts this trainer. Run it with: ckptcheck run --trainer THIS_FILE
+constexpr std::string_view kText =
+    R"(# How ckptcheck starts this trainer. Run it with: ckptcheck run --trainer THIS_FILE
 # Commands run in this file's folder, without a shell. Choose settings under which a run takes seconds.
 #   {{out}}         a new folder for all that the run writes
 #   {{total}}       the length of the run and of its schedule, in steps or in epochs
@@ -73,7 +90,8 @@ std::optional<std::string> find_flag(std::string_view source, const Words& spell
     for (const char separator : {'-', '_'}) {
       std::replace(flag.begin(), flag.end(), '-', separator);
       for (const char quote : {'"', '\''}) {
-        if (source.find(fmt::format("{0}--{1}{0}", quote, flag)) != std::string_view::npos) return "--" + flag;
+        if (source.find(fmt::format("{0}--{1}{0}", quote, flag)) != std::string_view::npos)
+          return "--" + flag;
       }
     }
   }
@@ -107,7 +125,8 @@ std::string guess_framework(std::string_view source) {
                      })->name);
 }
 
-TrainerTemplate trainer_template(const std::string& framework, const std::string& script, std::string_view source) {
+TrainerTemplate trainer_template(const std::string& framework, const std::string& script,
+                                 std::string_view source) {
   const auto* const chosen = std::find_if(kFrameworks.begin(), kFrameworks.end(),
                                           [&](const Framework& each) { return each.name == framework; });
   if (chosen == kFrameworks.end())
@@ -119,20 +138,26 @@ TrainerTemplate trainer_template(const std::string& framework, const std::string
     return fmt::format(" {} {{{}}}", flag.value_or("--" + spellings.front()), placeholder);
   };
   std::string train = fmt::format("{} {}", chosen->launcher, literal_word(script));
-  train += pass({"out", "output-dir", "out-dir", "outdir", "output", "save-dir", "checkpoint-dir", "ckpt-dir", "run-dir"}, "out");
-  train += pass({"total", "total-steps", "max-steps", "max-train-steps", "steps", "num-steps", "max-iters", "iters", "epochs"}, "total");
+  train += pass({"out", "output-dir", "out-dir", "outdir", "output", "save-dir", "checkpoint-dir", "ckpt-dir",
+                 "run-dir"},
+                "out");
+  train += pass({"total", "total-steps", "max-steps", "max-train-steps", "steps", "num-steps", "max-iters",
+                 "iters", "epochs"},
+                "total");
   train += pass({"stop", "stop-after", "stop-at", "stop-step", "exit-after"}, "stop");
-  const std::string resume =
-      train + pass({"resume", "resume-from", "resume-from-checkpoint", "ckpt-path", "checkpoint", "ckpt", "load"}, "checkpoint");
+  const std::string resume = train + pass({"resume", "resume-from", "resume-from-checkpoint", "ckpt-path",
+                                           "checkpoint", "ckpt", "load"},
+                                          "checkpoint");
   std::string ignore;
   for (const Preset& preset : presets()) {
     if (preset.framework != framework) continue;
     ignore = "  # These apply to any checkpoint of this framework, even if they are not listed.\n";
     for (const std::string& glob : preset.harmless) ignore += fmt::format("  {},\n", to_json(glob));
   }
-  made.text = fmt::format(kText, fmt::arg("how_to_stop", chosen->how_to_stop), fmt::arg("train", to_json(train)),
-                          fmt::arg("resume", to_json(resume)), fmt::arg("checkpoint", chosen->checkpoint),
-                          fmt::arg("more", chosen->more), fmt::arg("ignore", ignore));
+  made.text =
+      fmt::format(kText, fmt::arg("how_to_stop", chosen->how_to_stop), fmt::arg("train", to_json(train)),
+                  fmt::arg("resume", to_json(resume)), fmt::arg("checkpoint", chosen->checkpoint),
+                  fmt::arg("more", chosen->more), fmt::arg("ignore", ignore));
   return made;
 }
 

@@ -15,6 +15,7 @@ struct TrainerTemplate {
   Words missing_flags;  // that the commands pass, although the source does not seem to have them
 };
 
-TrainerTemplate trainer_template(const std::string& framework, const std::string& script, std::string_view source);
+TrainerTemplate trainer_template(const std::string& framework, const std::string& script,
+                                 std::string_view source);
 
 }  // namespace ckptcheck

@@ -75,7 +75,8 @@ void read_ranks(const Node& root, TrainerFile& trainer) {
 KnownFailure read_known_failure(const Node& entry) {
   const bool is_table = entry.value().as<Value::Table>() != nullptr;
   if (is_table) entry.allow({"reason", "component"});
-  KnownFailure known{entry.key(), (is_table ? entry.at("reason") : entry).text(), std::nullopt, entry.place()};
+  KnownFailure known{entry.key(), (is_table ? entry.at("reason") : entry).text(), std::nullopt,
+                     entry.place()};
   if (known.reason.empty()) entry.fail("give the reason why it fails");
   if (const auto component = is_table ? entry.find("component") : std::nullopt)
     known.component = component_named(component->one_of(component_names()));
@@ -111,12 +112,14 @@ TrainerFile read_trainer_file(const fs::path& path) {
   const Node root(value, path.string());
   check_file_version(root);
   root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
-              "ignore", "rtol", "atol", "probe", "ranks", "reshard_to", "options", "devices", "env", "known_failures"});
+              "ignore", "rtol", "atol", "probe", "ranks", "reshard_to", "options", "devices", "env",
+              "known_failures"});
   TrainerFile trainer{
       .path = path,
-      .train = read_command(root.at("train"), {"out", "total", "stop", "options", "device", "bin", "ranks", "port"}),
-      .resume = read_command(root.at("resume"),
-                             {"out", "total", "stop", "options", "device", "bin", "ranks", "port", "checkpoint", "step"}),
+      .train = read_command(root.at("train"),
+                            {"out", "total", "stop", "options", "device", "bin", "ranks", "port"}),
+      .resume = read_command(root.at("resume"), {"out", "total", "stop", "options", "device", "bin", "ranks",
+                                                 "port", "checkpoint", "step"}),
       .checkpoint = read_output_path(root.at("checkpoint"), {"out", "step"}),
       .total = root.at("total").integer(1, kMostRunSteps)};
   trainer.ignore = root.texts_at("ignore");

@@ -32,7 +32,8 @@ struct TrainerFile {
   std::int64_t total = 0;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;
-  Words ignore;  // globs of checkpoint keys, and of COMPONENT/KEY in a probe's trace, that are not training state
+  Words ignore;  // globs of checkpoint keys, and of COMPONENT/KEY in a probe's trace, that are not training
+                 // state
   Tolerance tolerance;  // for a trainer that does not repeat itself bit for bit
   bool probe = true;
   std::optional<std::int64_t> ranks;

@@ -8,7 +8,8 @@ namespace {
 using Cause = std::tuple<std::string, std::optional<Component>, std::string>;
 
 // The reason and the remedy of a cause are given once, however many cases meet it.
-std::string case_text(const CaseResult& result, const Report& report, std::set<Cause>& explained, bool colour) {
+std::string case_text(const CaseResult& result, const Report& report, std::set<Cause>& explained,
+                      bool colour) {
   constexpr std::size_t kShownInFull = 3;
   const std::string& title = result.spec->title;
   std::string text = fmt::format("\n{} {}{}\n", badge(result.status, colour), printable(result.name),
@@ -74,7 +75,9 @@ std::string closing_text(const Report& report, bool colour) {
     if (families.size() > 1) text += fmt::format("  {:<16} {}\n", printable(family), counts_text(counts));
   }
   return text + fmt::format("{} {} in {:.1f} s{}\n", badge(report.suite.status, colour),
-                            counts_text(count_statuses(report.suite)) + (known > 0 ? fmt::format(" ({})", counted(known, "known failure")) : ""), report.suite.seconds,
+                            counts_text(count_statuses(report.suite)) +
+                                (known > 0 ? fmt::format(" ({})", counted(known, "known failure")) : ""),
+                            report.suite.seconds,
                             backends.empty() ? "" : ", on " + printable(listed(backends)));
 }
 

@@ -26,7 +26,8 @@ Divergences compare_step(const Step& actual, const Step& expected, std::int64_t 
   }
   if (!computed.empty()) found.push_back({step, Phase::kGradients, kGradients, computed});
 
-  Divergences after = compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
+  Divergences after =
+      compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
   if (after.empty()) after = compare_counters(actual.after, expected.after, step, Phase::kUpdate);
   // An update computes the weights from the optimizer's state, so that is the earlier cause.
   std::stable_partition(after.begin(), after.end(),
@@ -85,7 +86,8 @@ Divergences all_divergences(const History& actual, const History& expected, cons
 
 Divergences earliest(Divergences found) {
   if (found.empty()) return found;
-  std::erase_if(found, [first = found.front().moment()](const Divergence& each) { return each.moment() != first; });
+  std::erase_if(found,
+                [first = found.front().moment()](const Divergence& each) { return each.moment() != first; });
   return found;
 }
 

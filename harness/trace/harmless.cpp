@@ -18,7 +18,8 @@ class Rules {
     for (const Divergence& each : found) {
       gradients_differ_ = gradients_differ_ || each.phase == Phase::kGradients;
       for (const Difference& difference : each.differences)
-        rates_differ_ = rates_differ_ || (each.component == kSchedule && difference.key.starts_with(kRateKey));
+        rates_differ_ =
+            rates_differ_ || (each.component == kSchedule && difference.key.starts_with(kRateKey));
     }
   }
 
@@ -49,7 +50,8 @@ class Rules {
   bool same_gradients(std::int64_t step) const {
     const Step& a = *actual_.steps.at(step - 1);
     const Step& b = *expected_.steps.at(step - 1);
-    if (a.gradients && b.gradients && !a.gradients->empty()) return compare(*a.gradients, *b.gradients).empty();
+    if (a.gradients && b.gradients && !a.gradients->empty())
+      return compare(*a.gradients, *b.gradients).empty();
     return a.loss && b.loss && *a.loss == *b.loss;
   }
 
@@ -77,12 +79,13 @@ class Rules {
 
   bool converges(Component component, const std::string& key) const {
     return actual_.end != nullptr && expected_.end != nullptr &&
-           equal(value_in(actual_.end->state, component, key), value_in(expected_.end->state, component, key));
+           equal(value_in(actual_.end->state, component, key),
+                 value_in(expected_.end->state, component, key));
   }
 
-  // A scheduler may be rebuilt with an offset, or need only the last rate. If the rate still moves at the end of
-  // the run, or did after the schedulers parted, and always as the control's does, nothing was lost. One that
-  // waits for a plateau can agree by luck.
+  // A scheduler may be rebuilt with an offset, or need only the last rate. If the rate still moves at the end
+  // of the run, or did after the schedulers parted, and always as the control's does, nothing was lost. One
+  // that waits for a plateau can agree by luck.
   bool rates_prove_position(const std::string& key) const {
     if (expected_.end == nullptr || !expected_.end->state.contains(kSchedule)) return false;
     const State& end = expected_.end->state;
@@ -90,7 +93,8 @@ class Rules {
     bool parted = false;
     for (std::size_t i = 0; i < std::min(actual_.steps.size(), expected_.steps.size()); ++i) {
       const State& inputs = expected_.steps[i]->inputs;
-      parted = parted || !equal(value_in(actual_.steps[i]->inputs, kSchedule, key), value_in(inputs, kSchedule, key));
+      parted = parted ||
+               !equal(value_in(actual_.steps[i]->inputs, kSchedule, key), value_in(inputs, kSchedule, key));
       if (!parted || !inputs.contains(kSchedule)) continue;
       for (const auto& [rate, leaf] : inputs.at(kSchedule)) {
         if (rate.starts_with(kRateKey) && !equal(std::get_if<Value>(&leaf), value_in(end, kSchedule, rate)))
@@ -116,7 +120,7 @@ bool feeds_every_step(const History& history, std::string_view stream) {
   const auto feeds = std::count_if(steps.begin(), steps.end(), [&](const Step* step) {
     return step->draws(stream, "between") || step->draws(stream, "loader");
   });
-  return feeds >= 2 && 2 * (feeds + 1) > std::ssize(steps);
+  return feeds >= 2 && 2 * (feeds + 1) >= std::ssize(steps);
 }
 
 void drop_harmless(Divergences& found, const History& actual, const History& expected, const Words& ignore,
@@ -134,7 +138,8 @@ void drop_harmless(Divergences& found, const History& actual, const History& exp
       if (!rules.is_harmless(each, difference)) {
         differences.push_back(difference);
       } else if (each.phase == Phase::kEnd && difference.kind == Difference::Kind::kValues &&
-                 (each.component != kRng || std::any_of(expected.steps.begin(), expected.steps.end(), is_drawn))) {
+                 (each.component != kRng ||
+                  std::any_of(expected.steps.begin(), expected.steps.end(), is_drawn))) {
         left_out.insert(label_of(each.component, difference.key));
       }
     }

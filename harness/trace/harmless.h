@@ -16,8 +16,8 @@ inline constexpr std::string_view kWorkersKey = "workers";
 // "rng/numpy": how reports and `ignore` name a key of a trace.
 std::string label_of(Component component, std::string_view key);
 
-// Removes what cannot have changed the training, and what `ignore` names. State that differs to the end and is
-// removed all the same is added to `left_out`.
+// Removes what cannot have changed the training, and what `ignore` names. State that differs to the end and
+// is removed all the same is added to `left_out`.
 void drop_harmless(Divergences& found, const History& actual, const History& expected, const Words& ignore,
                    std::set<std::string>& left_out);
 

@@ -78,7 +78,8 @@ Divergences known(const Trace& resumed, const Trace& saver) {
              compare(restored.at(each.component), state->at(each.component)).empty();
     });
   });
-  if (std::none_of(lost.begin(), lost.end(), [](const Divergence& each) { return each.component == kStep; })) {
+  if (std::none_of(lost.begin(), lost.end(),
+                   [](const Divergence& each) { return each.component == kStep; })) {
     const Divergences counter = compare_counters(*resumed.start, *saver.end, 0, Phase::kStart);
     lost.insert(lost.begin(), counter.begin(), counter.end());
   }
@@ -87,7 +88,8 @@ Divergences known(const Trace& resumed, const Trace& saver) {
 
 // Of "float32[3, 4] 0123456789abcdef".
 std::string shape_in(const Value* hash) {
-  const std::string text = hash != nullptr && hash->as<std::string>() != nullptr ? *hash->as<std::string>() : "";
+  const std::string text =
+      hash != nullptr && hash->as<std::string>() != nullptr ? *hash->as<std::string>() : "";
   const std::size_t open = std::min(text.find('['), text.size());
   return text.substr(open, text.find(']', open) - open);
 }
@@ -110,7 +112,9 @@ bool was_restored(std::string_view stream, const Trace& resumed, const Trace& sa
   for (const Look& look : saver.looks) {
     if (look.updates > 0) saved.push_back(&look.state);
   }
-  const auto matches = [&](const State& state) { return any_has(saved, kRng, stream, value_in(state, kRng, stream)); };
+  const auto matches = [&](const State& state) {
+    return any_has(saved, kRng, stream, value_in(state, kRng, stream));
+  };
   return (resumed.start && matches(resumed.start->state)) ||
          std::any_of(resumed.looks.begin(), resumed.looks.end(),
                      [&](const Look& look) { return look.updates == 0 && matches(look.state); });
@@ -121,7 +125,8 @@ Divergences lost_state(const Trace& resumed, const std::vector<const Trace*>& sa
   return resumed.probe ? suspected(resumed, savers, rank) : known(resumed, *savers.at(rank));
 }
 
-Resharding lost_in_resharding(const std::vector<const Trace*>& resumed, const std::vector<const Trace*>& savers) {
+Resharding lost_in_resharding(const std::vector<const Trace*>& resumed,
+                              const std::vector<const Trace*>& savers) {
   const States saved = saved_by_any(savers);
   States restored;
   for (const Trace* trace : resumed) restored.push_back(&trace->start.value().state);
@@ -135,7 +140,8 @@ Resharding lost_in_resharding(const std::vector<const Trace*>& resumed, const st
       for (const auto& [key, leaf] : state->at(component)) result.compared += before.count(key);
       Differences differences = unmatched(*state, saved, component);
       std::erase_if(differences, [&](const Difference& each) {
-        if (each.kind == Difference::Kind::kMissing) return after.contains(each.key);  // another rank holds it
+        if (each.kind == Difference::Kind::kMissing)
+          return after.contains(each.key);  // another rank holds it
         const std::string shape = shape_in(value_in(*state, component, each.key));
         const bool comparable = std::any_of(saved.begin(), saved.end(), [&](const State* other) {
           const Value* value = value_in(*other, component, each.key);

@@ -6,8 +6,8 @@
 // exact even for a trainer that does not repeat itself.
 namespace ckptcheck {
 
-// What the rank of `resumed` lacks, as divergences at the start. `savers` are all ranks of the parent. From the
-// probe's traces these are only suspicions, since the save cannot be seen exactly.
+// What the rank of `resumed` lacks, as divergences at the start. `savers` are all ranks of the parent. From
+// the probe's traces these are only suspicions, since the save cannot be seen exactly.
 Divergences lost_state(const Trace& resumed, const std::vector<const Trace*>& savers, std::size_t rank);
 
 // Whether a random stream was ever set to a state that `saver` had when it saved.
@@ -23,6 +23,7 @@ struct Resharding {
 };
 
 // For runs with different numbers of ranks. Only tensors count, and each may come from any rank.
-Resharding lost_in_resharding(const std::vector<const Trace*>& resumed, const std::vector<const Trace*>& savers);
+Resharding lost_in_resharding(const std::vector<const Trace*>& resumed,
+                              const std::vector<const Trace*>& savers);
 
 }  // namespace ckptcheck

@@ -26,7 +26,8 @@ struct Step {
   std::optional<double> loss;
   std::optional<Tree> gradients;
   Moment after;
-  std::map<std::string, Words> drew;  // the random streams that moved, by where: "step", "loader" or "between"
+  std::map<std::string, Words>
+      drew;  // the random streams that moved, by where: "step", "loader" or "between"
 
   bool draws(std::string_view stream, std::string_view where = "") const;
 };

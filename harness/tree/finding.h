@@ -50,7 +50,7 @@ struct Finding {
   std::optional<std::string> key;
   std::optional<Component> component;
   std::optional<std::int64_t> rank;  // in a run of several
-  Place place;  // of the run or expectation in its case file
+  Place place;                       // of the run or expectation in its case file
 };
 
 using Findings = std::vector<Finding>;

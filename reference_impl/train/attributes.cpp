@@ -61,7 +61,8 @@ void AttributeRequests::answer(std::string_view when, const Tasks& tasks, TraceW
     const auto module = request.on_model ? innermost(tasks[request.task]) : tasks[request.task];
     Field answer{"value", true};
     try {
-      if (request.action == "get") answer.value = request.name == "*" ? survey(*module) : module->get(request.name);
+      if (request.action == "get")
+        answer.value = request.name == "*" ? survey(*module) : module->get(request.name);
       if (request.action == "set") module->set(request.name, request.value);
       if (request.action == "call") answer.value = module->call(request.name, request.arguments);
     } catch (const Error& error) {

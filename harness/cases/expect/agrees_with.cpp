@@ -23,14 +23,16 @@ Check agrees_with(const Node& table, Scope& scope) {
       const Divergences found = check.causes();
       for (const Divergence& each : found) {
         Finding& finding = verdict.findings.emplace_back(explain(each, check, evidence.run(run).name()));
-        finding.why = "What sets the two runs apart, such as a save or a wrapper, must not change the training.";
+        finding.why =
+            "What sets the two runs apart, such as a save or a wrapper, must not change the training.";
         finding.remedy = "Look for where that draws random numbers, moves the loader or writes to the model.";
         if (checks.size() > 1) finding.rank = check.control().ranks().at(check.rank())->rank;
       }
       if (!found.empty()) return;
     }
     if (checks.front().actual().steps.size() != checks.front().expected().steps.size())
-      throw Unproven(unobserved("The two runs make different numbers of updates, so they cannot be compared."));
+      throw Unproven(
+          unobserved("The two runs make different numbers of updates, so they cannot be compared."));
     for (HistoryCheck& check : checks) check.conclude(verdict);
   };
 }

@@ -17,8 +17,10 @@ void add(Verdict& verdict, const Findings& findings) {
 // The traces carry the verdict, so a checkpoint that cannot be compared only narrows it.
 void check_checkpoint_too(const Evidence& evidence, const Chain& chain, const Control& control,
                           const Tolerance& tolerance, Verdict& verdict) {
-  // A script that saves when it likes may not do so again. What it leaves on disk must still be the control's.
-  const auto saver = std::find_if(chain.rbegin(), chain.rend(), [](const RunResult* run) { return run->checkpoint; });
+  // A script that saves when it likes may not do so again. What it leaves on disk must still be the
+  // control's.
+  const auto saver =
+      std::find_if(chain.rbegin(), chain.rend(), [](const RunResult* run) { return run->checkpoint; });
   const bool is_final = saver == chain.rbegin() || (saver != chain.rend() && (*saver)->was_ended());
   try {
     if (is_final && control.run().checkpoint && chain.back()->plan->stop == control.run().plan->stop)
@@ -29,7 +31,8 @@ void check_checkpoint_too(const Evidence& evidence, const Chain& chain, const Co
   verdict.unobserved.emplace("checkpoint");
 }
 
-// A wrong count is the root cause if every step has as many updates. If steps can be skipped, it may be a result.
+// A wrong count is the root cause if every step has as many updates. If steps can be skipped, it may be a
+// result.
 bool check_counts(const Chain& chain, Verdict& verdict) {
   for (std::size_t i = 0; i < chain.size(); ++i) {
     const RunResult& link = *chain[i];
@@ -63,10 +66,12 @@ void continues_traced(const Evidence& evidence, const Chain& chain, const Contro
 void continues_resharded(const Evidence& evidence, const Chain& chain, const Control& control,
                          const Tolerance& tolerance, Verdict& verdict) {
   for (std::size_t i = 1; i < chain.size() && chain[i]->trace; ++i) {
-    if (const Findings lost = lost_in_resharding(*chain[i], *chain[i - 1]); !lost.empty()) return add(verdict, lost);
+    if (const Findings lost = lost_in_resharding(*chain[i], *chain[i - 1]); !lost.empty())
+      return add(verdict, lost);
   }
   if (tolerance.is_bitwise()) {
-    Finding finding = unobserved("With another number of ranks, a continuation is judged only under a tolerance.");
+    Finding finding =
+        unobserved("With another number of ranks, a continuation is judged only under a tolerance.");
     finding.remedy = "State rtol and atol in the trainer file.";
     throw Unproven(finding);
   }
@@ -90,8 +95,10 @@ Check continues(const Node& table, Scope& scope) {
     const Control control = evidence.control(whole);
     require_long_control(*chain.back(), control.run());
     const auto all = [&](const auto& test) { return std::all_of(chain.begin(), chain.end(), test); };
-    const bool traced = control.run().trace && all([](const RunResult* each) { return each->trace.has_value(); });
-    const bool resharded = !all([&](const RunResult* each) { return each->plan->ranks == control.run().plan->ranks; });
+    const bool traced =
+        control.run().trace && all([](const RunResult* each) { return each->trace.has_value(); });
+    const bool resharded =
+        !all([&](const RunResult* each) { return each->plan->ranks == control.run().plan->ranks; });
     const auto judge = resharded ? continues_resharded : traced ? continues_traced : continues_untraced;
     judge(evidence, chain, control, evidence.tolerance(stated), verdict);
   };

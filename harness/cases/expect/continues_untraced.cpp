@@ -38,8 +38,8 @@ void require_remaining_steps(const RunResult& run, const RunResult& control) {
   const std::set<std::int64_t> logged = steps_of(run.metrics);
   const std::set<std::int64_t> due = steps_of(within(control.metrics, *run.plan));
   // A script may log the step that it stops at, or its loss on loading, where an unbroken run logs nothing.
-  const bool strays =
-      !logged.empty() && (*logged.begin() < run.plan->start || (*logged.rbegin() > run.plan->stop && !run.was_ended()));
+  const bool strays = !logged.empty() && (*logged.begin() < run.plan->start ||
+                                          (*logged.rbegin() > run.plan->stop && !run.was_ended()));
   const bool repeats_cut = logged.contains(run.plan->start) && !steps_of(control.metrics).contains(0);
   if (!strays && !repeats_cut && std::includes(logged.begin(), logged.end(), due.begin(), due.end())) return;
   throw Unproven({.code = "wrong_step_count",
@@ -52,8 +52,7 @@ void require_remaining_steps(const RunResult& run, const RunResult& control) {
                   .component = Component::kStep});
 }
 
-void require_same_losses(const RunResult& run, const Control& control,
-                         const Tolerance& tolerance) {
+void require_same_losses(const RunResult& run, const Control& control, const Tolerance& tolerance) {
   const RunResult& whole = control.run();
   const auto gap = first_gap(within(run.metrics, *run.plan), whole.metrics, tolerance);
   if (!gap) return;
@@ -71,7 +70,8 @@ void require_same_losses(const RunResult& run, const Control& control,
               "what was lost.",
        .remedy =
            "If it parts at the first step after the cut, check the weights, the random state and the data "
-           "position; if later, the optimizer and the schedule." + std::string(run.trace ? "" : " A trace would name the cause."),
+           "position; if later, the optimizer and the schedule." +
+           std::string(run.trace ? "" : " A trace would name the cause."),
        .facts = facts_of(differences),
        .step = step,
        .key = "loss",
@@ -88,10 +88,11 @@ void note_unchanged(const Tree& at_cut, const Tree& at_end, Verdict& verdict) {
 
 }  // namespace
 
-void continues_untraced(const Evidence& evidence, const Chain& chain, const Control& control, const Tolerance& tolerance,
-                        Verdict& verdict) {
+void continues_untraced(const Evidence& evidence, const Chain& chain, const Control& control,
+                        const Tolerance& tolerance, Verdict& verdict) {
   const RunResult& whole = control.run();
   const RunResult& last = *chain.back();
+  verdict.unobserved.insert({"rng", "data", "schedule", "gradients"});
   // A script that retrains from step 0 logs the steps before the cut again, but only if it logs them at all.
   if (whole.metrics.empty() || whole.metrics.front().step > chain.front()->plan->stop) {
     throw Unproven(unobserved(
@@ -113,8 +114,10 @@ void continues_untraced(const Evidence& evidence, const Chain& chain, const Cont
                     last.name(), last.plan->stop)));
   }
   if (!last.checkpoint && chain[chain.size() - 2]->was_ended() && last.plan->steps() > 0) {
-    throw Unproven(skipped(fmt::format("The losses agree, but the script saves nothing after step {} to compare.", last.plan->start),
-                           "Have it save at its end too, or make total a multiple of its interval."));
+    throw Unproven(
+        skipped(fmt::format("The losses agree, but the script saves nothing after step {} to compare.",
+                            last.plan->start),
+                "Have it save at its end too, or make total a multiple of its interval."));
   }
   try {
     require_same_final_checkpoint(evidence, last, control, tolerance, verdict);
@@ -127,7 +130,6 @@ void continues_untraced(const Evidence& evidence, const Chain& chain, const Cont
   }
   note_unchanged(evidence.checkpoint_tree(*chain.front()), evidence.checkpoint_tree(whole), verdict);
   verdict.unobserved.erase("updates");
-  verdict.unobserved.insert({"rng", "data", "schedule", "gradients"});
 }
 
 }  // namespace ckptcheck::expect

@@ -92,7 +92,8 @@ Findings by_rank(const std::vector<Findings>& all, const RunResult& run) {
   }
   for (Finding& finding : merged) {
     const auto others = std::ssize(*finding.facts["ranks"].as<Value::List>()) - 1;
-    finding.message.insert(0, fmt::format("Rank {}{}: ", *finding.rank, others > 0 ? fmt::format(" and {} more", others) : ""));
+    finding.message.insert(
+        0, fmt::format("Rank {}{}: ", *finding.rank, others > 0 ? fmt::format(" and {} more", others) : ""));
   }
   return merged;
 }
@@ -138,16 +139,19 @@ Findings lost_in_resharding(const RunResult& run, const RunResult& saver) {
   trace_of(saver);
   for (const Trace* rank : run.ranks()) {
     if (!rank->start || !shows_weights(&*rank->start))
-      throw Unproven(unobserved(fmt::format("Run \"{}\" does not show the weights that it started with.", run.name())));
+      throw Unproven(
+          unobserved(fmt::format("Run \"{}\" does not show the weights that it started with.", run.name())));
   }
   const Resharding result = lost_in_resharding(run.ranks(), saver.ranks());
   std::vector<Findings> all;
   for (const Divergences& lost : result.lost) all.push_back(explain_losses(lost, run, saver, all.size()));
   Findings findings = by_rank(all, run);
   if (findings.empty() && (!result.incomparable.empty() || result.compared == 0)) {
-    throw Unproven(unobserved(fmt::format(
-        "Runs \"{}\" and \"{}\" do not show the same whole tensors{}.", saver.name(), run.name(),
-        result.incomparable.empty() ? "" : ": their ranks hold other pieces of " + join_some(result.incomparable))));
+    throw Unproven(unobserved(
+        fmt::format("Runs \"{}\" and \"{}\" do not show the same whole tensors{}.", saver.name(), run.name(),
+                    result.incomparable.empty()
+                        ? ""
+                        : ": their ranks hold other pieces of " + join_some(result.incomparable))));
   }
   return findings;
 }

@@ -28,21 +28,24 @@ std::string_view when(Phase phase) {
 }
 
 bool explains(const LoadReport& load, const Divergences& lost) {
-  return !load.unexpected.empty() || any_difference(lost, [&](const Divergence& /*where*/, const Difference& what) {
-    return is_among(what.key, load.missing);
-  });
+  return !load.unexpected.empty() ||
+         any_difference(lost, [&](const Divergence& /*where*/, const Difference& what) {
+           return is_among(what.key, load.missing);
+         });
 }
 
-std::string how_it_was_lost(const Divergence& lost, const RunResult& run, const RunResult& saver, std::size_t rank) {
+std::string how_it_was_lost(const Divergence& lost, const RunResult& run, const RunResult& saver,
+                            std::size_t rank) {
   if (lost.component != Component::kRng || !run.is_probed()) return summarise(lost.differences);
   Words streams;
   for (const Difference& each : lost.differences) streams.push_back(fmt::format("\"{}\"", each.key));
   for (const Trace* other : saver.ranks()) {
     if (was_restored(lost.differences.front().key, *run.ranks().at(rank), *other))
-      return fmt::format("the stream {} was set to the state that rank {} saved", streams.front(), other->rank);
+      return fmt::format("the stream {} was set to the state that rank {} saved", streams.front(),
+                         other->rank);
   }
-  return fmt::format("the stream{} {} {} never set to the saved state", streams.size() > 1 ? "s" : "", join_some(streams),
-                     streams.size() > 1 ? "were" : "was");
+  return fmt::format("the stream{} {} {} never set to the saved state", streams.size() > 1 ? "s" : "",
+                     join_some(streams), streams.size() > 1 ? "were" : "was");
 }
 
 }  // namespace
@@ -95,13 +98,15 @@ std::optional<Finding> unmatched_keys(const RunResult& run) {
 }
 
 void require_same_observer(const RunResult& run, const RunResult& other) {
-  if (trace_of(run).probe.has_value() == trace_of(other).probe.has_value() && run.ranks().size() == other.ranks().size())
+  if (trace_of(run).probe.has_value() == trace_of(other).probe.has_value() &&
+      run.ranks().size() == other.ranks().size())
     return;
   const auto seen = [](const RunResult& each) {
     return fmt::format("run \"{}\" has {} from {}", each.name(), counted(std::ssize(each.ranks()), "trace"),
                        each.is_probed() ? "the probe" : "the trainer");
   };
-  throw Unproven(unobserved(fmt::format("The traces cannot be compared: {}, and {}.", seen(run), seen(other))));
+  throw Unproven(
+      unobserved(fmt::format("The traces cannot be compared: {}, and {}.", seen(run), seen(other))));
 }
 
 Finding about_component(std::string code, std::string message, Component component,
@@ -111,20 +116,23 @@ Finding about_component(std::string code, std::string message, Component compone
   return finding;
 }
 
-Findings explain_losses(const Divergences& lost, const RunResult& run, const RunResult& saver, std::size_t rank) {
+Findings explain_losses(const Divergences& lost, const RunResult& run, const RunResult& saver,
+                        std::size_t rank) {
   Findings findings;
   const bool lacks_tensors = std::any_of(lost.begin(), lost.end(), [](const Divergence& each) {
     return each.component == Component::kWeights || each.component == Component::kBuffers;
   });
-  // A checkpoint may leave out a frozen tensor on purpose, so a key that was missed must be one that was lost.
+  // A checkpoint may leave out a frozen tensor on purpose, so a key that was missed must be one that was
+  // lost.
   if (const auto keys = unmatched_keys(run); keys && lacks_tensors && explains(*run.trace->load, lost))
     findings.push_back(*keys);
   for (const Divergence& each : lost) {
-    findings.push_back(about_component(
-        "state_not_restored",
-        fmt::format("Run \"{}\" resumed after step {} without {} of run \"{}\": {}.", run.name(), saver.plan->stop,
-                    describe(each.component), saver.name(), how_it_was_lost(each, run, saver, rank)),
-        each.component, each.differences, run));
+    findings.push_back(
+        about_component("state_not_restored",
+                        fmt::format("Run \"{}\" resumed after step {} without {} of run \"{}\": {}.",
+                                    run.name(), saver.plan->stop, describe(each.component), saver.name(),
+                                    how_it_was_lost(each, run, saver, rank)),
+                        each.component, each.differences, run));
     findings.back().step = saver.plan->stop;
   }
   return findings;

@@ -29,7 +29,8 @@ Finding about_component(std::string code, std::string message, Component compone
                         const Differences& differences, const RunResult& run);
 
 // A finding for each component that one rank of `run` started without.
-Findings explain_losses(const Divergences& lost, const RunResult& run, const RunResult& saver, std::size_t rank);
+Findings explain_losses(const Divergences& lost, const RunResult& run, const RunResult& saver,
+                        std::size_t rank);
 
 Finding explain(const Divergence& divergence, const HistoryCheck& check, const std::string& run);
 

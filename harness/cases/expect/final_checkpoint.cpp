@@ -21,7 +21,9 @@ bool has_idle_stream(const RunResult& last, const RunResult& whole) {
     const Trace& b = *whole.ranks()[rank];
     if (a.steps.empty() || std::ssize(a.steps) > std::ssize(b.steps)) continue;
     const Moment& own = a.end ? *a.end : a.steps.back().after;
-    const Moment& other = a.end && b.end ? *b.end : b.steps.at(std::min<std::size_t>(last.plan->stop, b.steps.size()) - 1).after;
+    const Moment& other = a.end && b.end
+                              ? *b.end
+                              : b.steps.at(std::min<std::size_t>(last.plan->stop, b.steps.size()) - 1).after;
     for (const Divergence& each : compare_states(own.state, other.state, 0, Phase::kEnd)) {
       if (each.component == Component::kRng) return true;
     }
@@ -54,14 +56,16 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   excuse([&](const std::string& key) {
     return any_glob_matches(evidence.trainer().ignore, key) || any_glob_matches(preset, key) ||
            describes_the_run(key, actual, expected) ||
-           ((resharded || idle_stream) && (is_random_state(key, expected.tree) || is_random_state(key, actual.tree))) ||
+           ((resharded || idle_stream) &&
+            (is_random_state(key, expected.tree) || is_random_state(key, actual.tree))) ||
            (resharded && component_of_key(key) == Component::kData);
   });
   if (differences.empty()) return;
 
   const RunResult& again = control.again();
   std::set<std::string> noisy;
-  for (const Difference& each : compare(SavedBy(again, evidence.checkpoint_tree(again)).tree, expected.tree, tolerance))
+  for (const Difference& each :
+       compare(SavedBy(again, evidence.checkpoint_tree(again)).tree, expected.tree, tolerance))
     noisy.insert(each.key);
   excuse([&](const std::string& key) { return noisy.contains(key) && may_vary(key, expected.tree); });
   if (differences.empty()) return;
@@ -76,6 +80,11 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
                 fmt::format("Run \"{}\" trains like run \"{}\", but ends with another checkpoint: {}.",
                             last.name(), whole.name(), summarise(differences)),
                 differences, {.kind = View::Kind::kCheckpoint});
+  if (finding.component && contains(words_in(differences.front().key), "best")) {
+    finding.component = Component::kOther;
+    finding.why = "A resumed run that forgets its best result may replace the best model with a worse one.";
+    finding.remedy = "Restore the best result so far, and what was saved with it.";
+  }
   finding.step = whole.plan->stop;
   finding.remedy += " If the key is not training state, list it under `ignore` in the trainer file.";
   throw Unproven(finding);

@@ -6,8 +6,8 @@
 namespace ckptcheck {
 
 // Compares the last checkpoints of a resumed run and its control, since some lost state never moves the loss.
-// Metadata and what a preset or the trainer file ignores are left out, and listed in the verdict. Throws Unproven
-// if they differ or cannot be read.
+// Metadata and what a preset or the trainer file ignores are left out, and listed in the verdict. Throws
+// Unproven if they differ or cannot be read.
 void require_same_final_checkpoint(const Evidence& evidence, const RunResult& last, const Control& control,
                                    const Tolerance& tolerance, Verdict& verdict);
 

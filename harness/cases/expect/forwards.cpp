@@ -30,8 +30,9 @@ Check forwards(const Node& table, Scope& scope) {
         {.code = "attribute_failed",
          .message = fmt::format("In run \"{}\", {} {}.", run.name(), kind == "reads" ? "reading" : "writing",
                                 summarise(problems)),
-         .why = kind == "reads" ? "Code that works on the plain model breaks when the model is wrapped."
-                                : "The model trains and is saved without a setting that was made through its wrapper.",
+         .why = kind == "reads"
+                    ? "Code that works on the plain model breaks when the model is wrapped."
+                    : "The model trains and is saved without a setting that was made through its wrapper.",
          .remedy = fmt::format("Forward every name that is not the wrapper's own to the model, in {}.",
                                kind == "reads" ? "__getattr__" : "__setattr__"),
          .facts = facts_of(problems),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/cases/expect/explain.h"
+#include "harness/compare/component.h"
 #include "harness/trace/harmless.h"
 
 namespace ckptcheck {
@@ -41,30 +42,33 @@ std::string noise_label(const Divergence& where, const Difference& what) {
 
 Finding unrepeatable(const RunResult& control, const Divergences& noise, std::int64_t step) {
   const Divergence& first = noise.front();
-  Finding finding = not_reproducible(control.name(), summarise(first.differences), step);
+  Finding finding = not_reproducible(
+      control.name(), fmt::format("in {}, {}", describe(first.component), summarise(first.differences)),
+      step);
   if (!control.is_probed()) return finding;
   Words streams;
-  for (const Divergence& each : earliest([&] {
-         Divergences later = noise;
-         std::erase_if(later, [](const Divergence& one) { return one.component != kRng; });
-         return later;
-       }())) {
-    for (const Difference& difference : each.differences) streams.push_back(difference.key);
+  for (const Divergence& each : noise) {
+    for (const Difference& difference : each.differences) {
+      if (each.component == kRng && !contains(streams, difference.key)) streams.push_back(difference.key);
+    }
   }
   if (first.phase == Phase::kStart) {
     finding.remedy = "The initial state differs: call torch.manual_seed before the model is built.";
   } else if (first.component == kData && streams.empty()) {
     finding.remedy =
-        "The batches differ: seed the sampler's generator, and random and numpy.random if the dataset uses them. "
+        "The batches differ: seed the sampler's generator, and random and numpy.random if the dataset uses "
+        "them. "
         "If its order comes from a set, set PYTHONHASHSEED under [env].";
   } else if (!first.is_input()) {
     finding.remedy =
-        "The inputs agree and the arithmetic does not: call torch.use_deterministic_algorithms(True), or state "
+        "The inputs agree and the arithmetic does not: call torch.use_deterministic_algorithms(True), or "
+        "state "
         "rtol and atol in the trainer file.";
   } else if (!streams.empty()) {
     finding.remedy = "Seed every generator before the model and the loader are built.";
   }
-  if (!streams.empty()) finding.remedy += fmt::format(" These random streams are not seeded: {}.", join(streams));
+  if (!streams.empty())
+    finding.remedy += fmt::format(" These random streams are not seeded: {}.", join(streams));
   finding.facts["unseeded"] = Value::list_of(streams);
   return finding;
 }
@@ -96,8 +100,8 @@ void require_long_control(const RunResult& run, const RunResult& control) {
               control.plan->stop, run.name(), run.plan->stop);
 }
 
-std::vector<HistoryCheck> history_checks(const Chain& chain, const Control& control, const Tolerance& tolerance,
-                                         const Words& ignore) {
+std::vector<HistoryCheck> history_checks(const Chain& chain, const Control& control,
+                                         const Tolerance& tolerance, const Words& ignore) {
   for (const Chain* side : {&chain, &control.chain}) {
     for (const RunResult* run : *side) require_same_observer(*run, control.run());
   }
@@ -107,7 +111,8 @@ std::vector<HistoryCheck> history_checks(const Chain& chain, const Control& cont
   return checks;
 }
 
-HistoryCheck::HistoryCheck(Chain chain, Control control, std::size_t rank, const Tolerance& tolerance, Words ignore)
+HistoryCheck::HistoryCheck(Chain chain, Control control, std::size_t rank, const Tolerance& tolerance,
+                           Words ignore)
     : chain_(std::move(chain)),
       control_(std::move(control)),
       rank_(rank),
@@ -149,7 +154,8 @@ void HistoryCheck::repeat_control() {
     throw Unproven(not_reproducible(control().name(), "they make different numbers of updates", 0));
   const bool is_whole = history_of(again, rank_, std::nullopt).steps.size() == expected_.steps.size() &&
                         control().plan->stop == chain_.back()->plan->stop;
-  const History history = history_of(again, rank_, is_whole ? std::nullopt : std::optional(expected_.steps.size()));
+  const History history =
+      history_of(again, rank_, is_whole ? std::nullopt : std::optional(expected_.steps.size()));
   for (const Divergence& each : all_divergences(history, expected_)) {
     for (const Difference& difference : each.differences) unsettled_.insert(noise_label(each, difference));
   }
@@ -167,7 +173,8 @@ Divergences HistoryCheck::causes() {
   repeat_control();
   // Under a tolerance, inputs that are computed from the model vary in any case.
   const bool training_varies = std::any_of(noise_->begin(), noise_->end(), [&](const Divergence& each) {
-    return each.phase != Phase::kEnd && (tolerance_.is_bitwise() || !each.is_input() || each.component == kRng);
+    return each.phase != Phase::kEnd &&
+           (tolerance_.is_bitwise() || !each.is_input() || each.component == kRng);
   });
   Divergences causes = found_;
   drop_differences(causes, [&](const Divergence& where, const Difference& what) {
@@ -180,8 +187,8 @@ Divergences HistoryCheck::causes() {
 
 void HistoryCheck::require_observed(std::set<Component>& seen) const {
   const auto unproven = [&](const std::string& what) {
-    return Unproven(unobserved(
-        fmt::format("The traces of runs \"{}\" and \"{}\" {}.", chain_.back()->name(), control().name(), what)));
+    return Unproven(unobserved(fmt::format("The traces of runs \"{}\" and \"{}\" {}.", chain_.back()->name(),
+                                           control().name(), what)));
   };
   std::optional<std::int64_t> blown_up;
   for (std::int64_t i = 0; i < std::ssize(actual_.steps); ++i) {
@@ -201,7 +208,8 @@ void HistoryCheck::require_observed(std::set<Component>& seen) const {
   const auto has_loss = [](const Step* step) { return step->loss.has_value(); };
   const bool has_losses = probed_ ? std::any_of(actual_.steps.begin(), actual_.steps.end(), has_loss)
                                   : std::all_of(actual_.steps.begin(), actual_.steps.end(), has_loss);
-  if (!has_losses && !tolerance_.is_bitwise()) throw unproven("have no losses, which is all that a tolerance can judge");
+  if (!has_losses && !tolerance_.is_bitwise())
+    throw unproven("have no losses, which is all that a tolerance can judge");
   if (blown_up) throw Unproven(not_finite(control().name(), step_of(*blown_up)));
   if (!shows_weights(actual_.end) || !shows_weights(expected_.end))
     throw unproven("do not both show the weights at the end");
@@ -218,7 +226,8 @@ void HistoryCheck::conclude(Verdict& verdict) {
   }
   for (const Divergence& each : found_) {
     if (!each.is_input()) continue;
-    for (const Difference& difference : each.differences) left_out_.insert(label_of(each.component, difference.key));
+    for (const Difference& difference : each.differences)
+      left_out_.insert(label_of(each.component, difference.key));
   }
   std::set<Component> seen;
   require_observed(seen);
@@ -234,7 +243,8 @@ void HistoryCheck::conclude(Verdict& verdict) {
 std::int64_t HistoryCheck::step_of(std::int64_t update) const {
   for (const RunResult* run : chain_) {
     const std::int64_t made = run->updates();
-    if (update <= made) return run->plan->start + (made == 0 ? 0 : (update * run->plan->steps() + made - 1) / made);
+    if (update <= made)
+      return run->plan->start + (update <= 0 ? 0 : (update - 1) * run->plan->steps() / made + 1);
     update -= made;
   }
   return chain_.back()->plan->stop;

@@ -5,7 +5,8 @@
 
 namespace ckptcheck {
 
-// Compares one rank of a chain of runs with a control, update by update. Every run must have that rank's trace.
+// Compares one rank of a chain of runs with a control, update by update. Every run must have that rank's
+// trace.
 class HistoryCheck {
  public:
   HistoryCheck(Chain chain, Control control, std::size_t rank, const Tolerance& tolerance, Words ignore);
@@ -23,8 +24,8 @@ class HistoryCheck {
   // Whether the controls agree on one of a step's inputs, at every step.
   bool is_settled(Component component, const std::string& key);
 
-  // If there is no cause: throws Unproven unless the runs agree and enough was observed to call them equal, and
-  // notes what the agreement does not cover.
+  // If there is no cause: throws Unproven unless the runs agree and enough was observed to call them equal,
+  // and notes what the agreement does not cover.
   void conclude(Verdict& verdict);
 
   // An update of the chain in the trainer's steps: the number, and "step 8" or "update 15 (step 8)".
@@ -32,7 +33,8 @@ class HistoryCheck {
   std::string show_update(std::int64_t update) const;
 
  private:
-  Divergences compared(const History& history, const Tolerance& tolerance, std::set<std::string>& left_out) const;
+  Divergences compared(const History& history, const Tolerance& tolerance,
+                       std::set<std::string>& left_out) const;
   void repeat_control();
   void require_observed(std::set<Component>& seen) const;
 
@@ -46,14 +48,15 @@ class HistoryCheck {
   History expected_;
   std::set<std::string> left_out_;
   Divergences exact_;
-  Divergences found_;                  // under the tolerance
-  std::optional<Divergences> noise_;   // between the controls, under the tolerance
-  std::set<std::string> unsettled_;    // labels, with "end " before those that differ only there
+  Divergences found_;                 // under the tolerance
+  std::optional<Divergences> noise_;  // between the controls, under the tolerance
+  std::set<std::string> unsettled_;   // labels, with "end " before those that differ only there
 };
 
-// One for each rank. Throws Unproven if a run lacks a trace, or the runs differ in their ranks or their observer.
-std::vector<HistoryCheck> history_checks(const Chain& chain, const Control& control, const Tolerance& tolerance,
-                                         const Words& ignore);
+// One for each rank. Throws Unproven if a run lacks a trace, or the runs differ in their ranks or their
+// observer.
+std::vector<HistoryCheck> history_checks(const Chain& chain, const Control& control,
+                                         const Tolerance& tolerance, const Words& ignore);
 
 bool shows_weights(const Moment* moment);
 

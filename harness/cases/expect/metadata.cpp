@@ -15,7 +15,8 @@ const Value* scalar_at(const Tree& tree, const std::string& key) {
 // A text, or a small file in no known format, such as a saved configuration.
 std::string text_at(const Tree& tree, const std::string& key) {
   constexpr std::uint64_t kLargest = 1 << 20;
-  if (const Value* value = scalar_at(tree, key)) return value->as<std::string>() != nullptr ? *value->as<std::string>() : "";
+  if (const Value* value = scalar_at(tree, key))
+    return value->as<std::string>() != nullptr ? *value->as<std::string>() : "";
   const Tensor* file = find_tensor(tree, key);
   if (file == nullptr || !file->opaque || file->elements() > kLargest) return "";
   std::string text(file->elements(), '\0');
@@ -25,15 +26,18 @@ std::string text_at(const Tree& tree, const std::string& key) {
 
 std::string with_placeholder(std::string text, const fs::path& out) {
   const std::string& path = out.native();
-  for (auto at = text.find(path); at != std::string::npos; at = text.find(path, at)) text.replace(at, path.size(), "{out}");
+  for (auto at = text.find(path); at != std::string::npos; at = text.find(path, at))
+    text.replace(at, path.size(), "{out}");
   return text;
 }
 
 bool names_any(std::string_view key, const Words& wanted) {
   // The items of a list are named by the list.
-  while (key.find('/') != std::string_view::npos && is_digits(key.substr(key.rfind('/') + 1))) key = key.substr(0, key.rfind('/'));
+  while (key.find('/') != std::string_view::npos && is_digits(key.substr(key.rfind('/') + 1)))
+    key = key.substr(0, key.rfind('/'));
   const Words words = words_in(key.substr(key.rfind('/') + 1));
-  return std::any_of(words.begin(), words.end(), [&](const std::string& word) { return contains(wanted, word); });
+  return std::any_of(words.begin(), words.end(),
+                     [&](const std::string& word) { return contains(wanted, word); });
 }
 
 // Two controls may well read the same second.
@@ -64,7 +68,8 @@ bool describes_the_run(const std::string& key, const SavedBy& resumed, const Sav
     });
   };
   const bool only_resumed = !own.empty() && is_argument(own, resumed.run) && !is_argument(own, control.run);
-  const bool is_port = names_any(key, {"port"}) && is_argument(own.empty() ? value->show() : own, resumed.run);
+  const bool is_port =
+      names_any(key, {"port"}) && is_argument(own.empty() ? value->show() : own, resumed.run);
   return only_resumed || is_port || names_any(key, {"resume", "resumed", "resumes", "resuming", "argv"}) ||
          is_clock_reading(key, value);
 }
@@ -73,7 +78,8 @@ bool may_vary(const std::string& key, const Tree& control) {
   const Value* value = scalar_at(control, key);
   if (value == nullptr) return false;
   return is_about_time(key) ||
-         names_any(key, {"time", "times", "seconds", "sec", "ms", "throughput", "speed", "mfu", "memory", "pid", "id", "uuid", "port"}) ||
+         names_any(key, {"time", "times", "seconds", "sec", "ms", "throughput", "speed", "mfu", "memory",
+                         "pid", "id", "uuid", "port"}) ||
          (value->as<std::string>() != nullptr && component_of_key(key) == Component::kOther);
 }
 

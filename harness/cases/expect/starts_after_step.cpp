@@ -9,18 +9,21 @@ namespace {
 std::vector<std::int64_t> claimed_starts(const RunResult& run, std::int64_t expected) {
   std::vector<std::int64_t> claims;
   if (run.is_probed()) {
-    // The probe sees no step numbers. If steps can be skipped, a wrong count is left to a check that sees why.
+    // The probe sees no step numbers. If steps can be skipped, a wrong count is left to a check that sees
+    // why.
     const RunPlan& plan = *run.plan;
     const std::int64_t due = run.due_updates.value_or(plan.steps());
     const bool right = run.was_ended() || run.updates() == due || !run.steady;
-    claims.push_back(right ? plan.start : plan.stop - (due > 0 ? run.updates() * plan.steps() / due : run.updates()));
+    claims.push_back(right ? plan.start
+                           : plan.stop - (due > 0 ? run.updates() * plan.steps() / due : run.updates()));
   } else if (run.trace) {
     const Trace& trace = *run.trace;
     if (trace.start && trace.start->step) claims.push_back(*trace.start->step);
     if (!trace.steps.empty() && trace.steps.front().after.step)
       claims.push_back(*trace.steps.front().after.step - 1);
     // Counted back from the stop, this does not rely on the trainer's own numbers.
-    if (run.exit.succeeded() && trace.end && !run.was_ended()) claims.push_back(run.plan->stop - std::ssize(trace.steps));
+    if (run.exit.succeeded() && trace.end && !run.was_ended())
+      claims.push_back(run.plan->stop - std::ssize(trace.steps));
   } else if (!run.metrics.empty()) {
     // A later first line may only mean that the script logs rarely, and one at the cut may be an evaluation.
     const std::int64_t first = run.metrics.front().step;

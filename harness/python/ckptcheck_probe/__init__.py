@@ -5,14 +5,18 @@ Every Python process of a run imports this, so nothing heavy is loaded until the
 
 import atexit
 import os
+import sys
 
 from .imports import when_imported
 
 
 def install_hooks() -> None:
-    from . import hooks
+    try:
+        from . import hooks
 
-    hooks.install()
+        hooks.install()
+    except Exception as error:  # the script's own import of torch must not fail
+        print(f"ckptcheck: the probe cannot attach to this PyTorch: {error!r}", file=sys.stderr)
 
 
 def attach() -> None:

@@ -38,7 +38,9 @@ def carry_out(request: Table, models: list[object], wrappers: list[object]) -> o
     return plain(value(*request["args"]) if request["action"] == "call" else value)
 
 
-def answer(requests: list[Table], when: str, models: list[object], wrappers: list[object], to: Output) -> None:
+def answer(
+    requests: list[Table], when: str, models: list[object], wrappers: list[object], to: Output
+) -> None:
     for request in requests:
         if request["when"] != when:
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 import hashlib
 import os
 import sys
@@ -56,6 +57,21 @@ def is_sharded(tensor: object) -> bool:
     return type(tensor).__name__ == "DTensor"
 
 
+def is_in_place(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
+
+
+@functools.cache
+def scratch() -> torch.Tensor:
+    """One buffer for all copies, since the allocator would not reuse each before the next."""
+    with torch.inference_mode(False):
+        return torch.empty(PIECE_BYTES, dtype=torch.uint8, device="cpu")
+
+
+def copy_of(tensor: torch.Tensor, size: int) -> torch.Tensor:
+    return scratch()[:size].view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
 def pieces_of(tensor: torch.Tensor) -> Iterator[tuple[int, int]]:
     """The address and size of each run of its bytes, in row-major order. Each is valid until the next."""
     size = tensor.numel() * tensor.element_size()
@@ -64,6 +80,8 @@ def pieces_of(tensor: torch.Tensor) -> Iterator[tuple[int, int]]:
     elif hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
             yield from pieces_of(getattr(tensor, name))
+    elif tensor.is_quantized:
+        yield from pieces_of(tensor.int_repr())
     elif tensor.is_nested:
         for row in tensor.unbind():
             yield from pieces_of(row)
@@ -73,8 +91,8 @@ def pieces_of(tensor: torch.Tensor) -> Iterator[tuple[int, int]]:
         yield from pieces_of(entries.values())
     elif size == 0 or tensor.is_meta or tensor.untyped_storage().nbytes() == 0:  # FSDP frees storages
         return
-    elif size <= PIECE_BYTES or (tensor.is_cpu and tensor.is_contiguous()):
-        piece = tensor.cpu().resolve_conj().resolve_neg().contiguous()
+    elif size <= PIECE_BYTES or is_in_place(tensor):
+        piece = tensor if is_in_place(tensor) else copy_of(tensor, size)
         if piece.data_ptr() == 0:
             raise TypeError(f"the bytes of a {type(tensor).__name__} cannot be read")
         yield piece.data_ptr(), size

@@ -19,7 +19,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 
 from .imports import when_imported
 from .loads import describe_load
-from .output import read_settings
+from .output import Output, read_settings
 from .passes import Pass
 from .recorder import Recorder
 from .search import live_scopes
@@ -35,7 +35,7 @@ class Hooks:
         self.recorder: Recorder | None = None
         self.off = False
         self.trainer_pid: int | None = None  # of the process that made an optimizer or loaded a model
-        self.thread: int | None = None  # that trains
+        self.thread: int | None = None  # that made the optimizer; what others do is not observed
         self.plain_call: Function = torch.nn.Module.__call__
         self.observed_call: Function | None = None
         self.depth = 0  # of forward passes, backward passes and fetches
@@ -118,7 +118,9 @@ class Hooks:
 
         def compile_and_observe(*args: object, **kwargs: object) -> object:
             result = original(*args, **kwargs)
-            compiled = isinstance(result, types.FunctionType) and hasattr(result, "_torchdynamo_orig_callable")
+            compiled = isinstance(result, types.FunctionType) and hasattr(
+                result, "_torchdynamo_orig_callable"
+            )
             return self.shim(result, self.call_compiled) if compiled else result
 
         compile_and_observe.__dict__.update(__wrapped__=original)
@@ -143,7 +145,7 @@ class Hooks:
         counts = not nested and (has_closure or not recorder.is_rehearsal(optimizer))
         self.stepping.append(counts)
         if counts:
-            self.trainer_pid, self.thread = os.getpid(), threading.get_ident()
+            self.trainer_pid = os.getpid()
             recorder.before_update(optimizer)
             if not has_closure:
                 recorder.read_gradients(optimizer)
@@ -181,7 +183,7 @@ class Hooks:
         """Nothing is training until there is an optimizer, so only now are modules observed."""
         if isinstance((yield), BaseException):
             return
-        self.trainer_pid = os.getpid()
+        self.trainer_pid, self.thread = os.getpid(), threading.get_ident()
         recorder.output.update_place()
         recorder.state.optimizers.add(args[0])
         if recorder.updates == 0:
@@ -265,22 +267,21 @@ class Hooks:
             recorder.samples.delivered(args[0], torch.is_grad_enabled())
 
     def finish(self) -> None:
-        recorder, self.recorder = self.recorder, None
-        if recorder is None or self.off or self.trainer_pid != os.getpid():
+        if self.recorder is None or self.off or self.trainer_pid != os.getpid():
             return
         self.off = True
         try:
-            recorder.finish()
+            self.recorder.finish()
         except Exception as error:
-            self.recorder = recorder
             self.give_up(error)
+        self.recorder = None  # it may hold the last reference to a file that is still to be flushed
 
     def forked(self) -> None:
         """A child of a process that already trains is a helper. Any other may become a rank."""
         if self.recorder is not None and self.recorder.updates > 0:
             self.off = True
         elif self.recorder is not None:
-            self.recorder.output = type(self.recorder.output)(self.recorder.settings.folder)
+            self.recorder.output = Output(self.recorder.settings.folder)
 
     def wrap_streams(self, owner: object, getter: str, setter: str) -> None:
         self.wrap(owner, getter, self.get_stream)
@@ -323,7 +324,9 @@ def install() -> None:
     for module in (torch, torch.random, torch.cuda, torch.cuda.random):
         hooks.wrap_streams(module, "get_rng_state", "set_rng_state")
     hooks.wrap_streams(random, "getstate", "setstate")
-    when_imported("numpy.random", lambda: hooks.wrap_streams(sys.modules["numpy.random"], "get_state", "set_state"))
+    when_imported(
+        "numpy.random", lambda: hooks.wrap_streams(sys.modules["numpy.random"], "get_state", "set_state")
+    )
     when_imported("torch._dynamo", hide_shims_from_compiler)
     hooks.wrap_compile()
     hooks.wrap_exit()

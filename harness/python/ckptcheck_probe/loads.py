@@ -60,7 +60,7 @@ class Loads:
         self.loads: list[Load] = []
 
     def add(self, load: Load) -> None:
-        """A later load takes the place of one whose tensors it fills again, or of one that matched nothing."""
+        """A later load replaces one whose tensors it fills again, or one that matched nothing."""
         filled = load.filled()
 
         def stands(earlier: Load) -> bool:
@@ -82,8 +82,16 @@ class Loads:
             label = f"{load.label}{len(prefixes) + 1}:" if prefixes else ""
             prefix = prefixes.setdefault(id(load.model), label)
             missing = [key for key in load.missing if load.places.get(key) not in filled]
-            for name, keys in (("loaded", load.loaded), ("missing", missing), ("unexpected", load.unexpected)):
+            for name, keys in (
+                ("loaded", load.loaded),
+                ("missing", missing),
+                ("unexpected", load.unexpected),
+            ):
                 lists[name].update(dict.fromkeys(prefix + key for key in keys))
             aliases.update({prefix + key: prefix + source for key, source in load.aliases.items()})
         targets = list({**lists["loaded"], **lists["missing"], **aliases})
-        return {"target_keys": targets, **{name: list(keys) for name, keys in lists.items()}, "aliases": aliases}
+        return {
+            "target_keys": targets,
+            **{name: list(keys) for name, keys in lists.items()},
+            "aliases": aliases,
+        }

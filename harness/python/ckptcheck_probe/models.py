@@ -28,7 +28,9 @@ def parts_of(model: torch.nn.Module, prefix: str = "") -> Iterator[tuple[str, to
         if id(part) not in seen:
             seen.add(id(part))
             yield name, part
-            stack += [(f"{name}{k}.", child) for k, child in reversed(part._modules.items()) if child is not None]
+            stack += [
+                (f"{name}{k}.", child) for k, child in reversed(part._modules.items()) if child is not None
+            ]
 
 
 @dataclass

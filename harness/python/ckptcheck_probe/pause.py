@@ -18,7 +18,9 @@ class Pause:
 
     def busy_threads(self) -> set[int]:
         frames = sys._current_frames().items()
-        busy = {key for key, frame in frames if os.path.basename(frame.f_code.co_filename) not in WAITING_FILES}
+        busy = {
+            key for key, frame in frames if os.path.basename(frame.f_code.co_filename) not in WAITING_FILES
+        }
         return busy - self.always_busy - {threading.get_ident()}
 
     def let_background_saves_finish(self) -> None:

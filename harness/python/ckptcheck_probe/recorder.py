@@ -40,6 +40,7 @@ class Recorder:
         self.window: Window | None = None
         self.start: Table | None = None
         self.scopes: list[object] = []  # for a run that ends without a step
+        # Kept to the end: freeing DDP just after a collective can deadlock with gloo's threads.
         self.called: list[torch.nn.Module] = []
         self.looked_at = -1
 
@@ -119,7 +120,6 @@ class Recorder:
             self.output.write("load", **report)
         if self.start is not None:
             self.output.write("start", state=self.start)
-        self.called = []
 
     def after_update(self, optimizer: torch.optim.Optimizer, skipped: bool = False) -> None:
         window = self.open_window()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import weakref
 from collections import deque
 
+import torch
+
 from .digest import flatten, hash_text
 from .output import Table
 
@@ -23,6 +25,9 @@ class Samples:
         self.last: Table = {}
 
     def requested(self, iterator: object, indices: object) -> None:
+        dataset = getattr(iterator, "_dataset", None)
+        while type(dataset) is torch.utils.data.Subset and isinstance(indices, list):
+            indices, dataset = [dataset.indices[index] for index in indices], dataset.dataset
         self.waiting.setdefault(iterator, deque(maxlen=10_000)).append(indices)
 
     def restarted(self, iterator: object) -> None:

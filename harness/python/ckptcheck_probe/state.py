@@ -114,7 +114,9 @@ class State:
         for name, each in by_class(self.optimizers.all()).items():
             if optimizer is None or each is optimizer:
                 table.update(flatten([group.get("lr") for group in each.param_groups], f"rate/{name}"))
-        for name, each in by_class([*self.schedulers.all(), *(v.read() for v in self.own_schedulers)]).items():
+        for name, each in by_class(
+            [*self.schedulers.all(), *(v.read() for v in self.own_schedulers)]
+        ).items():
             table.update(settings_of(each, name))
         return table
 

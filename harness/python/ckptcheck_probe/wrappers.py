@@ -30,7 +30,10 @@ def wrapped_by(value: object) -> torch.nn.Module | None:
     else:
         return None
     models = {name: each for name, each in held.items() if is_a(each, torch.nn.Module)}
-    if not models or len({id(fields_of(m).get("_modules", {}).get("_orig_mod", m)) for m in models.values()}) > 1:
+    if (
+        not models
+        or len({id(fields_of(m).get("_modules", {}).get("_orig_mod", m)) for m in models.values()}) > 1
+    ):
         return None
     name, model = min(models.items(), key=lambda item: "_orig_mod" in fields_of(item[1]).get("_modules", {}))
     wraps = forwards or name in HOLDERS or re.search("(?i)wrap|compil", kind.__name__)

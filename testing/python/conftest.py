@@ -1,0 +1,88 @@
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TRAINERS = ROOT / "fixtures/trainers"
+PYTHON = os.environ["CKPTCHECK_PYTHON"]
+PROGRAM = str(Path(os.environ["CKPTCHECK_BIN"]) / "ckptcheck")
+ENVIRONMENT = {
+    **os.environ,
+    "PATH": f"{Path(PYTHON).parent}:{os.environ['PATH']}",
+    "OMP_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+TORCHRUN = (
+    "-m torch.distributed.run --nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {port} "
+    "--local-addr 127.0.0.1 --"
+)
+CHECKPOINTS = {
+    "accelerate_loop": "last",
+    "dcp_torchrun": "last",
+    "hf_trainer": "checkpoint-{step}",
+    "lightning_trainer": "last.ckpt",
+}
+
+
+class Harness:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def trainer(self, script, flags="", resume_flags=None, more="", stop="--stop {stop}"):
+        """A trainer file with no preset, for one of fixtures/trainers/ or a path."""
+        path = script if isinstance(script, Path) else TRAINERS / f"{script}.py"
+        ranked = script == "dcp_torchrun"
+        start = f"{shlex.quote(PYTHON)} {TORCHRUN if ranked else ''} {shlex.quote(str(path))}"
+        start += " --out {out} --total {total} " + stop
+        resume = f"{start} --resume {{checkpoint}} {flags if resume_flags is None else resume_flags}"
+        file = self.folder / "trainer.toml"
+        file.write_text(
+            f"train = {json.dumps(f'{start} {flags}', ensure_ascii=False)}\n"
+            f"resume = {json.dumps(resume, ensure_ascii=False)}\n"
+            f"checkpoint = '{{out}}/{CHECKPOINTS.get(script, 'last.pt')}'\n"
+            "metrics = '{out}/metrics.jsonl'\ntotal = 12\nsteps_per_epoch = 5\n"
+            f"{'ranks = 2' if ranked else ''}\n{more}"
+        )
+        return file
+
+    def command(self, trainer, *arguments):
+        return [PROGRAM, "run", "--json", "--work", self.folder / "work", "--trainer", trainer, *arguments]
+
+    def run(self, trainer, *arguments, **environment):
+        done = subprocess.run(
+            self.command(trainer, *arguments), env=ENVIRONMENT | environment, capture_output=True, text=True
+        )
+        print(done.stderr)
+        report = json.loads(done.stdout)
+        assert done.returncode == ["PASS", "FAIL", "ERROR", "INCONCLUSIVE"].index(report["status"]), report
+        report["cases"] = [case for case in report["cases"] if case["status"] != "SKIP"]
+        for case in report["cases"]:
+            print(
+                case["name"],
+                case["notes"],
+                *(f["message"] + f["facts"].get("log", "") for f in case["findings"]),
+            )
+        return report
+
+    def cuts(self, trainer, steps, *arguments, **environment):
+        """The cases of restart/cuts, one for each step."""
+        words = ["restart/cuts", "--only", "*compile=false", "--cuts", steps, *arguments]
+        return self.run(trainer, *words, **environment)["cases"]
+
+
+def outcome(case):
+    """Such as "FAIL rng data": the status and the components, the root cause first."""
+    components = dict.fromkeys(f["component"] for f in case["findings"] if "component" in f)
+    return " ".join([case["status"], *components])
+
+
+@pytest.fixture
+def harness(tmp_path):
+    folder = tmp_path / "a b é"
+    folder.mkdir()
+    return Harness(folder)

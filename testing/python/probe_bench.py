@@ -1,0 +1,79 @@
+"""The figures of docs/probe.md: `probe_bench.py CKPTCHECK`, with the frameworks' Python."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+ROUNDS = 3
+
+# 5.0M parameters, at a batch of 4 x 128.
+LLAMA = """
+import sys, time, torch
+from transformers import LlamaConfig, LlamaForCausalLM
+torch.manual_seed(0)
+model = LlamaForCausalLM(LlamaConfig(vocab_size=4096, hidden_size=256, intermediate_size=688,
+                                     num_hidden_layers=4, num_attention_heads=8, num_key_value_heads=4))
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+began = time.perf_counter()
+for step in range(60):
+    batch = torch.randint(4096, (4, 128))
+    model(input_ids=batch, labels=batch).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, sys.argv[1] + "/last.pt")
+open(sys.argv[2], "w").write(str(time.perf_counter() - began))
+"""
+
+
+def timed(command: list[object]) -> float:
+    began = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def report(what: str, ours: list[float], base: list[float]) -> None:
+    a, b = statistics.median(ours), statistics.median(base)
+    print(f"{what:<58}{a:7.2f} s against {b:5.2f} s: {a / b:.2f}")
+
+
+def overhead(program: str, folder: Path) -> None:
+    (folder / "llama.py").write_text(LLAMA)
+    (folder / "one.toml").write_text("[runs.a]\n[[expect]]\nin = 'a.checkpoint'\nhas_keys = 'model/*'")
+    command = json.dumps(f"{sys.executable} llama.py {{out}} seconds")
+    whole: dict[str, list[float]] = {"true": [], "false": []}
+    loop: dict[str, list[float]] = {"true": [], "false": []}
+    for probe in ["true", "false"] * ROUNDS:
+        file = folder / "llama.toml"
+        file.write_text(
+            f"train = {command}\nresume = {command}\ncheckpoint = '{{out}}/last.pt'\n"
+            f"total = 60\nprobe = {probe}"
+        )
+        whole[probe].append(timed([program, "run", folder / "one.toml", "--trainer", file]))
+        loop[probe].append(float((folder / "seconds").read_text()))
+    report("60 steps of 5.0M parameters, with and without the probe", whole["true"], whole["false"])
+    report("  its loop and save alone", loop["true"], loop["false"])
+
+
+def forking(program: str, folder: Path) -> None:
+    script = ROOT / "fixtures/trainers/hf_trainer.py"
+    timed([program, "init", script, "--output", folder / "hf.toml"])
+    ours, cold = [], []
+    for each in range(ROUNDS):
+        cold.append(timed([sys.executable, script, "--out", folder / f"cold{each}", "--total", 12]))
+        ours.append(
+            timed(
+                [program, "run", "restart/cuts", "--trainer", folder / "hf.toml", "--cuts", "all", "--fast"]
+            )
+        )
+    report("all 11 cuts of hf_trainer.py with --fast, and one cold run", ours, cold)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        overhead(sys.argv[1], Path(scratch))
+        forking(sys.argv[1], Path(scratch))

@@ -1,0 +1,262 @@
+"""What the harness concludes about edited copies of torch_exact.py."""
+
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from conftest import ENVIRONMENT, TRAINERS, outcome
+
+FULL = pytest.mark.full
+LOOP = "            loss.backward()\n"
+NOISE = LOOP + "            model.head.bias.grad += 1e-7 * __import__('random').SystemRandom().random()\n"
+FORWARD = "    saved = forward if args.wrapped else model\n"
+WRAPPER = """
+    class Compiled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.original_model = model
+
+        def forward(self, batch):
+            return self.original_model(batch)
+{}
+    model.temperature = 1.0
+    forward = Compiled() if args.compile else model
+    saved = model
+"""
+READS = """
+        def __getattr__(self, name):
+            return self._modules[name] if name == "original_model" else getattr(model, name)
+"""
+WRITES = """
+        def __setattr__(self, name, value):
+            super().__setattr__(name, value) if name == "original_model" else setattr(model, name, value)
+"""
+
+
+def edited(harness, *edits):
+    source = (TRAINERS / "torch_exact.py").read_text()
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    script = harness.folder / "edited.py"
+    script.write_text(source)
+    return script
+
+
+def processes_in(folder):
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if str(folder).encode() in (entry / "environ").read_bytes():
+                found.append(entry.name)
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.parametrize("more", ["", "probe = false"])
+def test_a_script_that_ignores_its_resume_flag_fails(harness, more):
+    script = edited(harness, "if args.resume:", "if False:")
+    [case] = harness.cuts(harness.trainer(script, more=more), "7")
+    assert outcome(case).startswith("FAIL step")
+    assert ("versions" in case) == (not more)
+
+
+def test_streams_that_training_never_draws_from_are_no_finding_even_if_saved(harness):
+    script = edited(
+        harness,
+        '"batches_consumed": consumed',
+        '"batches_consumed": consumed, "python": __import__("random").getstate()',
+    )
+    report = harness.run(harness.trainer(script), "--fast")
+    assert report["status"] == "PASS"
+    assert {case["family"] for case in report["cases"]} == {"classification", "restart", "roundtrip"}
+    assert all(case["forked"] for case in report["cases"] if case["family"] == "restart")
+    assert "python/1/5" in report["cases"][2]["ignored"]
+    assert list((harness.folder / "work").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "more", "expected"),
+    [
+        ("", "", "INCONCLUSIVE"),
+        ("", "rtol = 1e-3\natol = 1e-3", "PASS"),
+        ("--omit data", "", "FAIL data"),
+        pytest.param("--omit rng", "rtol = 1\natol = 1", "FAIL rng", marks=FULL),
+        pytest.param("--omit optimizer", "rtol = 1\natol = 1", "FAIL optimizer", marks=FULL),
+        pytest.param("--omit scheduler", "", "FAIL schedule", marks=FULL),
+        pytest.param("--unseeded --omit rng", "", "FAIL rng", marks=FULL),
+    ],
+)
+def test_a_trainer_that_does_not_repeat_itself_is_judged_on_what_does(harness, flags, more, expected):
+    [case] = harness.cuts(harness.trainer(edited(harness, LOOP, NOISE), flags, more=more), "7")
+    assert outcome(case) == expected
+    if expected == "INCONCLUSIVE":
+        assert "use_deterministic_algorithms" in case["findings"][0]["remedy"]
+
+
+@FULL
+def test_a_forked_run_still_shows_missing_seeding(harness):
+    script = edited(harness, "torch.seed() if args.unseeded else torch.manual_seed(0)", "pass")
+    case = harness.folder / "case.toml"
+    case.write_text(
+        "[runs.cold]\n[runs.a]\n[runs.b]\n"
+        "[[expect]]\nin = 'a.checkpoint/model'\ndiffers_from = 'b.checkpoint/model'"
+    )
+    [result] = harness.run(harness.trainer(script), case, "--fast")["cases"]
+    assert (result["status"], result["forked"]) == ("PASS", True)
+    [result] = harness.cuts(harness.trainer(script), "7", "--fast")
+    assert (result["status"], result["forked"]) == ("INCONCLUSIVE", False)
+    assert "torch.manual_seed" in result["findings"][0]["remedy"]
+
+
+@FULL
+def test_a_failure_of_forked_runs_is_tried_again_in_fresh_processes(harness):
+    script = edited(
+        harness,
+        "import argparse\n",
+        "import argparse, sys\nLATE = 'torch' in sys.modules\n",
+        "manual_seed(0)",
+        "manual_seed(LATE)",
+    )
+    [case] = harness.cuts(harness.trainer(script), "7", "--fast")
+    assert (case["status"], case["forked"]) == ("PASS", False)
+    assert "fresh processes" in case["notes"][0]
+
+
+@FULL
+def test_a_library_that_starts_a_thread_is_not_forked(harness):
+    library = harness.folder / "site-packages/busy.py"
+    library.parent.mkdir()
+    library.write_text(
+        "import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()"
+    )
+    script = edited(harness, "import argparse\n", "import argparse, busy\n")
+    words = ["restart/cuts", "--only", "*cut=1,compile=false", "--fast"]
+    report = harness.run(harness.trainer(script), *words, PYTHONPATH=str(library.parent))
+    assert [(case["status"], case["forked"]) for case in report["cases"]] == [("PASS", False)]
+    assert "starts threads" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "more", "expected"),
+    [
+        ("", "", "PASS"),
+        pytest.param("--omit data", "", "FAIL data", marks=FULL),
+        pytest.param("", "probe = false", "PASS", marks=FULL),
+        pytest.param("--omit rng", "probe = false", "FAIL other", marks=FULL),
+    ],
+)
+def test_a_script_with_no_stop_flag_is_ended_after_a_save_over_one_path(harness, flags, more, expected):
+    source = (TRAINERS / "torch_exact.py").read_text()
+    save = re.search(r"    (torch\.save\(.*?last\.pt\",?\s*\))", source, re.DOTALL)[1]
+    script = edited(
+        harness, save, "pass", "if step == stop:", f"if step % 4 == 0: {save}\n            if step == stop:"
+    )
+    [case] = harness.cuts(harness.trainer(script, flags, more=more, stop=""), "6")
+    assert outcome(case) == expected
+    assert all("after step 8" in finding["message"] for finding in case["findings"])
+
+
+@pytest.mark.parametrize(
+    ("methods", "expected"),
+    [
+        pytest.param(READS + WRITES, ["PASS", "PASS"], marks=FULL),
+        (READS, ["PASS", "FAIL"]),
+        pytest.param("", ["FAIL", "FAIL"], marks=FULL),
+    ],
+    ids=["both", "reads", "neither"],
+)
+def test_a_users_wrapper_is_held_to_forwarding_reads_and_writes(harness, methods, expected):
+    script = edited(harness, FORWARD, WRAPPER.format(methods))
+    trainer = harness.trainer(script, more="options.compile = '--compile eager'")
+    cases = harness.run(trainer, "delegation", "--only", "*/wrapper_forwards*")["cases"]
+    assert [case["status"] for case in cases] == expected
+    assert all("Compiled." in finding["key"] for case in cases for finding in case["findings"])
+
+
+@FULL
+def test_the_delegation_family_runs_on_torch_compile(harness):
+    exact = harness.run(
+        harness.trainer("torch_exact", more="options.compile = '--compile eager'"), "delegation", "--fast"
+    )
+    assert [case["status"] for case in exact["cases"]] == ["PASS"] * 5
+    leaky = harness.run(
+        harness.trainer("torch_exact", "--wrapped", more="options.compile = '--compile eager'"), "delegation"
+    )
+    assert [outcome(case) for case in leaky["cases"]][:3] == ["FAIL keys"] * 3
+
+
+def test_the_probe_answers_a_cases_attribute_requests(harness):
+    case = harness.folder / "case.toml"
+    case.write_text(
+        "[runs.a]\noptions.compile = true\nattributes = [{ set = 'tag', value = 3 }, "
+        "{ get = 'tag', on = 'model' },"
+        "{ get = 'head.out_features', as = 'width', when = 'end' }, { get = 'nothing' }]\n"
+        "[[expect]]\nin = 'a.attributes'\nvalues = { tag = 3, width = 32 }\n"
+        "[[expect]]\nrun = 'a'\nrejects.nothing = 'AttributeError'"
+    )
+    assert (
+        harness.run(harness.trainer("torch_exact", more="options.compile = '--compile eager'"), case)[
+            "status"
+        ]
+        == "PASS"
+    )
+
+
+@FULL
+def test_a_lenient_load_shows_in_the_key_coverage(harness):
+    script = edited(
+        harness,
+        'ckpt["model"], strict',
+        '{k: v for k, v in ckpt["model"].items() if k != "head.bias"}, strict',
+    )
+    [case] = harness.run(harness.trainer(script, "--lenient"), "classification/real_resume")["cases"]
+    assert case["findings"][0]["facts"]["missing_targets"] == ["head.bias"]
+
+
+@FULL
+def test_a_probe_that_fails_steps_aside_and_says_so(harness):
+    script = edited(
+        harness, FORWARD, FORWARD + "    __import__('ckptcheck_probe.state').state.digest = None\n"
+    )
+    [case] = harness.cuts(harness.trainer(script), "7")
+    assert case["status"] == "PASS"
+    assert "rng" in case["unobserved"]
+    assert "TypeError" in case["notes"][0]
+
+
+@FULL
+def test_a_hung_resume_times_out_with_the_tail_of_its_log(harness):
+    script = edited(
+        harness,
+        "if args.resume:",
+        "if args.resume:\n        print('waiting for a lock'); __import__('time').sleep(600)",
+    )
+    case = harness.folder / "case.toml"
+    case.write_text(
+        "[runs.a]\nstop = 2\n[runs.b]\nresume = 'a'\ntimeout = 20\n[[expect]]\nrun = 'b'\nrestores = 'a'"
+    )
+    [finding] = harness.run(harness.trainer(script), case)["cases"][0]["findings"]
+    assert (finding["code"], finding["facts"]["log"]) == ("timed_out", "waiting for a lock")
+
+
+@FULL
+def test_ctrl_c_leaves_no_process_behind_even_of_forked_ranks(harness):
+    script = harness.folder / "dcp_torchrun.py"
+    hang = "if args.resume:\n        __import__('signal').signal(15, lambda *_: 0); "
+    hang += "Path('hanging').touch(); __import__('time').sleep(600)"
+    script.write_text((TRAINERS / script.name).read_text().replace("if args.resume:", hang))
+    trainer = harness.trainer("dcp_torchrun")
+    trainer.write_text(trainer.read_text().replace(str(TRAINERS / script.name), script.name))
+    command = harness.command(trainer, "roundtrip/whole_state", "--fast")
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
+        while not (harness.folder / "hanging").exists() and process.poll() is None:
+            time.sleep(0.1)
+        assert len(processes_in(harness.folder)) >= 5
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert processes_in(harness.folder) == []
