@@ -102,7 +102,9 @@ void check_answers(const RunResult& run, Findings& findings) {
 
 Value facts_of(const RunResult& run) {
   return Value::Table{
-      {"run", run.name()}, {"command", shell_line(run.command)}, {"log", log_tail(run.log())}};
+      {"run", run.name()},
+      {"command", shell_line(run.command)},
+      {"log", run.exit.kind == Exit::Kind::kTimedOut ? run.exit.last_words : log_tail(run.log())}};
 }
 
 std::optional<Finding> check_device(const RunResult& run) {

@@ -116,6 +116,19 @@ TEST_F(Verdicts, OnlyMetadataAndWhatIsIgnoredMayDifferInTheCheckpoint) {
   EXPECT_THAT(result.verdict.unchanged, ElementsAre("ema"));
 }
 
+TEST_F(Verdicts, APathInATextFileExcusesOnlyItsOwnLine) {
+  checkpoint = "{out}/settings.yaml";
+  const auto with = [&](const std::string& bugs) {
+    judge(bugs, "runs.a = {}\n[[expect]]\nrun = 'a'\nstarts_after_step = 0");
+    std::string trainer = read_file(scratch / "trainer.toml");
+    trainer.replace(trainer.find("{checkpoint}"), std::string_view("{checkpoint}").size(), "{out}/last.json");
+    return judge_with(scratch.write("trainer.toml", trainer),
+                      std::string(kRuns) + "[[expect]]\nrun = 'second'\ncontinues = 'whole'");
+  };
+  EXPECT_EQ(with("saves-settings"), "PASS");
+  EXPECT_EQ(with("saves-settings counts-this-run"), "FAIL diverged 12 other");
+}
+
 TEST_F(Verdicts, SparseMetricsWithAStepZeroRaiseNoAlarmAndHideNoRetraining) {
   EXPECT_EQ(continues("no-trace logs-rarely"), "PASS");
   EXPECT_EQ(continues("no-trace logs-rarely ignores-resume"), "FAIL wrong_step_count 7 step");

@@ -136,9 +136,12 @@ void Runs::count_updates(RunId run) {
     return;
   }
   const std::int64_t whole = unbroken(run, plan.total).updates();
-  result.steady = whole % plan.total == 0;
+  const std::int64_t if_steady = whole * plan.stop / plan.total - before;
+  // With one update a step, a run that stops elsewhere is wrong. With more, they may only be unevenly spread.
+  const bool fits = whole == plan.total || plan.stop == plan.total || result.updates() == if_steady;
+  result.steady = whole % plan.total == 0 && fits;
   if (result.steady || plan.stop == plan.total) {
-    result.due_updates = whole * plan.stop / plan.total - before;
+    result.due_updates = if_steady;
   } else if (plan.spec->resume) {
     result.due_updates = unbroken(run, plan.stop).updates() - before;
   } else if (result.updates() < whole) {

@@ -16,8 +16,10 @@ const std::vector<Preset>& presets() {
         "training_args.bin/run_name", "adapter_config.json/target_modules/*"}},
       {"lightning",
        "pytorch-lightning_version",
-       // A stop inside an epoch counts that epoch as done, and a resume counts it as begun again.
-       {"epoch", "loops/*epoch_progress/*", "callbacks/ModelCheckpoint*path", "callbacks/Timer/*"}},
+       // A stop inside an epoch validates and counts that epoch as done, and a resume begins another. The
+       // totals of batches and updates must still agree.
+       {"epoch", "loops/*epoch_progress/*", "loops/*_progress*/current/*", "loops/*/is_last_batch",
+        "loops/*val_loop*", "callbacks/ModelCheckpoint*path", "callbacks/Timer/*"}},
   };
   return kPresets;
 }

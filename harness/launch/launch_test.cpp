@@ -64,6 +64,12 @@ TEST(Process, ATimeoutEndsEvenAProcessThatIgnoresSigterm) {
   EXPECT_EQ(run_shell(scratch, "trap '' TERM; sleep 600", 0.2).kind, Exit::Kind::kTimedOut);
 }
 
+TEST(Process, ATimeoutKeepsWhatWasSaidBeforeIt) {
+  const Scratch scratch;
+  EXPECT_EQ(run_shell(scratch, "trap 'echo terminated' TERM; echo waiting; sleep 600", 2).last_words,
+            "waiting");
+}
+
 TEST(Process, ChildrenThatAreLeftBehindAreEnded) {
   const Scratch scratch;
   ASSERT_TRUE(run_shell(scratch, "sleep 600 & printf $!").succeeded());

@@ -71,8 +71,8 @@ int spawn(const Launch& launch, pid_t& child) {
   return error;
 }
 
-// Leaves the child unreaped, so that its number still names its group and nobody else's.
-// True if it has ended; false if the time ran out, or `gives_up` said so.
+// False if the time ran out, or `gives_up` said so. It leaves the child unreaped, so that its number still
+// names its group and nobody else's.
 bool wait_for(pid_t child, Seconds limit, const std::function<bool()>& gives_up, Seconds longest_nap = kNap) {
   const auto start = Clock::now();
   while (true) {
@@ -126,6 +126,7 @@ Exit run_process(const Launch& launch) {
   const bool finished =
       wait_for(child, Seconds(launch.timeout), gives_up, launch.watch ? kWatchfulNap : kNap);
   const std::vector<pid_t> known = finished ? std::vector<pid_t>{} : tree.members();
+  const std::string last_words = finished || ended ? "" : log_tail(launch.log);
   if (!finished && !ended) {
     killpg(child, SIGTERM);
     killpg(child, SIGCONT);
@@ -138,7 +139,7 @@ Exit run_process(const Launch& launch) {
   }
   if (trouble) std::rethrow_exception(trouble);
   if (ended) return {Kind::kEnded};
-  if (!finished) return {interrupted_by != 0 ? Kind::kInterrupted : Kind::kTimedOut};
+  if (!finished) return {interrupted_by != 0 ? Kind::kInterrupted : Kind::kTimedOut, 0, last_words};
   return WIFEXITED(status) ? Exit{Kind::kExited, WEXITSTATUS(status)}
                            : Exit{Kind::kSignalled, WTERMSIG(status)};
 }

@@ -26,7 +26,8 @@ struct Exit {
   enum class Kind { kExited, kSignalled, kTimedOut, kNotStarted, kInterrupted, kEnded };
 
   Kind kind = Kind::kExited;
-  int code = 0;  // the exit code, the signal, or errno
+  int code = 0;            // the exit code, the signal, or errno
+  std::string last_words;  // the tail of its log when the time ran out, before a launcher reports its own end
 
   // Its watch ends a command that has done what it was to do.
   bool succeeded() const { return (kind == Kind::kExited && code == 0) || kind == Kind::kEnded; }

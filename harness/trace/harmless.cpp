@@ -83,23 +83,26 @@ class Rules {
                  value_in(expected_.end->state, component, key));
   }
 
-  // A scheduler may be rebuilt with an offset, or need only the last rate. If the rate still moves at the end
-  // of the run, or did after the schedulers parted, and always as the control's does, nothing was lost. One
-  // that waits for a plateau can agree by luck.
+  // A scheduler may be rebuilt with an offset, or need only the last rate. Nothing was lost if it still moves
+  // the rate after the two have parted, and always as the control's does. One that waits for a milestone or a
+  // plateau can agree for a while by luck.
   bool rates_prove_position(const std::string& key) const {
     if (expected_.end == nullptr || !expected_.end->state.contains(kSchedule)) return false;
     const State& end = expected_.end->state;
-    if (value_in(end, kSchedule, key.substr(0, key.find('/')) + "/best") != nullptr) return false;
+    const std::string scheduler = key.substr(0, key.find('/'));
+    for (const char* waits : {"/best", "/milestones", "/step_size"}) {
+      if (!subtree(end.at(kSchedule), scheduler + waits).empty()) return false;
+    }
     bool parted = false;
     for (std::size_t i = 0; i < std::min(actual_.steps.size(), expected_.steps.size()); ++i) {
       const State& inputs = expected_.steps[i]->inputs;
       parted = parted ||
                !equal(value_in(actual_.steps[i]->inputs, kSchedule, key), value_in(inputs, kSchedule, key));
-      if (!parted || !inputs.contains(kSchedule)) continue;
-      for (const auto& [rate, leaf] : inputs.at(kSchedule)) {
-        if (rate.starts_with(kRateKey) && !equal(std::get_if<Value>(&leaf), value_in(end, kSchedule, rate)))
-          return true;
-      }
+      const Value* optimizer = value_in(inputs, kSchedule, scheduler + "/sets the rate of");
+      if (!parted || optimizer == nullptr || optimizer->as<std::string>() == nullptr) continue;
+      const std::string rates = std::string(kRateKey) + *optimizer->as<std::string>();
+      const Tree used = subtree(inputs.at(kSchedule), rates);
+      if (!used.empty() && !compare(used, subtree(end.at(kSchedule), rates)).empty()) return true;
     }
     return false;
   }
@@ -137,7 +140,7 @@ void drop_harmless(Divergences& found, const History& actual, const History& exp
       const auto is_drawn = [&](const Step* step) { return step->draws(difference.key); };
       if (!rules.is_harmless(each, difference)) {
         differences.push_back(difference);
-      } else if (each.phase == Phase::kEnd && difference.kind == Difference::Kind::kValues &&
+      } else if (each.phase == Phase::kEnd && difference.kind != Difference::Kind::kExtra &&
                  (each.component != kRng ||
                   std::any_of(expected.steps.begin(), expected.steps.end(), is_drawn))) {
         left_out.insert(label_of(each.component, difference.key));

@@ -108,7 +108,8 @@ def test_a_resharded_resume_that_drops_the_optimizer_fails(harness):
 @FULL
 @pytest.mark.parametrize(("flags", "status"), [("--no-dropout", "PASS"), ("", "FAIL")])
 def test_a_resharded_continuation_is_judged_under_a_stated_tolerance(harness, flags, status):
-    trainer = harness.trainer("dcp_torchrun", flags, more="rtol = 1e-4\natol = 1e-3")
+    # Adam turns the rounding noise in the keys' bias, whose true gradient is 0, into steps of 1e-3.
+    trainer = harness.trainer("dcp_torchrun", flags, more="rtol = 1e-4\natol = 5e-3")
     assert harness.run(trainer, "reshard/continuation")["status"] == status
 
 

@@ -154,6 +154,25 @@ def test_a_compiled_function_may_hold_the_whole_step(tmp_path):
     assert len({step["gradients"]["a.weight"] for step in events["step"]}) == 3
 
 
+def test_tracing_vmap_and_a_step_that_raises_do_not_stop_it(tmp_path):
+    events, _ = run_source(
+        tmp_path,
+        """
+        if hasattr(torch.jit, "trace"):
+            traced = torch.jit.trace(nn.Sequential(nn.Linear(4, 4)), batches[0])
+        def closure():
+            raise MemoryError
+        for batch in batches:
+            torch.func.vmap(model.a)(batch)
+            try:
+                optimizer.step(closure)
+            except MemoryError:
+                update(model(batch))
+        """,
+    )
+    assert len(set(batches_of(events))) == 3
+
+
 def test_a_lenient_load_hides_nothing_and_a_retry_replaces_a_refusal(tmp_path):
     events, _ = run_source(
         tmp_path,

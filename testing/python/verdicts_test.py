@@ -98,6 +98,94 @@ def test_a_trainer_that_does_not_repeat_itself_is_judged_on_what_does(harness, f
         assert "use_deterministic_algorithms" in case["findings"][0]["remedy"]
 
 
+STEP = "            opt.step()\n"
+RESUME = "    if args.resume:\n"
+SAVE = '"batches_consumed": consumed'
+LOAD = '        step = ckpt["step"]\n'
+
+
+@FULL
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        pytest.param(
+            [
+                RESUME,
+                "    late = torch.optim.lr_scheduler.MultiStepLR(opt, [1000])\n" + RESUME,
+                STEP,
+                STEP + "            late.step()\n",
+            ],
+            "FAIL schedule",
+            id="an unsaved scheduler whose milestone is yet to come",
+        ),
+        pytest.param(
+            [
+                RESUME,
+                "    ema = None\n" + RESUME,
+                STEP,
+                STEP + "            ema = ema or __import__('copy').deepcopy(model)\n"
+                "            ema.head.bias.data.lerp_(model.head.bias.data, 0.1)\n",
+            ],
+            "FAIL ema",
+            id="an unsaved average that is made after the first step",
+        ),
+        pytest.param(
+            [
+                RESUME,
+                "    extra = nn.Parameter(torch.ones(2))\n"
+                "    other = torch.optim.AdamW([extra], lr=0.5)\n" + RESUME,
+                LOAD,
+                LOAD + '        other.load_state_dict(ckpt["other"]); extra.data = ckpt["extra"]\n',
+                STEP,
+                STEP + "            if step % 2:\n"
+                "                for _ in range(2):\n"
+                "                    other.zero_grad(); extra.square().sum().backward(); other.step()\n",
+                SAVE,
+                SAVE + ', "other": other.state_dict(), "extra": extra.data',
+            ],
+            "PASS",
+            id="a second optimizer that is loaded first and steps unevenly",
+        ),
+        pytest.param(
+            [
+                STEP,
+                STEP + "            if step == 3: opt, sched = optimizer_and_schedule(model, args.total)\n",
+            ],
+            "PASS",
+            id="an optimizer that is replaced during the run",
+        ),
+        pytest.param(
+            [
+                "def main():",
+                "def noisy(forward, batch, step):\n    g = torch.Generator().manual_seed(step)\n"
+                "    return forward(batch.masked_fill(torch.rand(batch.shape, generator=g) < 0.1, 0))\n"
+                "def main():",
+                "loss = forward(batch)",
+                "loss = noisy(forward, batch, step)",
+            ],
+            "PASS",
+            id="a generator that each call makes anew",
+        ),
+        pytest.param(
+            [
+                LOAD,
+                LOAD + "        args.start_epoch = 1\n",
+                RESUME,
+                "    args.start_epoch = 0\n" + RESUME,
+                SAVE,
+                SAVE + ', "args": {k: str(v) for k, v in vars(args).items()}',
+            ],
+            "PASS",
+            id="saved arguments that note the resume",
+        ),
+    ],
+)
+def test_an_edit_gets_its_verdict(harness, edits, expected):
+    assert [outcome(case) for case in harness.cuts(harness.trainer(edited(harness, *edits)), "7")] == [
+        expected
+    ]
+
+
 @FULL
 def test_a_forked_run_still_shows_missing_seeding(harness):
     script = edited(harness, "torch.seed() if args.unseeded else torch.manual_seed(0)", "pass")

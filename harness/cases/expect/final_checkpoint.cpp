@@ -52,13 +52,18 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   }
   const Words preset = harmless_keys(expected.tree);
   const bool resharded = last.plan->ranks != whole.plan->ranks;
+  // Fewer ranks that save over one folder leave the files of the others.
+  const auto is_stale_file = [&](const std::string& key) {
+    const Tensor* file = find_tensor(actual.tree, key);
+    return file != nullptr && file->opaque && key.ends_with(".distcp");
+  };
   const bool idle_stream = has_idle_stream(last, whole);
   excuse([&](const std::string& key) {
     return any_glob_matches(evidence.trainer().ignore, key) || any_glob_matches(preset, key) ||
            describes_the_run(key, actual, expected) ||
            ((resharded || idle_stream) &&
             (is_random_state(key, expected.tree) || is_random_state(key, actual.tree))) ||
-           (resharded && component_of_key(key) == Component::kData);
+           (resharded && (component_of_key(key) == Component::kData || is_stale_file(key)));
   });
   if (differences.empty()) return;
 

@@ -68,7 +68,10 @@ Finding unrepeatable(const RunResult& control, const Divergences& noise, std::in
     finding.remedy = "Seed every generator before the model and the loader are built.";
   }
   if (!streams.empty())
-    finding.remedy += fmt::format(" These random streams are not seeded: {}.", join(streams));
+    finding.remedy += fmt::format(
+        " These random streams are not seeded: {}. If training does not depend on one, list it under "
+        "`ignore`, as \"rng/{}\".",
+        join(streams), streams.front());
   finding.facts["unseeded"] = Value::list_of(streams);
   return finding;
 }

@@ -1,6 +1,7 @@
 #include "harness/cases/expect/metadata.h"
 
 #include <algorithm>
+#include <set>
 
 #include "harness/compare/component.h"
 
@@ -40,6 +41,31 @@ bool names_any(std::string_view key, const Words& wanted) {
                      [&](const std::string& word) { return contains(wanted, word); });
 }
 
+// A saved configuration may hold state too, so each line that differs must be about a path, a resume or a
+// time.
+bool differs_only_in_description(const std::string& own, const std::string& other) {
+  if (own.find('\n') == std::string::npos) return true;
+  std::map<std::string_view, int> surplus;
+  for (const std::string_view line : split_after(own, "\n")) ++surplus[line];
+  for (const std::string_view line : split_after(other, "\n")) --surplus[line];
+  const auto name_in = [](std::string_view line) { return line.substr(0, line.find_first_of(":=")); };
+  std::set<std::string_view> paths;
+  for (const auto& [line, count] : surplus) {
+    if (line.find("{out}") != std::string_view::npos) paths.insert(name_in(line));
+  }
+  return std::all_of(surplus.begin(), surplus.end(), [&](const auto& entry) {
+    const std::string_view name = name_in(entry.first);
+    return entry.second == 0 || paths.contains(name) || is_about_time(name) || names_any(name, {"resume"});
+  });
+}
+
+// Scripts put the step at which they resumed into the arguments that they save.
+bool is_start_argument(const std::string& key) {
+  const std::size_t slash = key.rfind('/');
+  return slash != std::string::npos && names_any(key, {"start"}) &&
+         names_any(key.substr(0, slash), {"args", "config", "cfg", "opt", "options", "hparams"});
+}
+
 // Two controls may well read the same second.
 bool is_clock_reading(const std::string& key, const Value* value) {
   constexpr double kYear2001 = 1e9;
@@ -58,8 +84,10 @@ SavedBy::SavedBy(const RunResult& saver, const Tree& checkpoint) : run(saver) {
 bool describes_the_run(const std::string& key, const SavedBy& resumed, const SavedBy& control) {
   const std::string own = with_placeholder(text_at(resumed.tree, key), resumed.run.live);
   const std::string other = with_placeholder(text_at(control.tree, key), control.run.live);
-  // The path of the best checkpoint so far is state, although it is a path.
-  if (own.find("{out}") != std::string::npos) return own == other || !names_any(key, {"best"});
+  if (own.find("{out}") != std::string::npos) {
+    // The path of the best checkpoint so far is state, although it is a path.
+    return own == other || (!names_any(key, {"best"}) && differs_only_in_description(own, other));
+  }
   const Value* value = scalar_at(resumed.tree, key);
   if (value == nullptr) return false;
   const auto is_argument = [](const std::string& text, const RunResult& run) {
@@ -71,7 +99,7 @@ bool describes_the_run(const std::string& key, const SavedBy& resumed, const Sav
   const bool is_port =
       names_any(key, {"port"}) && is_argument(own.empty() ? value->show() : own, resumed.run);
   return only_resumed || is_port || names_any(key, {"resume", "resumed", "resumes", "resuming", "argv"}) ||
-         is_clock_reading(key, value);
+         is_start_argument(key) || is_clock_reading(key, value);
 }
 
 bool may_vary(const std::string& key, const Tree& control) {

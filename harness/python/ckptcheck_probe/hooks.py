@@ -22,12 +22,22 @@ from .loads import describe_load
 from .output import Output, read_settings
 from .passes import Pass
 from .recorder import Recorder
-from .search import live_scopes
 from .shim import Function, Observation, hide_shims_from_compiler, observed
 
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 Hook = Callable[[Recorder, Args, Keywords], Observation]
+
+
+def is_transformed() -> bool:
+    """Under a tracer, vmap or grad, a module's tensors are stand-ins."""
+    is_fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return is_fake or torch.jit.is_tracing() or torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def steps_under_way() -> int:
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return sum(code.co_filename == optimizers.__file__ and code.co_name == "wrapper" for code in codes)
 
 
 class Hooks:
@@ -45,7 +55,7 @@ class Hooks:
     def current(self) -> Recorder | None:
         if self.off or torch.utils.data.get_worker_info() is not None:
             return None
-        if self.thread not in (None, threading.get_ident()):
+        if self.thread not in (None, threading.get_ident()) or is_transformed():
             return None
         if self.recorder is None:
             if not os.environ.get("CKPTCHECK_PROBE"):  # it is empty in a fork server
@@ -141,6 +151,10 @@ class Hooks:
         if (recorder := self.current()) is None:
             return
         has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
+        if self.stepping:
+            del self.stepping[
+                max(steps_under_way() - 1, 0) :
+            ]  # one that raised never reached its second hook
         nested = bool(self.stepping)
         counts = not nested and (has_closure or not recorder.is_rehearsal(optimizer))
         self.stepping.append(counts)
@@ -184,11 +198,7 @@ class Hooks:
         if isinstance((yield), BaseException):
             return
         self.trainer_pid, self.thread = os.getpid(), threading.get_ident()
-        recorder.output.update_place()
-        recorder.state.optimizers.add(args[0])
-        if recorder.updates == 0:
-            recorder.scopes = live_scopes()
-            recorder.loaded()
+        recorder.made_optimizer(args[0])
         if self.observed_call is None:
             __import__("torch._dynamo")
             optimizers.register_optimizer_step_pre_hook(self.guarded(self.before_step))
@@ -198,11 +208,11 @@ class Hooks:
 
     def made_scheduler(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
         yield
-        recorder.state.schedulers.add(args[0])
+        recorder.state.schedulers.use(args[0])
 
     def made_scaler(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
         if not isinstance((yield), BaseException):
-            recorder.state.scalers.add(args[0])
+            recorder.state.scalers.use(args[0])
 
     def save_optimizer(self, recorder: Recorder, _: Args, __: Keywords) -> Observation:
         if self.depth == 0 and not self.stepping:

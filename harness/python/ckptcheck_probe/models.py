@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -40,9 +41,16 @@ class Named:
     component: str
 
 
+@dataclass
+class Root:
+    prefix: str
+    model: torch.nn.Module
+    is_average: bool
+
+
 class Models:
     def __init__(self) -> None:
-        self.roots: list[tuple[str, torch.nn.Module]] = []  # each with its prefix; the main one is first
+        self.roots: list[Root] = []  # the main one first
         self.shards: dict[tuple[int, str], torch.Tensor] = {}
 
     def remember_shards(self, model: torch.nn.Module) -> None:
@@ -50,27 +58,39 @@ class Models:
         for part in model.modules():
             self.shards.update({(id(part), n): p for n, p in part._parameters.items() if is_sharded(p)})
 
-    def choose(self, found: list[tuple[str, torch.nn.Module]], trained: set[int]) -> None:
-        """Keeps the models that are not part of another. The largest that is trained has no prefix."""
+    def choose(self, found: list[tuple[str, torch.nn.Module]], trained: list[torch.Tensor]) -> None:
+        """Keeps the models that are not part of another. The largest that is trained has no prefix.
+
+        A resumed run may reach a model through another variable, so its class names it if it can.
+        """
         cores: dict[int, tuple[str, torch.nn.Module]] = {}
         within: set[int] = set()
-        for name, model in found:
+        for variable, model in found:
             core = unwrapped(model)
             if id(core) not in within and id(core) not in cores:
-                cores[id(core)] = (name, core)
+                cores[id(core)] = (variable, core)
                 within.update(id(part) for part in core.modules() if part is not core)
-
-        def rank(root: tuple[str, torch.nn.Module]) -> tuple[bool, int]:
-            tensors = [each.tensor for each in self.tensors_of("", root[1])]
-            return not any(id(each) in trained for each in tensors), -len(tensors)
-
-        roots = sorted((root for key, root in cores.items() if key not in within), key=rank)
+        places = {id(tensor): place for place, tensor in enumerate(trained)}
+        ranked = []
+        for variable, model in (root for key, root in cores.items() if key not in within):
+            if tensors := [each.tensor for each in self.tensors_of("", model)]:
+                place = min(places.get(id(each), len(places)) for each in tensors)
+                ranked.append((-sum(each.numel() for each in tensors), place, variable, model))
+        ranked.sort(key=lambda root: (root[1] == len(places), *root[:2]))
+        classes = Counter(type(model) for *_, model in ranked)
+        trained_classes = {type(model) for _, place, _, model in ranked if place < len(places)}
         self.roots = []
-        for name, model in roots:
-            prefix = f"{name}." if self.roots else ""
-            while any(prefix == taken for taken, _ in self.roots):
-                prefix = f"{prefix[:-1]}'."
-            self.roots.append((prefix, model))
+        for _, place, variable, model in ranked:
+            kind, is_trained = type(model), place < len(places)
+            name = kind.__name__ if is_trained or classes[kind] == 1 else variable
+            is_copy = kind in trained_classes and kind is not torch.nn.Sequential
+            is_average = not is_trained and (sounds_averaged(f"{variable} {kind.__name__}") or is_copy)
+            if not self.roots:
+                self.roots.append(Root("", model, False))
+                continue
+            while any(f"{name}." == root.prefix for root in self.roots):
+                name += "'"
+            self.roots.append(Root(f"{name}.", model, is_average))
 
     def tensors_of(self, prefix: str, model: torch.nn.Module) -> Iterator[Named]:
         for name, part in parts_of(model, prefix):
@@ -84,12 +104,11 @@ class Models:
         """Each once. What an optimizer trains outside any model is named by its place in `trained`."""
         ids = set(map(id, trained))
         named: dict[int, Named] = {}
-        for prefix, model in self.roots:
-            own = list(self.tensors_of(prefix, model))
-            is_copy = bool(prefix) and not any(id(each.tensor) in ids for each in own)
-            is_copy &= type(model) is type(self.roots[0][1]) or sounds_averaged(type(model).__name__)
-            for each in own:
-                if id(each.tensor) not in ids and (is_copy or sounds_averaged(each.name.rpartition(".")[0])):
+        for root in self.roots:
+            for each in self.tensors_of(root.prefix, root.model):
+                if id(each.tensor) not in ids and (
+                    root.is_average or sounds_averaged(each.name.rpartition(".")[0])
+                ):
                     each.component = "ema"
                 named.setdefault(id(each.tensor), each)
         for index, tensor in enumerate(trained):

@@ -14,9 +14,10 @@ from .models import parts_of
 from .output import Output, Settings, Table
 from .passes import Pass, inputs_of
 from .pause import Pause
+from .registry import parameters_of
 from .samples import Samples
-from .search import live_scopes
-from .state import State, parameters_of
+from .search import Scopes
+from .state import State
 
 
 @dataclass
@@ -39,13 +40,14 @@ class Recorder:
         self.updates = 0
         self.window: Window | None = None
         self.start: Table | None = None
-        self.scopes: list[object] = []  # for a run that ends without a step
+        self.scopes = Scopes()
+        self.models_changed = False
         # Kept to the end: freeing DDP just after a collective can deadlock with gloo's threads.
         self.called: list[torch.nn.Module] = []
         self.looked_at = -1
 
     def answer(self, when: str) -> None:
-        models: list[object] = [model for _, model in self.state.models.roots]
+        models: list[object] = [root.model for root in self.state.models.roots]
         answer(self.settings.attributes, when, models, self.state.wrappers, self.output)
 
     def loaded(self) -> None:
@@ -53,18 +55,29 @@ class Recorder:
         if self.updates == 0:
             self.window = self.start = None
 
+    def made_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        self.output.update_place()
+        self.state.optimizers.use(optimizer)
+        self.scopes.note(forget_others=False)  # for a run that ends without a step
+        self.models_changed = True
+        self.loaded()
+
     def look(self) -> None:
         """Shows the whole state where the script may be saving it."""
         if self.updates > 0 and self.looked_at != self.updates:
             self.looked_at = self.updates
+            self.scopes.note(forget_others=False)
+            self.state.discover(self.scopes, self.called)
             self.output.write("state", state=self.state.whole())
 
     def open_window(self) -> Window:
         if self.window is not None:
             return self.window
+        self.scopes.note(forget_others=True)
+        if self.updates == 0 or self.models_changed:
+            self.models_changed = False
+            self.state.discover(self.scopes, self.called)
         if self.updates == 0:
-            self.scopes = []
-            self.state.discover(live_scopes(), self.called)
             self.answer("start")
             self.start = self.state.whole(all_ranks_are_here=True)
         elif self.settings.pause_from is not None:
@@ -112,7 +125,9 @@ class Recorder:
             self.open_window().gradients = {k: digest(g) for k, g in gradients.items() if g is not None}
 
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
-        self.open_window().inputs = self.state.inputs(optimizer)
+        window = self.open_window()
+        self.state.optimizers.use(optimizer)
+        window.inputs = self.state.inputs(optimizer)
 
     def begin_trace(self) -> None:
         self.output.open(backend=self.state.backend())
@@ -147,9 +162,9 @@ class Recorder:
         self.window = None
 
     def finish(self) -> None:
+        self.state.discover(self.scopes, self.called)
         if self.updates == 0:
-            if self.start is None and self.scopes:
-                self.state.discover(self.scopes, self.called)
+            if self.start is None and self.state.optimizers.all():
                 self.answer("start")
                 self.start = self.state.whole()
             self.begin_trace()

@@ -33,6 +33,12 @@ def fields_of(value: object) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
+def submodules_of(value: object) -> dict[str, Any]:
+    """TorchScript keeps them in something that is not quite a dictionary."""
+    held = fields_of(value).get("_modules")
+    return dict(held.items()) if hasattr(held, "items") else {}  # type: ignore[union-attr]
+
+
 def children_of(value: Any) -> Mapping[Any, object]:  # noqa: ANN401
     """Reading these runs none of the script's code."""
     if is_a(value, types.FrameType):
@@ -45,18 +51,45 @@ def children_of(value: Any) -> Mapping[Any, object]:  # noqa: ANN401
         return dict(enumerate(itertools.islice(value, MOST_ITEMS)))
     fields = fields_of(value)
     if is_a(value, torch.nn.Module):
-        return {**fields.get("_modules", {}), **{k: v for k, v in fields.items() if k not in MODULE_FIELDS}}
+        return {**submodules_of(value), **{k: v for k, v in fields.items() if k not in MODULE_FIELDS}}
     return {} if is_a(value, torch.optim.Optimizer) and "state" in fields else fields
 
 
 MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 
 
+class Scopes:
+    """The functions that were running when last noted. One that has returned since keeps its variables."""
+
+    def __init__(self) -> None:
+        self.frames: dict[types.CodeType, types.FrameType] = {}
+
+    def note(self, forget_others: bool) -> None:
+        running: list[types.FrameType] = []
+        frame: types.FrameType | None = sys._getframe()
+        while frame is not None:
+            ours = str(frame.f_globals.get("__name__")).startswith(__package__ or "ckptcheck_probe")
+            if not ours and frame.f_code.co_name != "<module>":
+                running.insert(0, frame)
+            frame = frame.f_back
+        self.frames = {**({} if forget_others else self.frames), **{each.f_code: each for each in running}}
+
+    def all(self) -> list[object]:
+        """The script's globals, then the functions from the outermost, then the script's other modules."""
+        modules = sorted(((file_of(each), each) for each in list(sys.modules.values())), key=lambda m: m[0])
+        own = [module for file, module in modules if file and not is_library(file)]
+        return [sys.modules["__main__"], *self.frames, *own]
+
+    def variables(self, scope: object) -> Mapping[Any, object]:
+        return children_of(self.frames.get(scope) if isinstance(scope, types.CodeType) else scope)
+
+
 @dataclass(frozen=True)
 class Variable:
     """A way to an object. It is followed anew each time, since the script may assign another."""
 
-    scope: object
+    scopes: Scopes
+    scope: object  # a module, or a function's code
     path: tuple[Any, ...]
 
     @property
@@ -64,32 +97,18 @@ class Variable:
         return ".".join(map(str, self.path))
 
     def read(self) -> Any:  # noqa: ANN401
-        value = self.scope
-        for key in self.path:
+        value = self.scopes.variables(self.scope).get(self.path[0])
+        for key in self.path[1:]:
             value = children_of(value).get(key)
         return value
 
 
-def live_scopes() -> list[object]:
-    """The script's globals, then the running functions from the outermost, then its other modules."""
-    frames: list[object] = []
-    frame: types.FrameType | None = sys._getframe()
-    while frame is not None:
-        ours = str(frame.f_globals.get("__name__")).startswith(__package__ or "ckptcheck_probe")
-        if not ours and frame.f_code.co_name != "<module>":
-            frames.insert(0, frame)
-        frame = frame.f_back
-    modules = [(file_of(module), module) for module in list(sys.modules.values())]
-    own = [module for file, module in sorted(modules, key=lambda m: m[0]) if file and not is_library(file)]
-    return [sys.modules["__main__"], *frames, *own]
-
-
-def search(scopes: list[object]) -> Iterator[tuple[Variable, object]]:
+def search(scopes: Scopes) -> Iterator[tuple[Variable, object]]:
     """Each object once. The variable that was assigned first names it, so a later alias changes no name."""
     depths: dict[int, int] = {}
     kept = []  # so that no id is used twice
-    for scope in scopes:
-        for first, start in list(children_of(scope).items()):
+    for scope in scopes.all():
+        for first, start in list(scopes.variables(scope).items()):
             queue: deque[tuple[tuple[Any, ...], object, int]] = deque([((first,), start, DEPTH)])
             while queue and len(depths) < MOST_OBJECTS:
                 path, value, depth = queue.popleft()
@@ -97,7 +116,7 @@ def search(scopes: list[object]) -> Iterator[tuple[Variable, object]]:
                     continue
                 if id(value) not in depths:
                     kept.append(value)
-                    yield Variable(scope, path), value
+                    yield Variable(scopes, scope, path), value
                 depths[id(value)] = depth
                 for key, child in list(children_of(value).items()) if depth > 0 else []:
                     within_model = is_a(value, torch.nn.Module) and is_a(child, torch.nn.Module)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,31 +11,13 @@ import torch
 from .digest import digest, flatten, leaves
 from .models import Models, Named, sounds_averaged
 from .output import Table
-from .search import Variable, children_of, fields_of, is_a, search
+from .registry import Optimizers, Registry, parameters_of
+from .search import Scopes, Variable, children_of, fields_of, is_a, search
 from .streams import Streams
 from .wrappers import stands_in, wrapped_by
 
 EVERY_STEP_BYTES = 256 << 20  # of a larger model, weights and gradients are hashed only around a cut
 NOT_SETTINGS = {"params", "param_names", "lr", "initial_lr"}
-
-
-class Registry:
-    """Objects in the order of their making. Those that the script has dropped by the start do not count."""
-
-    def __init__(self) -> None:
-        self.references: list[weakref.ref[Any]] = []
-        self.kept: dict[int, object] = {}
-
-    def add(self, value: object) -> None:
-        self.references = [each for each in self.references if each() is not None and each() is not value]
-        self.references.append(weakref.ref(value))
-
-    def all(self) -> list[Any]:
-        return [value for each in self.references if (value := each()) is not None]
-
-    def keep(self) -> None:
-        """They are read once more after the script's main function has returned."""
-        self.kept = {id(each): each for each in self.all()}
 
 
 def by_class(values: Iterable[object]) -> dict[str, Any]:
@@ -55,8 +36,8 @@ def settings_of(value: object, key: str) -> Table:
     return {name: leaf for name, leaf in flatten(fields, key).items() if not isinstance(leaf, (bool, str))}
 
 
-def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+def rates_of(optimizer: torch.optim.Optimizer) -> list[object]:
+    return [group.get("lr") for group in optimizer.param_groups]
 
 
 def holds_average(variable: Variable, value: object) -> bool:
@@ -69,16 +50,16 @@ def holds_average(variable: Variable, value: object) -> bool:
 class State:
     def __init__(self, gather: bool) -> None:
         self.gather = gather
-        self.optimizers, self.schedulers, self.scalers = Registry(), Registry(), Registry()
+        self.optimizers, self.schedulers, self.scalers = Optimizers(), Registry(), Registry()
         self.models, self.streams = Models(), Streams()
         self.averages: list[Variable] = []
         self.own_schedulers: list[Variable] = []
         self.wrappers: list[object] = []  # the outermost first
 
-    def discover(self, scopes: list[object], called: list[torch.nn.Module]) -> None:
+    def discover(self, scopes: Scopes, called: list[torch.nn.Module]) -> None:
         found = list(search(scopes))
         models = [(v.name, value) for v, value in found if is_a(value, torch.nn.Module)]
-        self.models.choose(models + [(type(m).__name__, m) for m in called], set(map(id, self.trained())))
+        self.models.choose(models + [(type(m).__name__, m) for m in called], self.trained())
         self.streams.adopt(found)
         self.averages = []
         for variable, value in found:
@@ -111,13 +92,19 @@ class State:
     def schedule(self, optimizer: torch.optim.Optimizer | None = None) -> Table:
         """The schedulers' positions, and the rates of one optimizer or of all."""
         table: Table = {}
-        for name, each in by_class(self.optimizers.all()).items():
+        optimizers = by_class(self.optimizers.all())
+        for name, each in optimizers.items():
             if optimizer is None or each is optimizer:
-                table.update(flatten([group.get("lr") for group in each.param_groups], f"rate/{name}"))
-        for name, each in by_class(
-            [*self.schedulers.all(), *(v.read() for v in self.own_schedulers)]
-        ).items():
+                table.update(flatten(rates_of(each), f"rate/{name}"))
+        names = {id(each): name for name, each in optimizers.items()}
+        retired = set(map(id, self.optimizers.retired()))
+        schedulers = [*self.schedulers.all(), *(variable.read() for variable in self.own_schedulers)]
+        owners = {id(each): fields_of(each).get("optimizer") for each in schedulers}
+        for name, each in by_class(s for s in schedulers if id(owners[id(s)]) not in retired).items():
             table.update(settings_of(each, name))
+            owner = owners[id(each)]
+            if id(owner) in names and flatten(fields_of(each).get("_last_lr")) == flatten(rates_of(owner)):
+                table[f"{name}/sets the rate of"] = names[id(owner)]
         return table
 
     def scaler(self) -> Table:

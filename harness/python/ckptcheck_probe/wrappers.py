@@ -10,7 +10,7 @@ import torch
 
 from .digest import flatten
 from .output import Table
-from .search import fields_of, is_a
+from .search import fields_of, is_a, submodules_of
 
 HOLDERS = {"_orig_mod", "original_model", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "module"}
 # These wrap a model without promising to stand in for it.
@@ -20,22 +20,21 @@ OPAQUE = ("torch.nn.", "torch.distributed.", "peft.", "lightning", "pytorch_ligh
 def wrapped_by(value: object) -> torch.nn.Module | None:
     """The one model that a wrapper holds. A wrapper has no tensors of its own."""
     kind, fields = type(value), fields_of(value)
+    if is_a(value, torch.jit.ScriptModule):
+        return None
     if is_a(value, torch.nn.Module):
         if fields.get("_parameters") or fields.get("_buffers"):
             return None
-        held = {**fields, **fields.get("_modules", {})}
+        held = {**fields, **submodules_of(value)}
         forwards = kind.__getattr__ is not torch.nn.Module.__getattr__  # type: ignore[attr-defined]
     elif callable(value):
         held, forwards = fields, hasattr(kind, "__getattr__")
     else:
         return None
     models = {name: each for name, each in held.items() if is_a(each, torch.nn.Module)}
-    if (
-        not models
-        or len({id(fields_of(m).get("_modules", {}).get("_orig_mod", m)) for m in models.values()}) > 1
-    ):
+    if not models or len({id(submodules_of(m).get("_orig_mod", m)) for m in models.values()}) > 1:
         return None
-    name, model = min(models.items(), key=lambda item: "_orig_mod" in fields_of(item[1]).get("_modules", {}))
+    name, model = min(models.items(), key=lambda item: "_orig_mod" in submodules_of(item[1]))
     wraps = forwards or name in HOLDERS or re.search("(?i)wrap|compil", kind.__name__)
     return model if wraps and model is not value else None
 
