@@ -67,11 +67,12 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   });
   if (differences.empty()) return;
 
-  const RunResult& again = control.again();
+  const SavedBy again(control.again(), evidence.checkpoint_tree(control.again()));
   std::set<std::string> noisy;
-  for (const Difference& each :
-       compare(SavedBy(again, evidence.checkpoint_tree(again)).tree, expected.tree, tolerance))
-    noisy.insert(each.key);
+  for (const Difference& each : compare(again.tree, expected.tree, tolerance)) {
+    // Each control has a folder of its own, and that alone is no variation.
+    if (!describes_the_run(each.key, again, expected)) noisy.insert(each.key);
+  }
   excuse([&](const std::string& key) { return noisy.contains(key) && may_vary(key, expected.tree); });
   if (differences.empty()) return;
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 import torch
-from torch._C._dynamo.eval_frame import set_eval_frame
 
 Function = Callable[..., Any]
 
@@ -16,6 +15,7 @@ Function = Callable[..., Any]
 Observation = Generator[None, Any, None]
 Observer = Callable[[tuple[Any, ...], dict[str, Any]], Observation]
 
+set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 
 
