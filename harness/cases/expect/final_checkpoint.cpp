@@ -71,7 +71,8 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   std::set<std::string> noisy;
   for (const Difference& each : compare(again.tree, expected.tree, tolerance)) {
     // Each control has a folder of its own, and that alone is no variation.
-    if (!describes_the_run(each.key, again, expected)) noisy.insert(each.key);
+    if (!mentions_its_folder(each.key, again) || !describes_the_run(each.key, again, expected))
+      noisy.insert(each.key);
   }
   excuse([&](const std::string& key) { return noisy.contains(key) && may_vary(key, expected.tree); });
   if (differences.empty()) return;

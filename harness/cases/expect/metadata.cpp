@@ -81,6 +81,10 @@ SavedBy::SavedBy(const RunResult& saver, const Tree& checkpoint) : run(saver) {
   for (const auto& [key, leaf] : checkpoint) tree.emplace(with_placeholder(key, saver.live), leaf);
 }
 
+bool mentions_its_folder(const std::string& key, const SavedBy& saved) {
+  return text_at(saved.tree, key).find(saved.run.live.native()) != std::string::npos;
+}
+
 bool describes_the_run(const std::string& key, const SavedBy& resumed, const SavedBy& control) {
   const std::string own = with_placeholder(text_at(resumed.tree, key), resumed.run.live);
   const std::string other = with_placeholder(text_at(control.tree, key), control.run.live);

@@ -22,4 +22,7 @@ bool may_vary(const std::string& key, const Tree& control);
 
 bool is_random_state(const std::string& key, const Tree& tree);
 
+// Whether the key holds a text with the path of the run's output folder.
+bool mentions_its_folder(const std::string& key, const SavedBy& saved);
+
 }  // namespace ckptcheck
