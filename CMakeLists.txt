@@ -52,7 +52,7 @@ add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer ckptcheck-trainer
 
 if(CKPTCHECK_TESTS)
   # The reference has every option, so a skip is a mistake, and ctest would show it as green. It has
-  # one rank, so the tests in harness/python run the reshard family.
+  # one rank, so the tests in testing/python run the reshard family.
   ckptcheck_case_tests(${PROJECT_SOURCE_DIR}/cases --no-skip EXCEPT reshard)
 
   if(TARGET ckptcheck-trainer-cuda-emulated)
@@ -60,7 +60,8 @@ if(CKPTCHECK_TESTS)
     foreach(name parity/first_step@compile=false parity/five_steps@compile=true parity/variant_with_schedule
                  roundtrip/logits_and_loss roundtrip/nan_payloads roundtrip/negative_zero_and_subnormals
                  delegation/compiled_agrees_with_plain@tasks=3 delegation/compiled_after_a_failed_save
-                 restart/compiled_again restart/across_devices classification/real_new_task_head)
+                 restart/compiled_again restart/across_devices classification/real_new_task_head
+                 state/all_together@compile=true saving/newest_is_chosen)
       string(REGEX MATCH "^[^/]+" family ${name})
       add_test(NAME emulated/${name} COMMAND ckptcheck run --only ${name} --device cuda-emulated --no-skip)
       set_tests_properties(emulated/${name} PROPERTIES LABELS "emulated;${family}")

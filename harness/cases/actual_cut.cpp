@@ -43,6 +43,13 @@ std::optional<std::int64_t> step_logged_before(const RunResult& ended, const Run
 
 }  // namespace
 
+void trim_to_step(RunResult& run, std::int64_t step) {
+  if (!run.trace) return;
+  run.trace->end.reset();
+  for (Trace& rank : run.other_ranks) rank.end.reset();
+  trim(run, run.updates() * (step - run.plan->start) / run.plan->steps());
+}
+
 std::optional<std::int64_t> trim_to_actual_cut(RunResult& ended, const RunResult& resumed,
                                                bool saves_to_one_path) {
   const RunPlan& plan = *ended.plan;

@@ -11,4 +11,7 @@ namespace ckptcheck {
 std::optional<std::int64_t> trim_to_actual_cut(RunResult& ended, const RunResult& resumed,
                                                bool saves_to_one_path);
 
+// Drops the steps after `step` from the traces of a run that is resumed from that earlier checkpoint.
+void trim_to_step(RunResult& run, std::int64_t step);
+
 }  // namespace ckptcheck

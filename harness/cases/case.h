@@ -31,6 +31,8 @@ struct RunSpec {
   std::vector<OptionUse> options;
   std::optional<std::int64_t> total;
   std::optional<StepRef> stop;
+  bool preempted = false;  // it is not told of `stop`, but killed after its first save from there on
+  std::optional<StepRef> falls_back_to;
   std::optional<StepRef> block_save;
   std::optional<double> timeout;
   std::optional<std::string> device;
@@ -76,6 +78,7 @@ struct ClassifySpec {
   std::optional<std::pair<View, View>> trees;  // or the source and the target from which one is derived
   DeriveOptions options;
   Rules rules;
+  fs::path rules_file;   // if they have one
   std::set<RunId> runs;  // all that it needs
 };
 

@@ -1,5 +1,7 @@
 #include "harness/cases/case_file.h"
 
+#include <algorithm>
+
 #include "harness/cases/expectations.h"
 #include "harness/cases/matrix.h"
 #include "harness/cases/run_spec.h"
@@ -40,6 +42,7 @@ ClassifySpec read_classify(const Node& table, Case& owner) {
   keys.insert(keys.end(), for_trees.begin(), for_trees.end());
   table.allow(keys);
   ClassifySpec spec{.rules = rules_of(table, owner)};
+  if (const auto file = table.find("rules")) spec.rules_file = path_beside(owner, *file);
   const Node source = table.choose({"run", "target_keys", "source"});
   const auto report = table.find("load_report");
   if (report && source.key() != "target_keys")
@@ -68,6 +71,28 @@ ClassifySpec read_classify(const Node& table, Case& owner) {
     spec.report = read_load_report(*report, std::move(targets));
   }
   return spec;
+}
+
+// "NAME@AXIS=VALUE" counts only in the variants that have that value.
+Words faults_to_catch(const Words& catches, const std::string& suffix) {
+  const std::string values = "," + suffix.substr(std::min<std::size_t>(1, suffix.size())) + ",";
+  Words faults;
+  for (const std::string& item : catches) {
+    const std::size_t at = item.find('@');
+    if (at == std::string::npos || values.find("," + item.substr(at + 1) + ",") != std::string::npos)
+      faults.push_back(item.substr(0, at));
+  }
+  return faults;
+}
+
+void require_variants_for_catches(const Node& root) {
+  for (const std::string& item : root.texts_at("catches")) {
+    if (item.find('@') == std::string::npos) continue;
+    const std::vector<Variant> variants = expand_matrix(root);
+    if (std::all_of(variants.begin(), variants.end(),
+                    [&](const Variant& each) { return faults_to_catch({item}, each.suffix).empty(); }))
+      root.at("catches").fail(fmt::format("\"{}\" names no AXIS=VALUE of the matrix", item));
+  }
 }
 
 void read_case(const Node& root, Case& into) {
@@ -100,8 +125,8 @@ void read_case(const Node& root, Case& into) {
   }
   if (classify && !states_status)
     classify->fail("no expectation gives its `status`, so a FAIL would go unnoticed");
-  if (!into.catches.empty() && into.runs.empty())
-    root.at("catches").fail("a case without runs cannot catch a fault");
+  if (!into.catches.empty() && into.runs.empty() && (!into.classify || into.classify->rules_file.empty()))
+    root.at("catches").fail("a case without runs cannot catch a fault, unless it has a rules file");
   for (const RunSpec& run : into.runs) {
     if (const auto parent = run.parent(); parent && into.runs[*parent].expected_to_fail) {
       throw PlacedError(run.place,
@@ -135,9 +160,11 @@ std::vector<Case> read_case_file(const fs::path& file, const std::string& name, 
       root.at("train").fail("this is a trainer file; pass it with --trainer");
     root.allow({"version", "title", "catches", "custom_options", "needs", "matrix", "files", "every_run",
                 "runs", "classify", "expect"});
+    require_variants_for_catches(root);
     for (const Variant& variant : expand_matrix(root, axes)) {
       cases.emplace_back(blank).name += variant.suffix;
       read_case(Node(variant.document, file.string()), cases.back());
+      cases.back().catches = faults_to_catch(cases.back().catches, variant.suffix);
     }
   } catch (const std::runtime_error& error) {
     cases = {blank};

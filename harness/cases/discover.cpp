@@ -53,8 +53,17 @@ fs::path locate(const std::string& argument, const fs::path& built_in) {
 // A case with no run says nothing about a user's trainer, and must not make a suite of skips pass.
 bool is_about(const Case& spec, const TrainerFile& trainer) {
   if (spec.runs.empty()) return spec.invalid || trainer.options.contains("reference");
+  // Most trainers have few of these, and a skip for each would hide the skips that matter.
+  static const Words kSpecial{"reference",      "plain",       "accumulate",   "ema",
+                              "bf16",           "loss_scale",  "groups",       "buffer",
+                              "shuffle_buffer", "best_metric", "async_save",   "keep_last",
+                              "auto_resume",    "wrap",        "wrap_outside", "reshards_data"};
   const auto is_foreign = [&](const OptionUse& use) {
-    return (use.name == "reference" || use.name == "plain") && !trainer.options.contains(use.name);
+    if (use.value == false || !contains(kSpecial, use.name)) return false;
+    // An option of the same name that takes other values is the user's own.
+    const auto option = trainer.options.find(use.name);
+    return option == trainer.options.end() ||
+           uses_placeholder(option->second, "value") == (use.value == true);
   };
   return std::none_of(spec.runs.begin(), spec.runs.end(), [&](const RunSpec& run) {
     return (run.ranks && !trainer.ranks) || std::any_of(run.options.begin(), run.options.end(), is_foreign);

@@ -46,15 +46,17 @@ Tree tree_of(const Classification& classification) {
 
 Classification Evidence::classification() const {
   const ClassifySpec& spec = case_.classify.value();
+  const ListedFault::Rules* swap = setup().faulty_rules();
+  const Rules rules =
+      swap != nullptr && swap->correct == spec.rules_file ? read_rules_file(swap->faulty) : spec.rules;
   if (spec.trees) {
     if (!derived_)
-      derived_ =
-          classify_trees(weights(spec.trees->first), weights(spec.trees->second), spec.rules, spec.options);
+      derived_ = classify_trees(weights(spec.trees->first), weights(spec.trees->second), rules, spec.options);
     return *derived_;
   }
-  if (!spec.run) return classify(spec.report, spec.rules);
+  if (!spec.run) return classify(spec.report, rules);
   trace_of(run(*spec.run));
-  return classify_traced_load(chain(*spec.run), spec.rules);
+  return classify_traced_load(chain(*spec.run), rules);
 }
 
 Tree Evidence::checkpoint_tree(const RunResult& run) const {

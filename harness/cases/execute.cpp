@@ -2,6 +2,7 @@
 
 #include "harness/cases/matrix.h"
 #include "harness/cases/observations.h"
+#include "harness/cases/runs.h"
 #include "harness/formats/json.h"
 #include "harness/formats/safetensors.h"
 #include "harness/trace/writer.h"
@@ -54,20 +55,22 @@ class Execution {
     const std::vector<Saved> before = pattern_.find(live_);
     result_.exit = run_process(launch);
     result_.forked = fs::exists(result_.probe_folder() / "forked");
-    result_.saved = latest_change(before, pattern_.find(live_),
-                                  setup_.can_stop() ? std::optional(plan_.stop) : std::nullopt);
+    const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
+    result_.saved =
+        latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
     if (result_.saved) {
       result_.checkpoint = after_move(live_path(result_.saved->relative));
       habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
     }
-    const bool unblocked =
-        !obstacle_.empty() && (!fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle);
+    const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
     if (unblocked) {
-      throw PlacedError(spec_.block_save->place(),
-                        "the trainer replaced the obstacle, so the save was not blocked; a run above "
-                        "this one would show whether it saves a file or a folder");
+      Finding finding =
+          skipped("The trainer replaced the obstacle or saved beside it, so the save was not blocked.",
+                  "A run above this one would show whether it saves a file or a folder.");
+      finding.place = spec_.block_save->place();
+      throw Unproven(finding);
     }
     read_observations(result_, parent_, trainer_, habits_);
     workspace_.learn(result_);
@@ -79,11 +82,17 @@ class Execution {
   fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
   fs::path resumed_path() const { return spec_.resume ? live_path(parent_->saved->relative) : fs::path(); }
 
+  // The name of a checkpoint may be padded, or have parts that we cannot foresee.
+  bool got_past_obstacle(const std::vector<Saved>& before) const {
+    return !fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle ||
+           latest_change(before, pattern_.find(live_), plan_.block_save).has_value();
+  }
+
   Launch make_launch() {
     Placeholders values{
         {"out", live_.string()},
         {"total", std::to_string(plan_.total)},
-        {"stop", std::to_string(plan_.stop)},
+        {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
         {"step", std::to_string(spec_.resume ? parent_->saved->step.value_or(plan_.start) : 0)},
         {"checkpoint", resumed_path().string()},
         {"ranks", std::to_string(plan_.ranks.value_or(1))},

@@ -15,6 +15,8 @@ const std::vector<Kind>& kinds() {
       {{"continues", "run", "rtol", "atol"}, expect::continues},
       {{"starts_after_step", "run"}, expect::starts_after_step},
       {{"restores", "run"}, expect::restores},
+      {{"resumes_samples_of", "run"}, expect::resumes_samples_of},
+      {{"leaves", "run"}, expect::leaves},
       {{"agrees_with", "run", "rtol", "atol"}, expect::agrees_with},
       {{"refuses", "run"}, expect::fails},
       {{"fails", "run"}, expect::fails},
@@ -25,6 +27,7 @@ const std::vector<Kind>& kinds() {
       {{"differs_from", "in", "by_more_than"}, expect::differs_from},
       {{"has_keys", "in"}, expect::has_keys},
       {{"no_keys", "in"}, expect::no_keys},
+      {{"no_values", "in"}, expect::no_values},
       {{"values", "in", "rtol", "atol"}, expect::values},
       {{"status"}, expect::status},
   };

@@ -1,5 +1,9 @@
 #include "harness/cases/plan.h"
 
+#include <algorithm>
+
+#include "harness/launch/checkpoint_pattern.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -125,6 +129,30 @@ class Planner {
     }
   }
 
+  std::int64_t fallback_step(const RunSpec& spec, const RunPlan& parent) {
+    if (parent.ended_by_harness || !CheckpointPattern(trainer_.checkpoint, trainer_.metrics).is_numbered()) {
+      skip(spec.place,
+           "To fall back, a trainer needs {stop} in its command and {step} in its checkpoints' path.",
+           "Add them to the trainer file, if the script has both.");
+    }
+    const std::int64_t step = resolve(*spec.falls_back_to, parent);
+    if ((step <= parent.start || step >= parent.stop) && !plan_.skip) {
+      throw PlacedError(spec.falls_back_to->place(),
+                        fmt::format("step {} is not inside the run \"{}\", which goes from step {} to {}",
+                                    step, parent.name, parent.start, parent.stop));
+    }
+    return step;
+  }
+
+  void add_seeds(RunPlan& run) const {
+    for (const char* name : {"seed", "init_seed"}) {
+      const auto is_it = [&](const OptionUse& use) { return use.name == name; };
+      if (setup_.seed && trainer_.options.contains(name) &&
+          std::none_of(run.options.begin(), run.options.end(), is_it))
+        run.options.push_back({name, *setup_.seed, run.spec->place});
+    }
+  }
+
   RunPlan plan_run(const RunSpec& spec) {
     RunPlan* resumed = spec.resume ? &plan_.runs[*spec.resume] : nullptr;
     RunPlan run{.spec = &spec,
@@ -134,6 +162,7 @@ class Planner {
                 .options = spec.options,
                 .timeout = setup_.timeout_of(spec.timeout),
                 .generation = resumed != nullptr ? resumed->generation + 1 : 0};
+    if (spec.falls_back_to && resumed != nullptr) run.start = fallback_step(spec, *resumed);
     run.stop = spec.load_only ? run.start : spec.stop ? resolve(*spec.stop, run) : run.total;
     if (run.stop < run.start && !plan_.skip) {
       throw PlacedError(spec.place, fmt::format("the total of {} is before step {}, where the run resumes",
@@ -155,12 +184,13 @@ class Planner {
     need(spec.inline_batch.has_value(), "batch", {});
     need(spec.outputs, "outputs", {});
     need(!spec.attribute_requests.empty() && !run.probe_answers, "attributes", {});
-    need(setup_.fault.has_value(), "fault", setup_.fault.value_or(""));
+    need(setup_.fault && setup_.faulty_rules() == nullptr, "fault", setup_.fault.value_or(""));
+    add_seeds(run);
     for (const OptionUse& use : run.options) check_option(use);
     std::erase_if(run.options, [](const OptionUse& use) { return use.value == false; });
 
     const Words& command = resumed != nullptr ? trainer_.resume : trainer_.train;
-    run.ended_by_harness = run.stop < run.total && !trainer_.passes(command, "stop");
+    run.ended_by_harness = run.stop < run.total && (spec.preempted || !trainer_.passes(command, "stop"));
     if (run.ended_by_harness && (run.steps() == 0 || spec.outputs || !spec.attribute_requests.empty())) {
       skip(spec.place,
            "The case needs a run to end by itself at a given step, and the trainer's command has no {stop}.",
@@ -183,6 +213,13 @@ class Planner {
 
 double Setup::timeout_of(std::optional<double> stated) const {
   return timeout.value_or(stated.value_or(trainer.timeout.value_or(kDefaultTimeout)));
+}
+
+const ListedFault::Rules* Setup::faulty_rules() const {
+  for (const ListedFault& each : trainer.faults) {
+    if (each.name == fault && each.rules) return &*each.rules;
+  }
+  return nullptr;
 }
 
 Finding skipped(std::string reason, std::string remedy) {

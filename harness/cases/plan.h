@@ -17,9 +17,12 @@ struct Setup {
   fs::path probe_source;
   bool fast = false;
   bool jobs_given = false;
+  std::optional<std::int64_t> seed;  // for the runs that name none
 
   bool probes() const { return trainer.probe && !probe_source.empty(); }
   bool can_stop() const { return trainer.passes(trainer.train, "stop"); }
+  // Null unless `fault` is one that replaces a rules file.
+  const ListedFault::Rules* faulty_rules() const;
   double timeout_of(std::optional<double> stated) const;
 };
 
@@ -37,7 +40,7 @@ struct RunPlan {
   std::optional<std::int64_t> ranks;
   std::size_t generation = 0;  // how many resumes lead to it
 
-  bool ended_by_harness = false;  // after its first save from `stop` on, since the command has no {stop}
+  bool ended_by_harness = false;  // after its first save from `stop` on
   bool gathers = false;           // whole tensors, to be compared with those of another number of ranks
   bool probe_answers = false;     // its attribute requests
   bool is_control = false;

@@ -9,9 +9,9 @@ namespace ckptcheck {
 namespace {
 
 const Words& run_keys() {
-  static const Words kKeys{"options",   "total",  "stop",       "resume", "init",
-                           "load_only", "batch",  "outputs",    "edit",   "attributes",
-                           "timeout",   "damage", "block_save", "device", "ranks"};
+  static const Words kKeys{"options",    "total",   "stop",  "resume",     "init",         "load_only",
+                           "batch",      "outputs", "edit",  "attributes", "timeout",      "damage",
+                           "block_save", "device",  "ranks", "preempt",    "falls_back_to"};
   return kKeys;
 }
 
@@ -148,6 +148,11 @@ RunSpec read_run(const Node& table, const Case& owner, const Words& all_runs) {
   for (const Node& option : table.fields_at("options")) run.options.push_back(read_option(option, owner));
   if (const auto total = table.find("total")) run.total = total->integer(1, kMostRunSteps);
   if (const auto stop = table.find("stop")) run.stop.emplace(*stop);
+  if (const auto step = table.find("preempt")) {
+    if (run.stop || table.flag_at("load_only")) step->fail("a run that is preempted does not stop by itself");
+    run.stop.emplace(*step);
+    run.preempted = true;
+  }
   if (const auto step = table.find("block_save")) run.block_save.emplace(*step);
   if (const auto timeout = table.find("timeout")) run.timeout = read_timeout(*timeout);
   if (const auto device = table.find("device")) run.device = device->text();
@@ -155,6 +160,14 @@ RunSpec read_run(const Node& table, const Case& owner, const Words& all_runs) {
     run.ranks = ranks->value() == "other" ? 0 : ranks->integer(1, kMostRanks);
   if (const auto batch = table.find("batch")) read_batch(*batch, owner, run);
   read_source(table, owner, all_runs, run);
+  if (const auto step = table.find("falls_back_to")) {
+    if (!run.resume) step->fail("there is no checkpoint to fall back from; add `resume`");
+    run.falls_back_to.emplace(*step);
+  }
+  for (const RunSpec& other : owner.runs) {
+    if (run.resume && other.resume == run.resume && (run.falls_back_to || other.falls_back_to))
+      table.at("resume").fail("a run from which another falls back can be resumed only by that one");
+  }
   run.outputs = table.flag_at("outputs");
   run.load_only = table.flag_at("load_only");
   if (run.load_only && run.stop)

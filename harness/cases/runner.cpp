@@ -127,7 +127,7 @@ std::optional<Finding> find_mistake(const Case& spec, const Setup& setup) {
 
 CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, const fs::path& folder) {
   const auto began = std::chrono::steady_clock::now();
-  CaseResult result{.spec = &spec, .name = spec.name, .fault = setup.fault};
+  CaseResult result{.spec = &spec, .name = spec.name, .fault = setup.fault, .seed = setup.seed};
   Findings& findings = result.verdict.findings;
   try {
     const std::optional<Finding> mistake = find_mistake(spec, setup);

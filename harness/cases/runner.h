@@ -8,6 +8,7 @@ struct CaseResult {
   const Case* spec = nullptr;
   std::string name;
   std::optional<std::string> fault;  // that was injected
+  std::optional<std::int64_t> seed;
   std::optional<Finding> caught_by;  // when checking `catches`: the first finding that the fault caused
   Status status = Status::kError;
   Verdict verdict;                           // its findings have the root cause first
@@ -18,6 +19,11 @@ struct CaseResult {
   int runs_finished = 0;
   double seconds = 0;
   std::optional<fs::path> folder;  // the working folder, if it was kept
+
+  // If no run finished, the trainer may simply not know the fault.
+  bool caught_its_fault() const {
+    return status == Status::kFail && (runs_finished > 0 || spec->runs.empty());
+  }
 };
 
 // Why the case is not valid for this trainer, if it is not. It runs nothing.

@@ -148,7 +148,44 @@ TEST_F(Verdicts, ASaveThatWasNotBlockedIsNotBlamedOnTheTrainer) {
   const fs::path trainer =
       scratch.write("t.toml", "train = 'sh t.sh {out}'\nresume = 'false'\ncheckpoint = '{out}/c'\ntotal = 1");
   EXPECT_EQ(judge_with(trainer, "runs.a.block_save = 1\n[[expect]]\nrun = 'a'\nfails = true"),
-            "ERROR unusable_evidence");
+            "SKIP skipped");
+}
+
+TEST_F(Verdicts, WhatARunLeavesIsCountedByStep) {
+  const auto leaving = [&](const std::string& steps) {
+    return on_reference("options = { save_every = 2, keep_last = 3 }", "run = 'second'\nleaves = " + steps);
+  };
+  EXPECT_EQ(leaving("[8, 10, 'last']"), "PASS");
+  EXPECT_EQ(leaving("[10, 12]"), "FAIL checkpoint_left other");
+  EXPECT_EQ(leaving("[7, 8, 10, 12]"), "FAIL checkpoint_lost other");
+  EXPECT_EQ(expecting("run = 'second'\nleaves = [12]"), "SKIP skipped");
+}
+
+TEST_F(Verdicts, AFallBackIsHeldToItsStep) {
+  const auto falling_to = [&](const std::string& step) {
+    return on_reference(
+        "[runs.saving]\nstop = 7\noptions.save_every = 2\n[runs.third]\nresume = 'saving'\n"
+        "options.auto_resume = true\ndamage = [{ delete = true }]\nfalls_back_to = " +
+            step,
+        "run = 'third'\ncontinues = 'whole'");
+  };
+  EXPECT_EQ(falling_to("6"), "PASS");
+  EXPECT_EQ(falling_to("4"), "FAIL state_not_restored 4 step");
+  EXPECT_EQ(falling_to("7"), "ERROR invalid_case");
+  EXPECT_EQ(continues("", "falls_back_to = 6"), "SKIP skipped");
+}
+
+TEST_F(Verdicts, APreemptedRunIsKilledAndNeverToldOfItsStop) {
+  const std::string runs =
+      "[runs.killed]\npreempt = 4\noptions.save_every = 3\n[runs.third]\nresume = 'killed'";
+  EXPECT_EQ(on_reference(runs, "run = 'third'\ncontinues = 'whole'"), "PASS");
+  EXPECT_EQ(on_reference(runs, "in = 'third.trace'\nvalues = { 'start/step' = 6 }"), "PASS");
+  EXPECT_THAT(read_file(*result.folder / "runs/killed/command.txt"), HasSubstr("--stop 12"));
+}
+
+TEST_F(Verdicts, ATextIsFoundAmongTheValuesAndNotAmongTheKeys) {
+  EXPECT_EQ(on_reference("", "in = 'first.checkpoint'\nno_values = 'Llama*'"), "FAIL value_present other");
+  EXPECT_EQ(on_reference("", "in = 'first.checkpoint'\nno_values = '*architectures*'"), "PASS");
 }
 
 TEST_F(Verdicts, WhatWasNotObservedIsNotEqual) {

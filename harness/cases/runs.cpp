@@ -154,6 +154,10 @@ const RunResult& Runs::execute_run(RunId run) {
   const auto rule = plan.ended_by_harness ? std::optional(stop_rule(run)) : std::nullopt;
   RunResult& result = runs_.emplace(run, start(plan, plan.name, rule)).first->second;
   if (!result.exit.succeeded()) return result;
+  if (plan.spec->falls_back_to) {
+    trim_to_step(runs_.at(*plan.spec->resume), plan.start);
+    plans_[*plan.spec->resume].stop = plan.start;
+  }
   if (const auto parent = plan.spec->resume; parent && runs_.at(*parent).was_ended()) {
     const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
     if (const auto step = trim_to_actual_cut(runs_.at(*parent), result, one_path)) move_cut(*parent, *step);

@@ -37,6 +37,7 @@ class Runs {
   const RunResult& execute_run(RunId run);
 
   const TrainerFile& trainer() const { return setup_.trainer; }
+  const Setup& setup() const { return setup_; }
   const fs::path& folder() const { return folder_; }
   const RunResult& run(RunId run) const { return runs_.at(run); }
   // The runs that `run` resumes, and then itself.

@@ -16,17 +16,25 @@ struct Task {
   const Case* spec;
   std::optional<std::string> must_catch;
 
-  std::string name() const { return must_catch ? fmt::format("{}+{}", spec->name, *must_catch) : spec->name; }
+  std::optional<std::int64_t> seed;
+
+  std::string name() const {
+    return spec->name + (must_catch ? "+" + *must_catch : "") + (seed ? fmt::format("#{}", *seed) : "");
+  }
 };
 
-std::vector<Task> tasks_for(const std::vector<Case>& cases, bool catches) {
+std::vector<Task> tasks_for(const std::vector<Case>& cases, const SuiteOptions& options) {
   std::vector<Task> tasks;
+  const auto add = [&](const Case& each, const std::optional<std::string>& fault) {
+    if (options.seeds.empty() || each.runs.empty()) return tasks.push_back({&each, fault});
+    for (const std::int64_t seed : options.seeds) tasks.push_back({&each, fault, seed});
+  };
   for (const Case& each : cases) {
-    if (!catches || each.invalid) tasks.push_back({&each, std::nullopt});
-    if (!catches) continue;
-    for (const std::string& fault : each.catches) tasks.push_back({&each, fault});
+    if (!options.catches || each.invalid) add(each, std::nullopt);
+    if (!options.catches) continue;
+    for (const std::string& fault : each.catches) add(each, fault);
   }
-  if (tasks.empty() && catches) throw Error("none of these cases has a `catches` list");
+  if (tasks.empty() && options.catches) throw Error("none of these cases has a `catches` list");
   return tasks;
 }
 
@@ -41,8 +49,7 @@ std::string folder_name(std::size_t index, std::string name) {
 // Turns the result of a case under a fault into the verdict on whether the case catches it.
 void judge_catch(CaseResult& result) {
   Findings& findings = result.verdict.findings;
-  // If no run finished, the trainer may simply not know the fault.
-  if (result.status == Status::kFail && result.runs_finished > 0) {
+  if (result.caught_its_fault()) {
     result.status = Status::kPass;
     result.caught_by = findings.front();
     findings.clear();
@@ -79,8 +86,10 @@ std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspa
 CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace,
                     const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
+  setup.seed = task.seed;
   CaseResult result = run_case(*task.spec, setup, workspace, folder);
-  if (result.forked && result.status < Status::kPass && interrupt_signal() == 0) {
+  if (result.forked && result.status < Status::kPass && !options.expects_failures &&
+      interrupt_signal() == 0) {
     std::error_code ignored;
     fs::remove_all(folder, ignored);
     setup.fast = false;
@@ -98,10 +107,12 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
     result.status = result.verdict.findings.front().status = Status::kFail;
     result.verdict.findings.front().message += " With --no-skip, that is a failure.";
   }
-  if (!task.must_catch && !skips) apply_known_failures(result, setup.trainer.known_failures);
+  if (!task.must_catch && !skips && !options.expects_failures)
+    apply_known_failures(result, setup.trainer.known_failures);
   const bool interrupted =
       !result.verdict.findings.empty() && result.verdict.findings.front().code == "interrupted";
-  if (result.folder && !options.keep && (result.status >= Status::kPass || interrupted)) {
+  if (result.folder && !options.keep &&
+      (result.status >= Status::kPass || interrupted || options.expects_failures)) {
     std::error_code error;
     fs::remove_all(*result.folder, error);
     if (!error) result.folder.reset();
@@ -114,7 +125,7 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
 SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
                       const SuiteListener& listener) {
   const auto began = std::chrono::steady_clock::now();
-  const std::vector<Task> tasks = tasks_for(cases, options.catches);
+  const std::vector<Task> tasks = tasks_for(cases, options);
   Workspace workspace(options.work, setup);
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);

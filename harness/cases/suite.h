@@ -9,8 +9,9 @@ struct SuiteOptions {
   fs::path work;         // a new folder is made in it for the cases' working folders
   bool keep = false;     // keep those of cases that pass, too
   bool no_skip = false;  // a skip is a failure
-  bool catches =
-      false;  // run each case against each fault that it names; it passes if the fault makes it fail
+  bool catches = false;  // run each case under each fault that it names; it passes if that makes it fail
+  bool expects_failures = false;    // so they keep no folder, and are not run again in fresh processes
+  std::vector<std::int64_t> seeds;  // each case that has runs is run under each
 };
 
 // Called for one case at a time, from any thread.

@@ -6,6 +6,7 @@
 #include "harness/classify/aliases.h"
 #include "harness/classify/suggest.h"
 #include "harness/compare/explain.h"
+#include "harness/formats/hash.h"
 #include "harness/formats/model_files.h"
 #include "harness/tree/glob.h"
 
@@ -93,6 +94,16 @@ struct Problems {
 std::string mismatch(const Converted& item, const Tensor& wanted) {
   return fmt::format("{} gets {} from {}, but is {}", item.key, item.tensor.show(), join_some(item.sources),
                      wanted.show());
+}
+
+// The key, among those that got a wrong value, which should have got this one.
+std::optional<std::string> rightful_key(const Tensor& value, const Differences& wrong, const Tree& expected) {
+  const std::string hash = hash_of(value);
+  for (const Difference& each : wrong) {
+    const Tensor& wanted = *find_tensor(expected, each.key);
+    if (wanted.show() == value.show() && hash_of(wanted) == hash) return each.key;
+  }
+  return std::nullopt;
 }
 
 class Deriver {
@@ -255,17 +266,25 @@ class Deriver {
       actual.emplace(key, item->tensor);
       expected.emplace(key, target_.at(key));
     }
+    Differences differences = compare(actual, expected, tolerance, meter);
+    std::erase_if(differences, [](const Difference& each) { return each.kind != Difference::Kind::kValues; });
+    if (differences.empty()) return;
+    const std::string& first = differences.front().key;
+    const auto owner = rightful_key(loaded_.at(first)->tensor, differences, expected);
     Problems values;
-    for (const Difference& each : compare(actual, expected, tolerance, meter)) {
-      if (each.kind != Difference::Kind::kValues) continue;
+    for (const Difference& each : differences) {
       const auto relation = relation_of(*find_tensor(expected, each.key), *find_tensor(actual, each.key));
       values.add(*loaded_.at(each.key),
-                 relation ? fmt::format("{} is, in the target, {}", each.key, relation->text) : each.text());
+                 owner && each.key == first ? fmt::format("{} gets the value of {}", first, *owner)
+                 : relation ? fmt::format("{} is, in the target, {}", each.key, relation->text)
+                            : each.text());
     }
-    values.report(
-        findings, "values_differ", "A value is not the target's",
-        "The keys and the shapes fit, but the converted model is another model.",
-        "Check the order of the parts, and whether a square matrix needs a transpose or a RoPE permutation.");
+    values.report(findings, "values_differ", "A value is not the target's",
+                  "The keys and the shapes fit, but the converted model is another model.",
+                  owner ? "Check which source each of these keys is mapped from."
+                        : "Check the order of the parts, and whether a square matrix needs a transpose or a "
+                          "RoPE permutation.");
+    findings.back().component = owner ? Component::kKeys : Component::kWeights;
   }
 
   Words unused_rules(const std::vector<Entry>& entries, const Aliases& aliases) const {

@@ -10,4 +10,5 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases ${share}/cases SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/harness/python ${share}/python SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl/trainer.toml ${share}/reference.toml SYMBOLIC)
 
-ckptcheck_test(cli SOURCES cli_test.cpp file_commands_test.cpp LINK ckptcheck_report NEEDS programs)
+ckptcheck_test(cli SOURCES cli_test.cpp fault_matrix_test.cpp file_commands_test.cpp LINK ckptcheck_report
+  NEEDS programs)

@@ -16,7 +16,7 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
       "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer "
       "my.toml --cuts all --fast\n"
-      "  ckptcheck run restart --fault moments-dropped");
+      "  ckptcheck run restart --fault optimizer-state-dropped\n  ckptcheck run --faults");
   run.add_option("cases", arguments.targets,
                  "Case files, folders or built-in families; by default, all that are built in");
   run.add_option("--trainer", arguments.trainer, "The trainer file; by default, the reference trainer's")
@@ -41,8 +41,16 @@ void define_run(CLI::App& run, RunArguments& arguments) {
       ->type_name("DIR");
   auto* fault = run.add_option("--fault", arguments.fault, "Inject one of the trainer's deliberate defects")
                     ->type_name("NAME");
-  run.add_flag("--catches", arguments.catches, "Check that each case fails under each fault that it names")
-      ->excludes(fault);
+  auto* catches = run.add_flag("--catches", arguments.catches,
+                               "Check that each case fails under each fault that it names")
+                      ->excludes(fault);
+  run.add_flag(
+         "--faults", arguments.faults,
+         "Run the cases under each listed fault, or those that --fault matches, and print what catches each")
+      ->excludes(catches);
+  run.add_option("--seeds", arguments.seeds,
+                 "Run each case under these seeds: a range such as 1-20, or a list such as 3,7")
+      ->type_name("SEEDS");
   run.add_flag("--keep", arguments.keep, "Keep the working folders of cases that pass, too");
   run.add_flag("--no-skip", arguments.no_skip, "Count a skipped case as a failure");
   run.add_flag("--list", arguments.list, "Validate and list the cases, and run nothing");

@@ -5,10 +5,12 @@
 #include "harness/cases/discover.h"
 #include "harness/formats/json.h"
 #include "harness/launch/process.h"
+#include "harness/report/fault_report.h"
 #include "harness/report/json_report.h"
 #include "harness/report/progress.h"
 #include "harness/report/style.h"
 #include "harness/report/terminal.h"
+#include "harness/tree/glob.h"
 #include "harness/tree/parallel.h"
 
 namespace ckptcheck {
@@ -18,7 +20,7 @@ Words verdict_flags(const RunArguments& arguments) {
   Words flags;
   if (arguments.trainer) flags.insert(flags.end(), {"--trainer", *arguments.trainer});
   if (arguments.device) flags.insert(flags.end(), {"--device", *arguments.device});
-  if (arguments.fault) flags.insert(flags.end(), {"--fault", *arguments.fault});
+  if (arguments.fault && !arguments.faults) flags.insert(flags.end(), {"--fault", *arguments.fault});
   if (arguments.timeout) flags.insert(flags.end(), {"--timeout", Value(*arguments.timeout).show()});
   if (arguments.cuts) flags.insert(flags.end(), {"--cuts", *arguments.cuts});
   if (arguments.catches) flags.emplace_back("--catches");
@@ -61,6 +63,53 @@ void apply_shard(std::vector<Case>& cases, const std::string& shard) {
   keep_shard(cases, numbers[0], numbers[1]);
 }
 
+std::vector<std::int64_t> seeds_in(const std::optional<std::string>& text, const TrainerFile& trainer) {
+  if (!text) return {};
+  if (!trainer.options.contains("seed") && !trainer.options.contains("init_seed"))
+    throw Error("--seeds: {} has neither of the options seed and init_seed", trainer.path.string());
+  std::vector<std::int64_t> seeds = numbers_in(*text, ',');
+  if (const auto ends = numbers_in(*text, '-');
+      ends.size() == 2 && std::cmp_less(ends[1] - ends[0], kMostVariants)) {
+    for (std::int64_t seed = ends[0]; seed <= ends[1]; ++seed) seeds.push_back(seed);
+  }
+  if (seeds.empty())
+    throw Error("--seeds {}: give up to {} seeds above 0, such as 1-20 or 3,7", *text, kMostVariants);
+  return seeds;
+}
+
+std::vector<ListedFault> faults_to_try(const std::optional<std::string>& glob, const TrainerFile& trainer) {
+  if (trainer.faults.empty())
+    throw Error("--faults: {} lists none; add `faults`, as docs/trainer-files.md shows",
+                trainer.path.string());
+  std::vector<ListedFault> faults;
+  Words names;
+  for (const ListedFault& each : trainer.faults) {
+    names.push_back(each.name);
+    if (!glob || glob_matches(*glob, each.name)) faults.push_back(each);
+  }
+  if (faults.empty()) throw Error("--fault \"{}\" selects no listed fault; {}", *glob, suggest(*glob, names));
+  return faults;
+}
+
+SuiteListener listener_for(Progress& progress) {
+  return {[&](const std::string& name) { progress.started(name); },
+          [&](const CaseResult& result, std::size_t total) { progress.finished(result, total); }};
+}
+
+// Prints the matrix row by row, unless only JSON is wanted.
+FaultMatrix try_faults(const SuiteResult& correct, const std::vector<ListedFault>& faults, const Setup& setup,
+                       const SuiteOptions& options, bool json) {
+  const bool colour = wants_colour();
+  Progress progress(nullptr, stderr, colour);
+  if (!json) print(matrix_heading());
+  return run_fault_matrix(correct, faults, setup, options, listener_for(progress),
+                          [&](const FaultResult& result) {
+                            if (!json && interrupt_signal() == 0)
+                              print(matrix_row(result, faults.size() == 1, colour));
+                            std::fflush(stdout);
+                          });
+}
+
 int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
   for (Case& each : cases) each.invalid = find_mistake(each, setup);
   print(json ? to_json(json_listing(cases), 2) + "\n" : listing_text(cases));
@@ -75,11 +124,13 @@ int run_command(const RunArguments& arguments) {
   const fs::path bin = fs::canonical("/proc/self/exe").parent_path();
   const fs::path share = bin.parent_path() / "share" / "ckptcheck";
   const TrainerFile reference = read_trainer_file(share / "reference.toml");
+  Words standard_options = reference.option_names();
+  standard_options.emplace_back("reshards_data");  // the reference has one rank
   const Setup setup{.trainer = arguments.trainer ? read_trainer_file(*arguments.trainer) : reference,
-                    .standard_options = reference.option_names(),
+                    .standard_options = standard_options,
                     .bin = bin,
                     .timeout = arguments.timeout,
-                    .fault = arguments.fault,
+                    .fault = arguments.faults ? std::nullopt : arguments.fault,
                     .device = arguments.device,
                     .probe_source = share / "python",
                     .fast = arguments.fast,
@@ -92,6 +143,9 @@ int run_command(const RunArguments& arguments) {
                                            axes_for(arguments.cuts, setup.trainer));
   keep_only(cases, arguments.only);
   if (arguments.shard) apply_shard(cases, *arguments.shard);
+  const std::vector<std::int64_t> seeds = seeds_in(arguments.seeds, setup.trainer);
+  const auto faults =
+      arguments.faults ? faults_to_try(arguments.fault, setup.trainer) : std::vector<ListedFault>{};
   if (arguments.list) return list_cases(std::move(cases), setup, arguments.json);
 
   // Made before the cases run, so that a bad path costs no time and an old report cannot pass for this one.
@@ -104,21 +158,29 @@ int run_command(const RunArguments& arguments) {
                              .work = arguments.work ? fs::path(*arguments.work) : fs::temp_directory_path(),
                              .keep = arguments.keep,
                              .no_skip = arguments.no_skip,
-                             .catches = arguments.catches};
+                             .catches = arguments.catches,
+                             .seeds = seeds};
   const bool colour = wants_colour();
-  Progress progress(arguments.json ? nullptr : stdout, stderr, colour);
+  Progress progress(arguments.json || arguments.faults ? nullptr : stdout, stderr, colour);
   catch_interrupts();
-  const SuiteResult suite =
-      run_suite(cases, setup, options,
-                {[&](const std::string& name) { progress.started(name); },
-                 [&](const CaseResult& result, std::size_t total) { progress.finished(result, total); }});
+  const SuiteResult suite = run_suite(cases, setup, options, listener_for(progress));
 
   const Report report{suite, setup.trainer.path, {arguments.program, "run"}, verdict_flags(arguments)};
-  const std::string json = to_json(json_report(report), 2) + "\n";
+  Value object = json_report(report);
+  Status status = suite.status;
+  std::string closing = closing_text(report, colour);
+  if (arguments.faults && status != Status::kSkip && interrupt_signal() == 0) {
+    if (!arguments.json) print("With no fault:\n" + closing);
+    const FaultMatrix matrix = try_faults(suite, faults, setup, options, arguments.json);
+    status = interrupt_signal() != 0 ? Status::kError : std::min(status, matrix.status());
+    add_matrix(object, matrix, status);
+    closing = matrix_summary(matrix, status, colour);
+  }
+  const std::string json = to_json(object, 2) + "\n";
   if (arguments.report) write_file(report_file, json);
   const int signal = interrupt_signal();
-  print(arguments.json ? json : signal != 0 ? "\ninterrupted\n" : closing_text(report, colour));
-  return signal != 0 ? 128 + signal : exit_code(suite.status);
+  print(arguments.json ? json : signal != 0 ? "\ninterrupted\n" : closing);
+  return signal != 0 ? 128 + signal : exit_code(status);
 }
 
 }  // namespace ckptcheck

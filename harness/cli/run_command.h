@@ -11,7 +11,7 @@ struct RunArguments {
   std::string program;
   Words targets;
   Words only;
-  std::optional<std::string> trainer, report, work, fault, device, cuts, shard;
+  std::optional<std::string> trainer, report, work, fault, device, cuts, shard, seeds;
   std::optional<unsigned> jobs;
   std::optional<double> timeout;
   bool json = false;
@@ -19,6 +19,7 @@ struct RunArguments {
   bool keep = false;
   bool no_skip = false;
   bool catches = false;
+  bool faults = false;
   bool fast = false;
 };
 

@@ -55,7 +55,7 @@ CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<s
 }
 
 bool CheckpointPattern::is_fixed() const {
-  return spelt(0) == spelt(1) && pattern_.string().find('*') == std::string::npos;
+  return !is_numbered() && pattern_.string().find('*') == std::string::npos;
 }
 
 fs::path CheckpointPattern::spelt(std::int64_t step) const {

@@ -27,6 +27,8 @@ class CheckpointPattern {
 
   // Whether every save goes to the same path.
   bool is_fixed() const;
+  // Whether the path has the step.
+  bool is_numbered() const { return spelt(0) != spelt(1); }
   // For messages, and for a path that does not exist yet.
   fs::path spelt(std::int64_t step) const;
 

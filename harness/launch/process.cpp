@@ -1,9 +1,7 @@
 #include "harness/launch/process.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <netinet/in.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +17,8 @@
 #include <set>
 #include <thread>
 
+#include "harness/launch/spawn.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -32,44 +32,6 @@ constexpr Seconds kNap{0.02};
 constexpr Seconds kWatchfulNap{0.001};
 
 std::atomic<int> interrupted_by{0};
-
-std::vector<char*> pointers_to(Words& words) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-Words environment_for(const Launch& launch) {
-  Words entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string text = *entry;
-    if (!launch.environment.contains(text.substr(0, text.find('=')))) entries.push_back(text);
-  }
-  for (const auto& [name, value] : launch.environment) entries.push_back(fmt::format("{}={}", name, value));
-  return entries;
-}
-
-// Returns 0 or an errno.
-int spawn(const Launch& launch, pid_t& child) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, launch.log.c_str(),
-                                   O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0666);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  posix_spawn_file_actions_addchdir_np(&actions, launch.folder.c_str());
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  Words command = launch.command;
-  Words environment = environment_for(launch);
-  const int error = posix_spawnp(&child, command.front().c_str(), &actions, &attributes,
-                                 pointers_to(command).data(), pointers_to(environment).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  return error;
-}
 
 // False if the time ran out, or `gives_up` said so. It leaves the child unreaped, so that its number still
 // names its group and nobody else's.
@@ -111,8 +73,6 @@ Exit run_process(const Launch& launch) {
   ProcessTree tree;
   Launch marked = launch;
   marked.environment[ProcessTree::kMarkVariable] = tree.mark;
-  if (const int error = spawn(marked, tree.leader); error != 0) return {Kind::kNotStarted, error};
-  const pid_t child = tree.leader;
   bool ended = false;
   std::exception_ptr trouble;
   const auto gives_up = [&] {
@@ -123,6 +83,9 @@ Exit run_process(const Launch& launch) {
     }
     return ended || trouble || interrupted_by != 0;
   };
+  // The watch has its first turn before the command starts, or a quick one could finish unseen.
+  if (const int error = spawn(marked, tree.leader, gives_up); error != 0) return {Kind::kNotStarted, error};
+  const pid_t child = tree.leader;
   const bool finished =
       wait_for(child, Seconds(launch.timeout), gives_up, launch.watch ? kWatchfulNap : kNap);
   const std::vector<pid_t> known = finished ? std::vector<pid_t>{} : tree.members();

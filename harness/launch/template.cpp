@@ -79,6 +79,7 @@ ignore = [{ignore}]
 [options]  # A case that needs an absent one is skipped.
 # compile = "--compile"
 # save_every = "--save-every {{value}}"
+# ema = "--ema"  # docs/trainer-files.md lists the others that have cases, such as accumulate and async_save
 
 [known_failures]  # A listed case may fail, and must not pass.
 # "restart/cuts@cut=mid_epoch*" = "the loader starts its epoch again"

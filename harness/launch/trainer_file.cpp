@@ -113,7 +113,7 @@ TrainerFile read_trainer_file(const fs::path& path) {
   check_file_version(root);
   root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
               "ignore", "rtol", "atol", "probe", "ranks", "reshard_to", "options", "devices", "env",
-              "known_failures"});
+              "known_failures", "faults"});
   TrainerFile trainer{
       .path = path,
       .train = read_command(root.at("train"),
@@ -134,6 +134,13 @@ TrainerFile read_trainer_file(const fs::path& path) {
   for (const Node& option : root.fields_at("options")) {
     allow_placeholders(option, {"value", "out", "bin"});
     trainer.options[option.key()] = split_words(option);
+  }
+  if (const auto faults = root.find("faults")) {
+    trainer.faults = read_catalogue(*faults);
+    const auto needs_option = [](const ListedFault& each) { return !each.rules; };
+    if (std::any_of(trainer.faults.begin(), trainer.faults.end(), needs_option) &&
+        !trainer.options.contains("fault"))
+      faults->fail("nothing would inject them; add fault = \"--fault {value}\" to [options]");
   }
   read_devices(root, trainer);
   bool knows_out = uses_placeholder(trainer.train, "out");

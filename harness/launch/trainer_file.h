@@ -6,6 +6,7 @@
 
 #include "harness/compare/tally.h"
 #include "harness/formats/file.h"
+#include "harness/launch/catalogue.h"
 #include "harness/launch/command.h"
 #include "harness/tree/finding.h"
 
@@ -39,6 +40,7 @@ struct TrainerFile {
   std::optional<std::int64_t> ranks;
   std::vector<std::int64_t> reshard_to;
   std::vector<KnownFailure> known_failures;
+  std::vector<ListedFault> faults;
   std::map<std::string, Words> options;
   std::map<std::string, Words> devices;  // the words that fill {device}
   std::string default_device;

@@ -26,6 +26,7 @@ Value describe(const CaseResult& result, const Report& report) {
   if (!result.versions.is_null()) value["versions"] = result.versions;
   if (result.known_failure) value["known_failure"] = *result.known_failure;
   if (result.fault) value["fault"] = *result.fault;
+  if (result.seed) value["seed"] = *result.seed;
   if (result.caught_by) value["caught_by"] = to_value(*result.caught_by);
   if (result.folder) value["folder"] = result.folder->string();
   return value;

@@ -19,6 +19,7 @@ struct Report {
     if (result.spec->name.find('@') != std::string::npos)
       words.insert(words.end(), {"--only", result.spec->name});
     words.insert(words.end(), flags.begin(), flags.end());
+    if (result.seed) words.insert(words.end(), {"--seeds", std::to_string(*result.seed)});
     return shell_line(words);
   }
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 
 #include "reference_impl/backend/ops.h"
 
@@ -47,6 +48,30 @@ inline constexpr std::uint32_t kInitStream = 0xFFFFFFFE;
 CKPTCHECK_EVERYWHERE float drop(float value, std::uint32_t word, float probability) {
   const float uniform = static_cast<float>(word >> 8U) * 0x1p-24F;
   return uniform < probability ? 0.0F : value / (1.0F - probability);
+}
+
+CKPTCHECK_EVERYWHERE void blend_at(const Blend& op, std::int64_t i) {
+  op.average[i] += op.share * (op.value[i] - op.average[i]);
+}
+
+CKPTCHECK_EVERYWHERE float rounded(float value, Narrow type) {
+  const float size = fabsf(value);
+  if (!(size <= INFINITY)) return value;  // a NaN
+  if (type == Narrow::kFloat16) {
+    if (size >= 65520.0F) return copysignf(INFINITY, value);
+    // Its subnormal numbers are 2^-24 apart, as the floats just above 0.5 are.
+    if (size < 0x1p-14F) return copysignf((size + 0.5F) - 0.5F, value);
+  }
+  const std::uint32_t dropped = type == Narrow::kFloat16 ? 13 : 16;
+  std::uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  bits = (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1U)) >> dropped << dropped;
+  memcpy(&value, &bits, sizeof bits);
+  return value;
+}
+
+CKPTCHECK_EVERYWHERE float gradient_weight_of(const CrossEntropy& op) {
+  return op.gradient_weight != nullptr ? *op.gradient_weight : *op.weight;
 }
 
 CKPTCHECK_EVERYWHERE float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }

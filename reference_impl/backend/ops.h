@@ -36,6 +36,32 @@ struct Add {
   std::int64_t count;
 };
 
+// out = in * factor; out may be in. The factor is a value, so a recording freezes it.
+struct Scale {
+  const float* in;
+  float* out;
+  std::int64_t count;
+  float factor;
+};
+
+// average += share * (value - average). The share is a value, so a recording freezes it.
+struct Blend {
+  float* average;
+  const float* value;
+  std::int64_t count;
+  float share;
+};
+
+enum class Narrow { kBFloat16, kFloat16 };
+
+// To the nearest value of a 16-bit type, ties to even, and to infinity beyond its range. out may be in.
+struct Round {
+  const float* in;
+  float* out;
+  std::int64_t count;
+  Narrow type;
+};
+
 // For each of `batch` densely packed matrices: c[m, n] = alpha * a * b + beta * c. As stored, a is [m, k] and
 // b is [k, n], or the reverse where transposed. With beta 0, c is not read.
 struct Gemm {
@@ -158,6 +184,7 @@ struct CrossEntropy {
   float* row_losses;
   float* loss;
   int rows, classes;
+  const float* gradient_weight = nullptr;  // takes the place of `weight` in the gradient
 };
 
 struct SumSquares {
@@ -187,8 +214,8 @@ struct AdamW {
   float epsilon;
 };
 
-using Op = std::variant<Zero, Add, Gemm, Embed, EmbedBackward, RmsNorm, RmsNormBackward, SplitHeads,
-                        MergeHeads, CausalSoftmax, CausalSoftmaxBackward, SwiGlu, SwiGluBackward, Dropout,
-                        CrossEntropy, SumSquares, ClipScale, AdamW>;
+using Op = std::variant<Zero, Add, Scale, Blend, Round, Gemm, Embed, EmbedBackward, RmsNorm, RmsNormBackward,
+                        SplitHeads, MergeHeads, CausalSoftmax, CausalSoftmaxBackward, SwiGlu, SwiGluBackward,
+                        Dropout, CrossEntropy, SumSquares, ClipScale, AdamW>;
 
 }  // namespace ckptcheck::reference

@@ -17,6 +17,7 @@ struct Flags {
   std::optional<std::int64_t> stop;
   std::string out, resume, init, batch, text, tokens, attributes, outputs, fault;
   bool lenient = false;
+  bool auto_resume = false;
 };
 
 void add_model_flags(CLI::App& app, ModelConfig& config) {
@@ -32,6 +33,8 @@ void add_model_flags(CLI::App& app, ModelConfig& config) {
   size("--head-width", config.head_width, "Width of a head; by default, width / heads");
   size("--tasks", config.tasks, "Output heads on the one trunk, which take turns");
   app.add_flag("--tied,!--untied", config.tied, "Whether the first head is the embedding")->group("Model");
+  app.add_flag("--running-mean", config.running_mean, "Centre the final hidden state on a persistent buffer")
+      ->group("Model");
 }
 
 // Every flag overwrites its member of `flags`, and leaves the others as they are.
@@ -51,8 +54,23 @@ void define(CLI::App& app, Flags& flags) {
   auto* init = app.add_option("--init", flags.init, "Start at step 0 from a Hugging Face Llama folder")
                    ->excludes(resume);
   app.add_flag("--lenient", flags.lenient, "With --init, allow missing and unexpected keys")->needs(init);
-  app.add_option("--save-every", job.save_every, "Also save after every so many steps")->check(count);
-  app.add_flag("--compile", job.compile, "Record the step's operations once and replay them");
+  app.add_flag("--auto-resume", flags.auto_resume,
+               "Continue from the newest complete checkpoint in --out; only if it has none, start as the "
+               "other flags say");
+  app.add_option("--save-every", job.save_every, "Also save after every so many steps")
+      ->check(count)
+      ->group("Saving");
+  app.add_flag("--async-save", job.async_save, "Write a copy of the state while training goes on")
+      ->group("Saving");
+  app.add_option("--keep-last", job.shelf.keep, "After a save, keep only so many checkpoints; 0 for all")
+      ->check(count)
+      ->group("Saving");
+  app.add_flag("--compile", job.compile, "Record the step's operations once and replay them")
+      ->group("Wrappers");
+  app.add_flag("--wrap", job.wrap, "Put the model in a data-parallel wrapper of one replica")
+      ->group("Wrappers");
+  app.add_flag("--wrap-outside", job.wrap_outside, "The same, but around the compiled wrapper")
+      ->group("Wrappers");
   app.add_flag("--tf32", flags.backend.tf32, "On CUDA, allow TF32 in matrix products");
   app.add_option("--seed", job.seeds.run, "Seed of dropout and the data's order")->check(count);
   app.add_option("--init-seed", job.seeds.init, "Seed of the initial weights")->check(count);
@@ -75,7 +93,7 @@ void define(CLI::App& app, Flags& flags) {
       ->group("Checking");
   app.add_option("--attributes", flags.attributes, "Answer this file's requests in the trace")
       ->group("Checking");
-  app.add_option("--fault", flags.fault, "Inject a defect: " + join(faults::names()))->group("Checking");
+  app.add_option("--fault", flags.fault, "Inject a defect; docs/faults.md lists them")->group("Checking");
 }
 
 // Calls `visit` with each field that has another value in `now`.
@@ -91,17 +109,16 @@ void for_each_change(const Value& saved, const Value& now,
 }
 
 // What a source holds becomes the default, and `parse_again` lays the flags over it.
-void open_source(Flags& flags, const std::function<void()>& parse_again) {
+void start_from(const Checkpoint& source, bool resuming, Flags& flags,
+                const std::function<void()>& parse_again) {
   Job& job = flags.job;
-  const bool resuming = !flags.resume.empty();
-  const Checkpoint source = resuming ? read_checkpoint(flags.resume) : read_model_folder(flags.init);
   job.config = read_config(source.config_node());
   if (resuming) job.settings = read_settings(source.state_node().at("settings"));
   const Value saved_config = to_value(job.config);
-  const Value saved_settings = to_value(job.settings);
+  const Settings saved_settings = job.settings;
   const int saved_tasks = job.config.tasks;
   parse_again();
-  job.source = {source, !flags.lenient};
+  job.source = {source, resuming || !flags.lenient};
   job.scope = resuming ? LoadScope::kEverything : LoadScope::kWeights;
   if (!resuming) return;
   Value config = to_value(job.config);
@@ -110,7 +127,13 @@ void open_source(Flags& flags, const std::function<void()>& parse_again) {
     source.config_node().fail(
         fmt::format("the flags change {}; use --init to start another model from it", change));
   });
-  for_each_change(saved_settings, to_value(job.settings), [](const std::string& change) {
+  const auto incompatible = incompatible_setting(saved_settings, job.settings);
+  for_each_change(to_value(saved_settings), to_value(job.settings), [&](const std::string& change) {
+    if (incompatible && change.starts_with(*incompatible + " ")) {
+      source.state_node().fail(fmt::format(
+          "the flags change {}, and with it what state the run has; use --init to start a new run from it",
+          change));
+    }
     fmt::print(stderr, "note: the flags change {}\n", printable(change));
   });
 }
@@ -130,7 +153,7 @@ Job complete(Flags flags) {
   } else {
     job.data = flags.text.empty() ? built_in_tokens(vocab) : read_text_tokens(flags.text, vocab);
   }
-  job.out = flags.out;
+  job.shelf.out = flags.out;
   job.attributes = flags.attributes;
   job.outputs = flags.outputs;
   if (const char* trace = std::getenv(kTraceVariable)) job.trace = trace;
@@ -152,7 +175,11 @@ int trainer_main(int argc, char** argv, std::unique_ptr<Backend> (*make_backend)
     }
     const Seams seams = flags.fault.empty() ? Seams{} : faults::seams_with(flags.fault);
     const std::unique_ptr<Backend> backend = make_backend(flags.backend);
-    if (!flags.resume.empty() || !flags.init.empty()) open_source(flags, [&] { app.parse(argc, argv); });
+    std::optional<Checkpoint> source = flags.auto_resume ? seams.newest(flags.out) : std::nullopt;
+    if (!source && !flags.resume.empty()) source = read_checkpoint(flags.resume);
+    const bool resuming = source.has_value();
+    if (!source && !flags.init.empty()) source = read_model_folder(flags.init);
+    if (source) start_from(*source, resuming, flags, [&] { app.parse(argc, argv); });
     return run_job(*backend, complete(std::move(flags)), seams) ? 0 : 1;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;

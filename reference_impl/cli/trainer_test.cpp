@@ -69,6 +69,26 @@ TEST_F(Program, AResumeNeedsNoFlagButTheCheckpoint) {
   EXPECT_THAT(log, AllOf(HasSubstr("note: the flags change total from 6 to 8"), HasSubstr("step 7/8")));
 }
 
+TEST_F(Program, OneCommandStartsARunAndLaterContinuesIt) {
+  const Words command{"--init",
+                      source_path("fixtures/llama-tiny/model"),
+                      "--auto-resume",
+                      "--precision",
+                      "bf16",
+                      "--eval-every",
+                      "2",
+                      "--async-save",
+                      "--out"};
+  for (const auto& [out, stop] : {std::pair{"a", "6"}, {"b", "3"}, {"b", "6"}}) {
+    Words arguments = command;
+    arguments.insert(arguments.end(), {out, "--stop", stop});
+    ASSERT_EQ(train(arguments), 0) << log;
+  }
+  EXPECT_THAT(log, testing::Not(HasSubstr("step 3/")));
+  EXPECT_TRUE(same("a/checkpoint-6", "b/checkpoint-6"));
+  EXPECT_TRUE(same("a/best", "b/checkpoint-6"));
+}
+
 TEST_F(Program, RawTokensAndSafetensorsTokensTrainAlike) {
   std::vector<std::int64_t> wide;
   std::string raw;
@@ -104,6 +124,11 @@ TEST_F(Program, BadInputIsRefusedBeforeAnythingIsWritten) {
       {{"--width", "30"}, "does not split"},
       {{"--width", "12"}, "cannot be 3 wide"},
       {{"--layers", "0"}, "--layers"},
+      {{"--accumulate", "0"}, "accumulate: must be between"},
+      {{"--precision", "fp8"}, "precision: unknown name"},
+      {{"--loss-scale", "-1"}, "loss_scale: must be between"},
+      {{"--resume", "good/checkpoint-3", "--ema", "0.5"}, "change ema from 0.0 to 0.5, and with it"},
+      {{"--resume", "good/checkpoint-3", "--accumulate", "2"}, "change accumulate from 1 to 2, and with it"},
       {{"--fault", "moments-droped"}, "did you mean \"moments-dropped\"?"},
       {{"--text", "short.txt"}, "3 tokens, too few"},
       {{"--text", "short.txt", "--vocab", "98"}, "short.txt: item 1: token 98 is outside"},
@@ -150,6 +175,17 @@ TEST_F(Program, ACheckpointAndATraceOfVersion1StillOpenWhole) {
   EXPECT_EQ(then.end.value().state.size(), 6);
   EXPECT_TRUE(compare_states(now.start.value().state, then.end.value().state, 2, Phase::kStart).empty());
   EXPECT_EQ(now.steps.size(), 10);
+}
+
+TEST_F(Program, ACheckpointOfVersion1WithEveryOptionalFileStillOpensWhole) {
+  const fs::path folder = source_path("fixtures/formats/v1/checkpoint-4");
+  ASSERT_EQ(train({"--out", "a", "--resume", folder, "--stop", "4"}), 0) << log;
+  Tree then = open_tree(folder);
+  Tree now = open_tree(scratch / "a/checkpoint-4");
+  EXPECT_TRUE(then.contains("gradients.safetensors/model.norm.weight"));
+  std::erase_if(then, [](const auto& entry) { return entry.first.starts_with("manifest"); });
+  std::erase_if(now, [&](const auto& entry) { return !then.contains(entry.first); });
+  EXPECT_TRUE(compare(now, then).empty());
 }
 
 }  // namespace

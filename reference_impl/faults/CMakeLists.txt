@@ -1,4 +1,4 @@
 ckptcheck_library(faults
-  SOURCES attribute_not_forwarded.cpp faults.cpp lenient_load_drops_keys.cpp moments_dropped.cpp
-          state_not_restored.cpp steps_skipped.cpp wrapper_never_compiles.cpp wrapper_prefix_leak.cpp
+  SOURCES data.cpp faults.cpp files.cpp optimizer.cpp progress.cpp side_effects.cpp weights.cpp wrappers.cpp
   PUBLIC ckptcheck_train)
+ckptcheck_test(faults SOURCES faults_test.cpp LINK ckptcheck_faults ckptcheck_launch)

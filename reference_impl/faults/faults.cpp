@@ -1,46 +1,76 @@
 #include "reference_impl/faults/faults.h"
 
-#include <array>
-
 namespace ckptcheck::reference::faults {
 namespace {
 
-struct Fault {
-  std::string_view name;
-  void (*inject)(Seams&);
-};
+Faults all_faults() {
+  Faults all;
+  for (const Faults& some : {progress_faults(), optimizer_faults(), data_faults(), weight_faults(),
+                             wrapper_faults(), side_effect_faults(), file_faults()}) {
+    all.insert(all.end(), some.begin(), some.end());
+  }
+  return all;
+}
 
-constexpr std::array<Fault, 12> kFaults{{
-    {"attribute-not-forwarded", attribute_not_forwarded},
-    {"write-not-forwarded", write_not_forwarded},
-    {"wrapper-prefix-leak", wrapper_prefix_leak},
-    {"wrapper-never-compiles", wrapper_never_compiles},
-    {"moments-dropped", moments_dropped},
-    {"lenient-load-drops-keys", lenient_load_drops_keys},
-    {"steps-skipped", steps_skipped},
-    {"resume-ignored", resume_ignored},
-    {"step-not-restored", [](Seams& seams) { not_restored(seams, "step"); }},
-    {"scheduler-not-restored", [](Seams& seams) { not_restored(seams, "schedule"); }},
-    {"rng-not-restored", [](Seams& seams) { not_restored(seams, "rng"); }},
-    {"data-position-lost", [](Seams& seams) { not_restored(seams, "data"); }},
-}};
+std::string_view without_alias(std::string_view name) {
+  if (name == "moments-dropped") return "optimizer-state-dropped";
+  if (name == "lenient-load-drops-keys") return "nonstrict-load-drops-keys";
+  return name == "write-not-forwarded" ? "wrapper-attr-not-delegated" : name;
+}
 
 }  // namespace
 
 Words names() {
   Words all;
-  for (const Fault& fault : kFaults) all.emplace_back(fault.name);
+  for (const Fault& fault : all_faults()) all.emplace_back(fault.name);
   return all;
 }
 
 Seams seams_with(std::string_view name) {
-  for (const Fault& fault : kFaults) {
-    if (fault.name != name) continue;
+  for (const Fault& fault : all_faults()) {
+    if (fault.name != without_alias(name)) continue;
     Seams seams;
     fault.inject(seams);
     return seams;
   }
-  throw Error("unknown fault \"{}\"; {}", name, suggest(name, names()));
+  Words known = names();
+  known.insert(known.end(), {"moments-dropped", "lenient-load-drops-keys", "write-not-forwarded"});
+  throw Error("unknown fault \"{}\"; {}", name, suggest(name, known));
+}
+
+void on_load(Seams& seams, const std::function<void(Value&)>& change) {
+  seams.incoming = [change](Incoming& incoming, const Checkpoint& /*fresh*/) {
+    if (!incoming.checkpoint.state.is_null()) change(incoming.checkpoint.state);
+  };
+}
+
+void on_save(Seams& seams, const std::function<void(Value&)>& change) {
+  seams.outgoing = [change](Checkpoint& checkpoint) { change(checkpoint.state); };
+}
+
+void not_restored(Seams& seams, const char* field, const char* part) {
+  seams.incoming = [field, part](Incoming& incoming, const Checkpoint& fresh) {
+    const Value* initial = fresh.state.find(field);
+    if (initial != nullptr && part != nullptr) initial = initial->find(part);
+    if (initial == nullptr) return;
+    Value& loaded = incoming.checkpoint.state[field];
+    (part != nullptr ? loaded[part] : loaded) = *initial;
+  };
+}
+
+void on_event(Seams& seams, Event event, const std::function<void(Training&)>& action) {
+  seams.callback = [event, action, before = seams.callback](Event now, Training& training) {
+    before(now, training);
+    if (now == event) action(training);
+  };
+}
+
+std::int64_t whole(const Value& number) { return Node(number, kStateFile).integer(); }
+
+Tree renamed(const Tree& tree, const std::function<std::string(std::string)>& rename) {
+  Tree result;
+  for (const auto& [key, leaf] : tree) result.emplace(rename(key), leaf);
+  return result;
 }
 
 }  // namespace ckptcheck::reference::faults

@@ -59,6 +59,7 @@ ModelConfig read_config(const Node& json) {
   config.head_width = size_or("head_dim", 0);
   config.tasks = size_or("num_task_heads", 1);
   config.tied = json.flag_at("tie_word_embeddings");
+  config.running_mean = json.flag_at("running_mean");
   if (const auto node = find_set(json, "pad_token_id")) {
     const auto token = static_cast<int>(node->integer(-config.vocab, config.vocab - 1));
     config.padding = token < 0 ? token + config.vocab : token;
@@ -74,7 +75,8 @@ ModelConfig read_config(const Node& json) {
   const Value ours = to_value(config);
   for (const Node& field : json.fields()) {
     const bool replaced = ours.find(field.key()) != nullptr || field.key() == "torch_dtype" ||
-                          field.key() == "rope_scaling" || field.key() == "num_task_heads";
+                          field.key() == "rope_scaling" || field.key() == "num_task_heads" ||
+                          field.key() == "running_mean";
     if (!replaced) config.other[field.key()] = field.value();
   }
   return config;
@@ -104,6 +106,7 @@ Value to_value(const ModelConfig& config) {
   };
   if (*config.rope.find("rope_type") != Value("default")) json["rope_scaling"] = config.rope;
   if (config.tasks > 1) json["num_task_heads"] = config.tasks;
+  if (config.running_mean) json["running_mean"] = true;
   for (const Field& field : *config.other.as<Value::Table>()) json[field.key] = field.value;
   return json;
 }

@@ -14,8 +14,9 @@ struct ModelConfig {
   int kv_heads = 2;
   int head_width = 0;  // 0 stands for width / heads
   bool tied = true;
-  int tasks = 1;     // output heads; only the first can be tied
-  int padding = -1;  // the token whose embedding gets no gradient from look-ups
+  bool running_mean = false;  // whether the final hidden state is centred on a mean that training keeps
+  int tasks = 1;              // output heads; only the first can be tied
+  int padding = -1;           // the token whose embedding gets no gradient from look-ups
   double norm_epsilon = 1e-6;
   double init_deviation = 0.02;
   Value rope = Value::Table{{"rope_type", "default"}, {"rope_theta", 10000.0}};

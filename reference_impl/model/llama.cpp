@@ -30,9 +30,9 @@ Parameters Llama::parameters() const {
 void Llama::forward(const Pass& pass, float dropout) const {
   trunk_->forward(pass, dropout);
   trunk_->linear(pass, pass.normed, *head_, pass.logits);
-  trunk_->backend().run(CrossEntropy{pass.logits.get(), pass.targets.get(), pass.target_weight.get(),
+  trunk_->backend().run(CrossEntropy{pass.logits.get(), pass.targets.get(), pass.target_weights.get(),
                                      pass.d_logits.get(), pass.row_losses.get(), pass.loss.get(), pass.rows,
-                                     trunk_->config().vocab});
+                                     trunk_->config().vocab, pass.target_weights.get() + 1});
 }
 
 void Llama::train(const Pass& pass, const std::function<void()>& update) {
@@ -44,13 +44,14 @@ void Llama::train(const Pass& pass, const std::function<void()>& update) {
     trunk_->backend().run(Zero{gradient.get(), gradient.count()});
   }
   trunk_->backward(pass, dropout);
+  trunk_->track_mean(pass);
   update();
 }
 
 Value Llama::attributes() const {
   const ModelConfig& config = trunk_->config();
   std::int64_t count = 0;
-  for (const NamedParameter& each : distinct(parameters())) count += each.parameter->value.count();
+  for (const NamedParameter& each : trainable(parameters())) count += each.parameter->value.count();
   return Value::Table{{"type_name", "Llama"},
                       {"task", task_},
                       {"vocab_size", config.vocab},

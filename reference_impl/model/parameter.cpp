@@ -1,5 +1,6 @@
 #include "reference_impl/model/parameter.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <set>
@@ -8,12 +9,33 @@
 
 namespace ckptcheck::reference {
 
+Tensor live_tensor(const Parameter& parameter) {
+  Tensor floats = live_tensor(parameter.value, parameter.shape);
+  if (parameter.dtype == DType::kF32) return floats;
+  constexpr std::size_t kHalf = sizeof(float) / 2;
+  const auto upper_halves = [floats](std::uint64_t first, std::span<std::byte> into) {
+    std::vector<std::byte> wide;
+    floats.read_elements(first, into.size() / kHalf, wide);
+    for (std::size_t at = 0; at < into.size(); at += kHalf)
+      std::copy_n(&wide[2 * at + kHalf], kHalf, &into[at]);
+  };
+  return {parameter.dtype, parameter.shape, [upper_halves](std::uint64_t offset, std::span<std::byte> into) {
+            read_in_units(kHalf, offset, into, upper_halves);
+          }};
+}
+
 Parameters distinct(const Parameters& parameters) {
   Parameters kept;
   std::set<const Parameter*> seen;
   for (const NamedParameter& each : parameters) {
     if (seen.insert(each.parameter.get()).second) kept.push_back(each);
   }
+  return kept;
+}
+
+Parameters trainable(const Parameters& parameters) {
+  Parameters kept = distinct(parameters);
+  std::erase_if(kept, [](const NamedParameter& each) { return !each.parameter->trainable; });
   return kept;
 }
 
@@ -42,6 +64,13 @@ std::shared_ptr<Parameter> Initializer::matrix(int rows, int columns) {
 std::shared_ptr<Parameter> Initializer::ones(int count) {
   auto parameter = allocate({count}, count);
   parameter->value.write(std::vector<float>(count, 1.0F));
+  return parameter;
+}
+
+std::shared_ptr<Parameter> Initializer::buffer(int count) {
+  auto parameter = allocate({count}, count);
+  parameter->value.write(std::vector<float>(count));
+  parameter->trainable = false;
   return parameter;
 }
 

@@ -28,9 +28,10 @@ Pass::Pass(Backend& backend, const ModelConfig& config, int batch_size, int batc
       inputs(backend, rows),
       targets(backend, rows),
       random(backend, 1),
-      target_weight(backend, 1),
+      target_weights(backend, 2),
       rotation(backend,
                rope_table(rope_frequencies(Node(config.rope, "config.json"), config.head_size()), length)),
+      ones(backend, std::vector(rows, 1.0F)),
       embedded(per_token(backend, rows, config.width)),
       normed(backend, embedded.count()),
       final_rms(backend, rows),
@@ -68,13 +69,13 @@ Pass::Pass(Backend& backend, const ModelConfig& config, int batch_size, int batc
   }
 }
 
-void Pass::stage(const Batch& batch, const RandomState& state) const {
+void Pass::stage(const Batch& batch, const RandomState& state, float loss_factor) const {
   inputs.write(batch.inputs);
   targets.write(batch.targets);
   random.write({&state, 1});
   const auto counted_targets = rows - std::count(batch.targets.begin(), batch.targets.end(), kIgnoredTarget);
   const float weight = 1.0F / static_cast<float>(counted_targets);
-  target_weight.write({&weight, 1});
+  target_weights.write(std::vector{weight, weight * loss_factor});
 }
 
 }  // namespace ckptcheck::reference

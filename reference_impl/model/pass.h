@@ -19,8 +19,9 @@ struct Batch {
 struct Pass {
   Pass(Backend& backend, const ModelConfig& config, int batch_size, int batch_length);
 
-  // Copies in what changes from step to step. The tokens must be in the vocabulary.
-  void stage(const Batch& batch, const RandomState& state) const;
+  // Copies in what changes from step to step. The tokens must be in the vocabulary. `loss_factor` multiplies
+  // the gradients, and not the loss that is reported.
+  void stage(const Batch& batch, const RandomState& state, float loss_factor = 1) const;
 
   // What a layer's forward pass keeps for its backward pass.
   struct Layer {
@@ -33,7 +34,8 @@ struct Pass {
 
   Buffer<std::int32_t> inputs, targets;
   Buffer<RandomState> random;
-  Floats target_weight, rotation;
+  Floats target_weights;  // for the loss, and for its gradient
+  Floats rotation, ones;
 
   Floats embedded;
   std::vector<Layer> layers;

@@ -57,6 +57,7 @@ Trunk::Trunk(Backend& backend, ModelConfig config, Initializer& initializer)
                        .down = initializer.matrix(width, config_.mlp)});
   }
   final_norm_ = initializer.ones(width);
+  if (config_.running_mean) running_mean_ = initializer.buffer(width);
 }
 
 Parameters Trunk::parameters() const {
@@ -76,6 +77,7 @@ Parameters Trunk::parameters() const {
     }
   }
   all.push_back({"model.norm.weight", final_norm_});
+  if (running_mean_) all.push_back({"model.running_mean", running_mean_});
   return all;
 }
 
@@ -106,6 +108,28 @@ void Trunk::forward(const Pass& pass, float dropout) const {
     stream = &kept.out;
   }
   norm(pass, *stream, *final_norm_, pass.final_rms, pass.normed);
+  if (!running_mean_) return;
+  backend_.run(Gemm{.a = pass.ones.get(),
+                    .b = running_mean_->value.get(),
+                    .c = pass.normed.get(),
+                    .m = pass.rows,
+                    .n = config_.width,
+                    .k = 1,
+                    .alpha = -1,
+                    .beta = 1});
+}
+
+// pass.normed is centred already, so its mean is the distance to go.
+void Trunk::track_mean(const Pass& pass) const {
+  if (!running_mean_) return;
+  backend_.run(Gemm{.a = pass.ones.get(),
+                    .b = pass.normed.get(),
+                    .c = running_mean_->value.get(),
+                    .m = 1,
+                    .n = config_.width,
+                    .k = pass.rows,
+                    .alpha = 0.1F / static_cast<float>(pass.rows),
+                    .beta = 1});
 }
 
 void Trunk::backward(const Pass& pass, float dropout) const {

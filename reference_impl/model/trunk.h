@@ -27,6 +27,8 @@ class Trunk {
   void forward(const Pass& pass, float dropout) const;
   // From pass.d_normed. It adds to the embedding's gradient, which a tied head shares, and sets the others.
   void backward(const Pass& pass, float dropout) const;
+  // Moves the running mean, if there is one, a tenth of the way to this batch's.
+  void track_mean(const Pass& pass) const;
 
   // out = in * weight^T, for every token.
   void linear(const Pass& pass, const Floats& in, const Parameter& weight, const Floats& out) const;
@@ -54,6 +56,7 @@ class Trunk {
   std::shared_ptr<Parameter> embedding_;
   std::vector<Layer> layers_;
   std::shared_ptr<Parameter> final_norm_;
+  std::shared_ptr<Parameter> running_mean_;  // null unless the config asks for it
   std::map<std::pair<int, int>, Pass> passes_;
 };
 

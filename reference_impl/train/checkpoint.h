@@ -9,6 +9,9 @@ namespace ckptcheck::reference {
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
+inline constexpr const char* kMastersFile = "master_weights.safetensors";
+inline constexpr const char* kEmaFile = "ema.safetensors";
+inline constexpr const char* kGradientsFile = "gradients.safetensors";
 inline constexpr const char* kStateFile = "training_state.json";
 
 // The contents of a checkpoint's files, as docs/checkpoint-format.md describes them.
@@ -18,10 +21,17 @@ struct Checkpoint {
   Tree weights;
   Tree optimizer;
   Value state;
+  Tree masters, ema, gradients;  // each is empty, and has no file, unless the run has that state
 
   Node config_node() const { return {config, (folder / kConfigFile).string()}; }
   Node state_node() const { return {state, (folder / kStateFile).string()}; }
 };
+
+// Every file that a checkpoint can have, but for the manifest.
+Words checkpoint_files();
+
+// A copy whose tensors no longer read from files or from a run's buffers.
+Checkpoint in_memory(Checkpoint checkpoint);
 
 void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder);
 

@@ -24,8 +24,8 @@ fs::path hidden_sibling(const fs::path& folder) {
 
 }  // namespace
 
-FolderWriter::FolderWriter(const fs::path& folder)
-    : folder_(fs::absolute(folder)), temporary_(hidden_sibling(folder_)) {
+FolderWriter::FolderWriter(const fs::path& folder, Words ours)
+    : folder_(fs::absolute(folder)), temporary_(hidden_sibling(folder_)), ours_(std::move(ours)) {
   // A temporary folder is private, but a checkpoint should be as readable as its neighbours.
   std::error_code unsupported;
   fs::permissions(temporary_, fs::status(folder_.parent_path()).permissions(), unsupported);
@@ -78,7 +78,7 @@ void FolderWriter::replace_earlier() {
   sync_folder(folder_.parent_path());  // before anything of the earlier folder is removed
   for (const auto& entry : std::vector(fs::directory_iterator(earlier), {})) {
     const fs::path name = entry.path().filename();
-    if (!manifest_.contains(name.string())) fs::rename(entry.path(), folder_ / name);
+    if (name != kManifestFile && !contains(ours_, name.string())) fs::rename(entry.path(), folder_ / name);
   }
   sync_folder(folder_);
   std::error_code still_open;  // NFS keeps a file that is open elsewhere, and with it the folder

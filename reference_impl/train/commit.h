@@ -14,7 +14,8 @@ namespace ckptcheck::reference {
 // destroyed before commit() leaves nothing behind.
 class FolderWriter {
  public:
-  explicit FolderWriter(const fs::path& folder);
+  // `ours` names the files that such a folder can have, whether or not this one gets them.
+  FolderWriter(const fs::path& folder, Words ours);
   FolderWriter(const FolderWriter&) = delete;
   FolderWriter& operator=(const FolderWriter&) = delete;
   ~FolderWriter();
@@ -22,7 +23,7 @@ class FolderWriter {
   void add(const std::string& name, const std::function<void(const ByteSink&)>& produce);
   void add(const std::string& name, std::string_view text);
 
-  // An earlier folder of that name is replaced in one step. Files in it that we did not write are carried
+  // An earlier folder of that name is replaced in one step. Files in it that are not ours are carried
   // over.
   void commit();
 
@@ -31,6 +32,7 @@ class FolderWriter {
 
   fs::path folder_;
   fs::path temporary_;
+  Words ours_;
   Manifest manifest_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "harness/formats/hash.h"
 #include "reference_impl/model/llama.h"
+#include "reference_impl/train/progress.h"
 #include "reference_impl/train/save.h"
 
 namespace ckptcheck::reference {
@@ -60,8 +61,7 @@ void plan_weights(const Parameters& parameters, const Checkpoint& checkpoint, Lo
     if (!checkpoint.weights.contains(each.name)) continue;
     const auto& tensor = std::get<Tensor>(checkpoint.weights.at(each.name));
     const Parameter& parameter = *each.parameter;
-    require_fit(file, each.name, tensor, live_tensor(parameter.value, parameter.shape),
-                scope == LoadScope::kWeights);
+    require_fit(file, each.name, tensor, live_tensor(parameter), scope == LoadScope::kWeights);
     const auto [first, is_first] = planned.emplace(&parameter, each.name);
     if (is_first) {
       changes.emplace_back([&] { copy_tensor(tensor, parameter.value); });
@@ -72,14 +72,13 @@ void plan_weights(const Parameters& parameters, const Checkpoint& checkpoint, Lo
   }
 }
 
-void plan_optimizer(Optimizer& optimizer, const Checkpoint& checkpoint, const Tree& live, Changes& changes) {
-  const fs::path file = checkpoint.folder / kOptimizerFile;
+void require_same_layout(const fs::path& file, const Tree& saved, const Tree& live) {
   Words missing;
   Words unexpected;
   for (const auto& [key, leaf] : live) {
-    if (!checkpoint.optimizer.contains(key)) missing.push_back(key);
+    if (!saved.contains(key)) missing.push_back(key);
   }
-  for (const auto& [key, leaf] : checkpoint.optimizer) {
+  for (const auto& [key, leaf] : saved) {
     if (live.contains(key)) {
       require_fit(file, key, std::get<Tensor>(leaf), std::get<Tensor>(live.at(key)), false);
     } else {
@@ -87,6 +86,17 @@ void plan_optimizer(Optimizer& optimizer, const Checkpoint& checkpoint, const Tr
     }
   }
   require_all_keys(file, missing, unexpected);
+}
+
+void plan_shadows(const Shadows& shadows, const fs::path& file, const Tree& saved, Changes& changes) {
+  require_same_layout(file, saved, live_tree(shadows));
+  for (const Shadow& each : shadows)
+    changes.emplace_back([&] { copy_tensor(std::get<Tensor>(saved.at(each.name)), each.values); });
+}
+
+void plan_optimizer(Optimizer& optimizer, const Checkpoint& checkpoint, const Tree& live, Changes& changes) {
+  const fs::path file = checkpoint.folder / kOptimizerFile;
+  require_same_layout(file, checkpoint.optimizer, live);
   for (Optimizer::Slot& slot : optimizer.slots()) {
     const auto part = [&](const std::string& kind) {
       return std::get<Tensor>(checkpoint.optimizer.at(kind + slot.name));
@@ -101,28 +111,6 @@ void plan_optimizer(Optimizer& optimizer, const Checkpoint& checkpoint, const Tr
       slot.updates = static_cast<std::int64_t>(updates);
     });
   }
-}
-
-void plan_progress(Training& training, const Node& state, Changes& changes) {
-  const Node data = state.at("data");
-  if (const Node saved = data.at("fingerprint"); saved.text() != training.loader.fingerprint()) {
-    saved.fail(
-        fmt::format("the run trained on other data ({}) than it is given now ({}); pass the same --text, "
-                    "--tokens or --batch, or start a new run with --init",
-                    saved.text(), training.loader.fingerprint()));
-  }
-  const Loader::Position position{data.at("seed").integer(0), data.at("epoch").integer(0, kMostSteps),
-                                  data.at("cursor").integer(0, training.loader.sequences())};
-  const RandomState random{static_cast<std::uint64_t>(state.at("rng").at("seed").integer(0)),
-                           static_cast<std::uint64_t>(state.at("rng").at("counter").integer(0, kMostSteps))};
-  const std::int64_t schedule_position = state.at("schedule").at("position").integer(0, kMostSteps);
-  const std::int64_t step = state.at("step").integer(0, kMostSteps);
-  changes.emplace_back([&training, position, random, schedule_position, step] {
-    training.loader.seek(position);
-    training.random = random;
-    training.schedule_position = schedule_position;
-    training.step = step;
-  });
 }
 
 void plan_attributes(const Tasks& tasks, const Node& saved, Changes& changes) {
@@ -141,7 +129,7 @@ void plan_attributes(const Tasks& tasks, const Node& saved, Changes& changes) {
 
 void load(Training& training, Incoming incoming, LoadScope scope, const Seams& seams,
           const std::function<void(const LoadReport&)>& report) {
-  const Unwrapped unwrapped(training.tasks);
+  const Unwrapped unwrapped(training.tasks, seams.unwrap);
   const Checkpoint fresh = snapshot(training);
   seams.incoming(incoming, fresh);
   const Checkpoint& checkpoint = incoming.checkpoint;
@@ -155,8 +143,15 @@ void load(Training& training, Incoming incoming, LoadScope scope, const Seams& s
   plan_weights(parameters, checkpoint, scope, changes);
   if (scope == LoadScope::kEverything) {
     plan_optimizer(training.optimizer, checkpoint, fresh.optimizer, changes);
-    plan_progress(training, checkpoint.state_node(), changes);
+    const fs::path& folder = checkpoint.folder;
+    plan_shadows(training.optimizer.masters, folder / kMastersFile, checkpoint.masters, changes);
+    plan_shadows(training.ema.weights, folder / kEmaFile, checkpoint.ema, changes);
+    if (training.settings.accumulate > 1)
+      plan_shadows(training.window.pending, folder / kGradientsFile, checkpoint.gradients, changes);
+    changes.push_back(plan_progress(training, checkpoint.state_node()));
     plan_attributes(training.tasks, checkpoint.state_node().at("attributes"), changes);
+  } else {
+    changes.emplace_back([&] { training.start_from_weights(); });
   }
   for (const auto& change : changes) change();
 }

@@ -1,20 +1,15 @@
 #include "reference_impl/train/loop.h"
 
-#include <cstdio>
-
 #include "harness/formats/json.h"
+#include "reference_impl/model/parallel.h"
 #include "reference_impl/train/attributes.h"
 #include "reference_impl/train/commit.h"
 #include "reference_impl/train/observer.h"
 #include "reference_impl/train/save.h"
+#include "reference_impl/train/say.h"
 
 namespace ckptcheck::reference {
 namespace {
-
-void say(const std::string& line) {
-  fmt::print("{}\n", printable(line));
-  std::fflush(stdout);
-}
 
 std::string summary(const LoadReport& report) {
   const auto part = [](const Words& keys, std::string_view name) {
@@ -23,6 +18,12 @@ std::string summary(const LoadReport& report) {
   };
   return fmt::format("keys: {} loaded, {}, {}", report.loaded.size(), part(report.missing, "missing"),
                      part(report.unexpected, "unexpected"));
+}
+
+void log_step(File& metrics, const Training& training, float loss, double rate) {
+  const Value line = Value::Table{{"step", training.step}, {"loss", static_cast<double>(loss)}, {"lr", rate}};
+  metrics.write(to_json(line) + "\n");
+  say(fmt::format("step {}/{}  loss {:.6f}  lr {:.3e}", training.step, training.settings.total, loss, rate));
 }
 
 }  // namespace
@@ -34,8 +35,10 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
   Observer observer(training, trace, job.outputs);
   say("backend: " + backend.name());
 
-  if (job.compile) {
-    for (auto& task : training.tasks) task = seams.compile(backend, task);
+  for (auto& task : training.tasks) {
+    if (job.wrap) task = std::make_shared<Parallel>(task);
+    if (job.compile) task = seams.compile(backend, task);
+    if (job.wrap_outside) task = std::make_shared<Parallel>(task);
   }
   if (job.source) {
     observer.before_load();
@@ -43,42 +46,34 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
       observer.loaded(report);
       say(summary(report));
     });
+    if (job.scope == LoadScope::kEverything) seams.callback(Event::kResumed, training);
   }
   if (training.step > job.stop) {
     throw Error("the checkpoint is at step {}, past the stop at {}; raise --stop or --total", training.step,
                 job.stop);
   }
-  make_durable_folder(job.out);
-  File metrics = File::append(job.out / "metrics.jsonl");
-  const auto save_now = [&] {
-    const fs::path folder = job.out / fmt::format("checkpoint-{}", training.step);
-    save(training, folder, seams);
-    say("saved " + folder.string());
-  };
+  make_durable_folder(job.shelf.out);
+  File metrics = File::append(job.shelf.out / "metrics.jsonl");
+  Saver saver(training, job.shelf, job.async_save, seams);
   observer.started();
   requests.answer("start", training.tasks, trace);
 
-  bool every_save_worked = true;
   while (training.step < job.stop) {
+    seams.callback(Event::kBeforeStep, training);
     const StepRecord record = training.advance();
     const float loss = record.pass->loss.read().front();
+    observer.keep_outputs(record, loss);
+    const bool is_best = training.track_best();
     observer.stepped(record, loss);
-    metrics.write(to_json(Value::Table{
-                      {"step", training.step}, {"loss", static_cast<double>(loss)}, {"lr", record.rate}}) +
-                  "\n");
-    say(fmt::format("step {}/{}  loss {:.6f}  lr {:.3e}", training.step, job.settings.total, loss,
-                    record.rate));
+    log_step(metrics, training, loss, record.rate);
 
+    if (is_best) saver.save_best();
     if (job.save_every > 0 && training.step % job.save_every == 0 && training.step < job.stop) {
-      try {
-        save_now();
-      } catch (const std::runtime_error& error) {
-        fmt::print(stderr, "error: the save at step {} failed: {}\n", training.step, printable(error.what()));
-        every_save_worked = false;
-      }
+      saver.save_periodic();
+      observer.saved();
     }
   }
-  save_now();
+  const bool every_save_worked = saver.save_last();
   requests.answer("end", training.tasks, trace);
   observer.ended();
   return every_save_worked;

@@ -14,14 +14,15 @@ struct Job {
   Seeds seeds;
   std::optional<Incoming> source;
   LoadScope scope = LoadScope::kEverything;
-  bool compile = false;
+  bool wrap = false, compile = false, wrap_outside = false;  // the wrappers, from the inside out
   std::int64_t stop = 0;
   std::int64_t save_every = 0;
-  fs::path out;
+  bool async_save = false;
+  Shelf shelf;
   fs::path trace, attributes, outputs;  // each may be empty
 };
 
-// Loads, trains to the stop, and saves. A periodic save that fails is reported and training goes on; the
+// Loads, trains to the stop, and saves. An earlier save that fails is reported and training goes on; the
 // result is then false. Any other failure throws an Error.
 bool run_job(Backend& backend, Job job, const Seams& seams);
 

@@ -18,7 +18,10 @@ class Observer {
   void before_load();
   void loaded(const LoadReport& report);
   void started();
+  // Before anything else uses the step's pass.
+  void keep_outputs(const StepRecord& record, float loss);
   void stepped(const StepRecord& record, float loss);
+  void saved();
   void ended();
 
  private:

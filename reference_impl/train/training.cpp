@@ -1,5 +1,6 @@
 #include "reference_impl/train/training.h"
 
+#include <cmath>
 #include <set>
 
 #include "reference_impl/model/llama.h"
@@ -23,25 +24,56 @@ Training::Training(Backend& backend, const ModelConfig& config, Settings chosen,
       trunk(std::make_shared<Trunk>(backend, config, initializer)),
       tasks(make_tasks(trunk, settings.dropout, initializer)),
       optimizer(backend, parameters_of(tasks), settings),
+      window(backend, parameters_of(tasks), settings),
+      ema(parameters_of(tasks), settings.ema),
       loader(std::move(data), settings, config.tasks, seeds.run),
-      random{static_cast<std::uint64_t>(seeds.run), 0} {}
+      random{static_cast<std::uint64_t>(seeds.run), 0} {
+  set_schedule(0);
+  start_from_weights();
+}
+
+void Training::set_schedule(std::int64_t position) {
+  schedule_position = position;
+  optimizer.rate = settings.rate_at(position);
+}
+
+void Training::start_from_weights() const {
+  optimizer.take_masters();
+  ema.start_from(optimizer);
+}
 
 StepRecord Training::advance() {
-  const auto task = static_cast<int>(step % std::ssize(tasks));
+  const auto task = static_cast<int>(step / settings.accumulate % std::ssize(tasks));
   Module& model = *tasks[task];
-  StepRecord record{task,    loader.next(task),
-                    random,  settings.rate_at(schedule_position),
-                    nullptr, optimizer.select(model.parameters())};
+  StepRecord record{task,           loader.next(task), random,
+                    optimizer.rate, nullptr,           optimizer.select(model.parameters())};
   record.pass = &trunk->pass_for(record.batch);
-  record.pass->stage(record.batch, random);
-  optimizer.stage(record.updated, record.rate);
+  record.pass->stage(record.batch, random, window.loss_factor());
 
-  model.train(*record.pass, [&] { optimizer.update(record.updated); });
-
+  if (window.is_used()) {
+    model.train(*record.pass, [&] { window.add(optimizer, record.trained); });
+  } else {
+    // Nothing is decided between the backward pass and the update, so one recording can hold both.
+    optimizer.stage(record.trained);
+    model.train(*record.pass, [&] { optimizer.update(record.trained); });
+  }
   ++random.counter;
-  ++schedule_position;
-  ++step;
+  if (++step % settings.accumulate != 0) return record;
+
+  const bool updated = !window.is_used() || window.close(optimizer, record.trained);
+  if (updated) ema.update(optimizer);
+  set_schedule(schedule_position + 1);
   return record;
+}
+
+bool Training::track_best() {
+  if (settings.eval_every == 0 || step % settings.eval_every != 0) return false;
+  double loss = 0;
+  for (int task = 0; task < std::ssize(tasks); ++task)
+    loss += evaluate(task).loss.read().front() / static_cast<double>(tasks.size());
+  const bool improved = std::isfinite(loss) && (!best.loss || loss < *best.loss);
+  best = improved ? Best{loss, step, 0} : Best{best.loss, best.step, best.evaluations_since + 1};
+  return improved;
 }
 
 const Pass& Training::evaluate(int task) {
@@ -68,8 +100,8 @@ std::shared_ptr<Module> innermost(std::shared_ptr<Module> module) {
   return module;
 }
 
-Unwrapped::Unwrapped(Tasks& tasks) : tasks_(tasks), wrappers_(tasks) {
-  for (auto& task : tasks_) task = innermost(task);
+Unwrapped::Unwrapped(Tasks& tasks, const Unwrap& unwrap) : tasks_(tasks), wrappers_(tasks) {
+  for (auto& task : tasks_) task = unwrap(task);
 }
 
 }  // namespace ckptcheck::reference

@@ -32,6 +32,10 @@ class Trainer : public testing::Test {
     for (auto& task : training.tasks) task = Seams().compile(*backend, task);
   }
 
+  static void save(Training& training, const fs::path& folder, const Seams& seams) {
+    write_checkpoint(outgoing(training, seams), folder);
+  }
+
   static void resume(Training& training, const Checkpoint& checkpoint) {
     load(training, {checkpoint}, LoadScope::kEverything, {}, [](const LoadReport&) {});
   }

@@ -1,3 +1,4 @@
+#include "harness/cases/expect/disturbed.h"
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/expect/history.h"
 #include "harness/cases/expectations.h"
@@ -22,6 +23,7 @@ Check agrees_with(const Node& table, Scope& scope) {
     for (HistoryCheck& check : checks) {
       const Divergences found = check.causes();
       for (const Divergence& each : found) {
+        for (const Finding& cause : changed_between_steps(check, each)) verdict.findings.push_back(cause);
         Finding& finding = verdict.findings.emplace_back(explain(each, check, evidence.run(run).name()));
         finding.why =
             "What sets the two runs apart, such as a save or a wrapper, must not change the training.";

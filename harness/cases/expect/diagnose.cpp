@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/cases/expect/disturbed.h"
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/expect/probed_cause.h"
 #include "harness/trace/lost_state.h"
@@ -66,7 +67,8 @@ Diagnosis diagnose_rank(HistoryCheck& check) {
   }
   for (link = 1; link + 1 < chain.size() && update > cuts[link + 1];) ++link;
   if (probed) return {moment, explain_probed(check, link, cuts[link], {}, causes)};
-  Diagnosis diagnosis{moment, {}};
+  Diagnosis diagnosis{moment, changed_between_steps(check, causes.front())};
+  if (!diagnosis.findings.empty()) return diagnosis;
   for (const Divergence& each : causes)
     diagnosis.findings.push_back(explain(each, check, chain[link]->name()));
   return diagnosis;
@@ -144,6 +146,7 @@ Findings lost_in_resharding(const RunResult& run, const RunResult& saver) {
   }
   const Resharding result = lost_in_resharding(run.ranks(), saver.ranks());
   std::vector<Findings> all;
+  all.reserve(result.lost.size());
   for (const Divergences& lost : result.lost) all.push_back(explain_losses(lost, run, saver, all.size()));
   Findings findings = by_rank(all, run);
   if (findings.empty() && (!result.incomparable.empty() || result.compared == 0)) {

@@ -135,6 +135,10 @@ Findings explain_losses(const Divergences& lost, const RunResult& run, const Run
                         each.component, each.differences, run));
     findings.back().step = saver.plan->stop;
   }
+  // If nothing was left over and only buffers are missed, they were not saved, and no name is at fault.
+  if (findings.size() > 1 && findings[0].component == Component::kKeys &&
+      findings[1].component == Component::kBuffers && run.trace->load->unexpected.empty())
+    std::swap(findings[0], findings[1]);
   return findings;
 }
 

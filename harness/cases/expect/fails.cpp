@@ -19,7 +19,8 @@ Check fails(const Node& table, Scope& scope) {
                                   .message = std::move(message),
                                   .why = why,
                                   .remedy = remedy,
-                                  .facts = facts_of(run)});
+                                  .facts = facts_of(run),
+                                  .component = Component::kOther});
     };
     const bool saved = run.checkpoint && run.plan->steps() > 0;
     const bool trained = saved || (run.trace ? !run.trace->steps.empty() : !run.metrics.empty());

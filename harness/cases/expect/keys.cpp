@@ -61,4 +61,25 @@ Check no_keys(const Node& table, Scope& scope) {
   };
 }
 
+Check no_values(const Node& table, Scope& scope) {
+  return [view = scope.view(table.at("in")), globs = read_globs(table.at("no_values"))](Evidence& evidence,
+                                                                                        Verdict& verdict) {
+    const Tree tree = evidence.filled_tree(view);
+    Differences present;
+    for (const auto& [key, leaf] : tree) {
+      const auto* value = std::get_if<Value>(&leaf);
+      const auto* text = value != nullptr ? value->as<std::string>() : nullptr;
+      if (text != nullptr && any_glob_matches(globs, *text))
+        present.push_back({Difference::Kind::kValues, key, "is " + value->show()});
+    }
+    if (present.empty()) return require_visible_keys(tree, view);
+    Finding& finding = verdict.findings.emplace_back(difference_finding(
+        "value_present", fmt::format("In {}, {}.", view.text, summarise(present)), present, view));
+    finding.why = "The case states that a correct trainer never writes this.";
+    finding.remedy =
+        "Find where the text comes from. If it is a wrapper's class, unwrap the model before it is "
+        "described.";
+  };
+}
+
 }  // namespace ckptcheck::expect

@@ -61,6 +61,7 @@ class Explanation {
           each.component == kGradients &&
           std::all_of(each.differences.begin(), each.differences.end(),
                       [](const Difference& one) { return one.kind == Difference::Kind::kMissing; });
+      if (auto tie = each.component == kGradients ? lost_tie() : std::nullopt) findings.push_back(*tie);
       findings.push_back(untrained ? untrained_parameters(each.differences)
                                    : explain(each, check_, run_.name()));
     }
@@ -165,6 +166,30 @@ class Explanation {
         moved_);
     finding.remedy = remedy_for_moved_stream(trace_);
     return finding;
+  }
+
+  // A tied tensor shows under its first name only, so one that was split shows under another too.
+  std::optional<Finding> lost_tie() const {
+    const Moment* fresh = check_.expected().start;
+    if (!trace_.start || !shows_weights(&*trace_.start) || !shows_weights(fresh)) return std::nullopt;
+    const Tree& known = fresh->state.at(kWeights);
+    for (const auto& [key, leaf] : trace_.start->state.at(kWeights)) {
+      if (known.contains(key)) continue;
+      for (const auto& [other, initial] : known) {
+        const Value* value = value_in(trace_.start->state, kWeights, other);
+        if (value == nullptr || *value != std::get<Value>(leaf) || *value == std::get<Value>(initial))
+          continue;
+        Finding finding =
+            finding_about(kWeights,
+                          fmt::format("{} with {} and {} as two tensors, which run \"{}\" has as one.",
+                                      opening(), other, key, check_.control().name()),
+                          {{Difference::Kind::kExtra, key, "is a copy of " + other}});
+        finding.why = "Weights that were tied are trained apart from here on, or one of them not at all.";
+        finding.remedy = "Copy into the existing tensors, or tie them again before the optimizer is built.";
+        return finding;
+      }
+    }
+    return std::nullopt;
   }
 
   Finding untrained_parameters(const Differences& gradients) const {

@@ -35,6 +35,18 @@ void run(const Add& op) {
   for (Index i = 0; i < op.count; ++i) op.out[i] = op.a[i] + op.b[i];
 }
 
+void run(const Scale& op) {
+  for (Index i = 0; i < op.count; ++i) op.out[i] = op.in[i] * op.factor;
+}
+
+void run(const Blend& op) {
+  for (Index i = 0; i < op.count; ++i) blend_at(op, i);
+}
+
+void run(const Round& op) {
+  for (Index i = 0; i < op.count; ++i) op.out[i] = rounded(op.in[i], op.type);
+}
+
 void run(const Gemm& op) {
   for (Index i = 0; i < op.batch; ++i) {
     cblas_sgemm(CblasRowMajor, op.transpose_a ? CblasTrans : CblasNoTrans,
@@ -134,7 +146,7 @@ void run(const Dropout& op) {
 }
 
 void run(const CrossEntropy& op) {
-  const float weight = *op.weight;
+  const float weight = gradient_weight_of(op);
   double total = 0;
   for (Index row = 0; row < op.rows; ++row) {
     const float* logits = op.logits + row * op.classes;
@@ -149,7 +161,7 @@ void run(const CrossEntropy& op) {
     d_logits[target] -= 1;
     for (Index i = 0; i < op.classes; ++i) d_logits[i] *= weight;
   }
-  *op.loss = static_cast<float>(total * weight);
+  *op.loss = static_cast<float>(total * *op.weight);
 }
 
 void run(const SumSquares& op) { *op.out = static_cast<float>(dot(op.in, op.in, op.count)); }

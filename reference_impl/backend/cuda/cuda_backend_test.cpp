@@ -118,6 +118,12 @@ TEST_F(CudaBackend, ElementwiseOperationsMatchTheCpu) {
     SCOPED_TRACE(n);
     expect_like_cpu([&](Bench& b) { return Zero{b.floats(n), n}; }, 0);
     expect_like_cpu([&](Bench& b) { return Add{b.floats(n), b.floats(n), b.out(n), n}; }, 0);
+    expect_like_cpu([&](Bench& b) { return Scale{b.floats(n), b.out(n), n, 0.3F}; }, 0);
+    expect_like_cpu([&](Bench& b) { return Blend{b.floats(n), b.floats(n), n, 0.3F}; });
+    for (const Narrow type : {Narrow::kBFloat16, Narrow::kFloat16}) {
+      for (const float size : {1e-4F, 6e4F})
+        expect_like_cpu([&](Bench& b) { return Round{b.floats(n, 1, -size, size), b.out(n), n, type}; }, 0);
+    }
     expect_like_cpu([&](Bench& b) { return SwiGlu{b.floats(n, 1, -100, 100), b.floats(n), b.out(n), n}; });
     expect_like_cpu([&](Bench& b) {
       return SwiGluBackward{b.floats(n), b.floats(n), b.floats(n), b.out(n), b.out(n), n};
@@ -229,7 +235,8 @@ TEST_F(CudaBackend, TheCrossEntropyMatchesTheCpu) {
                           b.out(rows),
                           b.out(1),
                           rows,
-                          classes};
+                          classes,
+                          rows % 2 == classes % 3 ? b.floats(1) : nullptr};
     });
   });
 }

@@ -7,6 +7,18 @@ __global__ void add(Add op) {
   for (Index i = first_element(); i < op.count; i += element_stride()) op.out[i] = op.a[i] + op.b[i];
 }
 
+__global__ void scale(Scale op) {
+  for (Index i = first_element(); i < op.count; i += element_stride()) op.out[i] = op.in[i] * op.factor;
+}
+
+__global__ void blend(Blend op) {
+  for (Index i = first_element(); i < op.count; i += element_stride()) blend_at(op, i);
+}
+
+__global__ void round_all(Round op) {
+  for (Index i = first_element(); i < op.count; i += element_stride()) op.out[i] = rounded(op.in[i], op.type);
+}
+
 __global__ void swiglu(SwiGlu op) {
   for (Index i = first_element(); i < op.count; i += element_stride()) swiglu_at(op, i);
 }
@@ -39,6 +51,18 @@ __global__ void move_heads(Heads op) {
 
 cudaError_t launch(const Add& op, const Queue& queue) {
   return launch_blocks(add, element_blocks(op.count), queue, op);
+}
+
+cudaError_t launch(const Scale& op, const Queue& queue) {
+  return launch_blocks(scale, element_blocks(op.count), queue, op);
+}
+
+cudaError_t launch(const Blend& op, const Queue& queue) {
+  return launch_blocks(blend, element_blocks(op.count), queue, op);
+}
+
+cudaError_t launch(const Round& op, const Queue& queue) {
+  return launch_blocks(round_all, element_blocks(op.count), queue, op);
 }
 
 cudaError_t launch(const SwiGlu& op, const Queue& queue) {

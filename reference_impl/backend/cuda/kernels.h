@@ -16,6 +16,9 @@ struct Queue {
 };
 
 cudaError_t launch(const Add& op, const Queue& queue);
+cudaError_t launch(const Scale& op, const Queue& queue);
+cudaError_t launch(const Blend& op, const Queue& queue);
+cudaError_t launch(const Round& op, const Queue& queue);
 cudaError_t launch(const SwiGlu& op, const Queue& queue);
 cudaError_t launch(const SwiGluBackward& op, const Queue& queue);
 cudaError_t launch(const Dropout& op, const Queue& queue);

@@ -48,7 +48,7 @@ __global__ void cross_entropy(CrossEntropy op) {
   for (int i = thread(); i < op.classes; i += kBlock) sum += expf(logits[i] - largest);
   sum = block_reduce(sum, Sum());
   if (thread() == 0) op.row_losses[row] = logf(sum) - (logits[target] - largest);
-  const float weight = *op.weight;
+  const float weight = gradient_weight_of(op);
   for (int i = thread(); i < op.classes; i += kBlock) {
     d_logits[i] = (expf(logits[i] - largest) / sum - (i == target ? 1.0F : 0.0F)) * weight;
   }

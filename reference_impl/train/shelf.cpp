@@ -1,0 +1,77 @@
+#include "reference_impl/train/shelf.h"
+
+#include "harness/formats/manifest.h"
+
+namespace ckptcheck::reference {
+namespace {
+
+constexpr std::string_view kPrefix = "checkpoint-";
+
+bool verifies(const fs::path& folder) {
+  try {
+    read_checkpoint(folder);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// The manifest goes last, so that a later rotation finishes what a crash interrupted.
+void remove_checkpoint(const fs::path& folder) {
+  for (const std::string& name : checkpoint_files()) fs::remove(folder / name);
+  fs::remove(folder / kManifestFile);
+  std::error_code not_empty;
+  fs::remove(folder, not_empty);
+}
+
+}  // namespace
+
+fs::path Shelf::folder_of(std::int64_t step) const { return out / fmt::format("{}{}", kPrefix, step); }
+
+std::map<std::int64_t, fs::path> list_checkpoints(const fs::path& out) {
+  constexpr std::size_t kMostDigits = 18;
+  std::map<std::int64_t, fs::path> found;
+  for (const fs::path& entry : entries_now(out)) {
+    const std::string name = entry.filename().string();
+    const std::string digits = name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : "";
+    if (!is_digits(digits) || digits.size() > kMostDigits || !fs::is_directory(entry)) continue;
+    if (const std::int64_t step = std::stoll(digits); std::to_string(step) == digits) found[step] = entry;
+  }
+  return found;
+}
+
+void remove_older(const fs::path& out, std::int64_t step, std::int64_t spared) {
+  const auto all = list_checkpoints(out);
+  for (auto each = std::make_reverse_iterator(all.lower_bound(step)); each != all.rend(); ++each) {
+    const fs::path& folder = each->second;
+    if (fs::is_symlink(folder) || !is_sealed(folder)) continue;
+    if (spared == 0) {
+      remove_checkpoint(folder);
+    } else if (verifies(folder)) {
+      --spared;
+    }
+  }
+}
+
+void store_checkpoint(const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step) {
+  write_checkpoint(checkpoint, shelf.folder_of(step));
+  if (shelf.keep > 0) remove_older(shelf.out, step, shelf.keep - 1);
+}
+
+std::optional<Checkpoint> read_newest_checkpoint(const fs::path& out) {
+  // A folder that cannot be listed must not pass for an empty one.
+  if (fs::exists(out)) File::open(out);
+  const auto all = list_checkpoints(out);
+  for (auto each = all.rbegin(); each != all.rend(); ++each) {
+    try {
+      return read_checkpoint(each->second);
+    } catch (const Error& error) {
+      fmt::print(stderr, "warning: passing over step {}: {}\n", each->first, printable(error.what()));
+    }
+  }
+  if (all.empty()) return std::nullopt;
+  throw Error("{}: has {}, but none is complete; move them away to start afresh", out.string(),
+              counted(std::ssize(all), "checkpoint"));
+}
+
+}  // namespace ckptcheck::reference
