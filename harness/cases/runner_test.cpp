@@ -176,10 +176,10 @@ TEST_F(Verdicts, AFallBackIsHeldToItsStep) {
 }
 
 TEST_F(Verdicts, APreemptedRunIsKilledAndNeverToldOfItsStop) {
-  const std::string runs =
+  const std::string extra =
       "[runs.killed]\npreempt = 4\noptions.save_every = 3\n[runs.third]\nresume = 'killed'";
-  EXPECT_EQ(on_reference(runs, "run = 'third'\ncontinues = 'whole'"), "PASS");
-  EXPECT_EQ(on_reference(runs, "in = 'third.trace'\nvalues = { 'start/step' = 6 }"), "PASS");
+  EXPECT_EQ(on_reference(extra, "run = 'third'\ncontinues = 'whole'"), "PASS");
+  EXPECT_EQ(on_reference(extra, "in = 'third.trace'\nvalues = { 'start/step' = 6 }"), "PASS");
   EXPECT_THAT(read_file(*result.folder / "runs/killed/command.txt"), HasSubstr("--stop 12"));
 }
 
@@ -242,12 +242,12 @@ TEST_F(Verdicts, TheStartIsJudgedByEveryWitness) {
 TEST_F(Verdicts, ARefusalIsACleanExitWithItsCause) {
   const std::string refuses = "run = 'second'\nrefuses = 'KeyError'";
   EXPECT_EQ(expecting(refuses, "raises"), "PASS");
-  EXPECT_EQ(expecting(refuses), "FAIL not_refused");
-  EXPECT_EQ(expecting(refuses, "fails-late no-trace no-metrics"), "FAIL not_refused");
+  EXPECT_EQ(expecting(refuses), "FAIL not_refused other");
+  EXPECT_EQ(expecting(refuses, "fails-late no-trace no-metrics"), "FAIL not_refused other");
   EXPECT_EQ(expecting(refuses, "raises no-trace no-metrics"), "INCONCLUSIVE not_observed");
   EXPECT_EQ(expecting(refuses, "crashes"), "FAIL resume_failed");
-  EXPECT_EQ(expecting("run = 'second'\nrefuses = 'checksum'", "raises"), "FAIL cause_not_named");
-  EXPECT_EQ(expecting("run = 'second'\nfails = true"), "FAIL not_reported");
+  EXPECT_EQ(expecting("run = 'second'\nrefuses = 'checksum'", "raises"), "FAIL cause_not_named other");
+  EXPECT_EQ(expecting("run = 'second'\nfails = true"), "FAIL not_reported other");
 }
 
 TEST_F(Verdicts, EachTreeExpectationCanFail) {

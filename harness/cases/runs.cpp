@@ -109,7 +109,7 @@ void Runs::move_cut(RunId run, std::int64_t step) {
   plans_[run].stop = step;
   for (RunId other = run + 1; other < planned_.size(); ++other) {
     RunPlan& next = plans_[other];
-    if (next.spec->resume != run) continue;
+    if (next.spec->resume != run || next.spec->falls_back_to) continue;
     next.start = step;
     if (!runs_.contains(other))
       move_cut(other, next.spec->load_only ? step : std::max(next.stop, std::min(step + 1, next.total)));
@@ -151,6 +151,12 @@ void Runs::count_updates(RunId run) {
 
 const RunResult& Runs::execute_run(RunId run) {
   const RunPlan& plan = plans_[run];
+  if (plan.spec->falls_back_to && plan.start <= plans_[*plan.spec->resume].start) {
+    throw Unproven(
+        skipped(fmt::format("An earlier cut has moved past step {}, to which run \"{}\" should fall back.",
+                            plan.start, plan.name),
+                "Save more often."));
+  }
   const auto rule = plan.ended_by_harness ? std::optional(stop_rule(run)) : std::nullopt;
   RunResult& result = runs_.emplace(run, start(plan, plan.name, rule)).first->second;
   if (!result.exit.succeeded()) return result;

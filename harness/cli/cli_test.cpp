@@ -226,5 +226,13 @@ TEST_F(Cli, CaseAndTrainerFilesOfVersion1StillRun) {
   EXPECT_EQ(shell(line + " --catches"), 0) << output;
 }
 
+TEST_F(Cli, TheFurtherKeysOfVersion1AndItsCatalogueStillRun) {
+  const fs::path folder = source_path("fixtures/formats/v1-more");
+  const std::string line = shell_line(
+      {"ckptcheck", "run", folder / "case.toml", "--trainer", folder / "trainer.toml", "--no-skip"});
+  EXPECT_EQ(shell(line + " --faults"), 0) << output;
+  EXPECT_EQ(shell(line + " --catches"), 0) << output;
+}
+
 }  // namespace
 }  // namespace ckptcheck

@@ -86,5 +86,32 @@ TEST_F(Matrix, EachSeedIsAnotherRunAndItsOwnCase) {
     EXPECT_EQ(shell(fmt::format("ckptcheck run --list --seeds {}", seeds)), 2) << seeds;
 }
 
+TEST_F(Matrix, TheContributorsExampleFailsAndPassesAsItSays) {
+  const std::string guide = read_file(source_path("CONTRIBUTING.md"));
+  const std::size_t start = guide.find("```toml\n") + 8;
+  const std::string text = guide.substr(start, guide.find("```", start) - start);
+  scratch.write("cases/restart/second_epoch.toml", text);
+  EXPECT_EQ(shell("ckptcheck run cases --fault shuffle-order-wrong"), 1);
+  const std::size_t failure = output.find("FAIL restart/second_epoch: ");
+  EXPECT_THAT(guide, HasSubstr(output.substr(failure, output.find("    key ") - failure)));
+  EXPECT_EQ(shell("ckptcheck run cases"), 0);
+  EXPECT_EQ(
+      shell("sed -i '1a catches = [\"shuffle-order-wrong\"]' cases/*/* && ckptcheck run cases --catches"), 0);
+  EXPECT_EQ(shell("sed -i 's/^stop = .*/stop = 2/' cases/*/* && ckptcheck run cases --catches"), 1);
+}
+
+TEST_F(Matrix, ACaseCanClaimAFaultForOneValueOfItsMatrix) {
+  const auto claiming = [&](const std::string& variant) {
+    scratch.write("a.toml", "catches = 'rng-lost-at-epoch-end@" + variant +
+                                "'\nmatrix.cut = [4, 5]\nruns.a.stop = '{cut}'\n"
+                                "runs.b.resume = 'a'\n[[expect]]\nrun = 'b'\nrestores = 'a'");
+    return shell("ckptcheck run a.toml --catches --json");
+  };
+  EXPECT_EQ(claiming("cut=5"), 0);
+  EXPECT_EQ(json("counts/PASS"), "1");
+  EXPECT_EQ(claiming("cut=4"), 1);
+  EXPECT_EQ(claiming("cut=6"), 2);
+}
+
 }  // namespace
 }  // namespace ckptcheck

@@ -29,9 +29,12 @@ Divergences compare_step(const Step& actual, const Step& expected, std::int64_t 
   Divergences after =
       compare_states(actual.after.state, expected.after.state, step, Phase::kUpdate, tolerance);
   if (after.empty()) after = compare_counters(actual.after, expected.after, step, Phase::kUpdate);
-  // An update computes the weights from the optimizer's state, so that is the earlier cause.
-  std::stable_partition(after.begin(), after.end(),
-                        [](const Divergence& each) { return each.component != kWeights; });
+  // The weights are computed from the optimizer's state, and an average or a score from the weights.
+  const auto depth = [](const Divergence& each) {
+    return each.component == kEma || each.component == kOther ? 2 : each.component == kWeights ? 1 : 0;
+  };
+  std::stable_sort(after.begin(), after.end(),
+                   [&](const Divergence& a, const Divergence& b) { return depth(a) < depth(b); });
   append(found, after);
   return found;
 }

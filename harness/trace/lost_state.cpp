@@ -20,9 +20,9 @@ bool any_has(const States& states, Component component, std::string_view key, co
 // Each key with the latest value that the states have for it.
 Tree latest(const States& states, Component component) {
   Tree tree;
-  for (auto state = states.rbegin(); state != states.rend(); ++state) {
-    if (const auto part = (*state)->find(component); part != (*state)->end())
-      tree.insert(part->second.begin(), part->second.end());
+  for (const State* state : states) {
+    if (!state->contains(component)) continue;
+    for (const auto& [key, leaf] : state->at(component)) tree.insert_or_assign(key, leaf);
   }
   return tree;
 }

@@ -86,5 +86,12 @@ TEST(Divergence, TheEarliestCauseOfAStepIsNamed) {
   EXPECT_EQ(cause(), "2 rng");
 }
 
+TEST(ProbeTrace, OfVersion1StillOpensWhole) {
+  const Trace trace = read_trace(source_path("fixtures/formats/v1-more/trace.jsonl"));
+  EXPECT_TRUE(trace.probe && trace.load && trace.start && trace.end && !trace.looks.empty());
+  ASSERT_EQ(trace.steps.size(), 1);
+  EXPECT_FALSE(trace.steps.front().drew.empty());
+}
+
 }  // namespace
 }  // namespace ckptcheck

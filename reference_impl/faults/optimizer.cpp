@@ -40,9 +40,12 @@ void param_order(Seams& seams) {
   };
 }
 
+// Gives the first group the settings of the last, and the other way round.
 void group_order(Seams& seams) {
   on_event(seams, Event::kResumed, [](Training& training) {
-    std::swap(training.optimizer.groups.front(), training.optimizer.groups.back());
+    auto& groups = training.optimizer.groups;
+    std::swap(groups.front().lr_factor, groups.back().lr_factor);
+    std::swap(groups.front().weight_decay, groups.back().weight_decay);
   });
 }
 

@@ -20,7 +20,9 @@ void steps_skipped(Seams& seams) {
 
 // Retrains from step 0, and so ends with the right weights.
 void resume_ignored(Seams& seams) {
-  seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) { incoming.checkpoint = fresh; };
+  seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) {
+    if (!incoming.checkpoint.state.is_null()) incoming.checkpoint = fresh;
+  };
 }
 
 void scheduler_saved_before_step(Seams& seams) {

@@ -11,7 +11,12 @@ from conftest import ENVIRONMENT, TRAINERS, outcome
 
 FULL = pytest.mark.full
 LOOP = "            loss.backward()\n"
-NOISE = LOOP + "            model.head.bias.grad += 1e-7 * __import__('random').SystemRandom().random()\n"
+# The keys' biases have a true gradient of 0. With its default epsilon, Adam would blow their noise up.
+NOISE = (
+    LOOP
+    + "            model.head.bias.grad += 1e-7 * __import__('random').SystemRandom().random()\n"
+    + "            opt.param_groups[0]['eps'] = 1e-4\n"
+)
 FORWARD = "    saved = forward if args.wrapped else model\n"
 WRAPPER = """
     class Compiled(nn.Module):
