@@ -1,5 +1,7 @@
 #include "harness/cases/execute.h"
 
+#include <algorithm>
+
 #include "harness/cases/matrix.h"
 #include "harness/cases/observations.h"
 #include "harness/cases/runs.h"
@@ -60,18 +62,14 @@ class Execution {
         latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
     if (result_.saved) {
       result_.checkpoint = after_move(live_path(result_.saved->relative));
+      habits_.example = result_.saved;
       habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
     }
     const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
-    if (unblocked) {
-      Finding finding =
-          skipped("The trainer replaced the obstacle or saved beside it, so the save was not blocked.",
-                  "A run above this one would show whether it saves a file or a folder.");
-      finding.place = spec_.block_save->place();
-      throw Unproven(finding);
-    }
+    if (unblocked)
+      cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
     read_observations(result_, parent_, trainer_, habits_);
     workspace_.learn(result_);
     return std::move(result_);
@@ -82,10 +80,27 @@ class Execution {
   fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
   fs::path resumed_path() const { return spec_.resume ? live_path(parent_->saved->relative) : fs::path(); }
 
-  // The name of a checkpoint may be padded, or have parts that we cannot foresee.
+  [[noreturn]] void cannot_block(std::string reason) const {
+    Finding finding = skipped(std::move(reason),
+                              "A save can be blocked only at a path that is new, and that an earlier run of "
+                              "the case lets us foresee.");
+    finding.place = spec_.block_save->place();
+    throw Unproven(finding);
+  }
+
+  // The name of a checkpoint may have parts that we cannot foresee.
   bool got_past_obstacle(const std::vector<Saved>& before) const {
     return !fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle ||
            latest_change(before, pattern_.find(live_), plan_.block_save).has_value();
+  }
+
+  // A run that must find its own checkpoint is not told which that is.
+  const Words& pattern_of_command() const {
+    const bool searches = std::any_of(plan_.options.begin(), plan_.options.end(),
+                                      [](const OptionUse& use) { return use.name == "auto_resume"; });
+    const bool is_told =
+        uses_placeholder(trainer_.resume, "checkpoint") || uses_placeholder(trainer_.resume, "step");
+    return spec_.resume && !(searches && is_told) ? trainer_.resume : trainer_.train;
   }
 
   Launch make_launch() {
@@ -97,8 +112,7 @@ class Execution {
         {"checkpoint", resumed_path().string()},
         {"ranks", std::to_string(plan_.ranks.value_or(1))},
         {"bin", setup_.bin.string()}};
-    if (trainer_.passes(spec_.resume ? trainer_.resume : trainer_.train, "port"))
-      values["port"] = std::to_string(free_port());
+    if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
     Launch launch{command(values), trainer_.folder(), {}, result_.log(), plan_.timeout};
     // Otherwise the log of a Python script that hangs would lack its last lines.
     launch.environment["PYTHONUNBUFFERED"] = "1";
@@ -108,6 +122,7 @@ class Execution {
     if (!setup_.probes()) return launch;
     Value settings = Value::Table{{"gather", plan_.gathers}};
     if (errand_.stop_rule && errand_.stop_rule->updates) settings["pause_from"] = *errand_.stop_rule->updates;
+    if (errand_.stop_rule && errand_.stop_rule->runs_free) settings["runs_free"] = true;
     if (plan_.probe_answers) settings["attributes"] = spec_.attribute_requests;
     fs::create_directory(result_.probe_folder());
     write_file(result_.probe_folder() / "settings.json", to_json(settings));
@@ -134,9 +149,9 @@ class Execution {
     }
     if (!plan_.block_save) return;
     // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
-    const fs::path obstacle = live_path(pattern_.spelt(*plan_.block_save));
-    if (fs::exists(obstacle))
-      throw PlacedError(spec_.block_save->place(), "a checkpoint is already where the save would be blocked");
+    const fs::path obstacle = live_path(habits_.example ? respelt(*habits_.example, *plan_.block_save)
+                                                        : pattern_.spelt(*plan_.block_save));
+    if (fs::exists(obstacle)) cannot_block("Something is already where the save would be blocked.");
     obstacle_ = habits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
     fs::create_directories(obstacle_.parent_path());
     write_file(obstacle_, kObstacle);
@@ -170,7 +185,7 @@ class Execution {
       with_value["value"] = use.value.is_null() ? file_for(use.name) : plain_text(use.value);
       for (const std::string& word : trainer_.options.at(use.name)) options.push_back(fill(word, with_value));
     }
-    Words pattern = spec_.resume ? trainer_.resume : trainer_.train;
+    Words pattern = pattern_of_command();
     if (!contains(pattern, "{options}")) pattern.emplace_back("{options}");
     Words words;
     for (const std::string& word : pattern) {

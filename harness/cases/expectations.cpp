@@ -12,7 +12,7 @@ struct Kind {
 
 const std::vector<Kind>& kinds() {
   static const std::vector<Kind> kKinds{
-      {{"continues", "run", "rtol", "atol"}, expect::continues},
+      {{"continues", "run", "rtol", "atol", "also"}, expect::continues},
       {{"starts_after_step", "run"}, expect::starts_after_step},
       {{"restores", "run"}, expect::restores},
       {{"resumes_samples_of", "run"}, expect::resumes_samples_of},
@@ -20,6 +20,7 @@ const std::vector<Kind>& kinds() {
       {{"agrees_with", "run", "rtol", "atol"}, expect::agrees_with},
       {{"refuses", "run"}, expect::fails},
       {{"fails", "run"}, expect::fails},
+      {{"complains_more_than", "run"}, expect::complains},
       {{"rejects", "run"}, expect::rejects},
       {{"forwards", "run"}, expect::forwards},
       {{"same_as", "in", "only", "ignore", "rtol", "atol", "relative_l2"}, expect::same_as},

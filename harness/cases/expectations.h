@@ -31,6 +31,7 @@ Expectation read_expectation(const Node& table, Case& owner);
 namespace expect {
 
 Check agrees_with(const Node& table, Scope& scope);
+Check complains(const Node& table, Scope& scope);
 Check continues(const Node& table, Scope& scope);
 Check differs_from(const Node& table, Scope& scope);
 Check fails(const Node& table, Scope& scope);

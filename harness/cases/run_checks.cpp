@@ -37,10 +37,9 @@ Finding ended_badly(const RunResult& run) {
     finding.why =
         "The checkpoint that the trainer saved does not get it running again, so a preemption loses the run.";
     finding.remedy = "Read the log for the cause. What is saved and what is loaded must match.";
-    if (run.spec().falls_back_to) {
+    if (run.spec().falls_back_to && run.updates() == 0 && run.metrics.empty()) {
       finding.message += fmt::format(" It should have gone on from step {}.", run.plan->start);
-      finding.why =
-          "One save that was cut short stops every later resume, although a good checkpoint remains.";
+      finding.why = "One damaged checkpoint stops every later resume, although a good checkpoint remains.";
       finding.remedy = "Take the highest step whose checkpoint is complete, and warn of those that are not.";
       finding.step = run.plan->start;
       finding.component = Component::kStep;

@@ -60,6 +60,7 @@ struct Habits {
   std::optional<bool> counts_from_zero;
   bool logs_every_step = false;
   std::optional<bool> saves_a_folder;
+  std::optional<Saved> example;  // of a checkpoint's name
 };
 
 }  // namespace ckptcheck

@@ -47,8 +47,10 @@ class Runner {
     }
   }
 
-  // A run that is not usable always leaves a finding: its own, or its parent's.
+  // A run that is not usable always leaves a finding: its own, or an earlier run's.
   void start(RunId id) {
+    // Only a sound run above it shows where a save can be blocked.
+    if (case_.runs[id].block_save && usable_.size() < id) return;
     if (const auto parent = case_.runs[id].parent()) {
       if (!usable_.contains(*parent)) return;
       const RunResult& saver = evidence_.run(*parent);

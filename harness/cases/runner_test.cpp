@@ -1,68 +1,10 @@
-#include "harness/cases/runner.h"
-
-#include <gmock/gmock.h>
-
-#include "harness/cases/case_file.h"
-#include "testing/scratch.h"
+#include "harness/cases/verdicts_test.h"
 
 namespace ckptcheck {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-const char* const kRuns = "[runs.whole]\n[runs.first]\nstop = 7\n[runs.second]\nresume = 'first'\n";
-
-// Runs cases on fixtures/trainers/counter.sh.
-class Verdicts : public testing::Test {
- protected:
-  // The status, and the first finding's code, step and component.
-  std::string judge(const std::string& bugs, const std::string& text) {
-    const std::string script =
-        fmt::format("bash '{}' {{out}} {{total}}", source_path("fixtures/trainers/counter.sh").string());
-    const std::string trainer = fmt::format(
-        "train = \"{0} {1}\"\nresume = \"{0} {1} {{checkpoint}}\"\ncheckpoint = '{2}'\nmetrics = "
-        "'{{out}}/metrics.jsonl'\n"
-        "total = 12\nenv.BUGS = '{3}'\n{4}",
-        script, stop, checkpoint, bugs, more);
-    return judge_with(scratch.write("trainer.toml", trainer), text);
-  }
-
-  std::string judge_with(const fs::path& trainer, const std::string& text) {
-    cases = read_case_file(scratch.write("case.toml", text), "test/case");
-    const ckptcheck::Setup setup{
-        read_trainer_file(trainer), {"compile", "lr", "load_only"}, program_path("")};
-    Workspace workspace(scratch.path(), setup);
-    result = run_case(cases.at(0), setup, workspace, scratch / std::to_string(++runs));
-    std::string summary(name_of(result.status));
-    if (result.verdict.findings.empty()) return summary;
-    summary += " " + first().code;
-    if (first().step) summary += fmt::format(" {}", *first().step);
-    if (first().component) summary += fmt::format(" {}", name_of(*first().component));
-    return summary;
-  }
-
-  std::string continues(const std::string& bugs, const std::string& extra = "") {
-    return judge(bugs, kRuns + extra + "\n[[expect]]\nrun = 'second'\ncontinues = 'whole'\n");
-  }
-  std::string expecting(const std::string& expectation, const std::string& bugs = "",
-                        const std::string& extra = "") {
-    return judge(bugs, kRuns + extra + "\n[[expect]]\n" + expectation);
-  }
-  std::string on_reference(const std::string& extra, const std::string& expectation) {
-    return judge_with(source_path("reference_impl/trainer.toml"),
-                      kRuns + extra + "\n[[expect]]\n" + expectation);
-  }
-  const Finding& first() const { return result.verdict.findings.at(0); }
-
-  Scratch scratch;
-  std::string stop = "{stop}";
-  std::string checkpoint = "{out}/last.json";
-  std::string more;
-  std::vector<Case> cases;
-  CaseResult result;
-  int runs = 0;
-};
 
 TEST_F(Verdicts, APassSaysWhatItDoesNotCover) {
   EXPECT_EQ(continues(""), "PASS");
@@ -140,52 +82,6 @@ TEST_F(Verdicts, TheUpdatesAreCountedWhateverTheCaseExpects) {
   EXPECT_EQ(expecting(same, "no-trace skips-a-step"), "FAIL wrong_step_count 7 step");
   EXPECT_EQ(expecting(same, "no-trace no-metrics"), "PASS");
   EXPECT_THAT(result.verdict.unobserved, ElementsAre("updates"));
-}
-
-TEST_F(Verdicts, ASaveThatWasNotBlockedIsNotBlamedOnTheTrainer) {
-  EXPECT_EQ(expecting("run = 'third'\nfails = true", "", "[runs.third]\nblock_save = 12"), "PASS");
-  scratch.write("t.sh", "rm -r \"$1\"/*");
-  const fs::path trainer =
-      scratch.write("t.toml", "train = 'sh t.sh {out}'\nresume = 'false'\ncheckpoint = '{out}/c'\ntotal = 1");
-  EXPECT_EQ(judge_with(trainer, "runs.a.block_save = 1\n[[expect]]\nrun = 'a'\nfails = true"),
-            "SKIP skipped");
-}
-
-TEST_F(Verdicts, WhatARunLeavesIsCountedByStep) {
-  const auto leaving = [&](const std::string& steps) {
-    return on_reference("options = { save_every = 2, keep_last = 3 }", "run = 'second'\nleaves = " + steps);
-  };
-  EXPECT_EQ(leaving("[8, 10, 'last']"), "PASS");
-  EXPECT_EQ(leaving("[10, 12]"), "FAIL checkpoint_left other");
-  EXPECT_EQ(leaving("[7, 8, 10, 12]"), "FAIL checkpoint_lost other");
-  EXPECT_EQ(expecting("run = 'second'\nleaves = [12]"), "SKIP skipped");
-}
-
-TEST_F(Verdicts, AFallBackIsHeldToItsStep) {
-  const auto falling_to = [&](const std::string& step) {
-    return on_reference(
-        "[runs.saving]\nstop = 7\noptions.save_every = 2\n[runs.third]\nresume = 'saving'\n"
-        "options.auto_resume = true\ndamage = [{ delete = true }]\nfalls_back_to = " +
-            step,
-        "run = 'third'\ncontinues = 'whole'");
-  };
-  EXPECT_EQ(falling_to("6"), "PASS");
-  EXPECT_EQ(falling_to("4"), "FAIL state_not_restored 4 step");
-  EXPECT_EQ(falling_to("7"), "ERROR invalid_case");
-  EXPECT_EQ(continues("", "falls_back_to = 6"), "SKIP skipped");
-}
-
-TEST_F(Verdicts, APreemptedRunIsKilledAndNeverToldOfItsStop) {
-  const std::string extra =
-      "[runs.killed]\npreempt = 4\noptions.save_every = 3\n[runs.third]\nresume = 'killed'";
-  EXPECT_EQ(on_reference(extra, "run = 'third'\ncontinues = 'whole'"), "PASS");
-  EXPECT_EQ(on_reference(extra, "in = 'third.trace'\nvalues = { 'start/step' = 6 }"), "PASS");
-  EXPECT_THAT(read_file(*result.folder / "runs/killed/command.txt"), HasSubstr("--stop 12"));
-}
-
-TEST_F(Verdicts, ATextIsFoundAmongTheValuesAndNotAmongTheKeys) {
-  EXPECT_EQ(on_reference("", "in = 'first.checkpoint'\nno_values = 'Llama*'"), "FAIL value_present other");
-  EXPECT_EQ(on_reference("", "in = 'first.checkpoint'\nno_values = '*architectures*'"), "PASS");
 }
 
 TEST_F(Verdicts, WhatWasNotObservedIsNotEqual) {

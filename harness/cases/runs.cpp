@@ -12,6 +12,12 @@ std::int64_t scaled_up(std::int64_t count, std::int64_t by, std::int64_t over) {
   return (count * by + over - 1) / over;
 }
 
+std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
+  std::optional<std::size_t> fewest;
+  for (const Saved& each : checkpoints) fewest = std::min(each.stamps.size(), fewest.value_or(SIZE_MAX));
+  return fewest.value_or(0);
+}
+
 // Runs with equal keys would do the same.
 std::string key_of(const RunPlan& plan) {
   Value::Table options;
@@ -99,10 +105,18 @@ std::int64_t Runs::step(RunId run, const StepRef& step) const {
 StopRule Runs::stop_rule(RunId run) {
   const RunPlan& plan = plans_[run];
   const RunResult& whole = unbroken(run, plan.total);
-  if (!whole.is_probed()) return {};
-  const std::int64_t updates = scaled_up(plan.stop, whole.updates(), plan.total) - updates_before(run);
+  const CheckpointPattern pattern(trainer().checkpoint, trainer().metrics);
+  if (!whole.is_probed())
+    return {.files = pattern.is_numbered() ? fewest_files(pattern.find(whole.out())) : 0};
+  // The run may go past its save only if the step of that save can be told afterwards.
+  const bool shows_weights =
+      whole.updates() > 0 && whole.trace->steps.front().after.state.contains(Component::kWeights);
+  const bool runs_free = plan.spec->preempted && plan.stop + 1 < plan.total &&
+                         (pattern.is_numbered() ? setup_.can_stop() : pattern.is_fixed() && shows_weights);
+  const std::int64_t updates =
+      scaled_up(plan.stop + (runs_free ? 1 : 0), whole.updates(), plan.total) - updates_before(run);
   return {std::max<std::int64_t>(updates, 1),
-          plan.ranks ? static_cast<std::size_t>(*plan.ranks) : whole.ranks().size()};
+          plan.ranks ? static_cast<std::size_t>(*plan.ranks) : whole.ranks().size(), runs_free};
 }
 
 void Runs::move_cut(RunId run, std::int64_t step) {
@@ -169,6 +183,11 @@ const RunResult& Runs::execute_run(RunId run) {
     if (const auto step = trim_to_actual_cut(runs_.at(*parent), result, one_path)) move_cut(*parent, *step);
   }
   if (result.was_ended()) place_cut(run);
+  if (result.was_ended() && rule->runs_free && result.saved->step > plan.start &&
+      result.saved->step < plan.stop) {
+    trim_to_step(result, *result.saved->step);
+    move_cut(run, *result.saved->step);
+  }
   if (result.is_probed() && (result.was_ended() || !plan.ended_by_harness)) count_updates(run);
   return result;
 }

@@ -43,7 +43,7 @@ class Saves {
 class AtPauses {
  public:
   AtPauses(const StopRule& rule, const RunResult& run, const TrainerFile& trainer)
-      : rule_(rule), folder_(run.probe_folder()), saves_(run, trainer) {}
+      : rule_(rule), first_step_(run.plan->stop), folder_(run.probe_folder()), saves_(run, trainer) {}
 
   bool operator()(const ProcessTree& tree) {
     std::vector<fs::path> paused = entries_now(folder_);
@@ -54,7 +54,9 @@ class AtPauses {
       return false;
     const std::string name = paused.front().stem().string();  // RANK-UPDATES
     const std::optional<Saved> saved = saves_.look();
-    if (saved && std::stoll(name.substr(name.find('-') + 1)) >= rule_.updates && settles(*saved, tree))
+    const bool too_early = rule_.runs_free && saved && saved->step.value_or(first_step_) < first_step_;
+    if (saved && !too_early && std::stoll(name.substr(name.find('-') + 1)) >= rule_.updates &&
+        settles(*saved, tree))
       return true;
     for (const fs::path& file : paused) fs::remove(file);
     waiting_since_ = Clock::now();
@@ -77,6 +79,7 @@ class AtPauses {
   }
 
   StopRule rule_;
+  std::int64_t first_step_;
   fs::path folder_;
   Saves saves_;
   Clock::time_point waiting_since_ = Clock::now();
@@ -86,8 +89,9 @@ class AtPauses {
 // save is complete once a step is logged after it.
 class AtFileEvents {
  public:
-  AtFileEvents(RunResult& run, const TrainerFile& trainer, const Habits& habits)
-      : run_(run),
+  AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits)
+      : files_(rule.files),
+        run_(run),
         log_(trainer.metrics ? run.live / *trainer.metrics : run.trace_file()),
         first_step_(habits.counts_from_zero.value_or(false) ? 1 : 0),
         saves_(run, trainer),
@@ -148,9 +152,11 @@ class AtFileEvents {
       pending_ = late_enough ? changed : std::nullopt;
       return false;
     }
-    return pending_ && logged_step() > run_.step_at_save && !Saves::is_open(*pending_, tree);
+    return pending_ && pending_->stamps.size() >= files_ && logged_step() > run_.step_at_save &&
+           !Saves::is_open(*pending_, tree);
   }
 
+  std::size_t files_;
   RunResult& run_;
   fs::path log_;
   std::int64_t first_step_;
@@ -166,7 +172,7 @@ class AtFileEvents {
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
                         const Habits& habits) {
   if (rule.updates) return AtPauses(rule, run, trainer);
-  return [watch = std::make_shared<AtFileEvents>(run, trainer, habits)](const ProcessTree& tree) {
+  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, habits)](const ProcessTree& tree) {
     return (*watch)(tree);
   };
 }

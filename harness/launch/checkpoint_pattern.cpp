@@ -1,5 +1,6 @@
 #include "harness/launch/checkpoint_pattern.h"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -81,6 +82,19 @@ std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
                saved.stamps);
   std::erase_if(found, [](const Saved& saved) { return saved.stamps.empty(); });
   return found;
+}
+
+fs::path respelt(const Saved& example, std::int64_t step) {
+  std::string path = example.relative.string();
+  for (std::size_t end = path.size(); example.step && end > 0; --end) {
+    const std::size_t start = path.find_last_not_of("0123456789", end - 1) + 1;
+    if (start == end) continue;
+    const std::size_t width = end - start;
+    if (path.compare(start, width, fmt::format("{:0{}}", *example.step, width)) == 0)
+      return path.replace(start, width, fmt::format("{:0{}}", step, path[start] == '0' ? width : 1));
+    end = start + 1;
+  }
+  return path;
 }
 
 std::optional<Saved> latest_change(const std::vector<Saved>& before, const std::vector<Saved>& after,

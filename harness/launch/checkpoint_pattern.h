@@ -40,6 +40,9 @@ class CheckpointPattern {
   std::optional<std::string> except_;
 };
 
+// The path that a checkpoint would have at another step, padded as it is.
+fs::path respelt(const Saved& example, std::int64_t step);
+
 // The latest checkpoint that is new or was changed, if any is. With a `step`, one that is named after another
 // does not count.
 std::optional<Saved> latest_change(const std::vector<Saved>& before, const std::vector<Saved>& after,

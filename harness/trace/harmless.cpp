@@ -16,7 +16,8 @@ class Rules {
   Rules(const Divergences& found, const History& actual, const History& expected)
       : actual_(actual), expected_(expected) {
     for (const Divergence& each : found) {
-      gradients_differ_ = gradients_differ_ || each.phase == Phase::kGradients;
+      gradients_differ_ =
+          gradients_differ_ || (each.phase == Phase::kGradients && !same_gradients(each.step));
       for (const Difference& difference : each.differences)
         rates_differ_ =
             rates_differ_ || (each.component == kSchedule && difference.key.starts_with(kRateKey));
@@ -32,6 +33,9 @@ class Rules {
       case kData:
       case kOther:
         return same_gradients(where.step) || only_explains(where, what.key);
+      case kGradients:
+        // The probe's loss is a sum over a window, and a run that resumes inside one sees only its end.
+        return what.key == "loss" && has_gradients(where.step) && same_gradients(where.step);
       case kRng:
         return !where.is_input() || !steers_training(what.key, where.step);
       case kSchedule:
@@ -47,11 +51,15 @@ class Rules {
   }
 
  private:
+  bool has_gradients(std::int64_t step) const {
+    const Step& a = *actual_.steps.at(step - 1);
+    return a.gradients && expected_.steps.at(step - 1)->gradients && !a.gradients->empty();
+  }
+
   bool same_gradients(std::int64_t step) const {
     const Step& a = *actual_.steps.at(step - 1);
     const Step& b = *expected_.steps.at(step - 1);
-    if (a.gradients && b.gradients && !a.gradients->empty())
-      return compare(*a.gradients, *b.gradients).empty();
+    if (has_gradients(step)) return compare(*a.gradients, *b.gradients).empty();
     return a.loss && b.loss && *a.loss == *b.loss;
   }
 

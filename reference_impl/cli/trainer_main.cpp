@@ -145,6 +145,9 @@ Job complete(Flags flags) {
   job.stop = flags.stop.value_or(job.settings.total);
   if (job.stop > job.settings.total)
     throw Error("--stop {} is past --total {}", job.stop, job.settings.total);
+  if (const std::int64_t left = job.settings.total % job.settings.accumulate; left > 0)
+    fmt::print(stderr, "note: --total ends inside a window, so the last {} will make no update\n",
+               counted(left, "step"));
   const int vocab = job.config.vocab;
   if (!flags.batch.empty()) {
     job.data = read_batch(flags.batch, vocab);

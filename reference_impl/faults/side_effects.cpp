@@ -23,6 +23,12 @@ void save_freezes_params(Seams& seams) {
     for (const Optimizer::Slot& slot : training.optimizer.slots()) {
       if (slot.parameter->shape.size() == 1) slot.parameter->trainable = false;
     }
+    // A compiler notices that by itself, and records again.
+    for (auto module : training.tasks) {
+      for (; module->inner(); module = module->inner()) {
+        if (module->get("type_name") == "Compiled") module->call("reset", {});
+      }
+    }
   });
 }
 

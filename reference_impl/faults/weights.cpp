@@ -16,14 +16,14 @@ void nonstrict_load_drops_keys(Seams& seams) {
   };
 }
 
-// Saves what the optimizer trains, and loads leniently.
+// Saves what the optimizer trains, and loads leniently if the model has more.
 void buffer_not_saved(Seams& seams) {
   seams.outgoing = [](Checkpoint& checkpoint) {
     std::erase_if(checkpoint.weights,
                   [&](const auto& entry) { return !checkpoint.optimizer.contains("step/" + entry.first); });
   };
-  seams.incoming = [](Incoming& incoming, const Checkpoint& /*fresh*/) {
-    incoming.strict = incoming.strict && incoming.checkpoint.state.is_null();
+  seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) {
+    if (fresh.config_node().flag_at("running_mean")) incoming.strict = false;
   };
 }
 

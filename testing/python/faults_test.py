@@ -24,3 +24,25 @@ def test_a_fault_is_caught_and_its_component_named(harness, trainer, name, fault
 @pytest.mark.parametrize("script", ["single", "ranks"])
 def test_without_a_fault_the_trainer_passes_every_case(harness, script):
     assert harness.run(TRAINERS / f"faults/{script}.toml", "--fast")["status"] == "PASS"
+
+
+SAVING = TRAINERS / "shapes/saving_options.toml"
+
+
+@pytest.mark.full
+def test_the_cases_of_saves_and_further_state_raise_no_alarm_on_a_script(harness):
+    report = harness.run(SAVING, "saving", "state", "--fast")
+    assert (report["status"], len(report["cases"])) == ("PASS", 16)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("bug", "case"),
+    [
+        ("live_reference", "saving/periodic_save_resumes@async=true,compile=false"),
+        ("best_lost", "state/best_metric@cut=2"),
+    ],
+)
+def test_the_probe_hides_no_race_and_a_best_model_is_compared(harness, bug, case):
+    report = harness.run(SAVING, "--only", case, "--faults", "--fault", bug, "--fast")
+    assert (report["status"], report["faults"][0]["diagnosed"]) == ("PASS", True)

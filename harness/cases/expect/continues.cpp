@@ -90,7 +90,8 @@ Check continues(const Node& table, Scope& scope) {
   for (auto link = scope.spec(run).resume; link; link = scope.spec(*link).resume) {
     if (*link == whole) name.fail("the control must be a separate run, not the one that was stopped");
   }
-  return [run, whole, stated = read_tolerance(table)](Evidence& evidence, Verdict& verdict) {
+  return [run, whole, also = table.texts_at("also"), stated = read_tolerance(table)](Evidence& evidence,
+                                                                                     Verdict& verdict) {
     const Chain chain = evidence.chain(run);
     const Control control = evidence.control(whole);
     require_long_control(*chain.back(), control.run());
@@ -100,7 +101,12 @@ Check continues(const Node& table, Scope& scope) {
     const bool resharded =
         !all([&](const RunResult* each) { return each->plan->ranks == control.run().plan->ranks; });
     const auto judge = resharded ? continues_resharded : traced ? continues_traced : continues_untraced;
+    const std::size_t earlier = verdict.findings.size();
     judge(evidence, chain, control, evidence.tolerance(stated), verdict);
+    if (also.empty() || verdict.findings.size() > earlier) return;
+    if (chain.back()->plan->stop != control.run().plan->stop)
+      throw Error("`also` needs both runs to stop at one step");
+    require_same_kept_files(evidence, *chain.back(), control, also, evidence.tolerance(stated), verdict);
   };
 }
 

@@ -6,6 +6,7 @@
 #include "harness/cases/expect/metadata.h"
 #include "harness/compare/component.h"
 #include "harness/formats/manifest.h"
+#include "harness/formats/open.h"
 #include "harness/launch/frameworks.h"
 #include "harness/trace/divergence.h"
 #include "harness/tree/glob.h"
@@ -31,13 +32,18 @@ bool has_idle_stream(const RunResult& last, const RunResult& whole) {
   return false;
 }
 
-}  // namespace
+// Something that each run leaves.
+struct Artefact {
+  std::string name;
+  fs::path in_control;
+  std::function<Tree(const RunResult&)> open;
+};
 
-void require_same_final_checkpoint(const Evidence& evidence, const RunResult& last, const Control& control,
-                                   const Tolerance& tolerance, Verdict& verdict) {
+void require_same(const Artefact& artefact, const Evidence& evidence, const RunResult& last,
+                  const Control& control, const Tolerance& tolerance, Verdict& verdict) {
   const RunResult& whole = control.run();
-  const SavedBy expected(whole, evidence.checkpoint_tree(whole));
-  const SavedBy actual(last, evidence.checkpoint_tree(last));
+  const SavedBy expected(whole, artefact.open(whole));
+  const SavedBy actual(last, artefact.open(last));
   Differences differences = compare(actual.tree, expected.tree, tolerance);
   const auto excuse = [&](const std::function<bool(const std::string&)>& is_excused) {
     std::erase_if(differences, [&](const Difference& each) {
@@ -45,7 +51,7 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
     });
   };
   // Our checksums differ only because something else does.
-  if (is_sealed(*whole.checkpoint)) {
+  if (is_sealed(artefact.in_control)) {
     std::erase_if(differences, [](const Difference& each) {
       return each.key.starts_with(kManifestFile) && each.kind == Difference::Kind::kValues;
     });
@@ -67,7 +73,7 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   });
   if (differences.empty()) return;
 
-  const SavedBy again(control.again(), evidence.checkpoint_tree(control.again()));
+  const SavedBy again(control.again(), artefact.open(control.again()));
   std::set<std::string> noisy;
   for (const Difference& each : compare(again.tree, expected.tree, tolerance)) {
     // Each control has a folder of its own, and that alone is no variation.
@@ -82,12 +88,11 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   Finding finding =
       unsettled != differences.end()
           ? not_reproducible(whole.name(), unsettled->text(), whole.plan->stop)
-          : difference_finding(
-                "diverged",
-                fmt::format("Run \"{}\" trains like run \"{}\", but ends with another checkpoint: {}.",
-                            last.name(), whole.name(), summarise(differences)),
-                differences, {.kind = View::Kind::kCheckpoint});
-  if (finding.component && contains(words_in(differences.front().key), "best")) {
+          : difference_finding("diverged",
+                               fmt::format("Run \"{}\" trains like run \"{}\", but ends with another {}: {}.",
+                                           last.name(), whole.name(), artefact.name, summarise(differences)),
+                               differences, {.kind = View::Kind::kCheckpoint});
+  if (finding.component && contains(words_in(artefact.name + "/" + differences.front().key), "best")) {
     finding.component = Component::kOther;
     finding.why = "A resumed run that forgets its best result may replace the best model with a worse one.";
     finding.remedy = "Restore the best result so far, and what was saved with it.";
@@ -95,6 +100,66 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
   finding.step = whole.plan->stop;
   finding.remedy += " If the key is not training state, list it under `ignore` in the trainer file.";
   throw Unproven(finding);
+}
+
+// Only what we can parse, since a log differs in any case.
+Tree parsed_part(const fs::path& path) {
+  try {
+    Tree tree = fs::exists(path) ? open_tree(path) : Tree{};
+    std::erase_if(tree, [](const auto& entry) {
+      const auto* tensor = std::get_if<Tensor>(&entry.second);
+      return tensor != nullptr && tensor->opaque;
+    });
+    return tree;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// The outermost paths that match, relative to `out`.
+std::set<fs::path> matching_paths(const fs::path& out, const std::string& glob) {
+  std::set<fs::path> found;
+  for (const fs::path& file : files_under(out)) {
+    fs::path path;
+    for (const fs::path& part : file) {
+      path /= part;
+      if (!glob_matches(glob, part.string())) continue;
+      found.insert(path);
+      break;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+void require_same_final_checkpoint(const Evidence& evidence, const RunResult& last, const Control& control,
+                                   const Tolerance& tolerance, Verdict& verdict) {
+  const auto open = [&](const RunResult& run) { return evidence.checkpoint_tree(run); };
+  require_same({"checkpoint", control.run().checkpoint.value_or(""), open}, evidence, last, control,
+               tolerance, verdict);
+}
+
+void require_same_kept_files(const Evidence& evidence, const RunResult& last, const Control& control,
+                             const Words& globs, const Tolerance& tolerance, Verdict& verdict) {
+  const fs::path out = control.run().out();
+  const std::vector<Saved> checkpoints =
+      CheckpointPattern(evidence.trainer().checkpoint, evidence.trainer().metrics).find(out);
+  for (const std::string& glob : globs) {
+    for (const fs::path& path : matching_paths(out, glob)) {
+      const bool in_checkpoint = std::any_of(checkpoints.begin(), checkpoints.end(), [&](const Saved& each) {
+        return is_inside(out / path, (out / each.relative).lexically_normal()) ||
+               is_inside(each.relative, path);
+      });
+      if (in_checkpoint || any_glob_matches(evidence.trainer().ignore, path.string())) continue;
+      const auto open = [&](const RunResult& run) { return parsed_part(run.out() / path); };
+      if (open(control.run()).empty()) {
+        verdict.unobserved.insert(path.string());
+      } else {
+        require_same({path.string(), out / path, open}, evidence, last, control, tolerance, verdict);
+      }
+    }
+  }
 }
 
 }  // namespace ckptcheck

@@ -11,4 +11,8 @@ namespace ckptcheck {
 void require_same_final_checkpoint(const Evidence& evidence, const RunResult& last, const Control& control,
                                    const Tolerance& tolerance, Verdict& verdict);
 
+// The same for the other files and folders in the control's output whose names match, such as a best model.
+void require_same_kept_files(const Evidence& evidence, const RunResult& last, const Control& control,
+                             const Words& globs, const Tolerance& tolerance, Verdict& verdict);
+
 }  // namespace ckptcheck

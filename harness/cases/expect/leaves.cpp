@@ -21,6 +21,18 @@ Finding lost(std::string message) {
           .component = Component::kOther};
 }
 
+// Empty if it opens, or is in a format that we do not read.
+std::string damage_in(const fs::path& checkpoint) {
+  try {
+    open_tree(checkpoint);
+    return fs::is_empty(checkpoint) ? "it is empty" : "";
+  } catch (const UnreadFormat&) {
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 }  // namespace
 
 Check leaves(const Node& table, Scope& scope) {
@@ -38,7 +50,12 @@ Check leaves(const Node& table, Scope& scope) {
     for (const StepRef& step : steps) wanted.insert(evidence.step(id, step));
     std::set<std::int64_t> found;
     for (const Saved& saved : pattern.find(run.out())) {
-      if (saved.step != run.plan->block_save) found.insert(saved.step.value());
+      if (saved.step == run.plan->block_save) continue;
+      found.insert(saved.step.value());
+      if (const std::string damage = damage_in(run.out() / saved.relative); !damage.empty()) {
+        return verdict.findings.push_back(lost(fmt::format(
+            "Run \"{}\" left a damaged checkpoint of step {}: {}.", run.name(), *saved.step, damage)));
+      }
     }
     if (found != wanted) {
       Finding finding =
@@ -57,8 +74,8 @@ Check leaves(const Node& table, Scope& scope) {
         !wanted.contains(run.plan->start))
       return;
     const RunResult& saver = evidence.run(*spec.resume);
-    const Differences changes =
-        compare(open_tree(run.out() / saver.saved->relative), evidence.checkpoint_tree(saver));
+    const Tree saved = evidence.checkpoint_tree(saver);
+    const Differences changes = compare(open_tree(run.out() / saver.saved->relative), saved);
     if (!changes.empty()) {
       verdict.findings.push_back(lost(fmt::format(
           "Run \"{}\" changed the checkpoint that it resumed from: {}.", run.name(), summarise(changes))));

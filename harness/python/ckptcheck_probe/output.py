@@ -26,6 +26,7 @@ class Settings:
     folder: str
     gather: bool = False  # hash whole tensors instead of this rank's shards
     pause_from: int | None = None  # wait for the harness between updates; show all state from this one on
+    runs_free: bool = False  # do not wait before that one
     attributes: list[Table] = field(default_factory=list)
 
 

@@ -83,7 +83,8 @@ class Recorder:
         elif self.settings.pause_from is not None:
             if self.updates >= self.settings.pause_from:
                 self.output.write("state", state=self.state.whole())
-            self.pause.wait(self.output.place["rank"], self.updates)
+            if self.updates >= self.settings.pause_from or not self.settings.runs_free:
+                self.pause.wait(self.output.place["rank"], self.updates)
         self.window = Window()
         return self.window
 
