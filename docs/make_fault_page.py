@@ -33,13 +33,14 @@ OPENING = """\
 
 <!-- Made by ci/fault-page from the catalogues. Edit those. -->
 
-Each row is a bug that a real project has had, and a fault that we inject to show that a case
-[catches it](fault-matrix.md). Find your symptom, or the `component` that a finding names, and run the row's case on
-your own trainer: `ckptcheck run CASE --trainer FILE`. To see the failure itself: `ckptcheck run CASE --fault FAULT`.
-For a fault marked PyTorch add `--trainer fixtures/trainers/faults/single.toml`, and for ranks, `ranks.toml` there.
+Each row is a bug that a real project has had, and a fault that we inject to show that a case [catches
+it](fault-matrix.md). Find your symptom, or the `component` that a finding names, and run the row's case on
+your own trainer: `ckptcheck run CASE --trainer FILE`. To see the failure itself: `ckptcheck run CASE
+--fault FAULT`. For a fault marked PyTorch add `--trainer fixtures/trainers/faults/single.toml`, and for
+ranks, `ranks.toml` there.
 
-The reports were matched to the faults by a model, from excerpts of their threads. Some are the fix rather than the
-complaint, some may be open, and none was reproduced in its own project.
+The reports were matched to the faults by a model, from excerpts of their threads. Some are the fix rather
+than the complaint, some may be open, and none was reproduced in its own project.
 """
 
 
