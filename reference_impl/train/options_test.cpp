@@ -44,7 +44,7 @@ class Options : public testing::Test {
 TEST(Rounding, AgreesWithTheHarnesssOwnCastsAtEveryMagnitudeAndTie) {
   for (const auto& [type, dtype] :
        {std::pair{Narrow::kBFloat16, DType::kBF16}, {Narrow::kFloat16, DType::kF16}}) {
-    for (std::uint64_t bits = 0; bits < 1ULL << 32U; bits += 0x1000 * 7) {
+    for (std::uint64_t bits = 0; bits < 1ULL << 32U; bits += 0x7000) {
       const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
       const double wide = value;
       std::array<std::byte, 2> narrow{};

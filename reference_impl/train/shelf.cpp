@@ -62,11 +62,12 @@ std::optional<Checkpoint> read_newest_checkpoint(const fs::path& out) {
   // A folder that cannot be listed must not pass for an empty one.
   if (fs::exists(out)) File::open(out);
   const auto all = list_checkpoints(out);
-  for (auto each = all.rbegin(); each != all.rend(); ++each) {
+  const std::map<std::int64_t, fs::path, std::greater<>> newest_first(all.begin(), all.end());
+  for (const auto& [step, folder] : newest_first) {
     try {
-      return read_checkpoint(each->second);
+      return read_checkpoint(folder);
     } catch (const Error& error) {
-      fmt::print(stderr, "warning: passing over step {}: {}\n", each->first, printable(error.what()));
+      fmt::print(stderr, "warning: passing over step {}: {}\n", step, printable(error.what()));
     }
   }
   if (all.empty()) return std::nullopt;

@@ -276,7 +276,7 @@ def test_the_delegation_family_runs_on_torch_compile(harness):
     exact = harness.run(
         harness.trainer("torch_exact", more="options.compile = '--compile eager'"), "delegation", "--fast"
     )
-    assert [case["status"] for case in exact["cases"]] == ["PASS"] * 5
+    assert [case["status"] for case in exact["cases"]] == ["PASS"] * 6
     leaky = harness.run(
         harness.trainer("torch_exact", "--wrapped", more="options.compile = '--compile eager'"), "delegation"
     )
