@@ -280,7 +280,7 @@ def test_the_delegation_family_runs_on_torch_compile(harness):
     leaky = harness.run(
         harness.trainer("torch_exact", "--wrapped", more="options.compile = '--compile eager'"), "delegation"
     )
-    assert [outcome(case) for case in leaky["cases"]][:3] == ["FAIL keys"] * 3
+    assert [outcome(case) for case in leaky["cases"]][:4] == ["FAIL keys", "PASS", "FAIL keys", "FAIL keys"]
 
 
 def test_the_probe_answers_a_cases_attribute_requests(harness):
