@@ -22,6 +22,7 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 if(CKPTCHECK_CUDA)
@@ -48,7 +49,7 @@ endif()
 add_subdirectory(harness)
 add_subdirectory(reference_impl)
 
-add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer ckptcheck-trainer-cuda)
+add_custom_target(programs DEPENDS ckptcheck ckptcheck-record ckptcheck-trainer ckptcheck-trainer-cuda)
 
 if(CKPTCHECK_TESTS)
   # The reference has every option, so a skip is a mistake, and ctest would show it as green. It has

@@ -1,3 +1,7 @@
 ckptcheck_library(testing SOURCES archive.cpp scratch.cpp PUBLIC ckptcheck_formats GTest::gmock PRIVATE ZLIB::ZLIB)
 target_compile_definitions(ckptcheck_testing PRIVATE
   CKPTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" CKPTCHECK_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+
+add_executable(file_calls file_calls.cpp)
+set_target_properties(file_calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(file_calls PRIVATE ckptcheck_settings Threads::Threads)

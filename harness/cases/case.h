@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/cases/alter/alter.h"
+#include "harness/cases/crash/sweep.h"
 #include "harness/cases/step_ref.h"
 #include "harness/classify/derive.h"
 #include "harness/tree/finding.h"
@@ -51,6 +52,7 @@ struct RunSpec {
   // What the expectations announce, so that it is not a finding by itself.
   bool expected_to_fail = false;
   std::set<std::string> expected_rejections;
+  bool recorded = false;  // with its file operations
 
   // The run whose checkpoint this one starts from.
   std::optional<RunId> parent() const { return resume ? resume : init_run; }
@@ -91,6 +93,7 @@ struct Verdict {
   std::set<std::string> unobserved;  // components that the trainer did not show
   std::set<std::string> ignored;     // keys that differ, but are not training state
   std::set<std::string> notes;
+  std::optional<Sweep> sweep;
 };
 
 using Check = std::function<void(Evidence&, Verdict&)>;
@@ -115,6 +118,7 @@ struct Case {
   std::vector<RunSpec> runs;  // each after its parent
   std::optional<ClassifySpec> classify;
   std::vector<Expectation> expectations;
+  bool sweeps = false;             // it tries crash states, and so takes many runs
   std::optional<Finding> invalid;  // why the file could not be read; then only its name and path are set
 };
 

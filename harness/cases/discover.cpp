@@ -50,9 +50,11 @@ fs::path locate(const std::string& argument, const fs::path& built_in) {
   throw Error("{}: no such file, folder or built-in family; {}", argument, suggest(argument, known));
 }
 
+bool is_reference(const TrainerFile& trainer) { return trainer.options.contains("reference"); }
+
 // A case with no run says nothing about a user's trainer, and must not make a suite of skips pass.
 bool is_about(const Case& spec, const TrainerFile& trainer) {
-  if (spec.runs.empty()) return spec.invalid || trainer.options.contains("reference");
+  if (spec.runs.empty()) return spec.invalid || is_reference(trainer);
   // Most trainers have few of these, and a skip for each would hide the skips that matter.
   static const Words kSpecial{"reference",      "plain",       "accumulate",   "ema",
                               "bf16",           "loss_scale",  "groups",       "buffer",
@@ -84,11 +86,16 @@ std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_i
     for (const fs::path& file : is_folder ? case_files_in(root) : std::vector{root}) {
       const fs::path real = fs::weakly_canonical(file);
       if ((is_folder && real == fs::weakly_canonical(trainer.path)) || !seen.insert(real).second) continue;
-      for (Case& each : read_case_file(file, case_name(file, built_in), axes))
-        cases.push_back(std::move(each));
+      for (Case& each : read_case_file(file, case_name(file, built_in), axes)) {
+        // Sweeps take minutes, and few trainers pass them all, so a user asks for them by name.
+        const bool is_wanted =
+            arguments.empty()
+                ? is_about(each, trainer) && (!each.sweeps || is_reference(trainer))
+                : !each.sweeps || !is_folder || !is_inside(real, built_in) || is_about(each, trainer);
+        if (is_wanted) cases.push_back(std::move(each));
+      }
     }
   }
-  if (arguments.empty()) std::erase_if(cases, [&](const Case& each) { return !is_about(each, trainer); });
   if (cases.empty()) throw Error("{}: holds no case file", roots.front().string());
   return cases;
 }

@@ -50,11 +50,13 @@ class Execution {
     prepare_out();
     prepare_source();
     const auto turn = workspace_.take_turn();
-    const Launch launch = make_launch();
+    Launch launch = make_launch();
     result_.command = launch.command;
     write_file(result_.folder / "command.txt", shell_line(launch.command) + "\n");
+    if (spec_.recorded) launch.command = recorded(launch.command);
 
     const std::vector<Saved> before = pattern_.find(live_);
+    for (const Saved& each : before) result_.found.insert(each.stamps.begin(), each.stamps.end());
     result_.exit = run_process(launch);
     result_.forked = fs::exists(result_.probe_folder() / "forked");
     const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
@@ -78,7 +80,14 @@ class Execution {
  private:
   fs::path live_metrics() const { return trainer_.metrics ? live_ / *trainer_.metrics : fs::path(); }
   fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
-  fs::path resumed_path() const { return spec_.resume ? live_path(parent_->saved->relative) : fs::path(); }
+  fs::path resumed_path() const { return spec_.resume ? live_path(resumed_.relative) : fs::path(); }
+
+  Words recorded(const Words& command) const {
+    Words words = crash::arguments_for(
+        {result_.recording(), live_, trainer_.metrics.value_or(""), errand_.injection, command});
+    words.insert(words.begin(), setup_.bin / crash::kRecorder);
+    return words;
+  }
 
   [[noreturn]] void cannot_block(std::string reason) const {
     Finding finding = skipped(std::move(reason),
@@ -104,14 +113,13 @@ class Execution {
   }
 
   Launch make_launch() {
-    Placeholders values{
-        {"out", live_.string()},
-        {"total", std::to_string(plan_.total)},
-        {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
-        {"step", std::to_string(spec_.resume ? parent_->saved->step.value_or(plan_.start) : 0)},
-        {"checkpoint", resumed_path().string()},
-        {"ranks", std::to_string(plan_.ranks.value_or(1))},
-        {"bin", setup_.bin.string()}};
+    Placeholders values{{"out", live_.string()},
+                        {"total", std::to_string(plan_.total)},
+                        {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
+                        {"step", std::to_string(spec_.resume ? resumed_.step.value_or(plan_.start) : 0)},
+                        {"checkpoint", resumed_path().string()},
+                        {"ranks", std::to_string(plan_.ranks.value_or(1))},
+                        {"bin", setup_.bin.string()}};
     if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
     Launch launch{command(values), trainer_.folder(), {}, result_.log(), plan_.timeout};
     // Otherwise the log of a Python script that hangs would lack its last lines.
@@ -141,7 +149,8 @@ class Execution {
 
   void prepare_out() {
     if (spec_.resume) {
-      copy_tree(parent_->out(), live_, false);
+      if (!errand_.is_laid_out) copy_tree(parent_->out(), live_, false);
+      resumed_ = (errand_.takes_newest ? pattern_.newest(live_) : std::nullopt).value_or(*parent_->saved);
       // Emptied, not skipped over: a script that retrains from step 0 would write the same first lines again.
       if (fs::is_regular_file(fs::symlink_status(live_metrics()))) fs::resize_file(live_metrics(), 0);
     } else {
@@ -206,6 +215,7 @@ class Execution {
   Workspace& workspace_;
   Habits& habits_;
   CheckpointPattern pattern_;
+  Saved resumed_;
   fs::path obstacle_;
   fs::path live_;
   RunResult result_;

@@ -2,6 +2,7 @@
 
 #include "harness/cases/stopper.h"
 #include "harness/cases/workspace.h"
+#include "harness/crash/orders.h"
 
 namespace ckptcheck {
 
@@ -11,6 +12,10 @@ struct Errand {
   fs::path case_folder;
   std::string folder_name;
   std::optional<StopRule> stop_rule;  // for a trainer with no {stop}
+  crash::Injection injection;         // for a run that is recorded
+  bool takes_newest =
+      false;  // it is given the newest path that looks like a checkpoint, as a restart script would
+  bool is_laid_out = false;  // its folder is ready, and is not its parent's
 };
 
 // Every run of a case works in CASE_FOLDER/out, which is then moved to CASE_FOLDER/runs/NAME. So a run

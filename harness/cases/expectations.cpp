@@ -1,5 +1,7 @@
 #include "harness/cases/expectations.h"
 
+#include <utility>
+
 #include "harness/cases/run_spec.h"
 
 namespace ckptcheck {
@@ -17,6 +19,7 @@ const std::vector<Kind>& kinds() {
       {{"restores", "run"}, expect::restores},
       {{"resumes_samples_of", "run"}, expect::resumes_samples_of},
       {{"leaves", "run"}, expect::leaves},
+      {{"survives", "run", "budget", "told"}, expect::survives},
       {{"agrees_with", "run", "rtol", "atol"}, expect::agrees_with},
       {{"refuses", "run"}, expect::fails},
       {{"fails", "run"}, expect::fails},
@@ -73,6 +76,10 @@ StepRef Scope::step(RunId run, const Node& step) {
 void Scope::use_classification(const Node& where) {
   if (!case_.classify) where.fail("the case has no [classify] table");
   expectation_.runs.insert(case_.classify->runs.begin(), case_.classify->runs.end());
+}
+
+void Scope::use_sweep(const Node& where) {
+  if (std::exchange(case_.sweeps, true)) where.fail("a case can have only one; use a [matrix] for more");
 }
 
 View Scope::view(const Node& text) {

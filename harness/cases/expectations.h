@@ -16,6 +16,7 @@ class Scope {
   StepRef step(RunId run, const Node& step);
   View view(const Node& text);
   void use_classification(const Node& where);
+  void use_sweep(const Node& where);
 
   // Both sides of a comparison, which must not be one and the same.
   std::pair<View, View> views(const Node& table, std::string_view other);
@@ -46,6 +47,7 @@ Check resumes_samples_of(const Node& table, Scope& scope);
 Check same_as(const Node& table, Scope& scope);
 Check starts_after_step(const Node& table, Scope& scope);
 Check status(const Node& table, Scope& scope);
+Check survives(const Node& table, Scope& scope);
 Check values(const Node& table, Scope& scope);
 
 }  // namespace expect

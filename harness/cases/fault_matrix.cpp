@@ -18,6 +18,12 @@ std::vector<Case> passing_cases(const SuiteResult& suite) {
   return cases;
 }
 
+// A sweep takes as long as a hundred other cases, so it meets only the faults that it names or that the
+// others miss.
+bool is_held_back(const Case& spec, const ListedFault& fault) {
+  return spec.sweeps && !contains(spec.catches, fault.name);
+}
+
 bool can_meet(const Case& spec, const ListedFault& fault) {
   return fault.rules ? spec.classify && spec.classify->rules_file == fault.rules->correct
                      : !spec.runs.empty();
@@ -52,25 +58,30 @@ FaultMatrix run_fault_matrix(const SuiteResult& correct, const std::vector<Liste
   FaultMatrix matrix;
   for (const ListedFault& fault : faults) {
     if (interrupt_signal() != 0) break;
-    std::vector<Case> cases = passing;
-    std::erase_if(cases, [&](const Case& each) { return !can_meet(each, fault); });
     Setup faulty = setup;
     faulty.fault = fault.name;
-    const SuiteResult suite = run_suite(cases, faulty, options, listener);
-    matrix.seconds += suite.seconds;
     FaultResult& result = matrix.faults.emplace_back(FaultResult{fault});
-    for (const CaseResult& each : suite.cases) {
-      if (each.caught_its_fault()) {
-        result.catches.push_back({each.spec->name, each.verdict.findings.front()});
-        busy.insert(each.spec->name);
-      } else if (each.status == Status::kError && !result.trouble) {
-        result.trouble = each.verdict.findings.front();
+    for (const bool held_back : {false, true}) {
+      std::vector<Case> cases = passing;
+      std::erase_if(cases, [&](const Case& each) {
+        return !can_meet(each, fault) || is_held_back(each, fault) != held_back;
+      });
+      if (cases.empty() || result.caught()) continue;
+      const SuiteResult suite = run_suite(cases, faulty, options, listener);
+      matrix.seconds += suite.seconds;
+      for (const CaseResult& each : suite.cases) {
+        if (each.caught_its_fault()) {
+          result.catches.push_back({each.spec->name, each.verdict.findings.front()});
+          busy.insert(each.spec->name);
+        } else if (each.status == Status::kError && !result.trouble) {
+          result.trouble = each.verdict.findings.front();
+        }
       }
     }
     finished(result);
   }
   for (const Case& each : passing) {
-    if (!busy.contains(each.name)) matrix.idle_cases.push_back(each.name);
+    if (!busy.contains(each.name) && !each.sweeps) matrix.idle_cases.push_back(each.name);
   }
   return matrix;
 }

@@ -37,7 +37,7 @@ class Planner {
   }
 
   std::int64_t resolve(const StepRef& step, const RunPlan& run) {
-    const auto number = step.resolve(run.total, trainer_.steps_per_epoch);
+    const auto number = step.resolve(run.total, trainer_.steps_per_epoch, setup_.can_stop());
     if (!number) {
       skip(step.place(), "The case cuts in relation to an epoch, which needs a steps_per_epoch of 2 or more.",
            "Set steps_per_epoch in the trainer file.");

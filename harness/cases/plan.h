@@ -18,6 +18,7 @@ struct Setup {
   bool fast = false;
   bool jobs_given = false;
   std::optional<std::int64_t> seed;  // for the runs that name none
+  SweepOptions sweeps;
 
   bool probes() const { return trainer.probe && !probe_source.empty(); }
   bool can_stop() const { return trainer.passes(trainer.train, "stop"); }

@@ -1,5 +1,8 @@
 #include "harness/cases/run_checks.h"
 
+#include <algorithm>
+#include <fstream>
+
 #include "harness/cases/expect/explain.h"
 #include "harness/compare/component.h"
 
@@ -112,6 +115,26 @@ Value facts_of(const RunResult& run) {
       {"run", run.name()},
       {"command", shell_line(run.command)},
       {"log", run.exit.kind == Exit::Kind::kTimedOut ? run.exit.last_words : log_tail(run.log())}};
+}
+
+// A word inside a path, such as the case's own name, says nothing.
+std::int64_t complaints_in(const RunResult& run) {
+  static const Words kStems{"error", "errno",  "fail", "exception", "traceback", "cannot",
+                            "could", "unable", "warn", "space",     "corrupt"};
+  std::int64_t count = 0;
+  std::ifstream stream(run.log());
+  for (std::string line; std::getline(stream, line);) {
+    std::string text;
+    for (const std::string_view part : split_after(line, " ")) {
+      if (part.find('/') == std::string_view::npos) text += part;
+    }
+    text = join(words_in(text));
+    count += std::any_of(kStems.begin(), kStems.end(),
+                         [&](const std::string& stem) { return text.find(stem) != std::string::npos; })
+                 ? 1
+                 : 0;
+  }
+  return count;
 }
 
 std::optional<Finding> check_device(const RunResult& run) {

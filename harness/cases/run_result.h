@@ -28,6 +28,7 @@ struct RunResult {
   bool steady = true;  // every step has the same number of them
 
   std::optional<Saved> saved;
+  Stamps found;                   // of the checkpoints that were there when it started
   std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
   std::optional<fs::path> checkpoint;
   std::optional<fs::path> source;  // the checkpoint that it started from, after any edit or damage
@@ -38,6 +39,7 @@ struct RunResult {
   fs::path out() const { return folder / "out"; }
   fs::path outputs() const { return folder / "outputs.safetensors"; }
   fs::path trace_file() const { return folder / "trace.jsonl"; }
+  fs::path recording() const { return folder / "recording"; }
   fs::path probe_folder() const { return folder / "probe"; }
 
   bool is_probed() const { return trace && trace->probe; }

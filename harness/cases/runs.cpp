@@ -98,7 +98,8 @@ std::int64_t Runs::updates_before(RunId run) const {
 }
 
 std::int64_t Runs::step(RunId run, const StepRef& step) const {
-  const std::int64_t named = step.resolve(plans_[run].total, setup_.trainer.steps_per_epoch).value();
+  const std::int64_t named =
+      step.resolve(plans_[run].total, setup_.trainer.steps_per_epoch, setup_.can_stop()).value();
   return named == planned_[run].start ? plans_[run].start : named;
 }
 

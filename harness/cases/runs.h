@@ -35,6 +35,8 @@ class Runs {
 
   // Its parent must have been executed, and have a checkpoint.
   const RunResult& execute_run(RunId run);
+  // A run that the case does not name, and that nothing here keeps.
+  RunResult execute_aside(const Errand& errand) { return execute(errand, setup_, workspace_, habits_); }
 
   const TrainerFile& trainer() const { return setup_.trainer; }
   const Setup& setup() const { return setup_; }

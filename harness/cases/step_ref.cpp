@@ -1,5 +1,7 @@
 #include "harness/cases/step_ref.h"
 
+#include <algorithm>
+
 namespace ckptcheck {
 
 StepRef::StepRef(const Node& node) : place_(node.place()) {
@@ -11,7 +13,7 @@ StepRef::StepRef(const Node& node) : place_(node.place()) {
   std::erase(text, ' ');
   const std::size_t sign = text.find_first_of("+-");
   landmark_ = text.substr(0, sign);
-  const Words landmarks{"mid_epoch", "epoch_end", "last"};
+  const Words landmarks{"mid_epoch", "epoch_end", "last", "crash_point"};
   if (!contains(landmarks, landmark_)) {
     node.fail(fmt::format("\"{}\" is neither a number nor a landmark; {}", node.text(),
                           suggest(landmark_, landmarks)));
@@ -24,10 +26,15 @@ StepRef::StepRef(const Node& node) : place_(node.place()) {
   offset_ = std::stoll(text.substr(sign));
 }
 
-std::optional<std::int64_t> StepRef::resolve(std::int64_t total,
-                                             std::optional<std::int64_t> steps_per_epoch) const {
+std::optional<std::int64_t> StepRef::resolve(std::int64_t total, std::optional<std::int64_t> steps_per_epoch,
+                                             bool can_stop) const {
   if (landmark_.empty()) return offset_;
   if (landmark_ == "last") return total + offset_;
+  // The step after 9 has another digit, which a trainer that sorts names as text gets wrong.
+  constexpr std::int64_t kLastDigit = 9;
+  if (landmark_ == "crash_point")
+    return std::max<std::int64_t>(std::min(can_stop ? kLastDigit : 1, total - 2) + offset_,
+                                  1 + std::max<std::int64_t>(offset_, 0));
   if (!steps_per_epoch) return std::nullopt;
   const std::int64_t epoch = *steps_per_epoch;
   if (landmark_ == "epoch_end") return epoch + offset_;

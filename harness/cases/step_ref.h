@@ -14,7 +14,8 @@ class StepRef {
   explicit StepRef(const Node& node);
 
   // Empty if the landmark needs the length of an epoch and that is not known.
-  std::optional<std::int64_t> resolve(std::int64_t total, std::optional<std::int64_t> steps_per_epoch) const;
+  std::optional<std::int64_t> resolve(std::int64_t total, std::optional<std::int64_t> steps_per_epoch,
+                                      bool can_stop = true) const;
 
   bool is_number() const { return landmark_.empty(); }
   const Place& place() const { return place_; }

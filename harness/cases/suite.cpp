@@ -87,8 +87,12 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
                     const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
   setup.seed = task.seed;
+  setup.sweeps.stops_at_failure = task.must_catch || options.expects_failures;
   CaseResult result = run_case(*task.spec, setup, workspace, folder);
-  if (result.forked && result.status < Status::kPass && !options.expects_failures &&
+  // A sweep repeats its own examples, since all its states would take too long.
+  const bool confirmed = result.verdict.sweep && result.verdict.sweep->confirmed &&
+                         result.verdict.findings.front().facts.find("cause") != nullptr;
+  if (result.forked && result.status < Status::kPass && !options.expects_failures && !confirmed &&
       interrupt_signal() == 0) {
     std::error_code ignored;
     fs::remove_all(folder, ignored);

@@ -1,5 +1,6 @@
-add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp run_command.cpp)
+add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp rebuild_command.cpp run_command.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
+add_dependencies(ckptcheck ckptcheck-record)
 target_compile_definitions(ckptcheck PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
 
 # The program finds its cases, the probe and the reference's trainer file in ../share/ckptcheck.

@@ -4,6 +4,7 @@
 
 #include "harness/cli/file_commands.h"
 #include "harness/cli/init_command.h"
+#include "harness/cli/rebuild_command.h"
 #include "harness/cli/run_command.h"
 #include "harness/formats/json.h"
 #include "harness/launch/template.h"
@@ -15,7 +16,7 @@ namespace {
 void define_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
       "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer "
-      "my.toml --cuts all --fast\n"
+      "my.toml --cuts all --fast\n  ckptcheck run crash --trainer my.toml --fast\n"
       "  ckptcheck run restart --fault optimizer-state-dropped\n  ckptcheck run --faults");
   run.add_option("cases", arguments.targets,
                  "Case files, folders or built-in families; by default, all that are built in");
@@ -32,6 +33,12 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_option("--cuts", arguments.cuts,
                  "Cut at these steps instead of the cases' own: all, or a list such as 1,5,7")
       ->type_name("STEPS");
+  run.add_option("--crash-budget", arguments.crash_budget,
+                 "States that each crash case may try: a number, or all; by default, 200")
+      ->type_name("N");
+  run.add_option("--crash-seed", arguments.crash_seed,
+                 "Chooses the states that fit the budget; by default, 1")
+      ->type_name("N");
   run.add_option("--shard", arguments.shard, "Run the I-th of N parts of the cases")->type_name("I/N");
   run.add_flag("--fast", arguments.fast, "Fork Python runs from a process that has imported their libraries");
   run.add_option("--timeout", arguments.timeout, "Seconds that one run may take")
@@ -67,6 +74,16 @@ void define_init(CLI::App& init, InitArguments& arguments) {
   init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")
       ->type_name("FILE");
   init.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+}
+
+void define_rebuild(CLI::App& rebuild, RebuildArguments& arguments) {
+  rebuild.footer(
+      "Example:\n  ckptcheck rebuild /tmp/ckptcheck-x/1-crash-kill/runs/second/recording 12,torn state");
+  rebuild.add_option("recording", arguments.recording, "The recording, in a crash case's kept folder")
+      ->required();
+  rebuild.add_option("state", arguments.state, "A state's name, from a finding or from the JSON")->required();
+  rebuild.add_option("folder", arguments.folder, "A new or empty folder, or the case's own out")->required();
+  rebuild.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
 void define_output(CLI::App& command, Output& output, const std::string& all) {
@@ -157,11 +174,15 @@ int run_program(const Words& words) {
                    output);
     define_diff(*app.add_subcommand("diff", "Compare two checkpoints, in any formats"), diff, output);
     define_classify(*app.add_subcommand("classify", "Account for every key of a load"), classify, output);
+    RebuildArguments rebuild;
+    define_rebuild(*app.add_subcommand("rebuild", "Build a state that a crash can leave in a folder"),
+                   rebuild);
     app.parse(Words(words.rbegin(), words.rend() - 1));
     const int code = app.got_subcommand("inspect")    ? inspect_command(inspect, output)
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
                      : app.got_subcommand("init")     ? init_command(init)
+                     : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
                                                       : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       return fail("cannot write to standard output", false);

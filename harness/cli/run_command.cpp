@@ -23,6 +23,9 @@ Words verdict_flags(const RunArguments& arguments) {
   if (arguments.fault && !arguments.faults) flags.insert(flags.end(), {"--fault", *arguments.fault});
   if (arguments.timeout) flags.insert(flags.end(), {"--timeout", Value(*arguments.timeout).show()});
   if (arguments.cuts) flags.insert(flags.end(), {"--cuts", *arguments.cuts});
+  if (arguments.crash_budget) flags.insert(flags.end(), {"--crash-budget", *arguments.crash_budget});
+  if (arguments.crash_seed)
+    flags.insert(flags.end(), {"--crash-seed", std::to_string(*arguments.crash_seed)});
   if (arguments.catches) flags.emplace_back("--catches");
   if (arguments.no_skip) flags.emplace_back("--no-skip");
   return flags;
@@ -54,6 +57,18 @@ Axes axes_for(const std::optional<std::string>& cuts, const TrainerFile& trainer
   if (steps.empty() || steps.back() >= trainer.total)
     throw Error("--cuts {}: give all, or steps from 1 to {} such as 1,5,7", *cuts, trainer.total - 1);
   return axes;
+}
+
+SweepOptions sweep_options(const RunArguments& arguments) {
+  constexpr std::size_t kAll = 1'000'000'000;
+  SweepOptions options;
+  options.seed = arguments.crash_seed.value_or(options.seed);
+  if (!arguments.crash_budget) return options;
+  const std::vector<std::int64_t> numbers = numbers_in(*arguments.crash_budget, ',');
+  if (*arguments.crash_budget != "all" && numbers.size() != 1)
+    throw Error("--crash-budget {}: give all, or a number of states above 0", *arguments.crash_budget);
+  options.budget = numbers.empty() ? kAll : numbers.front();
+  return options;
 }
 
 void apply_shard(std::vector<Case>& cases, const std::string& shard) {
@@ -134,7 +149,8 @@ int run_command(const RunArguments& arguments) {
                     .device = arguments.device,
                     .probe_source = share / "python",
                     .fast = arguments.fast,
-                    .jobs_given = arguments.jobs.has_value()};
+                    .jobs_given = arguments.jobs.has_value(),
+                    .sweeps = sweep_options(arguments)};
   if (setup.device && !setup.trainer.devices.contains(*setup.device)) {
     throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
                 suggest(*setup.device, setup.trainer.device_names()));

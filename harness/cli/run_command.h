@@ -11,7 +11,8 @@ struct RunArguments {
   std::string program;
   Words targets;
   Words only;
-  std::optional<std::string> trainer, report, work, fault, device, cuts, shard, seeds;
+  std::optional<std::string> trainer, report, work, fault, device, cuts, shard, seeds, crash_budget;
+  std::optional<std::uint32_t> crash_seed;
   std::optional<unsigned> jobs;
   std::optional<double> timeout;
   bool json = false;

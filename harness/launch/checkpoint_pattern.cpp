@@ -63,7 +63,7 @@ fs::path CheckpointPattern::spelt(std::int64_t step) const {
   return fill(pattern_.string(), {{"step", std::to_string(step)}});
 }
 
-std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
+std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
   std::vector<Saved> found{{"."}};
   for (const fs::path& part : pattern_) {
     if (part == ".") continue;
@@ -80,8 +80,20 @@ std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
   for (Saved& saved : found)
     add_stamps(saved.relative == "." ? out : out / saved.relative, except_ ? out / *except_ : "",
                saved.stamps);
+  return found;
+}
+
+std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
+  std::vector<Saved> found = matches_in(out);
   std::erase_if(found, [](const Saved& saved) { return saved.stamps.empty(); });
   return found;
+}
+
+std::optional<Saved> CheckpointPattern::newest(const fs::path& out) const {
+  const auto is_hidden = [](const fs::path& path) { return path.filename().string().starts_with('.'); };
+  std::vector<Saved> found = matches_in(out);
+  std::erase_if(found, [&](const Saved& saved) { return is_hidden(saved.relative) && !is_hidden(pattern_); });
+  return latest_change({}, found);
 }
 
 fs::path respelt(const Saved& example, std::int64_t step) {

@@ -34,8 +34,12 @@ class CheckpointPattern {
 
   // The checkpoints in `out` that hold a file. The folder may be changing.
   std::vector<Saved> find(const fs::path& out) const;
+  // The one that a restart script would take: the highest step, or the latest, even if it is empty.
+  std::optional<Saved> newest(const fs::path& out) const;
 
  private:
+  std::vector<Saved> matches_in(const fs::path& out) const;
+
   fs::path pattern_;
   std::optional<std::string> except_;
 };

@@ -11,6 +11,30 @@ Value describe(const Case& spec, const std::string& name) {
                       {"catches", Value::list_of(spec.catches)}};
 }
 
+Value describe(const Sweep& sweep) {
+  std::map<Outcome, std::size_t> counts;
+  Value::List states;
+  for (const SweptState& each : sweep.states) {
+    ++counts[each.outcome];
+    Value& state = states.emplace_back(
+        Value::Table{{"name", each.name}, {"after", each.after}, {"outcome", name_of(each.outcome)}});
+    if (!each.cause.empty()) state["cause"] = each.cause;
+  }
+  Value::Table outcomes;
+  for (const auto& [outcome, count] : counts) outcomes.push_back({std::string(name_of(outcome)), count});
+  return Value::Table{{"kind", sweep.kind},
+                      {"old_step", sweep.old_step},
+                      {"new_step", sweep.new_step},
+                      {"seed", sweep.seed},
+                      {"budget", sweep.budget},
+                      {"found", sweep.found},
+                      {"found_all", sweep.whole},
+                      {"tried", sweep.states.size()},
+                      {"outcomes", outcomes},
+                      {"operations", Value::list_of(sweep.operations)},
+                      {"states", states}};
+}
+
 Value describe(const CaseResult& result, const Report& report) {
   Value value = describe(*result.spec, result.name);
   value["status"] = name_of(result.status);
@@ -24,6 +48,7 @@ Value describe(const CaseResult& result, const Report& report) {
   value["rerun"] = report.rerun(result);
   value["forked"] = result.forked;
   if (!result.versions.is_null()) value["versions"] = result.versions;
+  if (result.verdict.sweep) value["crash"] = describe(*result.verdict.sweep);
   if (result.known_failure) value["known_failure"] = *result.known_failure;
   if (result.fault) value["fault"] = *result.fault;
   if (result.seed) value["seed"] = *result.seed;

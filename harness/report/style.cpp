@@ -8,6 +8,15 @@
 namespace ckptcheck {
 namespace {
 
+Words last_lines(const Value& list) {
+  constexpr std::ptrdiff_t kShown = 10;
+  const Value::List& items = *list.as<Value::List>();
+  Words lines(std::ssize(items) > kShown ? 1 : 0, "...");
+  for (auto item = items.end() - std::min(kShown, std::ssize(items)); item != items.end(); ++item)
+    lines.push_back(*item->as<std::string>());
+  return lines;
+}
+
 std::string finding_text(const Finding& finding, bool in_full) {
   const std::string place = finding.place.file.empty() ? "" : finding.place.text() + ": ";
   std::string text = fmt::format("  {}\n", printable(place + finding.message));
@@ -17,7 +26,9 @@ std::string finding_text(const Finding& finding, bool in_full) {
   if (finding.rank) text += labelled("rank", std::to_string(*finding.rank));
   text += labelled("key", finding.key.value_or("")) + labelled("why", finding.why) +
           labelled("remedy", finding.remedy);
-  for (const std::string_view label : {"command", "log"}) {
+  if (const Value* operations = finding.facts.find("operations"))
+    text += labelled("operations", last_lines(*operations));
+  for (const std::string_view label : {"resume", "rebuild", "command", "log"}) {
     const Value* fact = finding.facts.find(label);
     Words lines;
     for (const std::string_view line :

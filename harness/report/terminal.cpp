@@ -16,7 +16,8 @@ std::string case_text(const CaseResult& result, const Report& report, std::set<C
                                  title.empty() ? "" : ": " + printable(title));
   std::size_t in_full = 0;
   for (const Finding& finding : result.verdict.findings) {
-    const bool is_new = explained.emplace(finding.code, finding.component, finding.remedy).second;
+    const bool is_new =
+        explained.emplace(finding.code, finding.component, finding.remedy).second || result.verdict.sweep;
     text += findings_text({finding}, is_new && in_full++ < kShownInFull ? 1 : 0, 1);
   }
   if (result.folder) text += fmt::format("  kept:  {}\n", printable(result.folder->string()));
@@ -40,6 +41,7 @@ std::string verdict_line(const CaseResult& result, bool colour) {
   Words notes;
   const Verdict& verdict = result.verdict;
   if (result.status == Status::kSkip) notes.push_back(verdict.findings.front().message);
+  if (verdict.sweep && !result.caught_by) notes.push_back(verdict.sweep->text());
   if (result.caught_by) {
     const auto component = result.caught_by->component;
     notes.push_back(fmt::format("caught: {}{}", result.caught_by->code,

@@ -42,7 +42,42 @@ void rotate_before_save(Seams& seams) {
   };
 }
 
+void on_disk(Seams& seams, const std::function<void(Disk&)>& change) {
+  seams.store = [change](const Checkpoint& checkpoint, Shelf shelf, std::int64_t step) {
+    change(shelf.disk);
+    store_checkpoint(checkpoint, shelf, step);
+  };
+}
+
+void file_not_synced(Seams& seams) {
+  on_disk(seams, [](Disk& disk) { disk.sync_file = [](File& /*file*/) {}; });
+}
+
+void folder_not_synced(Seams& seams) {
+  on_disk(seams, [](Disk& disk) { disk.sync_folder = [](const fs::path& /*folder*/) {}; });
+}
+
+void rename_skipped(Seams& seams) {
+  on_disk(seams, [](Disk& disk) {
+    disk.stage = [](const fs::path& folder) { return fs::create_directory(folder), folder; };
+    disk.publish = [](const fs::path& /*staged*/, const fs::path& /*folder*/) { return fs::path(); };
+  });
+}
+
+// The last checkpoint takes the new name, and its files are written over.
+void in_place_overwrite(Seams& seams) {
+  rename_skipped(seams);
+  seams.store = [in_place = seams.store](const Checkpoint& checkpoint, const Shelf& shelf,
+                                         std::int64_t step) {
+    if (const auto all = list_checkpoints(shelf.out); !all.empty())
+      fs::rename(all.rbegin()->second, shelf.folder_of(step));
+    in_place(checkpoint, shelf, step);
+  };
+}
+
+// With no rename, a crash can leave such a checkpoint.
 void partial_newest_chosen(Seams& seams) {
+  rename_skipped(seams);
   seams.newest = [](const fs::path& out) {
     const auto all = list_checkpoints(out);
     return all.empty() ? Found() : read_checkpoint(all.rbegin()->second);
@@ -73,11 +108,17 @@ void latest_marker_not_written(Seams& seams) {
 }  // namespace
 
 Faults file_faults() {
-  return {
-      {"async-live-reference", async_live_reference},          {"async-stale-snapshot", async_stale_snapshot},
-      {"save-error-swallowed", save_error_swallowed},          {"rotate-before-save", rotate_before_save},
-      {"partial-newest-chosen", partial_newest_chosen},        {"latest-lexicographic", latest_lexicographic},
-      {"latest-marker-not-written", latest_marker_not_written}};
+  return {{"async-live-reference", async_live_reference},
+          {"async-stale-snapshot", async_stale_snapshot},
+          {"save-error-swallowed", save_error_swallowed},
+          {"rotate-before-save", rotate_before_save},
+          {"partial-newest-chosen", partial_newest_chosen},
+          {"latest-lexicographic", latest_lexicographic},
+          {"latest-marker-not-written", latest_marker_not_written},
+          {"in-place-overwrite", in_place_overwrite},
+          {"file-not-synced", file_not_synced},
+          {"folder-not-synced", folder_not_synced},
+          {"rename-skipped", rename_skipped}};
 }
 
 }  // namespace ckptcheck::reference::faults

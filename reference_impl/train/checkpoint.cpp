@@ -6,7 +6,6 @@
 #include "harness/formats/manifest.h"
 #include "harness/formats/safetensors.h"
 #include "harness/formats/shards.h"
-#include "reference_impl/train/commit.h"
 
 namespace ckptcheck::reference {
 namespace {
@@ -58,8 +57,8 @@ Checkpoint in_memory(Checkpoint checkpoint) {
   return checkpoint;
 }
 
-void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder) {
-  FolderWriter writer(folder, checkpoint_files());
+void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder, const Disk& disk) {
+  FolderWriter writer(folder, checkpoint_files(), disk);
   writer.add(kConfigFile, to_json(checkpoint.config, 2) + "\n");
   for (const TensorFile& file : kTensorFiles) {
     const Tree& tensors = checkpoint.*file.tensors;

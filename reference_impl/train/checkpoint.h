@@ -3,6 +3,7 @@
 #include "harness/formats/file.h"
 #include "harness/tree/node.h"
 #include "harness/tree/tree.h"
+#include "reference_impl/train/commit.h"
 
 namespace ckptcheck::reference {
 
@@ -33,7 +34,7 @@ Words checkpoint_files();
 // A copy whose tensors no longer read from files or from a run's buffers.
 Checkpoint in_memory(Checkpoint checkpoint);
 
-void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder);
+void write_checkpoint(const Checkpoint& checkpoint, const fs::path& folder, const Disk& disk = {});
 
 // Verifies every file against the manifest first.
 Checkpoint read_checkpoint(const fs::path& folder);

@@ -54,8 +54,10 @@ void remove_older(const fs::path& out, std::int64_t step, std::int64_t spared) {
 }
 
 void store_checkpoint(const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step) {
-  write_checkpoint(checkpoint, shelf.folder_of(step));
-  if (shelf.keep > 0) remove_older(shelf.out, step, shelf.keep - 1);
+  write_checkpoint(checkpoint, shelf.folder_of(step), shelf.disk);
+  if (shelf.keep == 0) return;
+  remove_older(shelf.out, step, shelf.keep - 1);
+  shelf.disk.sync_folder(shelf.out);
 }
 
 std::optional<Checkpoint> read_newest_checkpoint(const fs::path& out) {

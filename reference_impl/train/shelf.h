@@ -11,6 +11,7 @@ namespace ckptcheck::reference {
 struct Shelf {
   fs::path out;
   std::int64_t keep = 0;  // how many; 0 for all
+  Disk disk;
 
   fs::path folder_of(std::int64_t step) const;
 };

@@ -11,27 +11,10 @@
 namespace ckptcheck::expect {
 namespace {
 
-using Losses = std::vector<LoggedLoss>;
-
 Losses within(Losses losses, const RunPlan& plan) {
   std::erase_if(losses,
                 [&](const LoggedLoss& each) { return each.step <= plan.start || each.step > plan.stop; });
   return losses;
-}
-
-// The first step whose losses differ, among those that both logged. A step may be logged more than once.
-std::optional<std::pair<std::int64_t, Differences>> first_gap(const Losses& actual, const Losses& expected,
-                                                              const Tolerance& tolerance) {
-  std::map<std::int64_t, std::array<std::vector<double>, 2>> by_step;
-  for (const LoggedLoss& each : actual) by_step[each.step][0].push_back(each.loss);
-  for (const LoggedLoss& each : expected) by_step[each.step][1].push_back(each.loss);
-  for (const auto& [step, sides] : by_step) {
-    for (std::size_t i = 0; i < std::min(sides[0].size(), sides[1].size()); ++i) {
-      Differences gap = compare({{"loss", Value(sides[0][i])}}, {{"loss", Value(sides[1][i])}}, tolerance);
-      if (!gap.empty()) return std::pair(step, std::move(gap));
-    }
-  }
-  return std::nullopt;
 }
 
 void require_remaining_steps(const RunResult& run, const RunResult& control) {
@@ -87,6 +70,20 @@ void note_unchanged(const Tree& at_cut, const Tree& at_end, Verdict& verdict) {
 }
 
 }  // namespace
+
+std::optional<std::pair<std::int64_t, Differences>> first_gap(const Losses& actual, const Losses& expected,
+                                                              const Tolerance& tolerance) {
+  std::map<std::int64_t, std::array<std::vector<double>, 2>> by_step;
+  for (const LoggedLoss& each : actual) by_step[each.step][0].push_back(each.loss);
+  for (const LoggedLoss& each : expected) by_step[each.step][1].push_back(each.loss);
+  for (const auto& [step, sides] : by_step) {
+    for (std::size_t i = 0; i < std::min(sides[0].size(), sides[1].size()); ++i) {
+      Differences gap = compare({{"loss", Value(sides[0][i])}}, {{"loss", Value(sides[1][i])}}, tolerance);
+      if (!gap.empty()) return std::pair(step, std::move(gap));
+    }
+  }
+  return std::nullopt;
+}
 
 void continues_untraced(const Evidence& evidence, const Chain& chain, const Control& control,
                         const Tolerance& tolerance, Verdict& verdict) {

@@ -20,6 +20,7 @@ import traceback
 from typing import Any, NoReturn
 
 from .fork_client import socket_path
+from .recording import join_recorder
 
 Request = dict[str, Any]
 
@@ -94,6 +95,7 @@ def become_run(request: Request, descriptors: list[int]) -> NoReturn:
         os.chdir(request["folder"])
         os.environ.clear()
         os.environ.update(request["environment"])
+        join_recorder()
         reseed()
         code = run_script(request["program"], request["arguments"])
         # What Python does on its way out, without tearing down every library.

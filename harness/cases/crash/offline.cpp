@@ -1,0 +1,78 @@
+#include "harness/cases/crash/examination.h"
+#include "harness/crash/search.h"
+
+// The sweeps whose states are built from one recording.
+namespace ckptcheck {
+namespace {
+
+using crash::Image;
+using crash::Loss;
+using crash::Recipe;
+
+Judgement judge(Examination& save, const Recipe& recipe, bool may_fork = true) {
+  const crash::Replay& replay = save.replay();
+  const Image state = replay.image(recipe);
+  const Recovery recovery = may_fork ? save.recoveries().from(replay, state, crash::digest_of(state))
+                                     : save.recoveries().in_a_fresh_process(replay, state);
+  const bool is_damaged = !recipe.losses.empty() && recipe.losses.front().kind >= Loss::Kind::kDeleted;
+  return is_damaged ? save.judge_damage(state, recovery)
+                    : save.judge(state, recovery, recipe.after == replay.size());
+}
+
+// A missing sync is blamed only if the state is good without its losses.
+crash::Cause cause_of(Examination& save, const Recipe& recipe) {
+  const crash::Replay& replay = save.replay();
+  const Recipe unharmed{recipe.after, recipe.torn};
+  if (recipe.losses.empty() || is_failure(judge(save, unharmed).outcome))
+    return save.cause_in_order(replay, replay.image(unharmed), recipe.after);
+  Recipe of_data = recipe;
+  std::erase_if(of_data.losses, [](const Loss& loss) { return !loss.is_of_data(); });
+  const bool data_is_enough = !of_data.losses.empty() && is_failure(judge(save, of_data).outcome);
+  return crash::cause_in_loss(replay, data_is_enough ? of_data : recipe);
+}
+
+void try_states(Examination& save, const crash::Listing& listing, Sweep sweep, Verdict& verdict) {
+  sweep.found = listing.states.size();
+  sweep.whole = listing.whole;
+  Ledger ledger(std::move(sweep), save.evidence());
+  for (const Recipe& recipe : listing.states) {
+    if (!ledger.wants_more()) break;
+    const Judgement judgement = judge(save, recipe);
+    ledger.add(recipe.text(), recipe.after, judgement);
+    if (!is_failure(judgement.outcome)) continue;
+    ledger.explain({judgement, cause_of(save, recipe), crash::story_of(save.replay(), recipe),
+                    save.replay().recording().folder, recipe,
+                    [&save, recipe] { return judge(save, recipe, false).outcome; }});
+  }
+  std::move(ledger).conclude(verdict);
+}
+
+}  // namespace
+
+void sweep_kills(Examination& save, Sweep sweep, Verdict& verdict) {
+  const crash::Listing listing = crash::states_after_kill(save.replay(), save.checkpoints(), sweep.seed);
+  try_states(save, listing, std::move(sweep), verdict);
+}
+
+void sweep_power_losses(Examination& save, Sweep sweep, Verdict& verdict) {
+  const crash::Listing listing =
+      crash::states_after_power_loss(save.replay(), save.checkpoints(), sweep.seed);
+  try_states(save, listing, std::move(sweep), verdict);
+}
+
+// The files of the new checkpoint, and any other that its run wrote, such as one that names the latest.
+void sweep_damage(Examination& save, Sweep sweep, Verdict& verdict) {
+  const Image& before = save.versions().front().image;
+  const crash::Version& newest = save.versions().back();
+  Words files;
+  for (const auto& [path, item] : newest.image) {
+    const bool changed = !before.contains(path) || before.at(path).digest != item.digest;
+    if (!item.is_folder() && path != save.replay().recording().log &&
+        (changed || crash::is_under(path, newest.path)))
+      files.push_back(path);
+  }
+  const crash::Listing listing = crash::damaged_states(save.replay(), files, sweep.seed);
+  try_states(save, listing, std::move(sweep), verdict);
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,200 @@
+#include "harness/crash/cause.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace ckptcheck::crash {
+namespace {
+
+using Kind = Loss::Kind;
+
+constexpr const char* kSafeFile = "Write a temp file beside it, fsync that, rename it, and fsync the folder.";
+constexpr const char* kSafeFolder =
+    "Write into a new temp folder, fsync its files and itself, rename it to a name of its own, and fsync its "
+    "parent.";
+
+std::string shown(const std::string& path) { return path == "." ? "{out}" : path; }
+
+bool has(const Image& image, const std::string& path, const Item& item) {
+  const auto found = image.find(path);
+  return found != image.end() && found->second.digest == item.digest;
+}
+
+Cause overwritten(const std::string& path, const Item& item, const Version& before) {
+  const bool truncated = item.changes.empty() || !item.changes.front()->given;
+  const bool is_part = is_under(path, before.path) && path != before.path;
+  return {"overwritten_in_place",
+          fmt::format("{} is {} before its replacement is complete", path,
+                      truncated ? "truncated" : "overwritten"),
+          is_part ? kSafeFolder : kSafeFile, path};
+}
+
+Cause removed_early(const std::string& path, const std::string& successor) {
+  return {"removed_too_early",
+          fmt::format("{} is deleted or moved away before {} is complete", shown(path),
+                      path == successor ? "its replacement" : successor),
+          path == successor
+              ? "Rename the new one over the old one, or give each checkpoint a name of its own."
+              : "Remove an old checkpoint only after the new one is complete and synced.",
+          path};
+}
+
+std::optional<Cause> harm_to_checkpoint(const Image& state, const Version& before, const Version& next) {
+  std::map<NodeId, Digest> old_files;
+  Words kept;
+  Words replaced;
+  for (const auto& [path, item] : before.image) {
+    if (!is_under(path, before.path) || item.is_folder()) continue;
+    old_files[item.node] = item.digest;
+    const auto successor = next.image.find(path);
+    if (successor == next.image.end() || successor->second.digest == item.digest) continue;
+    if (has(state, path, item)) kept.push_back(path);
+    if (has(state, path, successor->second)) replaced.push_back(path);
+  }
+  for (const auto& [path, item] : state) {
+    if (old_files.contains(item.node) && old_files[item.node] != item.digest && !has(next.image, path, item))
+      return overwritten(path, item, before);
+  }
+  if (!kept.empty() && !replaced.empty()) {
+    return Cause{"old_and_new_files_mixed",
+                 fmt::format("The files of {} are replaced one by one, so a new {} lies beside an old {}",
+                             shown(before.path), fs::path(replaced.front()).filename().string(),
+                             fs::path(kept.front()).filename().string()),
+                 kSafeFolder, before.path};
+  }
+  if (!has_copy(state, before.path, before.image, before.path)) return removed_early(before.path, next.path);
+  if (next.path == before.path || !state.contains(next.path)) return std::nullopt;
+  return Cause{
+      "incomplete_is_taken",
+      fmt::format("{} has its final name before it is complete, and the resume takes it instead of {}",
+                  next.path, before.path),
+      fmt::format("{} Or have the resume pass over a checkpoint that is incomplete.",
+                  state.at(next.path).is_folder() ? kSafeFolder : kSafeFile),
+      next.path};
+}
+
+// Such as a file that names the latest checkpoint.
+std::optional<Cause> harm_to_other_file(const Replay& replay, const Image& state, const Version& before,
+                                        const Version& next, bool next_is_complete) {
+  for (const auto& [path, item] : next.image) {
+    const auto earlier = before.image.find(path);
+    if (is_under(path, next.path) || item.is_folder() || earlier == before.image.end() ||
+        earlier->second.digest == item.digest || has(state, path, earlier->second))
+      continue;
+    const auto found = state.find(path);
+    if (found == state.end()) return removed_early(path, path);
+    if (found->second.node == earlier->second.node && replay.only_grows(found->second.node)) continue;
+    if (found->second.digest != item.digest) return overwritten(path, found->second, before);
+    if (next_is_complete) continue;
+    return Cause{"announced_too_early", fmt::format("{} is updated before {} is complete", path, next.path),
+                 "Update it last, after the checkpoint is complete and synced.", path};
+  }
+  return std::nullopt;
+}
+
+// Its name at the end, or else the last that it had.
+std::string name_of(const Replay& replay, NodeId node) {
+  if (node == kRoot) return "{out}";
+  for (const auto& [path, item] : replay.image({replay.size()})) {
+    if (item.node == node) return path;
+  }
+  std::string name;
+  for (const auto* list : {&replay.recording().given, &replay.recording().operations}) {
+    for (const Operation& each : *list) {
+      if (each.node == node) name = each.path;
+    }
+  }
+  return shown_path(name, replay.recording().root);
+}
+
+std::string describe(const Replay& replay, const Loss& loss) {
+  if (loss.kind == Kind::kUndone) return fmt::format("operation {} is undone", loss.subject);
+  const std::string file = name_of(replay, loss.subject);
+  if (loss.kind == Kind::kDeleted) return file + " is deleted";
+  if (loss.kind == Kind::kTruncated) return fmt::format("{} is truncated to {} bytes", file, loss.amount);
+  if (loss.kind == Kind::kFlipped)
+    return fmt::format("bit {} of byte {} of {} is flipped", loss.amount % 8, loss.amount / 8, file);
+  return fmt::format("the unsynced data of {} is {}", file,
+                     loss.kind == Kind::kCut      ? "cut short"
+                     : loss.kind == Kind::kZeroed ? "zeroed"
+                     : loss.kind == Kind::kHoled  ? "zeroed in the middle"
+                                                  : "lost");
+}
+
+}  // namespace
+
+std::optional<std::string> good_checkpoint(const Image& state, const std::vector<Version>& versions) {
+  for (std::size_t i = versions.size(); i-- > 0;) {
+    const Version& version = versions[i];
+    if (has_copy(state, version.path, version.image, version.path)) return shown(version.path);
+    const auto top = version.image.find(version.path);
+    if (top == version.image.end()) continue;
+    for (const auto& [path, item] : state) {
+      if (item.digest == top->second.digest && has_copy(state, path, version.image, version.path))
+        return path;
+    }
+  }
+  return std::nullopt;
+}
+
+Cause cause_in_order(const Replay& replay, const Image& state, const Version& before, const Version& next) {
+  const bool complete = has_copy(state, next.path, next.image, next.path);
+  if (auto cause = complete ? std::nullopt : harm_to_checkpoint(state, before, next)) return *cause;
+  if (auto cause = harm_to_other_file(replay, state, before, next, complete)) return *cause;
+  for (const auto& [path, item] : state) {
+    if (next.image.contains(path) || (!complete && before.image.contains(path))) continue;
+    return {"leftover_in_the_way", fmt::format("{} is left behind, and the next run trips over it", path),
+            "Have the resume and the next save pass over or remove what an interrupted save leaves.", path};
+  }
+  return {"intact_is_not_resumed",
+          fmt::format("{} is intact, but the resume does not go on from it as it does without a crash",
+                      shown(complete ? next.path : before.path)),
+          "Rebuild the state, and see which other file the resume depends on.",
+          complete ? next.path : before.path};
+}
+
+Cause cause_in_loss(const Replay& replay, const Recipe& recipe) {
+  const Loss& loss = recipe.losses.front();
+  if (loss.kind == Kind::kUndone) {
+    const Operation& undone = replay.recording().operations[loss.subject - 1];
+    const std::string folder =
+        name_of(replay, undone.to.folder != kElsewhere ? undone.to.folder : undone.from.folder);
+    return {
+        "folder_not_synced",
+        fmt::format("The folder {} is not synced {}, so a power loss can undo \"{}\"", folder,
+                    recipe.after == replay.size() ? "before the save returns" : "before the save goes on",
+                    describe(undone, replay.recording().root)),
+        "Open the folder and fsync it after making or renaming something in it, before anything relies on "
+        "that.",
+        folder};
+  }
+  const std::string file = name_of(replay, loss.subject);
+  if (loss.is_of_data()) {
+    return {"data_not_synced",
+            fmt::format("{} is relied on before it is synced, so a power loss can take its data", file),
+            "Flush and fsync each file before renaming it, marking it complete or removing an older one.",
+            file};
+  }
+  if (loss.kind == Kind::kDeleted) {
+    return {"deletion_not_noticed", fmt::format("The resume does not notice that {} is missing", file),
+            "Require every file, and do not take a missing one for a fresh start.", file};
+  }
+  return {loss.kind == Kind::kTruncated ? "truncation_not_noticed" : "flipped_bit_not_noticed",
+          fmt::format("The resume does not notice that {} {}", file,
+                      loss.kind == Kind::kTruncated ? "is cut short" : "has a flipped bit"),
+          "Save each file's size and checksum, and verify them before loading.", file};
+}
+
+Words story_of(const Replay& replay, const Recipe& recipe) {
+  Words lines = list_operations(replay.recording(), recipe.after);
+  if (recipe.torn) {
+    lines.push_back(
+        fmt::format("{}: {}, cut off halfway", recipe.after + 1,
+                    describe(replay.recording().operations[recipe.after], replay.recording().root)));
+  }
+  for (const Loss& loss : recipe.losses) lines.push_back("then " + describe(replay, loss));
+  return lines;
+}
+
+}  // namespace ckptcheck::crash

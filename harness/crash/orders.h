@@ -1,0 +1,37 @@
+#pragma once
+
+#include "harness/formats/file.h"
+#include "harness/tree/text.h"
+
+namespace ckptcheck::crash {
+
+inline constexpr const char* kRecorder = "ckptcheck-record";
+
+// What the recorder does to the calls that change the output folder, from one of them on.
+struct Injection {
+  enum class Kind {
+    kNone,
+    kFullDisk,    // a write is cut short, another call fails, and from then on nothing can grow
+    kOneError,    // EIO, once
+    kBrokenDisk,  // EIO, from then on
+    kKill,        // SIGKILL for the whole tree, before the call
+  };
+
+  Kind kind = Kind::kNone;
+  std::uint64_t number = 0;
+  Words also;  // calls on paths that start with one of these count too
+};
+
+// The recorder's command line.
+struct Orders {
+  fs::path recording;  // nothing in the folder that holds this is recorded, unless it is in `root`
+  fs::path root;
+  std::string log;  // relative to `root`
+  Injection injection;
+  Words command;
+};
+
+Words arguments_for(const Orders& orders);
+Orders read_orders(const Words& arguments);
+
+}  // namespace ckptcheck::crash

@@ -1,0 +1,116 @@
+// Changes files in ways that a shell cannot: file_calls WAY FOLDER. Exits with 77 if the kernel lacks the
+// way.
+
+#include <fcntl.h>
+#include <linux/io_uring.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+template <typename T>
+T must(T result) {
+  if (result >= 0) return result;
+  std::perror("file_calls");
+  std::_Exit(1);
+}
+
+int create(const char* name, int flags = 0) { return must(open(name, O_RDWR | O_CREAT | flags, 0666)); }
+
+void put(int file, const std::string& text) { must(write(file, text.data(), text.size())); }
+
+void every_write() {
+  const int source = create("source");
+  put(source, "0123456789");
+  const int file = create("written");
+  std::string letters = "abcdef";
+  const std::array<iovec, 2> parts{{{letters.data(), 2}, {&letters[3], 3}}};
+  must(writev(file, parts.data(), 2));
+  must(pwrite(file, "far", 3, 100));
+  must(pwritev(file, parts.data(), 2, 20));
+  must(pwritev2(file, parts.data(), 2, -1, 0));
+  off_t from = 1;
+  must(sendfile(file, source, &from, 3));
+  off_t to = 40;
+  must(copy_file_range(source, &from, file, &to, 3, 0));
+  std::array<int, 2> ends{};
+  must(pipe(ends.data()));
+  put(ends[1], "piped");
+  must(splice(ends[0], nullptr, file, nullptr, 5, 0));
+  must(pwrite(create("written", O_APPEND), "end", 3, 0));
+  must(ftruncate(source, 4));
+  must(truncate("source", 8));
+  must(posix_fallocate(source, 0, 16));
+}
+
+void every_name() {
+  must(mkdir("a/", 0777));
+  const int folder = must(open("a", O_RDONLY));
+  must(mkdirat(folder, "b", 0777));
+  put(must(openat(folder, "b/../one", O_WRONLY | O_CREAT, 0666)), "1");
+  put(must(creat("two", 0666)), "2");
+  must(link("two", "a/twin"));
+  must(symlinkat("../two", folder, "link"));
+  put(must(open("a/link", O_WRONLY | O_TRUNC)), "through the link");
+  must(renameat2(folder, "b", AT_FDCWD, "two", RENAME_EXCHANGE));
+  must(rename("a", "moved"));
+  put(must(openat(folder, "late", O_WRONLY | O_CREAT, 0666)), "3");
+  must(unlinkat(folder, "one", 0));
+  if (const int nameless = open(".", O_TMPFILE | O_RDWR, 0666); nameless >= 0) {
+    put(nameless, "nameless");
+    const std::string path = "/proc/self/fd/" + std::to_string(nameless);
+    must(linkat(AT_FDCWD, path.c_str(), AT_FDCWD, "named", AT_SYMLINK_FOLLOW));
+  }
+}
+
+void many_threads() {
+  const int shared = create("shared");
+  std::vector<std::jthread> threads(4);
+  for (std::size_t i = 0; i < threads.size(); ++i) {
+    threads[i] = std::jthread([shared, i] {
+      const std::string name = "own" + std::to_string(i);
+      mkdir("common", 0777);
+      for (int round = 0; round < 50; ++round) {
+        put(shared, name + " ");
+        const int own = create(name.c_str(), O_TRUNC);
+        put(own, name + std::to_string(round));
+        close(own);
+        must(rename(name.c_str(), "common/last"));
+      }
+    });
+  }
+}
+
+// What it writes there is what was there, so only the call itself can give it away.
+void through_mmap() {
+  const int file = create("mapped");
+  must(ftruncate(file, 1));
+  void* memory = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (memory != MAP_FAILED) *static_cast<char*>(memory) = 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  must(chdir(argv[2]));
+  const std::string way = argv[1];
+  if (way == "writes") every_write();
+  if (way == "names") every_name();
+  if (way == "threads") many_threads();
+  if (way == "mmap") through_mmap();
+  if (way == "dsync") put(create("synced", O_DSYNC), "at once");
+  io_uring_params parameters{};
+  return way == "io_uring" && syscall(SYS_io_uring_setup, 1, &parameters) < 0 ? 77 : 0;
+}
