@@ -62,9 +62,10 @@ if(CKPTCHECK_TESTS)
                  roundtrip/logits_and_loss roundtrip/nan_payloads roundtrip/negative_zero_and_subnormals
                  delegation/compiled_agrees_with_plain@tasks=3 delegation/compiled_after_a_failed_save
                  restart/compiled_again restart/across_devices classification/real_new_task_head
-                 state/all_together@compile=true saving/newest_is_chosen)
+                 state/all_together@compile=true saving/newest_is_chosen crash/kill)
       string(REGEX MATCH "^[^/]+" family ${name})
-      add_test(NAME emulated/${name} COMMAND ckptcheck run --only ${name} --device cuda-emulated --no-skip)
+      add_test(NAME emulated/${name} COMMAND ckptcheck run --only ${name} --device cuda-emulated --no-skip
+        --crash-budget 3)
       set_tests_properties(emulated/${name} PROPERTIES LABELS "emulated;${family}")
     endforeach()
   endif()

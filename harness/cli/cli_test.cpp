@@ -231,6 +231,7 @@ TEST_F(Cli, TheFurtherKeysOfVersion1AndItsCatalogueStillRun) {
   const std::string line = shell_line(
       {"ckptcheck", "run", folder / "case.toml", "--trainer", folder / "trainer.toml", "--no-skip"});
   EXPECT_EQ(shell(line + " --faults"), 0) << output;
+  EXPECT_EQ(shell(line + " " + shell_line({folder / "crash.toml"})), 0) << output;
   EXPECT_EQ(shell(line + " --catches"), 0) << output;
 }
 

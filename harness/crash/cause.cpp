@@ -21,15 +21,6 @@ bool has(const Image& image, const std::string& path, const Item& item) {
   return found != image.end() && found->second.digest == item.digest;
 }
 
-Cause overwritten(const std::string& path, const Item& item, const Version& before) {
-  const bool truncated = item.changes.empty() || !item.changes.front()->given;
-  const bool is_part = is_under(path, before.path) && path != before.path;
-  return {"overwritten_in_place",
-          fmt::format("{} is {} before its replacement is complete", path,
-                      truncated ? "truncated" : "overwritten"),
-          is_part ? kSafeFolder : kSafeFile, path};
-}
-
 Cause removed_early(const std::string& path, const std::string& successor) {
   return {"removed_too_early",
           fmt::format("{} is deleted or moved away before {} is complete", shown(path),
@@ -40,7 +31,8 @@ Cause removed_early(const std::string& path, const std::string& successor) {
           path};
 }
 
-std::optional<Cause> harm_to_checkpoint(const Image& state, const Version& before, const Version& next) {
+std::optional<Cause> harm_to_checkpoint(const Replay& replay, const Image& state, const Version& before,
+                                        const Version& next) {
   std::map<NodeId, Digest> old_files;
   Words kept;
   Words replaced;
@@ -54,7 +46,7 @@ std::optional<Cause> harm_to_checkpoint(const Image& state, const Version& befor
   }
   for (const auto& [path, item] : state) {
     if (old_files.contains(item.node) && old_files[item.node] != item.digest && !has(next.image, path, item))
-      return overwritten(path, item, before);
+      return overwritten(replay, item.node, path, before);
   }
   if (!kept.empty() && !replaced.empty()) {
     return Cause{"old_and_new_files_mixed",
@@ -85,7 +77,7 @@ std::optional<Cause> harm_to_other_file(const Replay& replay, const Image& state
     const auto found = state.find(path);
     if (found == state.end()) return removed_early(path, path);
     if (found->second.node == earlier->second.node && replay.only_grows(found->second.node)) continue;
-    if (found->second.digest != item.digest) return overwritten(path, found->second, before);
+    if (found->second.digest != item.digest) return overwritten(replay, found->second.node, path, before);
     if (next_is_complete) continue;
     return Cause{"announced_too_early", fmt::format("{} is updated before {} is complete", path, next.path),
                  "Update it last, after the checkpoint is complete and synced.", path};
@@ -138,9 +130,21 @@ std::optional<std::string> good_checkpoint(const Image& state, const std::vector
   return std::nullopt;
 }
 
+Cause overwritten(const Replay& replay, NodeId file, const std::string& path, const Version& before) {
+  const std::vector<Operation>& all = replay.recording().operations;
+  const bool truncated = std::any_of(all.begin(), all.end(), [&](const Operation& each) {
+    return each.node == file && each.action == Action::kResize && each.size == 0;
+  });
+  const bool is_part = is_under(path, before.path) && path != before.path;
+  return {"overwritten_in_place",
+          fmt::format("{} is {} before its replacement is complete", path,
+                      truncated ? "truncated" : "overwritten"),
+          is_part ? kSafeFolder : kSafeFile, path};
+}
+
 Cause cause_in_order(const Replay& replay, const Image& state, const Version& before, const Version& next) {
   const bool complete = has_copy(state, next.path, next.image, next.path);
-  if (auto cause = complete ? std::nullopt : harm_to_checkpoint(state, before, next)) return *cause;
+  if (auto cause = complete ? std::nullopt : harm_to_checkpoint(replay, state, before, next)) return *cause;
   if (auto cause = harm_to_other_file(replay, state, before, next, complete)) return *cause;
   for (const auto& [path, item] : state) {
     if (next.image.contains(path) || (!complete && before.image.contains(path))) continue;

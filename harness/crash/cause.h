@@ -22,6 +22,8 @@ struct Version {
 // The path of a whole copy of one of the checkpoints, under any name.
 std::optional<std::string> good_checkpoint(const Image& state, const std::vector<Version>& versions);
 
+Cause overwritten(const Replay& replay, NodeId file, const std::string& path, const Version& before);
+
 // What the order of the operations does wrong, in a state on the way from one version to the next.
 Cause cause_in_order(const Replay& replay, const Image& state, const Version& before, const Version& next);
 

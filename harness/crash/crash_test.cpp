@@ -230,6 +230,13 @@ TEST_F(Recorder, OneErrorHitsOneCallAndNoneOutsideTheOutput) {
   EXPECT_THAT(entries_now(out), ElementsAre(out / "metrics.jsonl"));
 }
 
+TEST_F(Recorder, ACallThatWouldFailAnywayIsNotTheOneThatIsFailed) {
+  scratch.write("out/a", "1");
+  scratch.write("out/d/b", "2");
+  EXPECT_EQ(shell("mkdir -p d; rmdir d || ln a d/b || mv a d/b", {Injection::Kind::kOneError, 1}).code, 1);
+  EXPECT_THAT(operations(), ElementsAre(HasSubstr("1: rename a to d/b: ")));
+}
+
 TEST_F(Recorder, AStateKeepsTheOrderOfTimesAndWritesThroughNoLink) {
   const fs::path outside = scratch.write("outside/a", "mine");
   shell("printf 1 >z; sleep 0.05; printf 2 >a; ln -s ../outside d; rm d; mkdir d; printf 3 >d/a");

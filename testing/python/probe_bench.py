@@ -1,6 +1,7 @@
-"""The figures of docs/probe.md: `probe_bench.py CKPTCHECK`, with the frameworks' Python."""
+"""The figures of docs/probe.md and docs/crash.md: `probe_bench.py CKPTCHECK PART`, with the frameworks' Python."""
 
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -30,9 +31,9 @@ open(sys.argv[2], "w").write(str(time.perf_counter() - began))
 """
 
 
-def timed(command: list[object]) -> float:
+def timed(command: list[object], check: bool = True) -> float:
     began = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    subprocess.run(list(map(str, command)), check=check, capture_output=True)
     return time.perf_counter() - began
 
 
@@ -73,7 +74,44 @@ def forking(program: str, folder: Path) -> None:
     report("all 11 cuts of hf_trainer.py with --fast, and one cold run", ours, cold)
 
 
+def kill_sweep(program: str, folder: Path) -> None:
+    """Against a real SIGKILL before each operation, and a resume from the newest folder."""
+    script = ROOT / "fixtures/trainers/hf_trainer.py"
+    file, out = folder / "crash.toml", folder / "out"
+    train: list[object] = [sys.executable, script, "--out", out, "--total", 12]
+    timed([program, "init", script, "--output", file])
+    file.write_text(file.read_text().replace("# metrics =", "metrics ="))
+    sweep = timed(
+        [program, "run", "crash/kill", "--trainer", file, "--fast", "--report", folder], check=False
+    )
+    found = json.loads((folder / "report.json").read_text())["cases"][0]["crash"]
+    timed([*train, "--stop", 9])
+    out.rename(folder / "before")
+    cold = 0.0
+    for point in range(1, len(found["operations"]) + 1):
+        shutil.copytree(folder / "before", out)
+        killer: list[object] = [
+            f"{program}-record",
+            folder / "run/recording",
+            out,
+            "metrics.jsonl",
+            "kill",
+            point,
+        ]
+        cold += timed([*killer, "--", *train, "--stop", 10, "--resume", out / "checkpoint-9"], check=False)
+        newest = max(out.glob("checkpoint-*"), key=lambda path: int(path.name.split("-")[1]))
+        cold += timed([*train, "--resume", newest], check=False)
+        shutil.rmtree(out)
+    report(
+        f"{found['tried']} states with --fast, and {len(found['operations'])} cold kills and resumes",
+        [sweep],
+        [cold],
+    )
+
+
 if __name__ == "__main__":
+    parts = {"probe": [overhead, forking], "crash": [kill_sweep]}
     with tempfile.TemporaryDirectory() as scratch:
-        overhead(sys.argv[1], Path(scratch))
-        forking(sys.argv[1], Path(scratch))
+        for name, measures in parts.items():
+            for measure in measures if sys.argv[2] in ("all", name) else []:
+                measure(sys.argv[1], Path(scratch))

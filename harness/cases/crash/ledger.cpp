@@ -116,8 +116,9 @@ void Ledger::conclude(Verdict& verdict) && {
   }
   if (sweep_.states.empty())
     verdict.findings.push_back(unobserved("No call of the save could be made to fail."));
-  std::stable_sort(sweep_.states.begin(), sweep_.states.end(),
-                   [](const SweptState& a, const SweptState& b) { return a.after < b.after; });
+  std::stable_sort(sweep_.states.begin(), sweep_.states.end(), [](const SweptState& a, const SweptState& b) {
+    return std::tie(a.after, a.name) < std::tie(b.after, b.name);
+  });
   verdict.sweep = std::move(sweep_);
 }
 

@@ -28,6 +28,11 @@ crash::Cause cause_of(Examination& save, const Recipe& recipe) {
   Recipe of_data = recipe;
   std::erase_if(of_data.losses, [](const Loss& loss) { return !loss.is_of_data(); });
   const bool data_is_enough = !of_data.losses.empty() && is_failure(judge(save, of_data).outcome);
+  // No sync would make it safe to write over the old checkpoint.
+  for (const auto& [path, item] : save.versions().front().image) {
+    if (data_is_enough && item.node == of_data.losses.front().subject)
+      return crash::overwritten(replay, item.node, path, save.versions().front());
+  }
   return crash::cause_in_loss(replay, data_is_enough ? of_data : recipe);
 }
 

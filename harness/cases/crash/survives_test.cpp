@@ -88,7 +88,7 @@ TEST_F(Crashes, WritingOverTheOnlyCheckpointLeavesNothing) {
               HasSubstr("last is truncated before its replacement is complete. Of 4 states: 2 "));
   EXPECT_THAT(operations(), ElementsAre("1: truncate last"));
   EXPECT_EQ(sweep("write-error", "in-place"), "FAIL nothing_recoverable:overwritten_in_place");
-  EXPECT_EQ(sweep("power-loss", "in-place"), "FAIL nothing_recoverable:overwritten_in_place");
+  EXPECT_EQ(sweep("power-loss", "in-place checksums"), "FAIL nothing_recoverable:overwritten_in_place");
 }
 
 TEST_F(Crashes, AFreshStartThatEndsWithTheRightWeightsIsNoResume) {
@@ -142,7 +142,7 @@ TEST_F(Crashes, EachMistakeOfOrderHasItsOwnCause) {
 
 TEST_F(Crashes, AMissingSyncShowsOnlyUnderAPowerLoss) {
   EXPECT_EQ(sweep("kill", "no-file-sync no-folder-sync"), "PASS");
-  EXPECT_EQ(sweep("power-loss", "no-file-sync"), "FAIL nothing_recoverable:data_not_synced");
+  EXPECT_EQ(sweep("power-loss", "no-file-sync checksums"), "FAIL nothing_recoverable:data_not_synced");
   EXPECT_EQ(first().key, "last");
   EXPECT_EQ(sweep("power-loss", "no-folder-sync"), "FAIL lost_finished_work:folder_not_synced");
   EXPECT_THAT(first().message, HasSubstr("before the save returns"));
@@ -156,7 +156,7 @@ TEST_F(Crashes, ALogThatIsNeverSyncedIsNoFault) {
 TEST_F(Crashes, ATempFileOutsideTheOutputIsFollowed) {
   EXPECT_EQ(sweep("power-loss", "stages"), "PASS");
   EXPECT_THAT(result.verdict.notes, ElementsAre(HasSubstr("moves files in from")));
-  EXPECT_EQ(sweep("power-loss", "stages no-file-sync"), "FAIL nothing_recoverable:data_not_synced");
+  EXPECT_EQ(sweep("power-loss", "stages no-file-sync checksums"), "FAIL nothing_recoverable:data_not_synced");
   EXPECT_EQ(sweep("write-error", "stages ignores-write-errors"), "FAIL nothing_recoverable:error_ignored");
 }
 

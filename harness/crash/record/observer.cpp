@@ -35,6 +35,10 @@ fs::path real_path(const fs::path& handle) {
   return nameless ? fs::read_symlink(handle) : path;
 }
 
+bool is_filled_folder(const fs::path& path) {
+  return fs::is_directory(fs::symlink_status(path)) && !fs::is_empty(path);
+}
+
 bool has_one_name(const Stat& status) {
   return status && (S_ISDIR(status->st_mode) || status->st_nlink == 1);
 }
@@ -131,15 +135,21 @@ std::optional<Pending> Observer::on_names(const Tracee& tracee) const {
   if (call.kind != Kind::kLink) operation.from = entry_of(operation.path);
   if (call.kind == Kind::kRemove) {
     const bool for_folder = call.name == "rmdir" || (extra & AT_REMOVEDIR) != 0;
-    if (operation.node == kElsewhere || for_folder != S_ISDIR(source->st_mode)) return std::nullopt;
+    if (operation.node == kElsewhere || for_folder != S_ISDIR(source->st_mode) ||
+        is_filled_folder(operation.path))
+      return std::nullopt;
     operation.action = Action::kRemove;
     if (has_one_name(source)) pending.doomed = source;
     return pending;
   }
   const fs::path target = real_name(tracee.locate(call.second));
   const Stat replaced = stat_of(target, false);
-  if (required_stat(target.parent_path()).st_dev != source->st_dev ||
-      (replaced && replaced->st_ino == source->st_ino))
+  const bool may_replace = call.kind == Kind::kRename && (extra & RENAME_NOREPLACE) == 0 &&
+                           ((extra & RENAME_EXCHANGE) != 0 || !is_filled_folder(target));
+  // The files of an overlay can show another device than their folder.
+  const fs::path origin = follows ? target : fs::path(operation.path);
+  if (required_stat(target.parent_path()).st_dev != required_stat(origin.parent_path()).st_dev ||
+      (replaced && (!may_replace || replaced->st_ino == source->st_ino)))
     return std::nullopt;
   operation.action = call.kind == Kind::kLink         ? Action::kLink
                      : (extra & RENAME_EXCHANGE) != 0 ? Action::kExchange
