@@ -150,6 +150,7 @@ class Execution {
   void prepare_out() {
     if (spec_.resume) {
       if (!errand_.is_laid_out) copy_tree(parent_->out(), live_, false);
+      pattern_.order_change_times(live_);
       resumed_ = (errand_.takes_newest ? pattern_.newest(live_) : std::nullopt).value_or(*parent_->saved);
       // Emptied, not skipped over: a script that retrains from step 0 would write the same first lines again.
       if (fs::is_regular_file(fs::symlink_status(live_metrics()))) fs::resize_file(live_metrics(), 0);

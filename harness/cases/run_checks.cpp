@@ -108,21 +108,12 @@ void check_answers(const RunResult& run, Findings& findings) {
   }
 }
 
-}  // namespace
-
-Value facts_of(const RunResult& run) {
-  return Value::Table{
-      {"run", run.name()},
-      {"command", shell_line(run.command)},
-      {"log", run.exit.kind == Exit::Kind::kTimedOut ? run.exit.last_words : log_tail(run.log())}};
-}
-
 // A word inside a path, such as the case's own name, says nothing.
-std::int64_t complaints_in(const RunResult& run) {
+std::int64_t complaints_in_file(const fs::path& log) {
   static const Words kStems{"error", "errno",  "fail", "exception", "traceback", "cannot",
                             "could", "unable", "warn", "space",     "corrupt"};
   std::int64_t count = 0;
-  std::ifstream stream(run.log());
+  std::ifstream stream(log);
   for (std::string line; std::getline(stream, line);) {
     std::string text;
     for (const std::string_view part : split_after(line, " ")) {
@@ -133,6 +124,25 @@ std::int64_t complaints_in(const RunResult& run) {
                          [&](const std::string& stem) { return text.find(stem) != std::string::npos; })
                  ? 1
                  : 0;
+  }
+  return count;
+}
+
+}  // namespace
+
+Value facts_of(const RunResult& run) {
+  return Value::Table{
+      {"run", run.name()},
+      {"command", shell_line(run.command)},
+      {"log", run.exit.kind == Exit::Kind::kTimedOut ? run.exit.last_words : log_tail(run.log())}};
+}
+
+std::int64_t complaints_in(const RunResult& run) {
+  std::int64_t count = complaints_in_file(run.log());
+  for (const fs::path& file : files_under(run.out())) {
+    const Words words = words_in(file.filename().string());
+    if (contains(words, "log") || contains(words, "stderr") || file.extension() == ".err")
+      count += complaints_in_file(run.out() / file);
   }
   return count;
 }

@@ -32,7 +32,9 @@ std::string key_of(const RunPlan& plan) {
 RunResult Runs::start(const RunPlan& plan, const std::string& folder_name, std::optional<StopRule> rule) {
   const auto parent = plan.spec->parent();
   if (!plan.shared) {
-    return execute({plan, parent ? &runs_.at(*parent) : nullptr, folder_, folder_name, rule}, setup_,
+    // A pause in a save could be taken for its end by the rule that stops the run.
+    const crash::Injection lag{rule ? crash::Injection::Kind::kNone : crash::Injection::Kind::kLateRanks};
+    return execute({plan, parent ? &runs_.at(*parent) : nullptr, folder_, folder_name, rule, lag}, setup_,
                    workspace_, habits_);
   }
   const std::string key = key_of(plan) + (folder_name.ends_with(".again") ? " again" : "");

@@ -142,14 +142,18 @@ Cause overwritten(const Replay& replay, NodeId file, const std::string& path, co
           is_part ? kSafeFolder : kSafeFile, path};
 }
 
+Cause left_behind(const std::string& path) {
+  return {"leftover_in_the_way", fmt::format("{} is left behind, and the next run trips over it", path),
+          "Have the resume and the next save pass over or remove what an interrupted save leaves.", path};
+}
+
 Cause cause_in_order(const Replay& replay, const Image& state, const Version& before, const Version& next) {
   const bool complete = has_copy(state, next.path, next.image, next.path);
   if (auto cause = complete ? std::nullopt : harm_to_checkpoint(replay, state, before, next)) return *cause;
   if (auto cause = harm_to_other_file(replay, state, before, next, complete)) return *cause;
   for (const auto& [path, item] : state) {
     if (next.image.contains(path) || (!complete && before.image.contains(path))) continue;
-    return {"leftover_in_the_way", fmt::format("{} is left behind, and the next run trips over it", path),
-            "Have the resume and the next save pass over or remove what an interrupted save leaves.", path};
+    return left_behind(path);
   }
   return {"intact_is_not_resumed",
           fmt::format("{} is intact, but the resume does not go on from it as it does without a crash",
@@ -161,7 +165,13 @@ Cause cause_in_order(const Replay& replay, const Image& state, const Version& be
 Cause cause_in_loss(const Replay& replay, const Recipe& recipe) {
   const Loss& loss = recipe.losses.front();
   if (loss.kind == Kind::kUndone) {
-    const Operation& undone = replay.recording().operations[loss.subject - 1];
+    // Undoing the making of a temp file undoes its rename too, and that is what the save relies on.
+    const std::vector<Operation>& all = replay.recording().operations;
+    std::size_t last = loss.subject - 1;
+    for (std::size_t i = last; i < recipe.after; ++i) {
+      if (all[i].action == Action::kRename && all[i].node == all[last].node && all[i].error == 0) last = i;
+    }
+    const Operation& undone = all[last];
     const std::string folder =
         name_of(replay, undone.to.folder != kElsewhere ? undone.to.folder : undone.from.folder);
     return {
@@ -188,6 +198,12 @@ Cause cause_in_loss(const Replay& replay, const Recipe& recipe) {
           fmt::format("The resume does not notice that {} {}", file,
                       loss.kind == Kind::kTruncated ? "is cut short" : "has a flipped bit"),
           "Save each file's size and checksum, and verify them before loading.", file};
+}
+
+Words describe_losses(const Replay& replay, const Recipe& recipe) {
+  Words lines;
+  for (const Loss& loss : recipe.losses) lines.push_back(describe(replay, loss));
+  return lines;
 }
 
 Words story_of(const Replay& replay, const Recipe& recipe) {

@@ -23,12 +23,15 @@ struct Version {
 std::optional<std::string> good_checkpoint(const Image& state, const std::vector<Version>& versions);
 
 Cause overwritten(const Replay& replay, NodeId file, const std::string& path, const Version& before);
+Cause left_behind(const std::string& path);
 
 // What the order of the operations does wrong, in a state on the way from one version to the next.
 Cause cause_in_order(const Replay& replay, const Image& state, const Version& before, const Version& next);
 
 // For a state that would be good without its first loss.
 Cause cause_in_loss(const Replay& replay, const Recipe& recipe);
+
+Words describe_losses(const Replay& replay, const Recipe& recipe);
 
 // The operations that led to the state, and what then happened.
 Words story_of(const Replay& replay, const Recipe& recipe);

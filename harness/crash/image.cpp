@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <ranges>
 #include <set>
 
 #include "harness/formats/hash.h"
@@ -158,7 +159,11 @@ void build(const Image& image, const fs::path& data, const fs::path& folder) {
       fs::create_hard_link(first->second, path);
     }
   }
-  for (const auto& [name, item] : image) set_time(folder / name, item.time);
+  // Children first, since a folder's permissions may bar the way to them.
+  for (const auto& [name, item] : std::views::reverse(image)) {
+    set_time(folder / name, item.time);
+    if (item.made_by != Action::kSymlink) fs::permissions(folder / name, static_cast<fs::perms>(item.mode));
+  }
 }
 
 std::optional<std::string> first_difference(const fs::path& built, const fs::path& real,

@@ -21,6 +21,7 @@ struct Item {
   Digest digest = 0;
   std::int64_t time = 0;
   std::string_view link;
+  unsigned mode = 0;
 
   // A file's content: these changes, the last `unsynced` of them harmed by a loss, then a part of one more.
   std::span<const Operation* const> changes;

@@ -18,7 +18,8 @@ template <typename Op, typename Visit>
 void for_each_field(Op& op, Visit visit) {
   const auto all = [&](auto&... fields) { (visit(fields), ...); };
   all(op.action, op.node, op.other, op.from.folder, op.from.name, op.to.folder, op.to.name, op.offset,
-      op.size, op.stored, op.hash, op.time, op.number, op.error, op.given, op.synced, op.path, op.second);
+      op.size, op.stored, op.hash, op.time, op.number, op.error, op.mode, op.given, op.synced, op.path,
+      op.second);
 }
 
 fs::path new_file_in(const fs::path& folder, const char* name) {
@@ -98,6 +99,7 @@ NodeId Journal::take_in(const fs::path& path, const Entry& entry) {
                  .node = is_new ? follow(status) : known(status),
                  .to = entry,
                  .time = status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec,
+                 .mode = status.st_mode & ALLPERMS,
                  .given = true,
                  .path = path,
                  .second = type == S_IFLNK ? fs::read_symlink(path) : ""};

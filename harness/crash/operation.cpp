@@ -35,6 +35,8 @@ std::string attempt(const Operation& operation, const fs::path& root) {
       return "fsync " + path;
     case Action::kSyncAll:
       return "sync";
+    case Action::kSetMode:
+      return "chmod " + path;
     case Action::kUnseen:
       break;
   }

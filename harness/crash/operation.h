@@ -24,6 +24,7 @@ enum class Action {
   kResize,
   kSync,
   kSyncAll,
+  kSetMode,
   kUnseen,  // the node, or with kElsewhere any, may change in ways that are not recorded
 };
 
@@ -45,6 +46,7 @@ struct Operation {
   std::int64_t time = 0;     // nanoseconds since 1970
   std::uint64_t number = 0;  // among the calls that can be made to fail, from 1
   int error = 0;             // that it was made to fail with; then it changed nothing
+  unsigned mode = 0;         // the permissions of what is made, or the new ones
   bool given = false;        // it stands for what was there before the run
   bool synced = false;       // a write through O_SYNC or O_DSYNC
   std::string path;

@@ -9,7 +9,7 @@ namespace {
 
 // In the order of the enum.
 const Words& kind_names() {
-  static const Words kNames{"none", "full-disk", "one-error", "broken-disk", "kill"};
+  static const Words kNames{"none", "late-ranks", "full-disk", "one-error", "broken-disk", "kill"};
   return kNames;
 }
 

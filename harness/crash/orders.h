@@ -11,6 +11,7 @@ inline constexpr const char* kRecorder = "ckptcheck-record";
 struct Injection {
   enum class Kind {
     kNone,
+    kLateRanks,   // each process that the command starts is held for a moment at its first write
     kFullDisk,    // a write is cut short, another call fails, and from then on nothing can grow
     kOneError,    // EIO, once
     kBrokenDisk,  // EIO, from then on

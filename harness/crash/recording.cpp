@@ -44,6 +44,10 @@ Recording read_recording(const fs::path& folder) {
       if (!recording.unseen) recording.unseen = describe(each, recording.root);
       continue;
     }
+    if (each.action == Action::kSetMode) {
+      recording.modes[each.node][recording.operations.size()] = each.mode;
+      continue;
+    }
     if (!nodes.contains(each.from.folder)) each.from = {};
     if (!nodes.contains(each.to.folder)) each.to = {};
     const bool is_made = each.action <= Action::kMakeFolder && !each.given;

@@ -17,6 +17,8 @@ struct Recording {
   std::string log;  // a file in it that counts as empty
   std::vector<Operation> given;
   std::vector<Operation> operations;
+  // Changes of permissions, by node and by the number of operations before them. No crash point is one.
+  std::map<NodeId, std::map<std::size_t, unsigned>> modes;
   std::optional<std::string> unseen;  // why operations may be missing
   std::optional<Operation> failed;    // the first call that was made to fail, on any file
   std::vector<fs::path> staged;       // what was made elsewhere and then moved in

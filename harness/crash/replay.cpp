@@ -170,6 +170,10 @@ void Replay::add_items(const Folders& folders, std::vector<NodeId>& above, const
     } else if (path != recording_.log) {
       item = file_item(id, recipe);
     }
+    item.mode = made.mode;
+    if (const auto changes = recording_.modes.find(id); changes != recording_.modes.end()) {
+      for (const auto& [after, mode] : changes->second) item.mode = after <= recipe.after ? mode : item.mode;
+    }
     if (!item.loss || item.loss->kind != Kind::kDeleted) image.emplace(path, item);
   }
 }

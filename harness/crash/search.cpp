@@ -16,6 +16,8 @@ using Risks = std::vector<std::vector<Loss>>;
 constexpr std::size_t kMostRecipes = 30'000;
 constexpr std::size_t kMostPoints = 3000;
 
+constexpr std::size_t kFlips = 6;
+
 enum class Tier { kIntact, kAfterTheSave, kPlain, kOther };
 
 struct Tiered {
@@ -129,6 +131,22 @@ Tier tier_at(const Replay& replay, std::size_t after) {
                                            : Tier::kPlain;
 }
 
+// Most flips in a text break its syntax. These change the first digit of a number into another but zero.
+std::vector<std::uint64_t> bits_of_numbers(const fs::path& file, Random& random) {
+  constexpr std::uint64_t kLongestText = 1 << 20;
+  const bool is_small = fs::is_regular_file(fs::symlink_status(file)) && fs::file_size(file) <= kLongestText;
+  const std::string text = is_small ? read_file(file) : "";
+  if (text.find('\0') != std::string::npos) return {};
+  std::vector<std::uint64_t> bits;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool starts = at == 0 || std::string_view(" \t\n:=,[(-").find(text[at - 1]) != std::string::npos;
+    if (starts && text[at] >= '0' && text[at] <= '9') bits.push_back(at * 8 + (text[at] == '1' ? 1 : 0));
+  }
+  std::shuffle(bits.begin(), bits.end(), random);
+  bits.resize(std::min(bits.size(), 2 * kFlips));
+  return bits;
+}
+
 }  // namespace
 
 Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::uint64_t seed) {
@@ -185,7 +203,7 @@ Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, 
   return listing;
 }
 
-Listing damaged_states(const Replay& replay, const Words& files, std::uint64_t seed) {
+Listing damaged_states(const Replay& replay, const fs::path& real, const Words& files, std::uint64_t seed) {
   Random random(seed);
   const Image intact = replay.image({replay.size()});
   std::vector<Tiered> recipes{{{replay.size()}, Tier::kIntact}};
@@ -201,9 +219,11 @@ Listing damaged_states(const Replay& replay, const Words& files, std::uint64_t s
     add(Kind::kFlipped, size / 2 * 8, Tier::kPlain);
     for (const std::uint64_t length : {std::uint64_t{0}, size - 1})
       add(Kind::kTruncated, length, Tier::kOther);
-    // One in each third, since a header, the tensors and an index are checked in different ways.
-    for (std::uint64_t third = 0; third < 3; ++third)
-      add(Kind::kFlipped, (third * size * 8 + random() % (size * 8)) / 3, Tier::kOther);
+    // One in each part, since a header, the tensors and an index are checked in different ways.
+    for (std::uint64_t part = 0; part < kFlips; ++part)
+      add(Kind::kFlipped, (part * size * 8 + random() % (size * 8)) / kFlips, Tier::kOther);
+    for (const std::uint64_t bit : bits_of_numbers(real / path, random))
+      add(Kind::kFlipped, bit, Tier::kOther);
   }
   Listing listing;
   list_distinct(recipes, replay, files, random, listing);

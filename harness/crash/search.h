@@ -14,8 +14,8 @@ struct Listing {
 Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::uint64_t seed);
 Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, std::uint64_t seed);
 
-// Of the final state, with one of these files damaged.
-Listing damaged_states(const Replay& replay, const Words& files, std::uint64_t seed);
+// Of the final state, which `real` holds, with one of these files damaged.
+Listing damaged_states(const Replay& replay, const fs::path& real, const Words& files, std::uint64_t seed);
 
 // The operations that are worth failing first come first: one of each kind on each file.
 std::vector<const Operation*> calls_to_fail(const Recording& recording, std::size_t most, std::uint64_t seed);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "harness/launch/command.h"
 
@@ -94,6 +95,28 @@ std::optional<Saved> CheckpointPattern::newest(const fs::path& out) const {
   std::vector<Saved> found = matches_in(out);
   std::erase_if(found, [&](const Saved& saved) { return is_hidden(saved.relative) && !is_hidden(pattern_); });
   return latest_change({}, found);
+}
+
+void CheckpointPattern::order_change_times(const fs::path& out) const {
+  std::vector<Saved> found = matches_in(out);
+  if (found.size() < 2) return;
+  const auto order = [&](const Saved& saved) {
+    std::error_code dangling;
+    return std::pair(fs::last_write_time(out / saved.relative, dangling), saved.step);
+  };
+  std::sort(found.begin(), found.end(), [&](const Saved& a, const Saved& b) { return order(a) < order(b); });
+  timespec tick{};
+  ::clock_getres(CLOCK_REALTIME_COARSE, &tick);
+  for (const Saved& saved : found) {
+    if (&saved != &found.front()) std::this_thread::sleep_for(2 * std::chrono::nanoseconds(tick.tv_nsec));
+    const auto touch = [&](const fs::path& path) {
+      std::error_code foreign;
+      if (is_inside(fs::canonical(path, foreign), out))
+        fs::permissions(path, fs::perms::none, fs::perm_options::add, foreign);
+    };
+    for (const auto& [file, stamp] : saved.stamps) touch(file);
+    touch(out / saved.relative);
+  }
 }
 
 fs::path respelt(const Saved& example, std::int64_t step) {

@@ -36,6 +36,8 @@ class CheckpointPattern {
   std::vector<Saved> find(const fs::path& out) const;
   // The one that a restart script would take: the highest step, or the latest, even if it is empty.
   std::optional<Saved> newest(const fs::path& out) const;
+  // Gives copied checkpoints change times in the order of their modification times, as the originals had.
+  void order_change_times(const fs::path& out) const;
 
  private:
   std::vector<Saved> matches_in(const fs::path& out) const;

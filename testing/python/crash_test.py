@@ -13,7 +13,8 @@ import io, safetensors.torch
 def save(state, path):
     buffer = io.BytesIO()
     torch.save(state, buffer)
-    safetensors.torch.save_file({"all": torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)}, path)
+    data = torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
+    safetensors.torch.save_file({"all": data}, path)
 def load(path):
     return torch.load(io.BytesIO(safetensors.torch.load(Path(path).read_bytes())["all"].numpy().tobytes()))
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/probe.md and docs/crash.md: `probe_bench.py CKPTCHECK PART`, with the frameworks' Python."""
+"""For docs/probe.md and docs/crash.md: `probe_bench.py CKPTCHECK PART`, with the frameworks' Python."""
 
 import json
 import shutil

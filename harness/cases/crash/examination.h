@@ -16,16 +16,21 @@ class Examination {
   Recoveries& recoveries() { return recoveries_; }
   const std::vector<crash::Version>& versions() const { return versions_; }
   Words checkpoints() const;
+  // Whether the new checkpoint counts as saved by then.
+  bool has_returned(const crash::Recipe& recipe) const;
 
   // After a save has returned, only the new checkpoint will do.
   Judgement judge(const crash::Image& state, const Recovery& recovery, bool has_returned) const;
   Judgement judge_damage(const crash::Image& state, const Recovery& recovery) const;
 
-  crash::Cause cause_in_order(const crash::Replay& replay, const crash::Image& state,
-                              std::size_t after) const;
+  crash::Cause cause_in_order(const crash::Replay& replay, const crash::Image& state, std::size_t after,
+                              const Recovery& recovery) const;
 
  private:
   void find_versions();
+  void require_faithful_rebuild();
+  void find_repeated_save();
+  void note_late_sync(Verdict& verdict) const;
 
   Evidence& evidence_;
   const RunResult& saver_;
@@ -33,6 +38,7 @@ class Examination {
   std::optional<crash::Replay> older_;  // if the recording does not start with it
   Recoveries recoveries_;
   std::vector<crash::Version> versions_;
+  std::size_t finished_ = SIZE_MAX;  // the operations of the first of two saves of the new step
 };
 
 // Each tries states until the budget is spent.

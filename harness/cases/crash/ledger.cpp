@@ -47,8 +47,8 @@ bool Ledger::wants_more() const {
   return sweep_.states.size() < sweep_.budget && hangs_ < kMostHangs && !has_enough;
 }
 
-void Ledger::add(std::string name, std::size_t after, const Judgement& judgement) {
-  sweep_.states.push_back({std::move(name), after, judgement.outcome});
+void Ledger::add(std::string name, std::size_t after, std::string harm, const Judgement& judgement) {
+  sweep_.states.push_back({std::move(name), after, judgement.outcome, std::move(harm)});
   hangs_ += judgement.recovery.kind == Recovery::Kind::kHung ? 1 : 0;
   if (judgement.outcome == Outcome::kUndecided && !undecided_) undecided_ = judgement.recovery.finding;
 }
@@ -77,6 +77,8 @@ Finding Ledger::finding_for(const Group& group) const {
       .step = sweep_.new_step,
       .key = example.cause.file,
       .component = component_of(judgement)};
+  if (judgement.recovery.finding.code == "diverged" && judgement.outcome == Outcome::kSilentlyWrong)
+    finding.remedy += " If what differs is no training state, list it under `ignore` in the trainer file.";
   Words files = group.files;
   std::sort(files.begin(), files.end());
   Value& facts = finding.facts;

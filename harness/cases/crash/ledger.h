@@ -28,7 +28,7 @@ class Ledger {
 
   bool wants_more() const;
 
-  void add(std::string name, std::size_t after, const Judgement& judgement);
+  void add(std::string name, std::size_t after, std::string harm, const Judgement& judgement);
   // For the state that was added last. True if it is now the one that stands for its cause.
   bool explain(Example example);
 

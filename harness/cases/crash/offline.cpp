@@ -16,15 +16,15 @@ Judgement judge(Examination& save, const Recipe& recipe, bool may_fork = true) {
                                      : save.recoveries().in_a_fresh_process(replay, state);
   const bool is_damaged = !recipe.losses.empty() && recipe.losses.front().kind >= Loss::Kind::kDeleted;
   return is_damaged ? save.judge_damage(state, recovery)
-                    : save.judge(state, recovery, recipe.after == replay.size());
+                    : save.judge(state, recovery, save.has_returned(recipe));
 }
 
 // A missing sync is blamed only if the state is good without its losses.
 crash::Cause cause_of(Examination& save, const Recipe& recipe) {
   const crash::Replay& replay = save.replay();
   const Recipe unharmed{recipe.after, recipe.torn};
-  if (recipe.losses.empty() || is_failure(judge(save, unharmed).outcome))
-    return save.cause_in_order(replay, replay.image(unharmed), recipe.after);
+  if (const Judgement plain = judge(save, unharmed); recipe.losses.empty() || is_failure(plain.outcome))
+    return save.cause_in_order(replay, replay.image(unharmed), recipe.after, plain.recovery);
   Recipe of_data = recipe;
   std::erase_if(of_data.losses, [](const Loss& loss) { return !loss.is_of_data(); });
   const bool data_is_enough = !of_data.losses.empty() && is_failure(judge(save, of_data).outcome);
@@ -43,7 +43,7 @@ void try_states(Examination& save, const crash::Listing& listing, Sweep sweep, V
   for (const Recipe& recipe : listing.states) {
     if (!ledger.wants_more()) break;
     const Judgement judgement = judge(save, recipe);
-    ledger.add(recipe.text(), recipe.after, judgement);
+    ledger.add(recipe.text(), recipe.after, join(crash::describe_losses(save.replay(), recipe)), judgement);
     if (!is_failure(judgement.outcome)) continue;
     ledger.explain({judgement, cause_of(save, recipe), crash::story_of(save.replay(), recipe),
                     save.replay().recording().folder, recipe,
@@ -76,7 +76,8 @@ void sweep_damage(Examination& save, Sweep sweep, Verdict& verdict) {
         (changed || crash::is_under(path, newest.path)))
       files.push_back(path);
   }
-  const crash::Listing listing = crash::damaged_states(save.replay(), files, sweep.seed);
+  const crash::Listing listing = crash::damaged_states(save.replay(), save.saver().out(), files, sweep.seed);
+  verdict.notes.insert(fmt::format("The flipped bits are a sample, chosen with seed {}.", sweep.seed));
   try_states(save, listing, std::move(sweep), verdict);
 }
 

@@ -32,6 +32,13 @@ Finding not_resumed(const RunResult& run, std::string_view how) {
           .component = Component::kStep};
 }
 
+// The same for states that differ only in how a file was harmed.
+crash::Digest shape_of(const crash::Image& state) {
+  crash::Digest shape = 0;
+  for (const auto& [path, item] : state) shape = crash::digest_of(shape, path, item.loss ? 1 : item.digest);
+  return shape;
+}
+
 }  // namespace
 
 Recoveries::Recoveries(Evidence& evidence, RunId saver, bool told, Verdict& verdict)
@@ -59,13 +66,19 @@ Recoveries::Recoveries(Evidence& evidence, RunId saver, bool told, Verdict& verd
   ++plan_.generation;
   std::erase_if(plan_.options, [](const OptionUse& use) { return use.name == "auto_resume"; });
   const auto finds = trainer.options.find("auto_resume");
-  if (!told && finds != trainer.options.end() && !uses_placeholder(finds->second, "value"))
-    plan_.options.push_back({"auto_resume", true, spec_.place});
+  const bool searches = !told && finds != trainer.options.end() && !uses_placeholder(finds->second, "value");
+  if (searches) plan_.options.push_back({"auto_resume", true, spec_.place});
+  is_told_ = !searches &&
+             (uses_placeholder(trainer.resume, "checkpoint") || uses_placeholder(trainer.resume, "step"));
 
   const auto began = std::chrono::steady_clock::now();
-  for (Intact& each : intact_) each.resumed = &resume_intact(each);
+  for (Intact& each : intact_) each.resumed = &resume_intact(each, plan_.stop);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
   plan_.timeout = std::min(plan_.timeout, std::max(kShortestTimeout, kPatience * took.count()));
+  // Where every save has the same name, the next one meets whatever a crash has left.
+  skips_the_save_ = stops && plan_.stop > intact_.back().step &&
+                    newer.saved->relative != older.saved->relative &&
+                    !fs::exists(intact_.front().resumed->out() / newer.saved->relative);
   require_resumes();
 }
 
@@ -82,10 +95,12 @@ const RunResult& Recoveries::keep(RunPlan plan, const RunResult* parent, const s
   return runs_.at(name);
 }
 
-const RunResult& Recoveries::resume_intact(const Intact& intact, const std::string& suffix) {
+const RunResult& Recoveries::resume_intact(const Intact& intact, std::int64_t stop,
+                                           const std::string& suffix) {
   RunPlan plan = plan_;
-  plan.name = "after." + intact.saver->name();
+  plan.name = (stop == plan_.stop ? "after." : "repeat.") + intact.saver->name();
   plan.start = intact.step;
+  plan.stop = stop;
   return keep(plan, intact.saver, suffix);
 }
 
@@ -114,9 +129,9 @@ void Recoveries::require_resumes() const {
     throw Unproven(not_resumed(from_old, makes(from_old, "as many as a fresh run")));
 }
 
-Control Recoveries::control(const Intact& intact) {
-  return {{intact.resumed},
-          [this, &intact]() -> const RunResult& { return resume_intact(intact, ".again"); }};
+Control Recoveries::control(const Intact& intact, std::int64_t stop) {
+  return {{&resume_intact(intact, stop)},
+          [this, &intact, stop]() -> const RunResult& { return resume_intact(intact, stop, ".again"); }};
 }
 
 Control Recoveries::from_scratch() {
@@ -163,7 +178,7 @@ void Recoveries::judge(const RunResult& run, Recovery& recovery) {
   for (const Intact& each : intact_) {
     if (progress_of(*each.resumed) != progress_of(run)) continue;
     try {
-      require_same_ending(evidence_, run, control(each), verdict_);
+      require_same_ending(evidence_, run, control(each, plan_.stop), verdict_);
       steps.push_back(each.step);
     } catch (const Unproven& unproven) {
       if (unproven.finding.code == "interrupted") throw;
@@ -188,10 +203,42 @@ void Recoveries::judge(const RunResult& run, Recovery& recovery) {
               {.message = fmt::format("It goes on from step {}.", steps.back())}};
 }
 
+void Recoveries::judge_repeat(const RunResult& run, const Intact& origin, Recovery& recovery) {
+  try {
+    require_same_ending(evidence_, run, control(origin, run.plan->stop), verdict_);
+    recovery.kind = Kind::kExact;
+  } catch (const Unproven& unproven) {
+    if (unproven.finding.code == "interrupted") throw;
+    recovery.kind = unproven.finding.status == Status::kFail ? Kind::kWrong : Kind::kUnknown;
+    recovery.finding = unproven.finding;
+  }
+}
+
+// A restarted job comes to the interrupted save again, and only there meets what that left.
 Recovery Recoveries::recover(const crash::Replay& replay, const crash::Image& state, bool may_fork) {
   RunPlan plan = plan_;
   plan.name = "recovery";
   plan.is_control = !may_fork;
+  Recovery recovery =
+      attempt(replay, state, plan, [&](const RunResult& run, Recovery& each) { judge(run, each); });
+  if (!skips_the_save_ || recovery.kind != Kind::kExact || recovery.most == intact_.back().step)
+    return recovery;
+  if (harmless_shapes_.contains(shape_of(state))) return recovery;
+  const Intact& origin = intact_.at(recovery.most - intact_.front().step);
+  plan.stop = intact_.back().step;
+  Recovery repeat = attempt(replay, state, plan,
+                            [&](const RunResult& run, Recovery& each) { judge_repeat(run, origin, each); });
+  if (repeat.kind == Kind::kExact) {
+    harmless_shapes_.insert(shape_of(state));
+    return recovery;
+  }
+  repeat.finding.message.insert(0, fmt::format("It is to save step {} again. ", plan.stop));
+  repeat.in_the_next_save = true;
+  return repeat;
+}
+
+Recovery Recoveries::attempt(const crash::Replay& replay, const crash::Image& state, const RunPlan& plan,
+                             const std::function<void(const RunResult&, Recovery&)>& judge_success) {
   const fs::path live = chain_.back()->live;
   crash::remove_folder(live);
   replay.build(state, live);
@@ -212,7 +259,7 @@ Recovery Recoveries::recover(const crash::Replay& replay, const crash::Image& st
     if (end == Exit::Kind::kInterrupted || end == Exit::Kind::kNotStarted)
       throw Unproven(check_finished(*run, evidence_.trainer()).value());
     if (run->exit.succeeded()) {
-      judge(*run, recovery);
+      judge_success(*run, recovery);
     } else {
       recovery.kind = end == Exit::Kind::kTimedOut ? Kind::kHung : Kind::kFailed;
       recovery.finding.message = fmt::format("It {}.", run->exit.text());

@@ -140,12 +140,47 @@ TEST_F(Crashes, EachMistakeOfOrderHasItsOwnCause) {
   EXPECT_THAT(fact("log"), HasSubstr("lock"));
 }
 
+TEST_F(Crashes, TheInterruptedSaveIsMadeAgainAndMeetsWhatItLeft) {
+  finds_its_own();
+  EXPECT_EQ(sweep("kill", "numbered refuses-leftovers"), "FAIL good_checkpoint_unused:leftover_in_the_way");
+  EXPECT_EQ(first().key, "step-10");
+  EXPECT_THAT(fact("resume"), HasSubstr("It is to save step 10 again."));
+  EXPECT_EQ(sweep("kill", "numbered clears-leftovers"), "PASS");
+}
+
+TEST_F(Crashes, ASecondSaveOfOneStepMustNotLoseTheFirst) {
+  finds_its_own();
+  EXPECT_EQ(sweep("kill", "numbered clears-leftovers saves-twice points"),
+            "FAIL good_checkpoint_unused:removed_too_early");
+  EXPECT_THAT(sweep("kill", "numbered clears-leftovers saves-twice"), HasSubstr(":removed_too_early"));
+  EXPECT_THAT(outcomes(), testing::Contains("lost_finished_work"));
+}
+
+TEST_F(Crashes, ARankThatDoesNotWaitForTheOthersIsFoundEvenIfTheyAreQuicker) {
+  finds_its_own();
+  EXPECT_EQ(sweep("kill", "numbered no-barrier"), "FAIL good_checkpoint_unused:incomplete_is_taken");
+}
+
+TEST_F(Crashes, AResumeMayDependOnPermissionsAndOnChangeTimes) {
+  finds_its_own();
+  EXPECT_EQ(sweep("kill", "numbered executable points"), "PASS");
+  EXPECT_EQ(sweep("kill", "numbered by-change-time"), "PASS");
+}
+
+TEST_F(Crashes, ASyncThatBelongsToALaterExportIsPointedOut) {
+  finds_its_own();
+  EXPECT_EQ(sweep("power-loss", "numbered exports"), "PASS");
+  EXPECT_THAT(result.verdict.notes,
+              ElementsAre(HasSubstr("step-10 is synced only after model.tmp is written")));
+}
+
 TEST_F(Crashes, AMissingSyncShowsOnlyUnderAPowerLoss) {
   EXPECT_EQ(sweep("kill", "no-file-sync no-folder-sync"), "PASS");
   EXPECT_EQ(sweep("power-loss", "no-file-sync checksums"), "FAIL nothing_recoverable:data_not_synced");
   EXPECT_EQ(first().key, "last");
   EXPECT_EQ(sweep("power-loss", "no-folder-sync"), "FAIL lost_finished_work:folder_not_synced");
   EXPECT_THAT(first().message, HasSubstr("before the save returns"));
+  EXPECT_THAT(first().message, HasSubstr("undo \"rename last.tmp to last\""));
 }
 
 TEST_F(Crashes, ALogThatIsNeverSyncedIsNoFault) {
@@ -162,6 +197,10 @@ TEST_F(Crashes, ATempFileOutsideTheOutputIsFollowed) {
 
 TEST_F(Crashes, AnErrorMustReachTheLogOrTheExitCode) {
   EXPECT_EQ(sweep("write-error", "prints-errors random-names"), "PASS");
+  EXPECT_EQ(sweep("write-error", "logs-errors"), "FAIL not_reported:error_ignored");
+  for (const SweptState& state : result.verdict.sweep->states)
+    EXPECT_EQ(is_failure(state.outcome), state.name.starts_with("ENOSPC"))
+        << state.name;  // the log is full too
   EXPECT_EQ(sweep("write-error", "ignores-write-errors"), "FAIL nothing_recoverable:error_ignored");
   EXPECT_EQ(sweep("write-error", "ignores-sync-errors"), "FAIL not_reported:error_ignored");
   EXPECT_THAT(first().message, HasSubstr("says nothing of \"fsync last.tmp: "));
@@ -209,6 +248,8 @@ TEST_F(Crashes, WhatCannotBeObservedIsNeverAPass) {
   EXPECT_THAT(sweep("kill", "no-metrics in-place"), HasSubstr("FAIL nothing_recoverable"));
   EXPECT_EQ(sweep("power-loss", "logs-rarely"), "PASS");
   EXPECT_EQ(sweep("power-loss", "logs-rarely no-folder-sync"), "INCONCLUSIVE not_observed");
+  finds_its_own();
+  EXPECT_EQ(sweep("kill", "logs-rarely numbered points-once"), "INCONCLUSIVE not_observed");
 }
 
 TEST_F(Crashes, AWriterThatTheRecorderCannotSeeIsInconclusive) {

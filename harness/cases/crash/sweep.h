@@ -37,6 +37,7 @@ struct SweptState {
   std::string name;
   std::size_t after = 0;  // operations
   Outcome outcome = Outcome::kUndecided;
+  std::string harm;   // what was lost, damaged or failed
   std::string cause;  // of a failure
 };
 

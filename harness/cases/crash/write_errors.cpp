@@ -27,6 +27,7 @@ Words starts_of(const std::vector<fs::path>& staged) {
 struct Trial {
   Example example;
   std::size_t failed_at = 0;  // operations before it
+  std::string failed_call;
 };
 
 class Injector {
@@ -62,11 +63,13 @@ class Injector {
     const std::optional<Operation> failed = replay->recording().failed;
     if (!failed) return std::nullopt;
     Trial trial{{.story = crash::story_of(*replay, {replay->size()})}};
+    trial.failed_call = crash::describe(*failed, calm_.root);
     while (replay->recording().operations.at(trial.failed_at).error == 0) ++trial.failed_at;
     const bool lost_sync = is_lost_sync(*replay, trial.failed_at);
     // A launcher that kills its ranks can cut a call short.
     if (replay->recording().unseen || crash::replay_mismatch(*replay, run.out()))
       replay.emplace(crash::take_snapshot(run.folder / "left", run.out(), replay->recording().log));
+    const bool silent = run.exit.succeeded() && complaints_in(run) <= complaints_in(run_calm(may_fork));
     crash::remove_folder(run.out());
 
     Example& example = trial.example;
@@ -77,7 +80,6 @@ class Injector {
     const Recovery recovery = may_fork ? recoveries.from(*replay, state, digest_of(state))
                                        : recoveries.in_a_fresh_process(*replay, state);
     const bool hung = run.exit.kind == Exit::Kind::kTimedOut;
-    const bool silent = run.exit.succeeded() && complaints_in(run) <= complaints_in(run_calm(may_fork));
     Judgement& judgement = example.judgement = save_.judge(state, recovery, silent);
     Outcome& outcome = judgement.outcome;
     if ((silent && recovery.kind == Recovery::Kind::kExact && (is_failure(outcome) || lost_sync)) ||
@@ -86,8 +88,8 @@ class Injector {
       judgement.recovery.finding.facts = facts_of(run);
     }
     if (hung) judgement.recovery.kind = Recovery::Kind::kHung;
-    example.cause =
-        silent || hung ? unreported(*failed, hung) : save_.cause_in_order(*replay, state, trial.failed_at);
+    example.cause = silent || hung ? unreported(*failed, hung)
+                                   : save_.cause_in_order(*replay, state, trial.failed_at, recovery);
     return trial;
   }
 
@@ -174,7 +176,7 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
     const std::string name = fmt::format(
         "{}-{}", injection.kind == Injection::Kind::kFullDisk ? "ENOSPC" : "EIO", injection.number);
     std::optional<Trial> trial = injector.attempt(injection, name, true);
-    if (trial) ledger.add(name, trial->failed_at, trial->example.judgement);
+    if (trial) ledger.add(name, trial->failed_at, trial->failed_call, trial->example.judgement);
     if (trial && is_failure(trial->example.judgement.outcome)) {
       trial->example.in_fresh_processes = [&injector, injection, name] {
         const std::optional<Trial> again = injector.attempt(injection, name + ".fresh", false);

@@ -26,6 +26,7 @@ struct Call {
     kResize,    // the size
     kAllocate,  // the mode
     kClone,
+    kSetMode,  // the mode
     kSync,
     kSyncAll,
     kMakeFolder,

@@ -87,7 +87,10 @@ std::optional<Pending> Observer::opening(const Tracee& tracee) {
   if (truncation.node == kElsewhere) {
     // All that it will hold is written from here on, so it is as good as new.
     truncation.node = journal_.follow(*before);
-    journal_.add({.action = Action::kCreate, .node = truncation.node, .given = true});
+    journal_.add({.action = Action::kCreate,
+                  .node = truncation.node,
+                  .mode = before->st_mode & ALLPERMS,
+                  .given = true});
   }
   return before->st_size > 0 ? std::optional(Pending{tracee, truncation, handle}) : std::nullopt;
 }
@@ -106,6 +109,10 @@ std::optional<Pending> Observer::on_open_file(const Tracee& tracee) const {
   if (call.kind == Kind::kResize) {
     operation.action = Action::kResize;
     operation.size = extra;
+  }
+  if (call.kind == Kind::kSetMode) {
+    operation.action = Action::kSetMode;
+    operation.mode = extra & ALLPERMS;
   }
   if (call.kind == Kind::kMap) {
     operation.action = Action::kUnseen;
@@ -191,6 +198,7 @@ void Observer::confirm_made(Pending& pending, const fs::path& handle) {
   if (is_file) operation.path = real_path(handle);  // a link may have led elsewhere
   if (is_ours(operation.path)) return journal_.forget(made);
   operation.node = journal_.follow(made);
+  operation.mode = made.st_mode & ALLPERMS;
   if (made.st_nlink > 0) operation.to = entry_of(operation.path);
   journal_.add(operation);
 }

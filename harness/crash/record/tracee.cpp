@@ -128,4 +128,12 @@ void Tracee::set_third_argument(std::uint64_t /*value*/) const { refuse(0); }
 
 #endif
 
+pid_t status_number(pid_t thread, const std::string& field) {
+  std::ifstream status(fmt::format("/proc/{}/status", thread));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(field + ":")) return std::stoi(line.substr(field.size() + 1));
+  }
+  return 0;
+}
+
 }  // namespace ckptcheck::crash

@@ -44,4 +44,7 @@ class Tracee {
   std::array<std::uint64_t, 6> arguments_{};
 };
 
+// A field of /proc/THREAD/status, or 0 if the thread is gone.
+pid_t status_number(pid_t thread, const std::string& field);
+
 }  // namespace ckptcheck::crash

@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/ptrace.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <deque>
 #include <set>
@@ -24,13 +27,66 @@ std::string not_permitted(const char* means, int error) {
   return fmt::format("tracing is not permitted here ({}: {})", means, std::generic_category().message(error));
 }
 
+// Ranks that happen to finish in a safe order would hide a missing barrier. So the later a process was
+// started, the longer it is held, and the first rank, which usually marks a checkpoint complete, runs ahead.
+class Laggards {
+ public:
+  // True if the thread must wait for `release_due`.
+  bool holds(const Tracee& tracee, pid_t leader, const std::set<pid_t>& alive) {
+    constexpr std::size_t kMostProcesses = 16;
+    constexpr std::chrono::milliseconds kLag{250};
+    const pid_t process = status_number(tracee.thread(), "Tgid");
+    if (process == leader || (!until_.contains(process) && until_.size() == kMostProcesses)) return false;
+    if (!until_.contains(process)) {
+      const bool has_older_sibling = std::any_of(alive.begin(), alive.lower_bound(process), [&](pid_t other) {
+        return status_number(other, "PPid") == status_number(process, "PPid");
+      });
+      until_[process] = Clock::now() + (has_older_sibling ? 2 * kLag : kLag);
+    }
+    if (Clock::now() >= until_[process]) return false;
+    held_.emplace(until_[process], tracee.thread());
+    tick(true);
+    return true;
+  }
+
+  void release_due(std::deque<pid_t>& waiting) {
+    while (!held_.empty() && held_.begin()->first <= Clock::now()) {
+      waiting.push_back(held_.extract(held_.begin()).mapped());
+      if (held_.empty()) tick(false);
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // Interrupts waitpid.
+  static void tick(bool on) {
+    struct sigaction action{};
+    action.sa_handler = [](int /*signal*/) {};
+    sigaction(SIGALRM, &action, nullptr);
+    const timeval period{0, on ? 20'000 : 0};
+    const itimerval timer{period, period};
+    setitimer(ITIMER_REAL, &timer, nullptr);
+  }
+
+  std::map<pid_t, Clock::time_point> until_;
+  std::multimap<Clock::time_point, pid_t> held_;
+};
+
 // Calls on followed files go one at a time, so that the journal has the order in which they took effect.
 class Tracer {
  public:
   Tracer(Observer& observer, Injection injection) : observer_(observer), injection_(std::move(injection)) {}
 
   int run(pid_t leader) {
+    leader_ = leader;
     while (true) {
+      laggards_.release_due(waiting_);
+      while (holder_ == 0 && !waiting_.empty()) {
+        const pid_t next = waiting_.front();
+        waiting_.pop_front();
+        entered(next);
+      }
       int status = 0;
       const pid_t thread = waitpid(-1, &status, __WALL);
       if (thread < 0 && errno == EINTR) continue;
@@ -43,11 +99,6 @@ class Tracer {
       } else {
         alive_.erase(thread);
         drop(thread);
-      }
-      while (holder_ == 0 && !waiting_.empty()) {
-        const pid_t next = waiting_.front();
-        waiting_.pop_front();
-        entered(next);
       }
     }
   }
@@ -78,6 +129,9 @@ class Tracer {
     try {
       const std::optional<Pending> pending = observer_.foresee(Tracee(thread));
       if (!pending) return resume(thread);
+      if (injection_.kind == Injection::Kind::kLateRanks && pending->operation.number > 0 &&
+          pending->operation.action == Action::kWrite && laggards_.holds(pending->tracee, leader_, alive_))
+        return;
       if (pending->operation.number > 0 && interferes(*pending)) return resume(thread);
       // A splice may wait for another process to fill its pipe.
       if (pending->tracee.call()->name != "splice") holder_ = thread;
@@ -115,7 +169,7 @@ class Tracer {
     using enum Injection::Kind;
     const Operation& operation = pending.operation;
     const Tracee& tracee = pending.tracee;
-    if (injection_.kind == kNone || operation.number < injection_.number) return false;
+    if (injection_.kind <= kLateRanks || operation.number < injection_.number) return false;
     if (injection_.kind == kKill) {
       for (const pid_t each : alive_) kill(each, SIGKILL);
       return true;
@@ -141,6 +195,8 @@ class Tracer {
 
   Observer& observer_;
   Injection injection_;
+  Laggards laggards_;
+  pid_t leader_ = 0;
   bool struck_ = false;
   pid_t shortened_ = 0;
   pid_t holder_ = 0;
