@@ -6,7 +6,7 @@ ckptcheck_library(cases
     stopper.cpp suite.cpp traced_load.cpp workspace.cpp
     crash/examination.cpp crash/ledger.cpp crash/likeness.cpp crash/offline.cpp crash/recoveries.cpp crash/sweep.cpp
     crash/write_errors.cpp
-    expect/advice.cpp expect/agrees_with.cpp expect/complains.cpp expect/continues.cpp
+    expect/advice.cpp expect/agrees_with.cpp expect/complains.cpp expect/continues.cpp expect/course.cpp
     expect/continues_untraced.cpp expect/diagnose.cpp expect/differs_from.cpp expect/disturbed.cpp expect/explain.cpp expect/fails.cpp
     expect/final_checkpoint.cpp expect/forwards.cpp expect/history.cpp expect/keys.cpp expect/leaves.cpp
     expect/metadata.cpp expect/probed_cause.cpp expect/rejects.cpp expect/restores.cpp

@@ -94,6 +94,8 @@ struct Verdict {
   std::set<std::string> ignored;     // keys that differ, but are not training state
   std::set<std::string> notes;
   std::optional<Sweep> sweep;
+  Value divergence;  // of the first resume that does not continue
+  Value keys;        // the classification
 };
 
 using Check = std::function<void(Evidence&, Verdict&)>;

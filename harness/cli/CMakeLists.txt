@@ -1,6 +1,8 @@
 add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp rebuild_command.cpp run_command.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
 add_dependencies(ckptcheck ckptcheck-record)
+add_executable(ckptcheck::ckptcheck ALIAS ckptcheck)
+set_target_properties(ckptcheck PROPERTIES CKPTCHECK_PROGRAM ${PROJECT_BINARY_DIR}/bin/ckptcheck)
 target_compile_definitions(ckptcheck PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
 
 # The program finds its cases, the probe and the reference's trainer file in ../share/ckptcheck.
@@ -9,7 +11,7 @@ set(share ${PROJECT_BINARY_DIR}/share/ckptcheck)
 file(MAKE_DIRECTORY ${share})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases ${share}/cases SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/harness/python ${share}/python SYMBOLIC)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl/trainer.toml ${share}/reference.toml SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl ${share}/reference_impl SYMBOLIC)
 
 ckptcheck_test(cli SOURCES cli_test.cpp fault_matrix_test.cpp file_commands_test.cpp LINK ckptcheck_report
   NEEDS programs)

@@ -203,11 +203,13 @@ TEST_F(Cli, ATerminalGetsProgressAndColourUnlessItIsDeclined) {
 }
 
 TEST_F(Cli, CtestRunsACaseThatIsDroppedInWithoutReconfiguring) {
-  scratch.write("CMakeLists.txt",
-                fmt::format("cmake_minimum_required(VERSION 3.25)\nproject(user NONE)\nenable_testing()\n"
-                            "set(CMAKE_RUNTIME_OUTPUT_DIRECTORY \"{}\")\ninclude(\"{}\")\n"
-                            "ckptcheck_case_tests(${{PROJECT_SOURCE_DIR}}/cases)\n",
-                            program_path("").string(), source_path("cmake/CaseTests.cmake").string()));
+  scratch.write(
+      "CMakeLists.txt",
+      fmt::format("cmake_minimum_required(VERSION 3.25)\nproject(user NONE)\nenable_testing()\n"
+                  "add_executable(ckptcheck::ckptcheck IMPORTED)\n"
+                  "set_target_properties(ckptcheck::ckptcheck PROPERTIES IMPORTED_LOCATION \"{}\")\n"
+                  "include(\"{}\")\nckptcheck_add_cases(cases CATCHES)\n",
+                  program_path("ckptcheck").string(), source_path("cmake/AddCases.cmake").string()));
   scratch.write("cases/old/a.toml", kCase);
   ASSERT_EQ(shell("cmake -G Ninja -B build && ctest --test-dir build"), 0) << output;
   scratch.write("cases/new/b.toml", std::string("catches = ['moments-dropped']\n") + kCase);

@@ -4,6 +4,7 @@
 #include "harness/formats/open.h"
 #include "harness/report/classify_report.h"
 #include "harness/report/diff_report.h"
+#include "harness/report/files/files.h"
 #include "harness/report/inspect_report.h"
 #include "harness/report/read_progress.h"
 #include "harness/report/style.h"
@@ -38,13 +39,19 @@ int diff_command(const DiffArguments& arguments, const Output& output) {
 }
 
 int classify_command(const ClassifyArguments& arguments, const Output& output) {
-  const Rules rules = arguments.rules ? read_rules_file(*arguments.rules) : Rules{};
-  Tree source = open_branch(arguments.source, arguments.source_subtree).tree;
-  Tree target = open_branch(arguments.target, arguments.target_subtree).tree;
-  const Classification result = classify_trees(std::move(source), std::move(target), rules, arguments.options,
-                                               ReadProgress(stderr).meter("checking"));
-  print(output.json ? json_text(json_of(result)) : text_of(result, output.all, wants_colour()));
-  return exit_code(result.status());
+  return with_reports(arguments.report, [&] {
+    const Rules rules = arguments.rules ? read_rules_file(*arguments.rules) : Rules{};
+    Tree source = open_branch(arguments.source, arguments.source_subtree).tree;
+    Tree target = open_branch(arguments.target, arguments.target_subtree).tree;
+    const Classification result = classify_trees(std::move(source), std::move(target), rules,
+                                                 arguments.options, ReadProgress(stderr).meter("checking"));
+    if (arguments.report) {
+      const std::string title = fmt::format("{} into {}", arguments.source, arguments.target);
+      write_reports(*arguments.report, json_text(json_of(result)), as_one_case(result, title));
+    }
+    print(output.json ? json_text(json_of(result)) : text_of(result, output.all, wants_colour()));
+    return exit_code(result.status());
+  });
 }
 
 }  // namespace ckptcheck

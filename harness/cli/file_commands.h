@@ -27,7 +27,7 @@ struct DiffArguments {
 
 struct ClassifyArguments {
   std::string source, target;
-  std::optional<std::string> rules, source_subtree, target_subtree;
+  std::optional<std::string> rules, source_subtree, target_subtree, report;
   DeriveOptions options;
 };
 

@@ -13,6 +13,9 @@
 namespace ckptcheck {
 namespace {
 
+constexpr const char* kAboutReport =
+    "Write report.json, junit.xml, summary.md and index.html into this folder";
+
 void define_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
       "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer "
@@ -43,7 +46,8 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_flag("--fast", arguments.fast, "Fork Python runs from a process that has imported their libraries");
   run.add_option("--timeout", arguments.timeout, "Seconds that one run may take")
       ->check(CLI::Range(0.001, 1e7));
-  run.add_option("--report", arguments.report, "Write report.json into this folder")->type_name("DIR");
+  run.add_option("--report", arguments.report, kAboutReport)->type_name("DIR");
+  run.add_flag("--annotate", arguments.annotate, "Also print the root causes as GitHub annotations");
   run.add_option("--work", arguments.work, "Where to make the working folders; by default, TMPDIR")
       ->type_name("DIR");
   auto* fault = run.add_option("--fault", arguments.fault, "Inject one of the trainer's deliberate defects")
@@ -103,6 +107,9 @@ std::array<CLI::Option*, 2> define_tolerance(CLI::App& command, Tolerance& toler
 }
 
 void define_inspect(CLI::App& inspect, InspectArguments& arguments, Output& output) {
+  inspect.footer(
+      "Examples:\n  ckptcheck inspect checkpoint-500 --verify\n  ckptcheck inspect last.ckpt --subtree "
+      "state_dict --all");
   inspect.add_option("path", arguments.path, "A checkpoint: a file or a folder")->required();
   inspect.add_flag("--verify", arguments.verify, "Read everything: checksums, NaN and infinity");
   inspect.add_flag("--sha256", arguments.sha256, "Hash each tensor");
@@ -134,6 +141,9 @@ void define_diff(CLI::App& diff, DiffArguments& arguments, Output& output) {
 }
 
 void define_classify(CLI::App& classify, ClassifyArguments& arguments, Output& output) {
+  classify.footer(
+      "Examples:\n  ckptcheck classify gpt2 fresh.pt\n  ckptcheck classify gpt2 ported.pt --rules "
+      "gpt2.rules.toml --values --report report");
   classify.add_option("source", arguments.source, "The checkpoint to be loaded")->required();
   classify.add_option("target", arguments.target, "A checkpoint of the model to load it into")->required();
   classify.add_option("--rules", arguments.rules, "Transforms, aliases and intended gaps, in TOML")
@@ -146,6 +156,7 @@ void define_classify(CLI::App& classify, ClassifyArguments& arguments, Output& o
                                    "Require the converted values to equal the target's");
   for (CLI::Option* bound : define_tolerance(classify, arguments.options.tolerance)) bound->needs(values);
   classify.add_flag("--strict", arguments.options.strict, "Fail if a rule matches nothing");
+  classify.add_option("--report", arguments.report, kAboutReport)->type_name("DIR");
   define_output(classify, output, "List every key");
 }
 
@@ -177,6 +188,11 @@ int run_program(const Words& words) {
     RebuildArguments rebuild;
     define_rebuild(*app.add_subcommand("rebuild", "Build a state that a crash can leave in a folder"),
                    rebuild);
+    for (CLI::App* command : app.get_subcommands({}))
+      command->set_version_flag("--version", CKPTCHECK_VERSION);
+    app.footer(
+        "Examples:\n  ckptcheck init train.py\n  ckptcheck run --trainer trainer.toml --report report\n  "
+        "ckptcheck run --help\n\nNO_COLOR=1 turns colour off.");
     app.parse(Words(words.rbegin(), words.rend() - 1));
     const int code = app.got_subcommand("inspect")    ? inspect_command(inspect, output)
                      : app.got_subcommand("diff")     ? diff_command(diff, output)

@@ -6,6 +6,7 @@
 #include "harness/formats/json.h"
 #include "harness/launch/process.h"
 #include "harness/report/fault_report.h"
+#include "harness/report/files/files.h"
 #include "harness/report/json_report.h"
 #include "harness/report/progress.h"
 #include "harness/report/style.h"
@@ -133,12 +134,10 @@ int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
   return exit_code(valid ? Status::kPass : Status::kError);
 }
 
-}  // namespace
-
-int run_command(const RunArguments& arguments) {
+int run_cases(const RunArguments& arguments, std::string& annotated) {
   const fs::path bin = fs::canonical("/proc/self/exe").parent_path();
   const fs::path share = bin.parent_path() / "share" / "ckptcheck";
-  const TrainerFile reference = read_trainer_file(share / "reference.toml");
+  const TrainerFile reference = read_trainer_file(share / "reference_impl" / "trainer.toml");
   Words standard_options = reference.option_names();
   standard_options.emplace_back("reshards_data");  // the reference has one rank
   const Setup setup{.trainer = arguments.trainer ? read_trainer_file(*arguments.trainer) : reference,
@@ -164,12 +163,6 @@ int run_command(const RunArguments& arguments) {
       arguments.faults ? faults_to_try(arguments.fault, setup.trainer) : std::vector<ListedFault>{};
   if (arguments.list) return list_cases(std::move(cases), setup, arguments.json);
 
-  // Made before the cases run, so that a bad path costs no time and an old report cannot pass for this one.
-  const fs::path report_file = fs::path(arguments.report.value_or("")) / "report.json";
-  if (arguments.report) {
-    fs::create_directories(*arguments.report);
-    write_file(report_file, to_json(json_error("the run did not finish"), 2) + "\n");
-  }
   const SuiteOptions options{.jobs = arguments.jobs.value_or(usable_cores()),
                              .work = arguments.work ? fs::path(*arguments.work) : fs::temp_directory_path(),
                              .keep = arguments.keep,
@@ -193,10 +186,42 @@ int run_command(const RunArguments& arguments) {
     closing = matrix_summary(matrix, status, colour);
   }
   const std::string json = to_json(object, 2) + "\n";
-  if (arguments.report) write_file(report_file, json);
+  if (arguments.report) write_reports(*arguments.report, json, object);
   const int signal = interrupt_signal();
   print(arguments.json ? json : signal != 0 ? "\ninterrupted\n" : closing);
+  annotated = annotations(object);
   return signal != 0 ? 128 + signal : exit_code(status);
+}
+
+// GitHub obeys a command in any line of output, so it is told not to until the annotations come.
+class CommandsStopped {
+ public:
+  explicit CommandsStopped(std::FILE* stream) : stream_(stream), token_(ProcessTree().mark) {
+    say("::stop-commands::" + token_ + "\n");
+  }
+  ~CommandsStopped() { say("::" + token_ + "::\n" + annotations); }
+
+  std::string annotations;
+
+ private:
+  void say(const std::string& text) const {
+    std::fflush(stdout);
+    std::fputs(text.c_str(), stream_);
+    std::fflush(stream_);
+  }
+
+  std::FILE* stream_;
+  std::string token_;
+};
+
+}  // namespace
+
+int run_command(const RunArguments& arguments) {
+  std::optional<CommandsStopped> stopped;
+  if (arguments.annotate) stopped.emplace(arguments.json ? stderr : stdout);
+  std::string unwanted;
+  return with_reports(arguments.list ? std::nullopt : arguments.report,
+                      [&] { return run_cases(arguments, stopped ? stopped->annotations : unwanted); });
 }
 
 }  // namespace ckptcheck

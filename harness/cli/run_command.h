@@ -22,6 +22,7 @@ struct RunArguments {
   bool catches = false;
   bool faults = false;
   bool fast = false;
+  bool annotate = false;
 };
 
 // `ckptcheck run`. Returns the exit code, or throws before anything has been printed.

@@ -12,6 +12,20 @@ Value json_of(const Classification& classification) {
   return report;
 }
 
+Value as_one_case(const Classification& classification, const std::string& title) {
+  const std::string_view status = name_of(classification.status());
+  Value result = Value::Table{{"name", "classify"},
+                              {"family", "classification"},
+                              {"title", title},
+                              {"status", status},
+                              {"findings", to_value(classification.findings)},
+                              {"notes", Value::list_of(classification.notes)}};
+  result["keys"] = to_value(classification);
+  Value report = json_envelope(status);
+  (report["cases"] = Value::List{}).as<Value::List>()->push_back(std::move(result));
+  return report;
+}
+
 std::string text_of(const Classification& classification, bool all, bool colour) {
   std::map<Category, Words> keys;
   for (const Entry& entry : classification.entries) {

@@ -18,11 +18,13 @@ Value describe(const Sweep& sweep) {
     ++counts[each.outcome];
     Value& state = states.emplace_back(
         Value::Table{{"name", each.name}, {"after", each.after}, {"outcome", name_of(each.outcome)}});
+    if (!each.harm.empty()) state["harm"] = each.harm;
     if (!each.cause.empty()) state["cause"] = each.cause;
   }
   Value::Table outcomes;
   for (const auto& [outcome, count] : counts) outcomes.push_back({std::string(name_of(outcome)), count});
   return Value::Table{{"kind", sweep.kind},
+                      {"summary", sweep.text()},
                       {"old_step", sweep.old_step},
                       {"new_step", sweep.new_step},
                       {"seed", sweep.seed},
@@ -49,6 +51,8 @@ Value describe(const CaseResult& result, const Report& report) {
   value["forked"] = result.forked;
   if (!result.versions.is_null()) value["versions"] = result.versions;
   if (result.verdict.sweep) value["crash"] = describe(*result.verdict.sweep);
+  if (!result.verdict.divergence.is_null()) value["divergence"] = result.verdict.divergence;
+  if (!result.verdict.keys.is_null()) value["keys"] = result.verdict.keys;
   if (result.known_failure) value["known_failure"] = *result.known_failure;
   if (result.fault) value["fault"] = *result.fault;
   if (result.seed) value["seed"] = *result.seed;

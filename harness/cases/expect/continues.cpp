@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "harness/cases/expect/continues_untraced.h"
+#include "harness/cases/expect/course.h"
 #include "harness/cases/expect/diagnose.h"
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/expect/final_checkpoint.h"
@@ -102,8 +103,16 @@ Check continues(const Node& table, Scope& scope) {
         !all([&](const RunResult* each) { return each->plan->ranks == control.run().plan->ranks; });
     const auto judge = resharded ? continues_resharded : traced ? continues_traced : continues_untraced;
     const std::size_t earlier = verdict.findings.size();
-    judge(evidence, chain, control, evidence.tolerance(stated), verdict);
-    if (also.empty() || verdict.findings.size() > earlier) return;
+    try {
+      judge(evidence, chain, control, evidence.tolerance(stated), verdict);
+    } catch (const Unproven& unproven) {
+      verdict.findings.push_back(unproven.finding);
+    }
+    const Findings found(verdict.findings.begin() + static_cast<std::ptrdiff_t>(earlier),
+                         verdict.findings.end());
+    if (status_of(found) < Status::kPass && verdict.divergence.is_null())
+      verdict.divergence = course_of(chain, control, evidence.trainer().ignore, found);
+    if (also.empty() || !found.empty()) return;
     if (chain.back()->plan->stop != control.run().plan->stop)
       throw Error("`also` needs both runs to stop at one step");
     require_same_kept_files(evidence, *chain.back(), control, also, evidence.tolerance(stated), verdict);

@@ -9,6 +9,7 @@ Check status(const Node& table, Scope& scope) {
   return [expected = stated.one_of({"PASS", "FAIL", "INCONCLUSIVE", "NOT_LOADED"})](Evidence& evidence,
                                                                                     Verdict& verdict) {
     const Classification result = evidence.classification();
+    verdict.keys = to_value(result);
     if (result.status_name() == expected) return;
     if (expected != "PASS") {
       verdict.findings.push_back(
