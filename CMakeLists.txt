@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(ckptcheck VERSION 0.1.0 LANGUAGES CXX)
+project(ckptcheck VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Proves that a training run survives being saved and resumed")
 
 option(CKPTCHECK_TESTS "Build the unit tests and register the cases with ctest" ${PROJECT_IS_TOP_LEVEL})
-option(CKPTCHECK_CUDA "Build the CUDA backend if the toolkit is found" ON)
+option(CKPTCHECK_CUDA "Build the CUDA backend if the toolkit is found" ${PROJECT_IS_TOP_LEVEL})
+option(CKPTCHECK_INSTALL "Add the install rules and the packages" ${PROJECT_IS_TOP_LEVEL})
 option(CKPTCHECK_EMULATION "With the tests, also build the CUDA backend against its host emulation" ON)
 option(CKPTCHECK_WERROR "Treat warnings as errors" OFF)
 
@@ -10,12 +12,20 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# The expression keeps a generator from adding a folder for its configuration.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/bin>)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
 
-find_package(CLI11 REQUIRED)
+find_package(CLI11 QUIET)
+if(NOT CLI11_FOUND)
+  message(FATAL_ERROR "ckptcheck needs CLI11 and other libraries. On Debian or Ubuntu, its ci/setup installs them.")
+endif()
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -35,6 +45,7 @@ if(CKPTCHECK_CUDA)
   endif()
 endif()
 
+include(cmake/AddCases.cmake)
 include(cmake/Targets.cmake)
 
 if(CKPTCHECK_TESTS)
@@ -42,19 +53,23 @@ if(CKPTCHECK_TESTS)
   find_package(benchmark REQUIRED)
   find_package(GTest REQUIRED)
   include(GoogleTest)
-  include(cmake/CaseTests.cmake)
   add_subdirectory(testing)
 endif()
 
 add_subdirectory(harness)
 add_subdirectory(reference_impl)
 
-add_custom_target(programs DEPENDS ckptcheck ckptcheck-record ckptcheck-trainer ckptcheck-trainer-cuda)
+if(PROJECT_IS_TOP_LEVEL OR CKPTCHECK_TESTS)
+  add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer ckptcheck-trainer-cuda)
+endif()
+if(CKPTCHECK_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(CKPTCHECK_TESTS)
   # The reference has every option, so a skip is a mistake, and ctest would show it as green. It has
   # one rank, so the tests in testing/python run the reshard family.
-  ckptcheck_case_tests(${PROJECT_SOURCE_DIR}/cases --no-skip EXCEPT reshard)
+  ckptcheck_add_cases(cases CATCHES ARGS --no-skip EXCEPT reshard)
 
   if(TARGET ckptcheck-trainer-cuda-emulated)
     # Some of every family; ci/full runs them all.

@@ -1,0 +1,5 @@
+if(CMAKE_VERSION VERSION_LESS 3.19)
+  message(FATAL_ERROR "ckptcheck_add_cases needs CMake 3.19 or later")
+endif()
+include("${CMAKE_CURRENT_LIST_DIR}/ckptcheckTargets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/AddCases.cmake")

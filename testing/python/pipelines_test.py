@@ -1,0 +1,211 @@
+"""The scripts that the pipelines call: docs/ci.md."""
+
+import http.server
+import os
+import re
+import shutil
+import subprocess
+import threading
+import urllib.parse
+import xml.etree.ElementTree as ET
+
+import pytest
+from conftest import PROGRAM, ROOT
+
+pytestmark = pytest.mark.outside
+
+PROJECT = """cmake_minimum_required(VERSION 3.25)
+project(scratch CXX)
+enable_testing()
+add_subdirectory(harness)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/reference_impl)
+"""
+BASE = """int twice(int x) {
+  return 2 * x;
+}
+int main(int count, char**) {
+  int sum = twice(count) - 2;
+  return sum;
+}
+"""
+COVERED = BASE.replace("  return sum;", "  sum += count;\n  sum -= 1;\n  return sum;")
+UNCOVERED = BASE.replace(
+    "  return sum;", "  if (count > 5) {\n    sum += 1;\n    sum *= 3;\n  }\n  return sum;"
+)
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def call(*command, cwd=ROOT, **variables):
+    foreign = ("GITHUB_", "GH_", "GITLAB_", "CI_")
+    own = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    done = subprocess.run(command, cwd=cwd, env=own | variables, capture_output=True, text=True)
+    print(done.stdout, done.stderr)
+    return done
+
+
+class Repository:
+    """Our scripts around a tiny program, with two of our cases."""
+
+    def __init__(self, folder):
+        self.root, self.cache = folder / "a repository", str(folder / "cache")
+        for name in ("ci", "coverage"):
+            shutil.copytree(ROOT / name, self.root / name)
+        for name in ("CMakePresets.json", ".gitignore"):
+            shutil.copy(ROOT / name, self.root)
+        script(self.root / "ci/frameworks", "true")
+        script(self.root / "ci/tools", f"echo '{call('ci/tools').stdout.strip()}'")
+        self.run_cases("restart/compiled_again")
+        self.write("CMakeLists.txt", PROJECT)
+        self.write("harness/CMakeLists.txt", "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n")
+        self.write(
+            "coverage/thresholds", "lines = 50\nbranches = 0\nchanged_lines = 80\nfaults_caught = 100\n"
+        )
+        self.git("init", "--initial-branch", "main")
+        self.commit(BASE + "int sign(int x) { return x < 0 ? twice(x) : 1; }\nint used = sign(1);\n")
+        self.git("switch", "--create", "change")
+
+    def run_cases(self, words):
+        script(self.root / "ci/cases", f"exec '{PROGRAM}' run {words} --work build-work \"$@\"")
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(exist_ok=True)
+        (self.root / name).write_text(text)
+
+    def git(self, *words):
+        assert (
+            call(
+                "git", "-c", "user.name=a", "-c", "user.email=a@example.com", *words, cwd=self.root
+            ).returncode
+            == 0
+        )
+
+    def commit(self, source):
+        old = self.root / "harness/a.cpp"
+        tail = old.read_text().split("  return sum;\n}\n")[1] if old.exists() else ""
+        self.write("harness/a.cpp", source + tail)
+        self.git("add", "--all")
+        self.git("commit", "--message", "Change")
+
+    def comment(self, base="main"):
+        done = call("ci/merge-request", base, cwd=self.root, XDG_CACHE_HOME=self.cache)
+        self.text, self.log = done.stdout, done.stderr
+        cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in self.text.splitlines()]
+        self.rows = {row[0]: row[1:] for row in cells if row}
+        return done.returncode
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path)
+
+
+def test_a_covered_change_passes_and_an_uncovered_one_lists_its_lines(repository):
+    out = repository.root / "build-merge-request"
+    repository.commit(COVERED)
+    assert repository.comment() == 0
+    assert (out / "comment.md").read_text() == repository.text
+    assert repository.rows["cases"][0] == "1 passed, 0 failed, 0 skipped"
+    assert repository.rows["line coverage"] == ["100.0% (8 of 8)", "+0.00", "50%", "ok"]
+    assert repository.rows["changed lines covered"][0] == "100.0% (2 of 2)"
+    assert re.fullmatch(r"100.0% \((\d+) of \1\)", repository.rows["faults caught"][0])
+
+    repository.commit(UNCOVERED)
+    assert repository.comment() == 1
+    assert "measuring the base" not in repository.log
+    assert repository.rows["line coverage"] == ["77.7% (7 of 9)", "-22.22", "50%", "ok"]
+    assert re.fullmatch(r"[+-]\d+\.\d\d", repository.rows["branch coverage"][1])
+    assert repository.rows["changed lines covered"] == ["33.3% (1 of 3)", "", "80%", "**FAIL**"]
+    assert "- <code>harness/a.cpp</code>: 7-8\n" in repository.text
+    assert "\nSF:harness/a.cpp\n" in "\n" + (out / "lcov.info").read_text()
+    lines = ET.parse(out / "cobertura.xml").findall(
+        ".//class[@filename='harness/a.cpp']/lines/line[@hits='0']"
+    )
+    assert [line.get("number") for line in lines] == ["7", "8"]
+
+
+def test_a_failing_case_an_escaped_fault_a_failing_test_and_a_broken_build_each_fail(repository):
+    case = (ROOT / "cases/restart/compiled_again.toml").read_text()
+    repository.write(
+        "escapes.toml", re.sub(r"(?s)catches = \[.*?\]", "catches = ['rotate-before-save']", case)
+    )
+    repository.write(
+        "fails.toml", "title = 'a'\n[runs.a]\nstop = 1\n[runs.b]\nstop = 2\n[[expect]]\nrun = 'b'\nbad = 1"
+    )
+    repository.run_cases("escapes.toml fails.toml")
+    repository.commit(BASE.replace("- 2", "- 1"))
+    assert repository.comment() == 1
+    for row in ("cases", "faults caught", "tests under coverage"):
+        assert repository.rows[row][-1] == "**FAIL**", row
+    assert "- <code>rotate-before-save</code>" in repository.text
+    repository.commit(BASE.replace("- 2", "-"))
+    assert repository.comment() == 1
+    assert repository.rows["line coverage"] == ["none", "not measured", "50%", "**FAIL**"]
+    assert repository.comment("no-such-branch") == 2
+    assert "no-such-branch is no revision" in repository.log
+
+
+def test_the_comment_reaches_either_service_as_it_is(tmp_path):
+    text = "## a & b = $(touch x) é\n"
+    (file := tmp_path / "comment.md").write_text(text)
+    assert "not posted" in call("ci/comment", file).stderr
+
+    script(tmp_path / "bin/gh", f"printf '%s\\n' \"$@\" >'{tmp_path}/words'")
+    variables = {"GH_TOKEN": "t", "PULL_REQUEST": "7", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    assert call("ci/comment", file, PATH=f"{tmp_path}/bin:{os.environ['PATH']}", **variables).returncode == 0
+    words = (tmp_path / "words").read_text().splitlines()
+    assert words[:3] + words[-1:] == ["pr", "comment", "7", str(file)]
+    assert (tmp_path / "summary").read_text() == text
+
+    posts = []
+
+    class GitLab(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            posts.append((self.path, self.headers["PRIVATE-TOKEN"], urllib.parse.parse_qs(body)))
+            self.send_response(201)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), GitLab) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        variables = {"GITLAB_TOKEN": "t", "CI_MERGE_REQUEST_IID": "7", "CI_MERGE_REQUEST_PROJECT_ID": "3"}
+        address = f"http://127.0.0.1:{server.server_port}"
+        assert (
+            call("ci/comment", file, CI_API_V4_URL=address, no_proxy="127.0.0.1", **variables).returncode == 0
+        )
+    assert posts == [("/projects/3/merge_requests/7/notes", "t", {"body": [text]})]
+
+
+def test_the_action_runs_cases_in_the_callers_folder_and_executes_no_input(tmp_path):
+    action = tmp_path / "action"
+    script(action / "ci/build", "true")
+    script(action / "build-package/bin/ckptcheck", f"exec '{PROGRAM}' \"$@\"")
+    shutil.copy(ROOT / "ci/action", action / "ci")
+    done = call(
+        action / "ci/action",
+        cwd=tmp_path,
+        INPUT_TRAINER=str(ROOT / "reference_impl/trainer.toml"),
+        INPUT_CASES="restart/compiled_again\r\n\n",
+        INPUT_ARGUMENTS="--fault=rng-not-restored\n--work=$(touch planted)",
+        GITHUB_STEP_SUMMARY=str(tmp_path / "summary"),
+    )
+    assert done.returncode == 1
+    assert re.search(
+        r"^::error .*title=FAIL restart/compiled_again::.*random state", done.stdout, re.MULTILINE
+    )
+    assert (tmp_path / "summary").read_text() == (tmp_path / "ckptcheck-report/summary.md").read_text()
+    assert not (tmp_path / "planted").exists()
+
+
+@pytest.mark.parametrize("file", [".github/workflows/ci.yml", ".gitlab-ci.yml", "action.yml"])
+def test_a_pipeline_only_calls_scripts_that_exist(file):
+    text = (ROOT / file).read_text().replace("${{ matrix.script }}", "test")
+    commands = re.findall(r"^[ -]*(?:run|script|after_script): (?!\[test, lint)(.*)", text, re.MULTILINE)
+    assert commands
+    for command in commands:
+        called = re.fullmatch(r"""[\['"]*(?:\$GITHUB_ACTION_PATH/)?(ci/[a-z-]+)[^;&|]*""", command)
+        assert called and os.access(ROOT / called[1], os.X_OK), command
