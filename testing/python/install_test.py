@@ -34,7 +34,7 @@ def shell(line, cwd, expected=0, **variables):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    assert done.returncode == expected, f"{line}\n{done.stdout[-6000:]}"
+    assert done.returncode == expected, f"{line}\n{done.stdout[-3000:]}"
     return done.stdout
 
 
@@ -103,14 +103,19 @@ def assert_brings_its_libraries(prefix):
 
 
 def pip_install(what, user):
+    werror = os.environ.get("CKPTCHECK_WERROR", "OFF")
+    for_ccache = {
+        "CXX": "c++",
+        "TMPDIR": user.parent,
+        "CCACHE_BASEDIR": user.parent,
+        "SKBUILD_CMAKE_DEFINE": f"CKPTCHECK_WERROR={werror}",
+    }
     shell(
-        '/usr/bin/python3 -m venv env; env/bin/pip install -q "$WHAT" pytest',
-        user,
-        WHAT=what,
-        TMPDIR=user.parent,
-        CCACHE_BASEDIR=user.parent,
+        '/usr/bin/python3 -m venv env; env/bin/pip install -q "$WHAT" pytest', user, WHAT=what, **for_ccache
     )
-    return user / "env/bin/ckptcheck"
+
+
+return user / "env/bin/ckptcheck"
 
 
 def assert_ctest_runs_the_cases(user):
