@@ -7,14 +7,16 @@ function(ckptcheck_add_cases cases)
       "expected CASES [TRAINER FILE] [PREFIX TEXT] [ARGS FLAG...] [EXCEPT FAMILY...] [CATCHES]")
   endif()
 
-  # Anything else is left for the program to find among its own families, or to refuse in a failing test.
-  get_filename_component(path "${cases}" ABSOLUTE)
-  if(EXISTS "${path}")
-    set(cases "${path}")
+  # An unset variable must not choose the reference, or the whole folder.
+  if(cases STREQUAL "" OR ("TRAINER" IN_LIST ARGV AND "${arg_TRAINER}" STREQUAL ""))
+    message(FATAL_ERROR "ckptcheck_add_cases: the cases or the TRAINER is empty")
   endif()
+
+  get_filename_component(path "${cases}" ABSOLUTE)
   if(DEFINED arg_TRAINER)
     get_filename_component(trainer "${arg_TRAINER}" ABSOLUTE)
-    list(APPEND arg_ARGS --trainer "${trainer}")
+    string(REPLACE ";" "\\;" trainer "${trainer}")
+    string(APPEND arg_ARGS ";--trainer;${trainer}")
   endif()
   get_target_property(program ckptcheck::ckptcheck CKPTCHECK_PROGRAM)
   if(NOT program)

@@ -19,7 +19,12 @@ install(DIRECTORY fixtures/llama-tiny fixtures/llama-variant DESTINATION ${share
 install(DIRECTORY fixtures/checkpoints/pt_protocol4 fixtures/checkpoints/pt_training
   DESTINATION ${share}/fixtures/checkpoints)
 install(FILES fixtures/corpus.txt DESTINATION ${share}/fixtures)
-install(FILES reference_impl/trainer.toml DESTINATION ${share}/reference_impl)
+# The emulated device is for our own tests, and is not installed.
+file(READ reference_impl/trainer.toml trainer)
+string(REGEX REPLACE "\ncuda-emulated = [^\n]*" "" trainer "${trainer}")
+file(WRITE ${PROJECT_BINARY_DIR}/installed/trainer.toml "${trainer}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS reference_impl/trainer.toml)
+install(FILES ${PROJECT_BINARY_DIR}/installed/trainer.toml DESTINATION ${share}/reference_impl)
 install(DIRECTORY reference_impl/faults DESTINATION ${share}/reference_impl FILES_MATCHING PATTERN *.toml)
 install(DIRECTORY harness/python/ckptcheck_probe DESTINATION ${share}/python PATTERN __pycache__ EXCLUDE)
 install(FILES harness/python/sitecustomize.py DESTINATION ${share}/python)

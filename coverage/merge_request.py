@@ -88,6 +88,12 @@ def read_report(folder: Path) -> dict[str, Any]:
     return report
 
 
+def troubles(report: dict[str, Any]) -> list[str]:
+    bad = [case for case in report["cases"] if case["status"] not in ("PASS", "SKIP")]
+    lines = [f"{c['status']} {code(c['name'])}: {code(c['findings'][0]['message'][:200])}" for c in bad]
+    return [code(report["error"][:200]), *lines] if "error" in report else lines
+
+
 class Comment:
     def __init__(self) -> None:
         self.least = tomllib.loads(Path("coverage/thresholds").read_text())
@@ -110,15 +116,17 @@ class Comment:
         parts = [f"{counts['PASS']} passed", f"{counts['FAIL']} failed", f"{counts['SKIP']} skipped"]
         parts += [f"{counts[status]} {status}" for status in ("ERROR", "INCONCLUSIVE") if counts[status]]
         self.add("cases", ", ".join(parts) if counts else "did not run", report["status"] == "PASS")
-        bad = [case for case in report["cases"] if case["status"] not in ("PASS", "SKIP")]
-        lines = [f"{c['status']} {code(c['name'])}: {code(c['findings'][0]['message'][:200])}" for c in bad]
-        self.sections += section("Cases that do not pass", lines)
+        self.sections += section("Cases that do not pass", troubles(report))
 
     def add_faults(self, report: dict[str, Any]) -> None:
         tried = {case["fault"] for case in report["cases"] if "fault" in case}
         caught = {case["fault"] for case in report["cases"] if "caught_by" in case}
         self.add_share("faults caught", "faults_caught", Share(len(caught), len(tried)))
         self.sections += section("Faults that escape", [code(name) for name in sorted(tried - caught)])
+        # One case may miss a fault that it names, or not run, while another catches it.
+        if report["status"] != "PASS":
+            self.add("cases under their faults", "did not pass", holds=False)
+            self.sections += section("Cases that do not catch their faults", troubles(report))
 
     def add_coverage(self, base: str, base_tracefile: Path, out: Path) -> None:
         passed = (MEASURED / "tests-passed").exists()

@@ -54,7 +54,7 @@ jobs:
         run: ci/comment build-merge-request/comment.md
         env:
           GH_TOKEN: ${{ github.token }}
-          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+          PULL_REQUEST: ${{ github.event.pull_request.number }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

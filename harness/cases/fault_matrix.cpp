@@ -78,6 +78,10 @@ FaultMatrix run_fault_matrix(const SuiteResult& correct, const std::vector<Liste
         }
       }
     }
+    if (interrupt_signal() != 0 && !result.caught()) {
+      matrix.faults.pop_back();
+      break;
+    }
     finished(result);
   }
   for (const Case& each : passing) {

@@ -8,6 +8,7 @@
 #include "harness/cli/run_command.h"
 #include "harness/formats/json.h"
 #include "harness/launch/template.h"
+#include "harness/report/files/files.h"
 #include "harness/report/json_report.h"
 
 namespace ckptcheck {
@@ -64,7 +65,10 @@ void define_run(CLI::App& run, RunArguments& arguments) {
       ->type_name("SEEDS");
   run.add_flag("--keep", arguments.keep, "Keep the working folders of cases that pass, too");
   run.add_flag("--no-skip", arguments.no_skip, "Count a skipped case as a failure");
-  run.add_flag("--list", arguments.list, "Validate and list the cases, and run nothing");
+  auto* list = run.add_flag("--list", arguments.list, "Validate and list the cases, and run nothing");
+  run.add_option("--test", arguments.test, "For test runners: run this one case of a listing")
+      ->type_name("NAME")
+      ->excludes(list);
   run.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
@@ -160,6 +164,23 @@ void define_classify(CLI::App& classify, ClassifyArguments& arguments, Output& o
   define_output(classify, output, "List every key");
 }
 
+// An unset shell variable must not choose a default: `--trainer ""` would pass on the reference.
+void refuse_empty_values(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_expected_min() > 0 && !option->get_name().starts_with("--subtree"))
+      option->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
+  }
+}
+
+// For a command line that does not parse.
+void replace_old_reports(const Words& words, const std::string& message) {
+  constexpr std::string_view kJoined = "--report=";
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    if (words[i - 1] == "--report") replace_old_report(words[i], message);
+    if (words[i].starts_with(kJoined)) replace_old_report(words[i].substr(kJoined.size()), message);
+  }
+}
+
 int fail(const std::string& message, bool json) {
   fmt::print(stderr, "error: {}\n", printable(message));
   if (json) fmt::print("{}\n", to_json(json_error(message), 2));
@@ -188,8 +209,10 @@ int run_program(const Words& words) {
     RebuildArguments rebuild;
     define_rebuild(*app.add_subcommand("rebuild", "Build a state that a crash can leave in a folder"),
                    rebuild);
-    for (CLI::App* command : app.get_subcommands({}))
+    for (CLI::App* command : app.get_subcommands({})) {
+      refuse_empty_values(*command);
       command->set_version_flag("--version", CKPTCHECK_VERSION);
+    }
     app.footer(
         "Examples:\n  ckptcheck init train.py\n  ckptcheck run --trainer trainer.toml --report report\n  "
         "ckptcheck run --help\n\nNO_COLOR=1 turns colour off.");
@@ -206,7 +229,9 @@ int run_program(const Words& words) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return fail(fmt::format("{}; see --help", error.what()), json);
+    const std::string message = fmt::format("{}; see --help", error.what());
+    replace_old_reports(words, message);
+    return fail(message, json);
   } catch (const std::exception& error) {
     return fail(error.what(), json);
   }

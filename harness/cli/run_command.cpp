@@ -134,6 +134,15 @@ int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
   return exit_code(valid ? Status::kPass : Status::kError);
 }
 
+// Each test has a folder of its own, since a runner gives them all the same flags.
+std::optional<std::string> report_folder(const RunArguments& arguments) {
+  if (arguments.list || !arguments.report) return std::nullopt;
+  if (!arguments.test) return arguments.report;
+  std::string name = *arguments.test + (arguments.catches ? "+catches" : "");
+  std::replace(name.begin(), name.end(), '/', '+');
+  return fs::path(*arguments.report) / name;
+}
+
 int run_cases(const RunArguments& arguments, std::string& annotated) {
   const fs::path bin = fs::canonical("/proc/self/exe").parent_path();
   const fs::path share = bin.parent_path() / "share" / "ckptcheck";
@@ -156,8 +165,9 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
   }
   std::vector<Case> cases = discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer,
                                            axes_for(arguments.cuts, setup.trainer));
-  keep_only(cases, arguments.only);
-  if (arguments.shard) apply_shard(cases, *arguments.shard);
+  // --only and --shard have already shaped the listing from which a test comes.
+  keep_only(cases, arguments.test ? Words{*arguments.test} : arguments.only);
+  if (arguments.shard && !arguments.test) apply_shard(cases, *arguments.shard);
   const std::vector<std::int64_t> seeds = seeds_in(arguments.seeds, setup.trainer);
   const auto faults =
       arguments.faults ? faults_to_try(arguments.fault, setup.trainer) : std::vector<ListedFault>{};
@@ -183,13 +193,17 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
     const FaultMatrix matrix = try_faults(suite, faults, setup, options, arguments.json);
     status = interrupt_signal() != 0 ? Status::kError : std::min(status, matrix.status());
     add_matrix(object, matrix, status);
+    if (interrupt_signal() != 0) object["error"] = "interrupted before every fault was tried";
     closing = matrix_summary(matrix, status, colour);
   }
   const std::string json = to_json(object, 2) + "\n";
-  if (arguments.report) write_reports(*arguments.report, json, object);
+  if (const auto folder = report_folder(arguments)) write_reports(*folder, json, object);
   const int signal = interrupt_signal();
   print(arguments.json ? json : signal != 0 ? "\ninterrupted\n" : closing);
   annotated = annotations(object);
+  // A runner would show a known failure as passed.
+  if (arguments.test && status == Status::kPass && !count_statuses(suite).contains(Status::kPass))
+    status = Status::kSkip;
   return signal != 0 ? 128 + signal : exit_code(status);
 }
 
@@ -220,8 +234,13 @@ int run_command(const RunArguments& arguments) {
   std::optional<CommandsStopped> stopped;
   if (arguments.annotate) stopped.emplace(arguments.json ? stderr : stdout);
   std::string unwanted;
-  return with_reports(arguments.list ? std::nullopt : arguments.report,
-                      [&] { return run_cases(arguments, stopped ? stopped->annotations : unwanted); });
+  std::string& annotated = stopped ? stopped->annotations : unwanted;
+  try {
+    return with_reports(report_folder(arguments), [&] { return run_cases(arguments, annotated); });
+  } catch (const std::exception& error) {
+    annotated = annotations(json_error(error.what()));
+    throw;
+  }
 }
 
 }  // namespace ckptcheck

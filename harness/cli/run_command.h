@@ -11,7 +11,7 @@ struct RunArguments {
   std::string program;
   Words targets;
   Words only;
-  std::optional<std::string> trainer, report, work, fault, device, cuts, shard, seeds, crash_budget;
+  std::optional<std::string> trainer, report, work, fault, device, cuts, shard, seeds, crash_budget, test;
   std::optional<std::uint32_t> crash_seed;
   std::optional<unsigned> jobs;
   std::optional<double> timeout;

@@ -113,9 +113,15 @@ def pip_install(what, user):
     shell(
         '/usr/bin/python3 -m venv env; env/bin/pip install -q "$WHAT" pytest', user, WHAT=what, **for_ccache
     )
+    return user / "env/bin/ckptcheck"
 
 
-return user / "env/bin/ckptcheck"
+def known_failure_trainer(prefix, folder):
+    text = (prefix / "share/ckptcheck/reference_impl/trainer.toml").read_text()
+    assert "emulated" not in text
+    trainer = folder / "known;failures.toml"
+    trainer.write_text(re.sub(r"(?m)^faults = .*", "", text) + "[known_failures]\n'*' = 'to do'\n")
+    return trainer
 
 
 def assert_ctest_runs_the_cases(user):
@@ -170,6 +176,43 @@ def test_pytest_collects_the_case_files_once_the_wheel_is_installed(dist, user):
     (user / "my cases/typo.toml").write_text(CASE.replace("resume =", "resmue ="))
     output = shell(pytest_line + "--ignore env", user, expected=1)
     assert "2 failed, 1 skipped" in output and "component  rng" in output and "resmue" in output
+
+
+def test_pytest_keeps_to_its_settings_and_refuses_those_that_would_hide_cases(dist, tmp_path):
+    pip_install(next(dist.glob("*.whl")), tmp_path)
+    pytest_line = "env -u PYTEST_XDIST_WORKER env/bin/pytest -v "
+    for folder in ("cases", "tests"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "tests/settings.toml").write_text("[runs]\ncount = 3\n")
+    (tmp_path / "cases/cut.toml").write_text(CASE)
+    trainer = known_failure_trainer(dist / "prefix", tmp_path)
+    settings = "[pytest]\ntestpaths = tests\nckptcheck_args = --annotate --fault rng-not-restored\n"
+    (tmp_path / "pytest.ini").write_text(settings + "ckptcheck_cases = cases\n")
+    assert "= 1 xfailed in" in shell(f"{pytest_line} --ckptcheck-trainer='{trainer}'", tmp_path)
+    assert "is empty" in shell(pytest_line + "--ckptcheck-trainer ''", tmp_path, expected=4)
+    (tmp_path / "pytest.ini").write_text(settings + "ckptcheck_cases = csaes\n")
+    assert "csaes is no folder" in shell(pytest_line, tmp_path, expected=4)
+
+
+def test_add_cases_selects_once_and_shows_nothing_unproven_as_passed(dist, tmp_path):
+    def ctest(call, expected=0):
+        start = PROJECT.partition("{}")[0] + "find_package(ckptcheck REQUIRED)\n"
+        (tmp_path / "CMakeLists.txt").write_text(f"{start}ckptcheck_add_cases({call})\n")
+        line = f"cmake -G Ninja -B build -DCMAKE_PREFIX_PATH={dist}/prefix; ctest --test-dir build"
+        return shell(line, tmp_path, expected)
+
+    (tmp_path / "restart").mkdir()  # holds no case, and so does not hide the family
+    output = ctest("restart ARGS --only restart/cuts@* --cuts 1,2 --shard 2/2 --report reports")
+    passed = re.findall(r"(restart/\S+) \.* +Passed", output)
+    assert len(passed) == len(re.findall(r"Test +#", output)) == 2
+    for name in passed:
+        report = json.loads((tmp_path / "build/reports" / name.replace("/", "+") / "report.json").read_text())
+        assert [case["name"] for case in report["cases"]] == [name]
+    for flag in ("--list", "--help"):
+        assert "Passed" not in ctest(f"parity ARGS {flag}", expected=8)
+    assert "TRAINER is empty" in ctest('parity TRAINER "${unset}"', expected=1)
+    trainer = known_failure_trainer(dist / "prefix", tmp_path)
+    assert "***Skipped" in ctest(f'restart/compiled_again TRAINER "{trainer}" ARGS --fault rng-not-restored')
 
 
 def test_find_package_makes_tests_of_a_users_cases(dist, user):

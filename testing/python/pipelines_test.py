@@ -1,12 +1,12 @@
 """The scripts that the pipelines call: docs/ci.md."""
 
 import http.server
+import json
 import os
 import re
 import shutil
 import subprocess
 import threading
-import urllib.parse
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -149,35 +149,73 @@ def test_a_failing_case_an_escaped_fault_a_failing_test_and_a_broken_build_each_
     assert "no-such-branch is no revision" in repository.log
 
 
-def test_the_comment_reaches_either_service_as_it_is(tmp_path):
-    text = "## a & b = $(touch x) é\n"
+def test_a_case_that_misses_its_fault_fails_although_another_catches_it(repository):
+    case = (ROOT / "cases/restart/compiled_again.toml").read_text()
+    repository.write("catches.toml", re.sub(r"(?s)catches = \[.*?\]", "catches = ['rng-not-restored']", case))
+    blind = "[runs.a]\n[runs.b]\n[[expect]]\nrun = 'b'\ncontinues = 'a'\n"
+    repository.write("blind.toml", f"title = 'a'\ncatches = ['rng-not-restored']\n{blind}")
+    repository.run_cases("catches.toml blind.toml")
+    repository.commit(COVERED)
+    assert repository.comment() == 1
+    assert repository.rows["faults caught"][-1] == "ok"
+    assert "/blind" in repository.text.partition("Cases that do not catch their faults")[2]
+
+
+@pytest.mark.parametrize(
+    "token, listing, edit",
+    [
+        ("Authorization", "/repos/a/b/issues/7/comments", "PATCH /repos/a/b/issues/comments/102"),
+        ("PRIVATE-TOKEN", "/projects/3/merge_requests/7/notes", "PUT /projects/3/merge_requests/7/notes/102"),
+    ],
+)
+def test_the_comment_is_posted_as_it_is_and_then_rewritten(tmp_path, token, listing, edit):
+    text, marker = "## a & b = $(touch x) é\n", "<!-- ckptcheck -->\n"
     (file := tmp_path / "comment.md").write_text(text)
     assert "not posted" in call("ci/comment", file).stderr
+    us, on_github = "github-actions[bot]", token == "Authorization"
+    comments, writes = [(us, "another job's")] * 101 + [("somebody", marker)], []
 
-    script(tmp_path / "bin/gh", f"printf '%s\\n' \"$@\" >'{tmp_path}/words'")
-    variables = {"GH_TOKEN": "t", "PULL_REQUEST": "7", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
-    assert call("ci/comment", file, PATH=f"{tmp_path}/bin:{os.environ['PATH']}", **variables).returncode == 0
-    words = (tmp_path / "words").read_text().splitlines()
-    assert words[:3] + words[-1:] == ["pr", "comment", "7", str(file)]
-    assert (tmp_path / "summary").read_text() == text
-
-    posts = []
-
-    class GitLab(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-            posts.append((self.path, self.headers["PRIVATE-TOKEN"], urllib.parse.parse_qs(body)))
-            self.send_response(201)
+    class Service(http.server.BaseHTTPRequestHandler):
+        def answer(self, value):
+            self.send_response(200 if self.headers[token].endswith("secret") else 403)
             self.end_headers()
+            self.wfile.write(json.dumps(value).encode())
 
-    with http.server.HTTPServer(("127.0.0.1", 0), GitLab) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        variables = {"GITLAB_TOKEN": "t", "CI_MERGE_REQUEST_IID": "7", "CI_MERGE_REQUEST_PROJECT_ID": "3"}
+        def do_GET(self):
+            if self.path == "/user":
+                return self.answer({"username": us})
+            field, key = ("user", "login") if on_github else ("author", "username")
+            page = int(self.path.removeprefix(f"{listing}?per_page=100&page="))
+            listed = [{"id": i, field: {key: name}, "body": body} for i, (name, body) in enumerate(comments)]
+            return self.answer(listed[100 * page - 100 : 100 * page])
+
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["body"]
+            writes.append((f"{self.command} {self.path}", body))
+            comments.append((us, body))
+            self.answer({})
+
+        do_PUT = do_PATCH = do_POST
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Service) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        assert (
-            call("ci/comment", file, CI_API_V4_URL=address, no_proxy="127.0.0.1", **variables).returncode == 0
-        )
-    assert posts == [("/projects/3/merge_requests/7/notes", "t", {"body": [text]})]
+        variables = {"GITHUB_API_URL": address, "GITHUB_REPOSITORY": "a/b", "PULL_REQUEST": "7"}
+        variables |= {
+            "CI_API_V4_URL": address,
+            "CI_MERGE_REQUEST_PROJECT_ID": "3",
+            "CI_MERGE_REQUEST_IID": "7",
+        }
+        variables |= {"GITHUB_STEP_SUMMARY": str(tmp_path / "summary"), "no_proxy": "127.0.0.1"}
+        for value in ("secret", "secret", "read-only"):
+            done = call(
+                "ci/comment", file, **variables, **{"GH_TOKEN" if on_github else "GITLAB_TOKEN": value}
+            )
+            assert done.returncode == 0
+            assert ("not posted" in done.stderr) == (value == "read-only")
+        server.shutdown()
+    assert writes == [(f"POST {listing}", marker + text), (edit, marker + text)]
+    assert (tmp_path / "summary").read_text() == text * 3
 
 
 def test_the_action_runs_cases_in_the_callers_folder_and_executes_no_input(tmp_path):
@@ -199,6 +237,9 @@ def test_the_action_runs_cases_in_the_callers_folder_and_executes_no_input(tmp_p
     )
     assert (tmp_path / "summary").read_text() == (tmp_path / "ckptcheck-report/summary.md").read_text()
     assert not (tmp_path / "planted").exists()
+    script(action / "ci/build", "false")
+    assert call(action / "ci/action", cwd=tmp_path, INPUT_TRAINER="trainer.toml").returncode == 1
+    assert not list((tmp_path / "ckptcheck-report").iterdir())
 
 
 @pytest.mark.parametrize("file", [".github/workflows/ci.yml", ".gitlab-ci.yml", "action.yml"])

@@ -4,11 +4,12 @@ import json
 import shutil
 import struct
 import subprocess
+import time
 import xml.etree.ElementTree as ET
 from html.parser import HTMLParser
 
 import pytest
-from conftest import ENVIRONMENT, PROGRAM
+from conftest import ENVIRONMENT, PROGRAM, ROOT
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
@@ -257,8 +258,59 @@ def test_an_error_replaces_an_earlier_report_and_resumes_the_commands(tmp_path, 
     assert "no-such-case" in report.junit.find(".//error").get("message")
     assert report.summary.startswith("## ckptcheck: ERROR")
     assert look(report).inner_text("h1").startswith("ERROR no-such-case")
-    stop, resume = report.done.stdout.splitlines()
+    stop, resume, annotation = report.done.stdout.splitlines()
     assert resume == f"::{stop.removeprefix('::stop-commands::')}::"
+    assert annotation.startswith("::error title=ERROR::no-such-case")
+
+
+@pytest.mark.parametrize("mistake", [["--no-such-flag"], ["--trainer", ""], ["--fault", ""], [""]])
+def test_a_mistake_in_the_command_replaces_an_earlier_report(tmp_path, mistake):
+    report = Report(tmp_path, "run", "parity/first_step")
+    assert report.junit.find(".//property[@name='trainer']").get("value") == report.json["trainer"]
+    assert report.json["trainer"] in Rendered(report.summary).text
+    report = Report(tmp_path, "run", "parity/first_step", *mistake)
+    assert (report.done.returncode, report.json["status"]) == (2, "ERROR")
+    assert ("no-such-flag" if mistake[-1] else "the value is empty") in report.json["error"]
+
+
+def test_an_interrupted_matrix_says_so_and_blames_no_case(tmp_path):
+    slow = tmp_path / "slow"
+    slow.write_text('#!/bin/sh\ncase "$*" in *--fault*) touch started; sleep 60;; esac\nexec "$@"\n')
+    slow.chmod(0o755)
+    text = (ROOT / "reference_impl/trainer.toml").read_text().replace('cpu = "', f'cpu = "{slow} ')
+    (tmp_path / "trainer.toml").write_text(text.replace('"faults/', f'"{ROOT}/reference_impl/faults/'))
+    words = ["restart/compiled_again", "--trainer", "trainer.toml", "--faults", "--fault", "rng-not-restored"]
+    with subprocess.Popen(
+        [PROGRAM, "run", *words, "--work", "work", "--report", "."], cwd=tmp_path
+    ) as process:
+        while not (tmp_path / "started").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.terminate()
+    assert json.loads((tmp_path / "report.json").read_text())["faults"] == []
+    for name in ("summary.md", "junit.xml", "index.html"):
+        assert "interrupted before every fault was tried" in (tmp_path / name).read_text()
+
+
+def test_the_plot_marks_steps_that_it_leaves_out_and_losses_that_are_not_numbers(tmp_path, look):
+    (tmp_path / "train.sh").write_text(
+        'mkdir -p "$1"; step=$(cat "${4:-/dev/null}/step" 2>/dev/null || echo 0)\n'
+        'while [ "$step" -lt "$3" ]; do step=$((step + 1)); loss=$step\n'
+        '  [ -z "$4" ] || [ $step != 103 ] || loss=NaN\n'
+        """  echo "{\\"step\\": $step, \\"loss\\": $loss}" >>"$1/log.jsonl"; done\n"""
+        'mkdir -p "$1/last"; echo $step >"$1/last/step"; cp model.safetensors "$1/last"\n'
+    )
+    write_tensors(tmp_path / "model.safetensors", ["a"])
+    (tmp_path / "trainer.toml").write_text(
+        "train = 'sh train.sh {out} {total} {stop}'\n"
+        "resume = 'sh train.sh {out} {total} {stop} {checkpoint}'\n"
+        "checkpoint = '{out}/last'\nmetrics = '{out}/log.jsonl'\ntotal = 300\nprobe = false\n"
+    )
+    report = Report(tmp_path, "run", "restart/cuts", "--cuts", "100", "--trainer", "trainer.toml")
+    page = look(report)
+    assert page.locator("line.gap").count() == 2
+    assert page.text_content(".resumed .off-scale title").startswith("step 103")
+    assert page.locator(".resumed polyline").count() == 2
+    assert "NaN or infinite" in page.inner_text(".legend")
 
 
 def test_what_is_not_proven_is_not_green_in_junit(tmp_path, harness):

@@ -141,11 +141,17 @@ Value course_of(const Chain& chain, const Control& control, const Words& ignore,
     if (columns[i].kind == "resume") marks.push_back(i);
   }
   Value::List moments;
+  std::int64_t omitted = 0;
   for (std::ptrdiff_t i = 0; i < std::ssize(columns); ++i) {
     const auto is_near = [&](std::ptrdiff_t mark) { return std::abs(i - mark) <= kNear; };
     if (std::ssize(columns) <= kMostMoments || columns[i].kind == "end" ||
-        std::any_of(marks.begin(), marks.end(), is_near))
-      moments.push_back(to_value(columns[i]));
+        std::any_of(marks.begin(), marks.end(), is_near)) {
+      Value& moment = moments.emplace_back(to_value(columns[i]));
+      if (omitted > 0) moment["omitted_before"] = omitted;
+      omitted = 0;
+    } else {
+      ++omitted;
+    }
   }
   return Value::Table{{"run", chain.back()->name()}, {"control", whole.name()}, {"moments", moments}};
 }

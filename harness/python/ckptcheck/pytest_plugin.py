@@ -14,7 +14,12 @@ import pytest
 from . import program
 
 SKIP = 77
-CASE_TABLE = re.compile(rb"^[ \t]*\[+[ \t]*(expect|runs|classify)\b", re.MULTILINE)
+KNOWN_FAILURE = re.compile(r'\(\d+ known failures?\) in |^ *"known_failure": ', re.MULTILINE)
+# Either sign is enough, so that one typo does not hide a case.
+CASE_SIGNS = re.compile(
+    rb"^[ \t]*\[\[[ \t]*expect[ \t]*\]\]|^[ \t]*title[ \t]*=(?s:.*)^[ \t]*\[[ \t]*(runs\.|classify\b)",
+    re.MULTILINE,
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,6 +32,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "ckptcheck: a case from a ckptcheck case file")
+    if config.getoption("ckptcheck_trainer") == "":
+        raise pytest.UsageError("--ckptcheck-trainer: the value is empty")
+    for folder in config.getini("ckptcheck_cases"):
+        if not folder.is_dir():
+            raise pytest.UsageError(f"ckptcheck_cases: {folder} is no folder")
+        # As under `testpaths`, which need not list them again.
+        roots = [(config.invocation_params.dir / each).resolve() for each in config.args]
+        is_reached = any(folder.resolve().is_relative_to(root) for root in roots)
+        if config.args_source == pytest.Config.ArgsSource.TESTPATHS and not is_reached:
+            config.args.append(str(folder))
 
 
 def trainer_file(config: pytest.Config) -> Path | None:
@@ -63,7 +78,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     # Without its zero bytes, UTF-16 is close enough.
     text = file_path.read_bytes().replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    if listed or parent.session.isinitpath(file_path) or CASE_TABLE.search(text):
+    if listed or parent.session.isinitpath(file_path) or CASE_SIGNS.search(text):
         collector: pytest.Collector = CaseFile.from_parent(parent, path=file_path)
         return collector
     return None
@@ -71,9 +86,13 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        listing = json.loads(run(self.config, self.path, "--list", "--json").stdout)
-        if not listing["cases"]:
-            raise self.CollectError(listing.get("error", "there is no case in it"))
+        done = run(self.config, self.path, "--list", "--json")
+        try:
+            listing = json.loads(done.stdout)
+        except json.JSONDecodeError:
+            raise self.CollectError(f"ckptcheck gave no list:\n{done.stdout}{done.stderr}") from None
+        if "error" in listing:
+            raise self.CollectError(listing["error"])
         for case in listing["cases"]:
             item = Case.from_parent(self, name=case["name"])
             item.add_marker("ckptcheck")
@@ -82,14 +101,14 @@ class CaseFile(pytest.File):
 
 class Case(pytest.Item):
     def runtest(self) -> None:
-        done = run(self.config, self.path, "--only", self.name)
-        verdict = done.stdout.partition("\n")[0]
+        done = run(self.config, self.path, "--test", self.name)
         if done.returncode == SKIP:
+            verdict = next((line for line in done.stdout.splitlines() if line.startswith("SKIP")), "")
+            if KNOWN_FAILURE.search(done.stdout):
+                pytest.xfail(verdict)
             pytest.skip(verdict)
         if done.returncode != 0:
             pytest.fail(done.stdout + done.stderr, pytrace=False)
-        if verdict.startswith("SKIP"):  # in a run that passes, only a known failure is
-            pytest.xfail(verdict)
         self.add_report_section("call", "ckptcheck", done.stdout)
 
     def reportinfo(self) -> tuple[Any, int, str]:

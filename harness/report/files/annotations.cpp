@@ -30,6 +30,7 @@ std::string annotation(const Value& finding, const std::string& title, const std
 
 std::string annotations(const Value& report) {
   std::string text;
+  if (report.find("error") != nullptr) text += annotation({}, "ERROR", text_of(report, "error"));
   for (const RootCause& cause : root_causes(report)) {
     const Value& finding = *cause.finding;
     Words names;
@@ -38,8 +39,7 @@ std::string annotations(const Value& report) {
                        fmt::format("{}\n{}", text_of(finding, "message"), text_of(finding, "remedy")));
   }
   for (const Value& fault : items_of(report, "faults")) {
-    if (field_of(fault, "caught") != true)
-      text += annotation({}, text_of(fault, "name"), "No case catches this fault.");
+    if (field_of(fault, "caught") != true) text += annotation({}, text_of(fault, "name"), escape_of(fault));
   }
   return text;
 }

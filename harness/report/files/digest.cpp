@@ -94,6 +94,12 @@ std::string faults_of(const Value& report) {
                      count("diagnosed"));
 }
 
+std::string escape_of(const Value& fault) {
+  const std::string error = text_of(field_of(fault, "error"), "message");
+  return error.empty() ? "No case catches this fault."
+                       : "Some cases could not run under this fault. " + error;
+}
+
 std::string whereabouts(const Value& finding) {
   Words parts;
   for (const std::string key : {"step", "rank", "component", "key"}) {

@@ -27,6 +27,8 @@ std::vector<RootCause> root_causes(const Value& report);
 std::string counts_of(const Value& report);
 // "62 of 63 faults caught, 60 diagnosed"; empty without a matrix.
 std::string faults_of(const Value& report);
+// What to say of a fault that was not caught.
+std::string escape_of(const Value& fault);
 // "step 7, component rng, key counter".
 std::string whereabouts(const Value& finding);
 // "FILE:LINE".

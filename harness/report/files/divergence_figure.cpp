@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "harness/report/files/digest.h"
 #include "harness/report/files/figures.h"
@@ -14,6 +15,10 @@ constexpr double kWidth = 940, kLeft = 86, kTop = 26, kPlot = 150, kAxis = 30, k
 std::optional<double> finite_at(const Value& moment, const char* key) {
   const Value& loss = field_of(moment, key);
   return loss.is_number() && std::isfinite(loss.number()) ? std::optional(loss.number()) : std::nullopt;
+}
+
+bool is_off_scale(const Value& moment, const char* key) {
+  return moment.find(key) != nullptr && !finite_at(moment, key);
 }
 
 // In causal order, and only those that were observed.
@@ -56,8 +61,8 @@ class Figure {
 
   void draw() const {
     draw_axes();
-    draw_losses("control_loss", "control");
-    draw_losses("loss", "resumed");
+    draw_losses("control_loss", "control", 22);
+    draw_losses("loss", "resumed", 10);
     draw_grid();
   }
 
@@ -66,6 +71,9 @@ class Figure {
   double y(double loss) const {
     return kTop + kPlot * (most_ > least_ ? (most_ / 2 - loss / 2) / (most_ / 2 - least_ / 2) : 0.5);
   }
+
+  // Of a long run, only some moments are kept.
+  bool follows_gap(std::size_t moment) const { return moments_[moment].find("omitted_before") != nullptr; }
 
   void label(double at_x, double at_y, const std::string& text, const char* css_class) const {
     svg_.add("text", css_class).set("x", at_x).set("y", at_y).text(text);
@@ -87,6 +95,16 @@ class Figure {
     double free_from = 0;
     for (std::size_t i = 0; i < moments_.size(); ++i) {
       const std::string kind = text_of(moments_[i], "kind");
+      if (follows_gap(i)) {
+        const double edge = x(i) - column_ / 2;
+        line(edge, kTop, edge, height_, "gap");
+        svg_.add("text", "tick gap-label")
+            .set("x", edge)
+            .set("y", kTop - 3)
+            .text("⋯")
+            .add("title")
+            .text(text_of(moments_[i], "omitted_before") + " moments are left out");
+      }
       if (kind == "resume") {
         line(x(i), kTop - 8, x(i), kTop + kPlot + kAxis - 2, "cut");
         label(x(i), kTop - 14, "cut after step " + text_of(moments_[i], "step"), "cut-label");
@@ -97,18 +115,31 @@ class Figure {
     }
   }
 
-  void draw_losses(const char* key, const char* css_class) const {
+  void draw_losses(const char* key, const char* css_class, double mark_offset) const {
     const Element group = svg_.add("g", css_class);
     std::string points;
+    const auto end_line = [&] {
+      if (!points.empty()) group.add("polyline").set("points", std::exchange(points, ""));
+    };
     for (std::size_t i = 0; i < moments_.size(); ++i) {
       const auto loss = finite_at(moments_[i], key);
+      if (follows_gap(i)) end_line();
+      if (is_off_scale(moments_[i], key)) {
+        end_line();
+        group.add("text", "off-scale")
+            .set("x", x(i))
+            .set("y", kTop + mark_offset)
+            .text("×")
+            .add("title")
+            .text(fmt::format("{}: {}", name_of_moment(moments_[i]), text_of(moments_[i], key)));
+      }
       if (!loss) continue;
       points += fmt::format("{:.1f},{:.1f} ", x(i), y(*loss));
       const Element dot =
           group.add("circle").set("cx", x(i)).set("cy", y(*loss)).set("r", std::min(3.0, column_ / 4));
       dot.add("title").text(fmt::format("{}: {}", name_of_moment(moments_[i]), *loss));
     }
-    group.add("polyline").set("points", points);
+    end_line();
   }
 
   void draw_grid() const {
@@ -154,6 +185,11 @@ void draw_divergence(const Element& parent, const Value& divergence) {
   legend.add("span", "equal").text("equal");
   legend.add("span", "differs").text("differs");
   legend.add("span", "unseen").text("not compared");
+  const Value::List& moments = items_of(divergence, "moments");
+  const auto has_mark = [](const Value& each) {
+    return is_off_scale(each, "loss") || is_off_scale(each, "control_loss");
+  };
+  if (std::any_of(moments.begin(), moments.end(), has_mark)) legend.add("small").text("× NaN or infinite");
 }
 
 }  // namespace ckptcheck

@@ -2,6 +2,7 @@
 
 #include "harness/formats/json.h"
 #include "harness/report/json_report.h"
+#include "harness/tree/text.h"
 
 namespace ckptcheck {
 namespace {
@@ -18,6 +19,15 @@ void write_reports(const fs::path& folder, const std::string& json, const Value&
   write_file(folder / "junit.xml", junit_xml(report));
   write_file(folder / "summary.md", summary_markdown(report));
   write_file(folder / "index.html", page_html(report));
+}
+
+void replace_old_report(const fs::path& folder, const std::string& message) {
+  try {
+    if (!folder.empty() && fs::exists(folder / "report.json") && fs::exists(folder / "junit.xml"))
+      write_error(folder, message);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", printable(error.what()));
+  }
 }
 
 int with_reports(const std::optional<std::string>& folder, const std::function<int()>& command) {

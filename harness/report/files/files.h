@@ -23,4 +23,7 @@ void write_reports(const fs::path& folder, const std::string& json, const Value&
 // So a bad path costs no time, and an old report cannot pass for this one.
 int with_reports(const std::optional<std::string>& folder, const std::function<int()>& command);
 
+// Puts an error in place of the folder's report, if it has one.
+void replace_old_report(const fs::path& folder, const std::string& message);
+
 }  // namespace ckptcheck

@@ -48,8 +48,7 @@ Test test_of_fault(const Value& fault) {
   if (field_of(fault, "caught") == true) return test;
   test.element = fault.find("error") != nullptr ? "error" : "failure";
   test.type = "fault_not_caught";
-  test.message = "No case catches this fault.";
-  test.body = text_of(field_of(fault, "error"), "message");
+  test.message = escape_of(fault);
   return test;
 }
 
@@ -77,12 +76,13 @@ std::string junit_xml(const Value& report) {
   for (const Value& result : items_of(report, "cases")) add(text_of(result, "family"), test_of(result));
   for (const Value& fault : items_of(report, "faults")) add("faults", test_of_fault(fault));
   // Such as a bad argument, or too few faults diagnosed.
-  if (needs_attention(report) && !shows_trouble) {
+  if (report.find("error") != nullptr || (needs_attention(report) && !shows_trouble)) {
     const std::string status = text_of(report, "status");
-    add("ckptcheck", {.name = "run",
-                      .element = element_for(status),
-                      .type = status,
-                      .message = text_of(report, "error") + faults_of(report)});
+    add("ckptcheck",
+        {.name = "run",
+         .element = element_for(status),
+         .type = status,
+         .message = report.find("error") != nullptr ? text_of(report, "error") : faults_of(report)});
   }
 
   Document document;
@@ -91,6 +91,8 @@ std::string junit_xml(const Value& report) {
   for (const auto& [name, tests] : suites) {
     const Element suite = root.add("testsuite").set("name", name);
     set_totals(suite, tests);
+    if (const std::string trainer = text_of(report, "trainer"); !trainer.empty())
+      suite.add("properties").add("property").set("name", "trainer").set("value", trainer);
     for (const Test& test : tests) {
       const Element item =
           suite.add("testcase").set("name", test.name).set("classname", name).set("time", test.seconds);

@@ -84,8 +84,10 @@ std::string list_text(const char* heading, const Words& items) {
 
 std::string summary_markdown(const Value& report) {
   std::string text = fmt::format("## ckptcheck: {}\n\n", text_of(report, "status"));
-  if (report.find("error") != nullptr)
-    return text + fmt::format("Error: {}\n", prose(text_of(report, "error")));
+  if (report.find("error") != nullptr) text += fmt::format("Error: {}\n\n", prose(text_of(report, "error")));
+  if (items_of(report, "cases").empty()) return text;
+  if (report.find("trainer") != nullptr)
+    text += fmt::format("Trainer: {}\n\n", code(text_of(report, "trainer")));
   text += fmt::format("Cases: {}.\n", counts_of(report));
   if (const std::string faults = faults_of(report); !faults.empty()) text += fmt::format("\n{}.\n", faults);
 
@@ -98,7 +100,8 @@ std::string summary_markdown(const Value& report) {
   Words skips;
   Words sweeps;
   for (const Value& fault : items_of(report, "faults")) {
-    if (field_of(fault, "caught") != true) escapes.push_back(code(text_of(fault, "name")));
+    if (field_of(fault, "caught") != true)
+      escapes.push_back(code(text_of(fault, "name")) + ": " + prose(escape_of(fault)));
   }
   for (const Value& result : items_of(report, "cases")) {
     const std::string name = code(text_of(result, "name")) + ": ";
@@ -106,7 +109,7 @@ std::string summary_markdown(const Value& report) {
       skips.push_back(name + prose(text_of(items_of(result, "findings").at(0), "message")));
     if (const Value* crash = result.find("crash")) sweeps.push_back(name + text_of(*crash, "summary"));
   }
-  return text + list_text("Faults that no case catches", escapes) + list_text("Crash states", sweeps) +
+  return text + list_text("Faults not caught", escapes) + list_text("Crash states", sweeps) +
          list_text("Skipped", skips);
 }
 

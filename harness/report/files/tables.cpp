@@ -89,7 +89,12 @@ void draw_faults(const Element& parent, const Value::List& faults) {
     for (const Value& fault : faults) {
       if (field_of(fault, "caught") != caught) continue;
       const Element row = body.add("tr");
-      row.add("td").add("span", caught ? "badge PASS" : "badge FAIL").text(caught ? "caught" : "escapes");
+      const bool errs = fault.find("error") != nullptr;
+      const Element badge = row.add("td").add("span", caught ? "badge PASS"
+                                                      : errs ? "badge ERROR"
+                                                             : "badge FAIL");
+      badge.text(caught ? "caught" : errs ? "error" : "escapes");
+      if (!caught) badge.set("title", escape_of(fault));
       row.add("td", "mono").text(text_of(fault, "name"));
       const bool misnamed = caught && field_of(fault, "diagnosed") != true;
       row.add("td", misnamed ? "misnamed" : "")
