@@ -57,8 +57,9 @@ std::optional<std::int64_t> trim_to_actual_cut(RunResult& ended, const RunResult
   const auto matched =
       ended.trace && resumed.trace ? update_with_weights(*ended.trace, *resumed.trace) : std::nullopt;
   if (ended.is_probed()) {
-    if (!matched || *matched == ended.updates()) return std::nullopt;
-    const std::int64_t step = plan.start + (*matched * plan.steps() + ended.updates() - 1) / ended.updates();
+    const std::int64_t updates = ended.updates();
+    if (!matched || updates == 0 || *matched == updates) return std::nullopt;
+    const std::int64_t step = plan.start + (*matched * plan.steps() + updates - 1) / updates;
     if (!saves_to_one_path && named != step) return std::nullopt;
     trim(ended, *matched);
     return step;

@@ -32,7 +32,7 @@ void Replay::note(const Operation& operation, std::size_t position) {
   if (operation.action == Action::kSync || operation.synced) node.syncs.push_back(position);
   const bool writes = operation.action == Action::kWrite;
   if (position > 0 && operation.action != Action::kCreate && operation.action != Action::kSync &&
-      !(writes && operation.offset == node.sizes.back()))
+      (!writes || operation.offset != node.sizes.back()))
     node.only_grows = false;
   if (!operation.changes_content()) return;
   const bool empties = !writes && operation.size == 0;

@@ -21,7 +21,8 @@ void copy_tensor(const Tensor& tensor, const Floats& buffer) {
       chunk = std::as_bytes(std::span(converted));
     }
     buffer.backend().upload(next, chunk);
-    next += chunk.size() / sizeof(float);
+    const std::size_t count = chunk.size() / sizeof(float);
+    next += count;
   });
 }
 

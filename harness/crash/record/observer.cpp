@@ -101,7 +101,9 @@ std::optional<Pending> Observer::on_open_file(const Tracee& tracee) const {
   Pending pending{tracee, {.action = Action::kWrite}, tracee.locate(call.first)};
   Operation& operation = pending.operation;
   const Stat file = stat_of(pending.handle);
-  if (!file || (operation.node = journal_.known(*file)) == kElsewhere) return std::nullopt;
+  if (!file) return std::nullopt;
+  operation.node = journal_.known(*file);
+  if (operation.node == kElsewhere) return std::nullopt;
   operation.path = real_path(pending.handle);
   if (journal_.is_log(operation.path)) return std::nullopt;
   const std::uint64_t extra = tracee.argument(call.extra);

@@ -1,6 +1,7 @@
 """Becomes one of the programs."""
 
 import os
+import shutil
 import signal
 import sys
 
@@ -12,6 +13,8 @@ def main(name: str = "ckptcheck") -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     called = program(name) if sys.argv[0].endswith(".py") else sys.argv[0]
+    if shutil.which(name) == called:  # as it was typed, for the commands that it prints
+        called = name
     os.execv(program(name), [str(called), *sys.argv[1:]])
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "harness/report/files/digest.h"
@@ -170,8 +171,8 @@ class Figure {
   double column_;
   double height_;
   Element svg_;
-  double least_ = INFINITY;
-  double most_ = -INFINITY;
+  double least_ = std::numeric_limits<double>::infinity();
+  double most_ = -std::numeric_limits<double>::infinity();
 };
 
 }  // namespace

@@ -22,8 +22,9 @@ std::string escaped(std::string_view raw) {
   std::string safe;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char letter = text[i];
-    const bool is_markup = std::string_view("&<>\\`*_[]|~${}").find(letter) != std::string_view::npos &&
-                           !(letter == '_' && is_letter(i - 1) && is_letter(i + 1));
+    const bool joins_words = letter == '_' && is_letter(i - 1) && is_letter(i + 1);
+    const bool is_markup =
+        std::string_view("&<>\\`*_[]|~${}").find(letter) != std::string_view::npos && !joins_words;
     const bool makes_link = text.compare(i, 3, "://") == 0 || (i >= 3 && text.compare(i - 3, 4, "www.") == 0);
     safe += is_markup || makes_link ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

@@ -5,7 +5,7 @@
 #include <string_view>
 
 namespace pugi {
-class xml_document;
+class xml_document;  // NOLINT(readability-identifier-naming): pugixml names it
 struct xml_node_struct;
 }  // namespace pugi
 
