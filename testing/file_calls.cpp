@@ -100,6 +100,24 @@ void through_mmap() {
   if (memory != MAP_FAILED) *static_cast<char*>(memory) = 0;
 }
 
+// Submits one request. 77 if the kernel does not allow it.
+int through_ring(unsigned char opcode, unsigned flags) {
+  io_uring_params parameters{};
+  parameters.flags = flags;
+  const auto ring = static_cast<int>(syscall(SYS_io_uring_setup, 1, &parameters));
+  if (ring < 0) return 77;
+  const auto part = [&](std::size_t size, off_t offset) {
+    return mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, ring, offset);
+  };
+  auto* request = static_cast<io_uring_sqe*>(part(sizeof(io_uring_sqe), IORING_OFF_SQES));
+  auto* queue = static_cast<unsigned*>(part(parameters.sq_off.array + sizeof(unsigned), IORING_OFF_SQ_RING));
+  request->opcode = opcode;
+  request->fd = create("queued");
+  const std::size_t tail = parameters.sq_off.tail / sizeof(unsigned);
+  queue[tail] = 1;
+  return syscall(SYS_io_uring_enter, ring, 1, 0, 0, nullptr, 0) < 0 ? 1 : 0;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -111,6 +129,7 @@ int main(int argc, char** argv) {
   if (way == "threads") many_threads();
   if (way == "mmap") through_mmap();
   if (way == "dsync") put(create("synced", O_DSYNC), "at once");
-  io_uring_params parameters{};
-  return way == "io_uring" && syscall(SYS_io_uring_setup, 1, &parameters) < 0 ? 77 : 0;
+  if (way == "ring-waits") return through_ring(IORING_OP_POLL_ADD, 0);
+  if (way == "ring-syncs") return through_ring(IORING_OP_FSYNC, 0);
+  return way == "ring-polled" ? through_ring(IORING_OP_NOP, IORING_SETUP_SQPOLL) : 0;
 }

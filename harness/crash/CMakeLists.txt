@@ -4,7 +4,7 @@ ckptcheck_library(crash
   PRIVATE PkgConfig::xxhash)
 
 add_executable(ckptcheck-record
-  record/calls.cpp record/main.cpp record/observer.cpp record/tracee.cpp record/tracer.cpp)
+  record/calls.cpp record/main.cpp record/observer.cpp record/queues.cpp record/tracee.cpp record/tracer.cpp)
 target_link_libraries(ckptcheck-record PRIVATE ckptcheck_crash PkgConfig::seccomp)
 
 ckptcheck_test(crash SOURCES crash_test.cpp LINK ckptcheck_crash ckptcheck_launch

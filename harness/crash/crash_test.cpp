@@ -106,8 +106,16 @@ TEST_F(Recorder, MmapAndIoUringAreNoticedEvenIfTheReplayIsRight) {
   calls("mmap");
   EXPECT_EQ(replay_mismatch(*replay, out), std::nullopt);
   EXPECT_EQ(replay->recording().unseen, "mapped is written through mmap");
-  const bool has_io_uring = calls("io_uring").code == 0;
-  EXPECT_EQ(replay->recording().unseen.value_or(""), has_io_uring ? "the trainer uses io_uring" : "");
+  for (const char* way : {"ring-syncs", "ring-polled"}) {
+    const bool is_allowed = calls(way).code != 77;
+    EXPECT_EQ(replay->recording().unseen.value_or(""), is_allowed ? "the trainer uses io_uring" : "") << way;
+    fs::remove(out / "queued");
+  }
+}
+
+TEST_F(Recorder, AnEventLoopOnIoUringIsNoWriter) {
+  EXPECT_NE(calls("ring-waits").code, 1);
+  EXPECT_EQ(replay->recording().unseen, std::nullopt);
 }
 
 TEST_F(Recorder, ItEndsAsItsCommandDoes) {

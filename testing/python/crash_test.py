@@ -145,7 +145,10 @@ def test_accelerate_deletes_the_old_checkpoint_first(harness):
     trainer = changed(
         harness, "accelerate_loop", "--fix full", changes, "{out}/checkpoints/checkpoint_{step}"
     )
-    assert sweep(harness, trainer, "kill")[1] == {"removed_too_early": "silently_wrong"}
+    case, causes = sweep(harness, trainer, "kill")
+    assert set(causes) == {"removed_too_early"}
+    # The order in which the file system lists the old files decides whether some states are silently wrong.
+    assert case["crash"]["outcomes"]["nothing_recoverable"] > case["crash"]["tried"] / 2
 
 
 @FULL

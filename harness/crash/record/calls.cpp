@@ -59,6 +59,7 @@ const std::map<int, Call>& calls() {
                                               {"renameat2", kRename, {0, 1}, {2, 3}, 4},
                                               {"mmap", kMap, {4}},
                                               {"io_uring_setup", kQueue},
+                                              {"io_uring_enter", kQueue},
                                               {"io_submit", kQueue}}) {
       if (const int number = seccomp_syscall_resolve_name(std::string(call.name).c_str()); number >= 0)
         all.emplace(number, call);

@@ -8,6 +8,8 @@
 #include <chrono>
 #include <cstdio>
 
+#include "harness/crash/record/queues.h"
+
 namespace ckptcheck::crash {
 namespace {
 
@@ -170,6 +172,20 @@ std::optional<Pending> Observer::on_names(const Tracee& tracee) const {
   return pending;
 }
 
+std::optional<Pending> Observer::queueing(const Tracee& tracee) {
+  constexpr const char* kUsesRing = "the trainer uses io_uring";
+  const std::string_view name = tracee.call()->name;
+  if (name == "io_submit") return Pending{tracee, {.second = "the trainer uses asynchronous I/O"}};
+  if (name == "io_uring_setup")
+    return hides_its_queue(tracee) ? std::optional(Pending{tracee, {.second = kUsesRing}}) : std::nullopt;
+  // It is noted at once, since the call may wait for as long as it likes.
+  if (!noted_ring_ && !submits_no_change(tracee)) {
+    noted_ring_ = true;
+    unseen(kUsesRing);
+  }
+  return std::nullopt;
+}
+
 std::optional<Pending> Observer::foresee(const Tracee& tracee) {
   if (tracee.call() == nullptr) {
     unseen("a program makes the system calls of another architecture");
@@ -178,8 +194,7 @@ std::optional<Pending> Observer::foresee(const Tracee& tracee) {
   const Call& call = *tracee.call();
   std::optional<Pending> pending;
   if (call.kind == Kind::kQueue) {
-    const char* name = call.name == "io_submit" ? "asynchronous I/O" : "io_uring";
-    pending = {tracee, {.second = std::string("the trainer uses ") + name}};
+    pending = queueing(tracee);
   } else if (call.kind == Kind::kSyncAll) {
     if (call.first.descriptor == kNoArgument ||
         required_stat(tracee.locate(call.first)).st_dev == required_stat(orders_.root).st_dev)

@@ -31,6 +31,7 @@ class Observer {
 
  private:
   std::optional<Pending> opening(const Tracee& tracee);
+  std::optional<Pending> queueing(const Tracee& tracee);
   std::optional<Pending> on_open_file(const Tracee& tracee) const;
   std::optional<Pending> on_names(const Tracee& tracee) const;
   Entry entry_of(const fs::path& path) const;
@@ -43,6 +44,7 @@ class Observer {
   const Orders& orders_;
   Journal journal_;
   std::uint64_t counted_ = 0;
+  bool noted_ring_ = false;
 };
 
 }  // namespace ckptcheck::crash
