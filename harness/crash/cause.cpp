@@ -36,9 +36,11 @@ std::optional<Cause> harm_to_checkpoint(const Replay& replay, const Image& state
   std::map<NodeId, Digest> old_files;
   Words kept;
   Words replaced;
+  Words missing;
   for (const auto& [path, item] : before.image) {
     if (!is_under(path, before.path) || item.is_folder()) continue;
     old_files[item.node] = item.digest;
+    if (!state.contains(path)) missing.push_back(path);
     const auto successor = next.image.find(path);
     if (successor == next.image.end() || successor->second.digest == item.digest) continue;
     if (has(state, path, item)) kept.push_back(path);
@@ -55,6 +57,7 @@ std::optional<Cause> harm_to_checkpoint(const Replay& replay, const Image& state
                              fs::path(kept.front()).filename().string()),
                  kSafeFolder, before.path};
   }
+  if (missing.size() == 1 && next.path == before.path) return removed_early(missing.front(), missing.front());
   if (!has_copy(state, before.path, before.image, before.path)) return removed_early(before.path, next.path);
   if (next.path == before.path || !state.contains(next.path)) return std::nullopt;
   return Cause{

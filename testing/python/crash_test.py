@@ -121,6 +121,7 @@ def test_lightning_is_safe_from_a_kill_only_if_its_temp_file_is_on_the_same_file
         case, causes = sweep(harness, trainer, "kill", TMPDIR=near)
         assert causes == {}
         assert "moves files in from" in case["notes"][0]
+        assert "data_not_synced" in sweep(harness, trainer, "power-loss", TMPDIR=near)[1]
     with tempfile.TemporaryDirectory(dir="/dev/shm") as far:
         assert os.stat(far).st_dev != harness.folder.stat().st_dev
         assert sweep(harness, trainer, "kill", TMPDIR=far)[1] == {
@@ -154,6 +155,8 @@ def test_accelerate_deletes_the_old_checkpoint_first(harness):
 @FULL
 @pytest.mark.parametrize("kind", ["kill", "write-error"])
 def test_distributed_checkpoints_of_two_ranks_are_truncated_in_place(harness, kind):
-    case, causes = sweep(harness, harness.trainer("dcp_torchrun"), kind, "--crash-budget", "8")
+    case, causes = sweep(harness, harness.trainer("dcp_torchrun"), kind, "--crash-budget", "24")
     assert "overwritten_in_place" in causes
+    if kind == "write-error":
+        assert any(each["message"].startswith("last/.metadata is deleted") for each in case["findings"])
     assert {"truncate last/__0_0.distcp", "truncate last/__1_0.distcp"} <= set(case["crash"]["operations"])
