@@ -74,7 +74,12 @@ endif()
 if(CKPTCHECK_TESTS)
   # The reference has every option, so a skip is a mistake, and ctest would show it as green. It has
   # one rank, so the tests in testing/python run the reshard family.
-  ckptcheck_add_cases(cases CATCHES ARGS --no-skip EXCEPT reshard)
+  # Each process of a coverage build is slow, and the release build tries the other crash states.
+  set(case_flags --no-skip)
+  if(CMAKE_BUILD_TYPE STREQUAL "Coverage")
+    list(APPEND case_flags --crash-budget 20)
+  endif()
+  ckptcheck_add_cases(cases CATCHES ARGS ${case_flags} EXCEPT reshard)
 
   if(TARGET ckptcheck-trainer-cuda-emulated)
     # Some of every family; ci/full runs them all.

@@ -167,6 +167,7 @@ def test_the_fault_matrix_shows_what_catches_a_fault_and_what_escapes(tmp_path, 
     assert f"{int(caught)} of 1 fault caught" in report.summary
 
 
+@pytest.mark.outside
 def test_a_hundred_thousand_keys_are_paged_and_filtered(tmp_path, look):
     keys = [f"layers.{i}.weight" for i in range(100_000)]
     files = (
