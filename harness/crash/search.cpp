@@ -63,6 +63,13 @@ std::function<std::string(const std::string&)> lasting_paths(const Replay& repla
   };
 }
 
+// As with the end, for the states that can also arise while a finished save is being repeated.
+void put_repeats_first(std::vector<Tiered>& recipes, std::size_t end, std::size_t saved) {
+  std::stable_partition(recipes.begin(), recipes.end(), [&](const Tiered& each) {
+    return each.recipe.after == end || (each.recipe.after >= saved && each.recipe.losses.empty());
+  });
+}
+
 // Of the recipes for one state, the first is kept.
 void list_distinct(const std::vector<Tiered>& recipes, const Replay& replay, const Words& checkpoints,
                    Random& random, Listing& listing) {
@@ -149,7 +156,8 @@ std::vector<std::uint64_t> bits_of_numbers(const fs::path& file, Random& random)
 
 }  // namespace
 
-Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::uint64_t seed) {
+Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::uint64_t seed,
+                          std::size_t saved) {
   Random random(seed);
   Listing listing;
   std::vector<Tiered> recipes{{{replay.size()}, Tier::kIntact}};
@@ -160,11 +168,13 @@ Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::u
     if (next.action == Action::kWrite && next.size > 1)
       recipes.push_back({{after, true}, tier_at(replay, after)});
   }
+  put_repeats_first(recipes, replay.size(), saved);
   list_distinct(recipes, replay, checkpoints, random, listing);
   return listing;
 }
 
-Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, std::uint64_t seed) {
+Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, std::uint64_t seed,
+                                std::size_t saved) {
   Random random(seed);
   Listing listing;
   const std::vector<std::size_t> points = crash_points(replay, random, listing);
@@ -199,6 +209,7 @@ Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, 
   };
   std::stable_sort(recipes.begin(), recipes.end(),
                    [&](const Tiered& a, const Tiered& b) { return order(a) < order(b); });
+  put_repeats_first(recipes, replay.size(), saved);
   list_distinct(recipes, replay, checkpoints, random, listing);
   return listing;
 }

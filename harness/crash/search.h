@@ -11,8 +11,11 @@ struct Listing {
 };
 
 // `checkpoints` are paths from the root. The order depends on the seed, and not on the names of files.
-Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::uint64_t seed);
-Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, std::uint64_t seed);
+// `saved` counts the operations of a save that was complete before the recording ended.
+Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::uint64_t seed,
+                          std::size_t saved = SIZE_MAX);
+Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, std::uint64_t seed,
+                                std::size_t saved = SIZE_MAX);
 
 // Of the final state, which `real` holds, with one of these files damaged.
 Listing damaged_states(const Replay& replay, const fs::path& real, const Words& files, std::uint64_t seed);

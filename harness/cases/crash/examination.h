@@ -16,6 +16,7 @@ class Examination {
   Recoveries& recoveries() { return recoveries_; }
   const std::vector<crash::Version>& versions() const { return versions_; }
   Words checkpoints() const;
+  std::size_t finished() const { return finished_; }
   // Whether the new checkpoint counts as saved by then.
   bool has_returned(const crash::Recipe& recipe) const;
 

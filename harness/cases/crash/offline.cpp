@@ -55,13 +55,14 @@ void try_states(Examination& save, const crash::Listing& listing, Sweep sweep, V
 }  // namespace
 
 void sweep_kills(Examination& save, Sweep sweep, Verdict& verdict) {
-  const crash::Listing listing = crash::states_after_kill(save.replay(), save.checkpoints(), sweep.seed);
+  const crash::Listing listing =
+      crash::states_after_kill(save.replay(), save.checkpoints(), sweep.seed, save.finished());
   try_states(save, listing, std::move(sweep), verdict);
 }
 
 void sweep_power_losses(Examination& save, Sweep sweep, Verdict& verdict) {
   const crash::Listing listing =
-      crash::states_after_power_loss(save.replay(), save.checkpoints(), sweep.seed);
+      crash::states_after_power_loss(save.replay(), save.checkpoints(), sweep.seed, save.finished());
   try_states(save, listing, std::move(sweep), verdict);
 }
 

@@ -154,6 +154,8 @@ TEST_F(Crashes, ASecondSaveOfOneStepMustNotLoseTheFirst) {
             "FAIL good_checkpoint_unused:removed_too_early");
   EXPECT_THAT(sweep("kill", "numbered clears-leftovers saves-twice"), HasSubstr(":removed_too_early"));
   EXPECT_THAT(outcomes(), testing::Contains("lost_finished_work"));
+  // The folder is as it was before the first save once more, and then that is a loss.
+  EXPECT_THAT(states(), Not(testing::Contains("0")));
 }
 
 TEST_F(Crashes, ARankThatDoesNotWaitForTheOthersIsFoundEvenIfTheyAreQuicker) {
