@@ -60,6 +60,7 @@ bool submits_no_change(const Tracee& tracee) {
   if ((tracee.argument(3) & kRegisteredRing) != 0) return false;
   const auto theirs = static_cast<int>(tracee.argument(0));
   const std::size_t slots = slots_of(tracee.thread(), theirs);
+  if (slots == 0) return false;
   const int ring = borrow(tracee.thread(), theirs);
   if (ring < 0) return false;
   void* start = mmap(nullptr, slots * sizeof(io_uring_sqe), PROT_READ, MAP_SHARED, ring, IORING_OFF_SQES);
