@@ -1,5 +1,6 @@
-ckptcheck_library(testing SOURCES archive.cpp scratch.cpp PUBLIC ckptcheck_formats GTest::gmock PRIVATE ZLIB::ZLIB)
-target_compile_definitions(ckptcheck_testing PRIVATE
+ckptcheck_library(testing SOURCES archive.cpp caps.cpp scratch.cpp
+  PUBLIC ckptcheck_formats GTest::gmock PRIVATE ZLIB::ZLIB)
+target_compile_definitions(ckptcheck_testing PRIVATE CKPTCHECK_CAPS=$<CONFIG:Release>
   CKPTCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" CKPTCHECK_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 add_executable(file_calls file_calls.cpp)

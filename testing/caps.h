@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+namespace ckptcheck {
+
+// A shell line that runs `line` with 1 GiB of address space and 10 s of processor time, which a loaded
+// machine does not use up. An instrumented program needs far more of both, so in such a build there are no
+// caps.
+std::string capped(const std::string& line);
+
+}  // namespace ckptcheck
