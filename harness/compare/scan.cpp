@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "harness/tree/packed.h"
+#include "harness/tree/vectors.h"
 
 namespace ckptcheck {
 namespace {
@@ -115,39 +116,18 @@ Tally scan(const std::byte* actual, const std::byte* expected, std::size_t count
           .ulp = ulp};
 }
 
-#ifdef __x86_64__
-template <Scanner Scan>
-[[gnu::target("avx2"), gnu::flatten]] Tally with_avx2(const std::byte* a, const std::byte* b,
-                                                      std::size_t count, Bounds bounds) {
-  return Scan(a, b, count, bounds);
-}
-
-template <Scanner Scan>
-[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] Tally with_avx512(const std::byte* a,
-                                                                                      const std::byte* b,
-                                                                                      std::size_t count,
-                                                                                      Bounds bounds) {
-  return Scan(a, b, count, bounds);
-}
-#endif
-
-template <Scanner Scan>
-Scanner fastest() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl"))
-    return with_avx512<Scan>;
-  if (__builtin_cpu_supports("avx2")) return with_avx2<Scan>;
-#endif
-  return Scan;
+template <typename Lane, bool Tolerant>
+Tally scan_fastest(const std::byte* actual, const std::byte* expected, std::size_t count, Bounds bounds) {
+  return with_vectors(widest_vectors(),
+                      [=] { return scan<Lane, Tolerant>(actual, expected, count, bounds); });
 }
 
 template <typename Lane>
 Scanner scanner(bool tolerant) {
   if constexpr (!Lane::kWhole) {
-    if (tolerant) return fastest<scan<Lane, true>>();
+    if (tolerant) return scan_fastest<Lane, true>;
   }
-  return fastest<scan<Lane, false>>();
+  return scan_fastest<Lane, false>;
 }
 
 }  // namespace

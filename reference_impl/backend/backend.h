@@ -13,6 +13,7 @@ namespace ckptcheck::reference {
 
 struct BackendOptions {
   bool tf32 = false;  // lets matrix products round their factors to ten fraction bits
+  int threads = 0;    // of the CPU backend; 0 for one on each core
 };
 
 // The machine lacks what a backend needs.
@@ -37,6 +38,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string name() const = 0;
+
+  // Whether any thread may read and write its memory directly, between operations.
+  virtual bool uses_host_memory() const { return false; }
 
   // The contents of new memory are undefined.
   virtual void* allocate(std::size_t bytes) = 0;

@@ -74,7 +74,35 @@ CKPTCHECK_EVERYWHERE float gradient_weight_of(const CrossEntropy& op) {
   return op.gradient_weight != nullptr ? *op.gradient_weight : *op.weight;
 }
 
-CKPTCHECK_EVERYWHERE float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
+#ifdef __CUDA_ARCH__
+CKPTCHECK_EVERYWHERE float exponential(float x) { return expf(x); }
+#else
+// e^x within one unit in the last place. Unlike a call of expf, a loop over it can be vectorised, and it
+// gives the same bits on every processor.
+CKPTCHECK_EVERYWHERE float exponential(float x) {
+  x = x < -104.0F ? -104.0F : x;
+  x = x > 89.0F ? 89.0F : x;
+  // x = n ln 2 + r. The sum rounds n to a whole number, which it leaves in its low bits.
+  constexpr float kShift = 0x1.8p23F + 254;
+  const float shifted = x * 1.442695F + kShift;
+  const float n = shifted - kShift;
+  const float r = x - n * 0x1.62Ep-1F - n * 3.1946183e-5F;  // the first product is exact
+  const float series =
+      r * r *
+      (1.0F / 2 + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040))))));
+  // 2^n as two factors, since it may be subnormal or too large by itself.
+  std::uint32_t exponents = 0;
+  memcpy(&exponents, &shifted, sizeof exponents);
+  exponents &= 0x1FFU;
+  const std::uint32_t low = exponents / 2 << 23U, high = (exponents + 1) / 2 << 23U;
+  float first = 0, second = 0;
+  memcpy(&first, &low, sizeof first);
+  memcpy(&second, &high, sizeof second);
+  return (1.0F + (r + series)) * first * second;
+}
+#endif
+
+CKPTCHECK_EVERYWHERE float sigmoid(float x) { return 1.0F / (1.0F + exponential(-x)); }
 
 CKPTCHECK_EVERYWHERE void swiglu_at(const SwiGlu& op, std::int64_t i) {
   op.out[i] = op.gate[i] * sigmoid(op.gate[i]) * op.up[i];

@@ -11,6 +11,9 @@
 namespace ckptcheck::reference {
 namespace {
 
+// OpenBLAS has buffers for only so many callers at once.
+constexpr int kMostThreads = 48;
+
 struct Flags {
   Job job;
   BackendOptions backend;
@@ -72,6 +75,8 @@ void define(CLI::App& app, Flags& flags) {
   app.add_flag("--wrap-outside", job.wrap_outside, "The same, but around the compiled wrapper")
       ->group("Wrappers");
   app.add_flag("--tf32", flags.backend.tf32, "On CUDA, allow TF32 in matrix products");
+  app.add_option("--threads", flags.backend.threads, "On the CPU; by default, one for each core, up to 16")
+      ->check(CLI::Range(1, kMostThreads).description(""));
   app.add_option("--seed", job.seeds.run, "Seed of dropout and the data's order")->check(count);
   app.add_option("--init-seed", job.seeds.init, "Seed of the initial weights")->check(count);
 

@@ -46,14 +46,14 @@ class Program : public testing::Test {
 };
 
 TEST_F(Program, LearnsAndGivesTheSameBitsWhateverTheThreads) {
-  const Words flags{"--width",   "128", "--mlp",   "256", "--lr", "0.003",
-                    "--dropout", "0.1", "--total", "20",  "--out"};
-  for (const char* threads : {"1", "2"}) {
+  const Words flags{"--width",   "128", "--mlp",  "512", "--lr",    "0.003",
+                    "--dropout", "0.1", "--clip", "1",   "--total", "20"};
+  for (const char* threads : {"1", "3"}) {
     Words arguments = flags;
-    arguments.emplace_back(threads);
+    arguments.insert(arguments.end(), {"--out", threads, "--threads", threads});
     ASSERT_EQ(train(arguments, threads), 0) << log;
   }
-  EXPECT_TRUE(same("1", "2"));
+  EXPECT_TRUE(same("1", "3"));
   const auto losses = read_metrics(scratch / "1/metrics.jsonl");
   ASSERT_EQ(losses.size(), 20);
   EXPECT_LT(losses.back().loss, 0.6 * losses.front().loss);

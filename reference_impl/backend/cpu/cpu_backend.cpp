@@ -1,38 +1,53 @@
 #include "reference_impl/backend/cpu/cpu_backend.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <new>
+#include <cstdlib>
 #include <vector>
 
 #include "harness/tree/error.h"
+#include "harness/tree/parallel.h"
 #include "reference_impl/backend/cpu/kernels.h"
+#include "reference_impl/backend/cpu/product.h"
 
 namespace ckptcheck::reference {
 namespace {
 
 // One alignment for every buffer, since a vector kernel's order of summation may depend on it.
-constexpr std::align_val_t kAlignment{64};
+constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+constexpr int kMostThreadsByDefault = 16;
 
 struct CpuRecording final : Recording {
+  explicit CpuRecording(cpu::Team& threads) : team(threads) {}
+
   void replay() override {
-    for (const Op& op : ops) cpu::execute(op);
+    for (const Op& op : ops) cpu::execute(op, team);
   }
   std::size_t operations() const override { return ops.size(); }
 
+  cpu::Team& team;
   std::vector<Op> ops;
 };
 
 class CpuBackend final : public Backend {
  public:
+  explicit CpuBackend(int threads) : team_(threads) {}
+
   std::string name() const override { return "cpu"; }
+  bool uses_host_memory() const override { return true; }
 
   void* allocate(std::size_t bytes) override {
     refuse_while_recording();
-    void* memory = ::operator new(bytes, kAlignment, std::nothrow);
-    if (memory == nullptr) throw Error("out of memory: cannot allocate {} MiB more", bytes >> 20U);
+    const bool large = bytes >= kHugePage;
+    void* memory = nullptr;
+    if (::posix_memalign(&memory, large ? kHugePage : kAlignment, bytes) != 0)
+      throw Error("out of memory: cannot allocate {} MiB more", bytes >> 20U);
+    if (large) ::madvise(memory, bytes, MADV_HUGEPAGE);  // only advice
     return memory;
   }
-  void release(void* memory) noexcept override { ::operator delete(memory, kAlignment); }
+  void release(void* memory) noexcept override { std::free(memory); }
 
   void upload(void* to, std::span<const std::byte> from) override {
     refuse_while_recording();
@@ -47,13 +62,13 @@ class CpuBackend final : public Backend {
     if (recording_) {
       recording_->ops.push_back(op);
     } else {
-      cpu::execute(op);
+      cpu::execute(op, team_);
     }
   }
 
   std::unique_ptr<Recording> record(const std::function<void()>& issue) override {
     refuse_while_recording();
-    recording_ = std::make_unique<CpuRecording>();
+    recording_ = std::make_unique<CpuRecording>(team_);
     try {
       issue();
     } catch (...) {
@@ -68,6 +83,7 @@ class CpuBackend final : public Backend {
     if (recording_) throw Error("only operations can be recorded; a replay would leave this call out");
   }
 
+  cpu::Team team_;
   std::unique_ptr<CpuRecording> recording_;
 };
 
@@ -75,8 +91,9 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
   if (options.tf32) throw Error("--tf32 needs the CUDA backend");
-  cpu::use_one_thread();
-  return std::make_unique<CpuBackend>();
+  cpu::prepare_products();
+  const int cores = std::min(static_cast<int>(usable_cores()), kMostThreadsByDefault);
+  return std::make_unique<CpuBackend>(options.threads > 0 ? options.threads : cores);
 }
 
 }  // namespace ckptcheck::reference

@@ -1,13 +1,12 @@
 #pragma once
 
+#include "harness/tree/vectors.h"
+#include "reference_impl/backend/cpu/team.h"
 #include "reference_impl/backend/ops.h"
 
 namespace ckptcheck::reference::cpu {
 
-// OpenBLAS splits a product by the number of threads, which would make the bits depend on the machine's
-// cores.
-void use_one_thread();
-
-void execute(const Op& op);
+// The result depends on neither the team's size nor the vectors.
+void execute(const Op& op, Team& team, Vectors vectors = widest_vectors());
 
 }  // namespace ckptcheck::reference::cpu

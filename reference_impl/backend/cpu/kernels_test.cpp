@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <random>
 
@@ -12,7 +13,11 @@ namespace ckptcheck::reference {
 namespace {
 
 using Vector = std::vector<float>;
-using cpu::execute;
+
+void execute(const Op& op) {
+  cpu::Team alone(1);
+  cpu::execute(op, alone);
+}
 
 class Gradients : public testing::Test {
  protected:
@@ -154,6 +159,131 @@ TEST_F(Gradients, OfTheCrossEntropyMatchFiniteDifferences) {
   };
   forward();
   check(logits, Vector(d_logits), {1}, forward);
+}
+
+// Every operation, at sizes that are shared among threads and fill no whole vector, block or tile.
+std::vector<Vector> results_of_everything(int threads, Vectors vectors) {
+  constexpr int kRows = 2 * 7 * 29, kWidth = 310, kCount = kRows * kWidth;
+  std::mt19937 engine(1);
+  Vector a(kCount), b(kCount), positive(kCount);
+  std::vector<std::int32_t> tokens(kRows);
+  for (int i = 0; i < kCount; ++i) {
+    a[i] = std::normal_distribution<float>(0, 3)(engine);
+    b[i] = std::normal_distribution<float>(0, 3)(engine);
+    positive[i] = std::abs(a[i] + b[i]);
+    tokens[i % kRows] = static_cast<std::int32_t>(engine() % kWidth);
+  }
+  const RandomState random{1, 2};
+  const AdamWScalars scalars{0.9F, 0.01F, 0.3F};
+  const float weight = 0.25F;
+  const HeadShape heads{2, 29, 35, 62};
+  Vector x(kCount), y(kCount), z(kCount);
+  cpu::Team team(threads);
+  std::vector<Vector> results;
+  for (const Op& op : std::vector<Op>{
+           Zero{x.data(), kCount - 1},
+           Add{a.data(), x.data(), x.data(), kCount},
+           Scale{a.data(), x.data(), kCount, 0.3F},
+           Blend{x.data(), a.data(), kCount, 0.1F},
+           Round{a.data(), x.data(), kCount, Narrow::kBFloat16},
+           Round{a.data(), x.data(), kCount, Narrow::kFloat16},
+           Gemm{a.data(), b.data(), x.data(), kRows, kWidth, kWidth, false, true, 0.5F, 1},
+           Embed{tokens.data(), a.data(), x.data(), kRows, kWidth},
+           EmbedBackward{tokens.data(), a.data(), x.data(), kRows, kWidth},
+           RmsNorm{a.data(), b.data(), x.data(), y.data(), kRows, kWidth, 1e-5F},
+           RmsNormBackward{a.data(), b.data(), positive.data(), z.data(), x.data(), y.data(), kRows, kWidth},
+           SplitHeads{a.data(), x.data(), b.data(), heads},
+           MergeHeads{a.data(), x.data(), nullptr, heads},
+           CausalSoftmax{x.data(), kRows, kWidth},
+           CausalSoftmaxBackward{a.data(), x.data(), kRows, kWidth},
+           SwiGlu{a.data(), b.data(), x.data(), kCount},
+           SwiGluBackward{a.data(), b.data(), positive.data(), x.data(), y.data(), kCount},
+           Dropout{a.data(), x.data(), kCount - 1, 0.3F, 1, &random},
+           CrossEntropy{a.data(), tokens.data(), &weight, x.data(), y.data(), z.data(), kRows, kWidth},
+           SumSquares{a.data(), x.data(), kCount},
+           AdamW{x.data(), a.data(), y.data(), z.data(), kCount, &scalars, &weight, 0.1F, 0.001F, 1e-8F}}) {
+    x = y = z = positive;
+    cpu::execute(op, team, vectors);
+    EXPECT_TRUE(x != positive);
+    results.insert(results.end(), {x, y, z});
+  }
+  return results;
+}
+
+TEST(Kernels, GiveTheSameBitsWithAnyThreadsAndVectors) {
+  const std::vector<Vector> plain = results_of_everything(1, Vectors::kBaseline);
+  for (const auto& [threads, vectors] :
+       {std::pair{2, Vectors::kAvx512}, {3, Vectors::kAvx2}, {7, Vectors::kBaseline}}) {
+    const std::vector<Vector> found = results_of_everything(threads, std::min(vectors, widest_vectors()));
+    for (std::size_t i = 0; i < plain.size(); ++i) {
+      EXPECT_EQ(std::memcmp(found[i].data(), plain[i].data(), plain[i].size() * sizeof(float)), 0)
+          << "operation " << i / 3 << " on " << threads << " threads";
+    }
+  }
+}
+
+// Small whole numbers make every order of summation exact.
+TEST(Kernels, AProductThatIsCutIntoTilesIsExactInEveryLayout) {
+  cpu::Team team(3);
+  std::mt19937 engine(1);
+  for (const auto& [m, n, k, batch] : {std::array{300, 131, 67, 1}, {37, 515, 131, 1}, {530, 541, 950, 2}}) {
+    Vector a(std::size_t{1} * batch * m * k), b(std::size_t{1} * batch * k * n);
+    for (Vector* factor : {&a, &b}) {
+      for (float& value : *factor) value = static_cast<float>(engine() % 7) - 3;
+    }
+    for (int layout = 0; layout < 4; ++layout) {
+      const bool flip_a = layout % 2 == 1, flip_b = layout >= 2;
+      Vector c(std::size_t{1} * batch * m * n, 5);
+      cpu::execute(Gemm{a.data(), b.data(), c.data(), m, n, k, flip_a, flip_b, 2, 1, batch}, team);
+      for (int at = 0; at < std::ssize(c); at += 307) {
+        const int matrix = at / (m * n), row = at / n % m, column = at % n;
+        float expected = 5;
+        for (int i = 0; i < k; ++i) {
+          expected += 2 * a[matrix * m * k + (flip_a ? i * m + row : row * k + i)] *
+                      b[matrix * k * n + (flip_b ? column * k + i : i * n + column)];
+        }
+        ASSERT_EQ(c[at], expected) << m << " rows, layout " << layout << ", element " << at;
+      }
+    }
+  }
+}
+
+TEST(Kernels, SumsOverManyBlocksCountEachElementOnce) {
+  constexpr int kRows = 200, kWidth = 501, kCount = kRows * kWidth;
+  const Vector ones(kCount, 1);
+  Vector d_x(kCount), d_weight(kWidth);
+  float squares = 0;
+  cpu::Team team(3);
+  cpu::execute(SumSquares{ones.data(), &squares, kCount}, team);
+  EXPECT_EQ(squares, kCount);
+  cpu::execute(RmsNormBackward{ones.data(), ones.data(), ones.data(), ones.data(), d_x.data(),
+                               d_weight.data(), kRows, kWidth},
+               team);
+  EXPECT_THAT(d_weight, testing::Each(kRows));
+}
+
+TEST(Team, RunsEachPartOnceWhetherItsThreadsAreAwakeOrAsleep) {
+  cpu::Team team(4);
+  std::vector<int> runs(9);
+  for (int round = 0; round < 2000; ++round) {
+    if (round % 200 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    team.share(round % 10, [&](cpu::Index part) { ++runs[part]; });
+  }
+  EXPECT_THAT(runs, testing::ElementsAre(1800, 1600, 1400, 1200, 1000, 800, 600, 400, 200));
+}
+
+TEST(Exponential, IsWithinOneUnitInTheLastPlaceOfTheRoundedResult) {
+  for (std::uint32_t magnitude = 0; magnitude <= 0x7F800000; magnitude += 0x1000) {
+    for (const float x : {std::bit_cast<float>(magnitude), -std::bit_cast<float>(magnitude)}) {
+      const double exact = std::exp(static_cast<double>(x));
+      const float expected = exact > std::numeric_limits<float>::max() ? INFINITY : static_cast<float>(exact);
+      ASSERT_LE(std::abs(std::bit_cast<int>(exponential(x)) - std::bit_cast<int>(expected)), 1) << x;
+    }
+  }
+  EXPECT_EQ(exponential(0), 1);
+  EXPECT_EQ(exponential(-INFINITY), 0);
+  EXPECT_EQ(exponential(INFINITY), INFINITY);
+  EXPECT_TRUE(std::isnan(exponential(NAN)));
 }
 
 // The known answers that come with the Random123 library.
