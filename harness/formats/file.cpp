@@ -117,6 +117,8 @@ void File::sync() {
   if (::fsync(descriptor_) != 0) fail_system_call(path_, "cannot sync");
 }
 
+void File::start_writeback() { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 Tensor file_bytes(const fs::path& path) {
   const std::shared_ptr<const File> file(new File(File::open(path)));
   return {DType::kU8,

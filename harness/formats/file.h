@@ -31,6 +31,8 @@ class File {
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   void write_at(std::uint64_t offset, std::span<const std::byte> bytes);
   void sync();
+  // Has the disk begin on what was written, so that sync() has less to wait for. It guarantees nothing.
+  void start_writeback();
 
  private:
   File(fs::path path, int flags);

@@ -25,4 +25,7 @@ class Hasher {
 // The hash of the tensor's bytes alone.
 std::string hash_of(const Tensor& tensor);
 
+// The same, sooner, for a tensor that several threads may read at once.
+std::string hash_of_file(const Tensor& bytes);
+
 }  // namespace ckptcheck

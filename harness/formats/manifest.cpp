@@ -45,7 +45,7 @@ std::string manifest_text(const Manifest& manifest) {
 
 Checksum checksum_of(const fs::path& file) {
   const Tensor bytes = file_bytes(file);
-  return {bytes.byte_size(), hash_of(bytes)};
+  return {bytes.byte_size(), hash_of_file(bytes)};
 }
 
 void verify_file(const fs::path& folder, const Manifest& manifest, const std::string& name) {

@@ -51,7 +51,13 @@ using Floats = Buffer<float>;
 // Reads the buffer as it is at the time of each read. The buffer must outlive the tensor.
 Tensor live_tensor(const Floats& buffer, Shape shape);
 
-// Fills the buffer from a floating-point tensor of the same size. F32 is copied bit for bit.
-void copy_tensor(const Tensor& tensor, const Floats& buffer);
+// From a floating-point tensor to a buffer of the same size.
+struct Copy {
+  Tensor from;
+  const Floats* to;
+};
+
+// F32 is copied bit for bit. The copies run in any order, and from several threads where the backend allows.
+void copy_tensors(const std::vector<Copy>& copies);
 
 }  // namespace ckptcheck::reference

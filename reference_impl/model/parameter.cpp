@@ -5,6 +5,7 @@
 #include <numbers>
 #include <set>
 
+#include "harness/tree/parallel.h"
 #include "reference_impl/backend/formulas.h"
 
 namespace ckptcheck::reference {
@@ -47,15 +48,18 @@ std::shared_ptr<Parameter> Initializer::matrix(int rows, int columns) {
   const std::int64_t count = std::int64_t{rows} * columns;
   auto parameter = allocate({rows, columns}, count);
   std::vector<float> values(count + 3);
-  for (std::int64_t i = 0; i < count; i += 4) {
-    const RandomBits bits = random_bits(random_, kInitStream, i / 4);
-    for (int pair = 0; pair < 4; pair += 2) {  // Box-Muller
-      const double radius = deviation_ * std::sqrt(-2 * std::log((bits.word[pair] + 1.0) * 0x1p-32));
-      const double angle = 2 * std::numbers::pi * bits.word[pair + 1] * 0x1p-32;
-      values[i + pair] = static_cast<float>(radius * std::cos(angle));
-      values[i + pair + 1] = static_cast<float>(radius * std::sin(angle));
+  const auto groups = static_cast<std::uint64_t>(count + 3) / 4;
+  for_each_piece({{groups, groups * sizeof(RandomBits)}}, [&](const Piece& piece, Buffers& /*buffers*/) {
+    for (std::uint64_t group = piece.first; group < piece.first + piece.count; ++group) {
+      const RandomBits bits = random_bits(random_, kInitStream, group);
+      for (int pair = 0; pair < 4; pair += 2) {  // Box-Muller
+        const double radius = deviation_ * std::sqrt(-2 * std::log((bits.word[pair] + 1.0) * 0x1p-32));
+        const double angle = 2 * std::numbers::pi * bits.word[pair + 1] * 0x1p-32;
+        values[4 * group + pair] = static_cast<float>(radius * std::cos(angle));
+        values[4 * group + pair + 1] = static_cast<float>(radius * std::sin(angle));
+      }
     }
-  }
+  });
   ++random_.counter;
   parameter->value.write(std::span(values).first(count));
   return parameter;

@@ -14,6 +14,8 @@ namespace {
 
 // Small tensors share a write.
 constexpr std::size_t kGathered = 1 << 18;
+// The disk works on each stretch of this size while the next is produced.
+constexpr std::uint64_t kStretch = 32 << 20;
 
 void sync_entries(const fs::path& folder) { File::open(folder).sync(); }
 
@@ -66,6 +68,7 @@ void FolderWriter::add(const std::string& name, const std::function<void(const B
   std::vector<std::byte> gathered;
   produce([&](std::span<const std::byte> bytes) {
     hasher.add(bytes);
+    if ((size + bytes.size()) / kStretch > size / kStretch) file.start_writeback();
     size += bytes.size();
     if (gathered.size() + bytes.size() > kGathered) file.write(std::exchange(gathered, {}));
     if (bytes.size() > kGathered) return file.write(bytes);

@@ -11,7 +11,10 @@ namespace ckptcheck::reference {
 namespace {
 
 // Validation gathers the changes; none is made until all have been gathered.
-using Changes = std::vector<std::function<void()>>;
+struct Changes {
+  std::vector<Copy> copies;
+  std::vector<std::function<void()>> afterwards;
+};
 
 LoadReport match_keys(const Parameters& parameters, const Tree& weights) {
   std::map<const Parameter*, std::string> source_of;
@@ -64,7 +67,7 @@ void plan_weights(const Parameters& parameters, const Checkpoint& checkpoint, Lo
     require_fit(file, each.name, tensor, live_tensor(parameter), scope == LoadScope::kWeights);
     const auto [first, is_first] = planned.emplace(&parameter, each.name);
     if (is_first) {
-      changes.emplace_back([&] { copy_tensor(tensor, parameter.value); });
+      changes.copies.push_back({tensor, &parameter.value});
     } else if (hash_of(tensor) != hash_of(std::get<Tensor>(checkpoint.weights.at(first->second)))) {
       throw Error("{}: {} and {} differ, but the model ties them; load it with --untied", file.string(),
                   first->second, each.name);
@@ -91,7 +94,7 @@ void require_same_layout(const fs::path& file, const Tree& saved, const Tree& li
 void plan_shadows(const Shadows& shadows, const fs::path& file, const Tree& saved, Changes& changes) {
   require_same_layout(file, saved, live_tree(shadows));
   for (const Shadow& each : shadows)
-    changes.emplace_back([&] { copy_tensor(std::get<Tensor>(saved.at(each.name)), each.values); });
+    changes.copies.push_back({std::get<Tensor>(saved.at(each.name)), &each.values});
 }
 
 void plan_optimizer(Optimizer& optimizer, const Checkpoint& checkpoint, const Tree& live, Changes& changes) {
@@ -105,11 +108,9 @@ void plan_optimizer(Optimizer& optimizer, const Checkpoint& checkpoint, const Tr
     if (updates < 0 || updates > kMostSteps) {
       throw Error("{}: step/{}: {} is not a count of updates", file.string(), slot.name, updates);
     }
-    changes.emplace_back([&slot, updates, mean = part("exp_avg/"), square = part("exp_avg_sq/")] {
-      copy_tensor(mean, slot.exp_avg);
-      copy_tensor(square, slot.exp_avg_sq);
-      slot.updates = static_cast<std::int64_t>(updates);
-    });
+    changes.copies.push_back({part("exp_avg/"), &slot.exp_avg});
+    changes.copies.push_back({part("exp_avg_sq/"), &slot.exp_avg_sq});
+    changes.afterwards.emplace_back([&slot, updates] { slot.updates = static_cast<std::int64_t>(updates); });
   }
 }
 
@@ -120,7 +121,8 @@ void plan_attributes(const Tasks& tasks, const Node& saved, Changes& changes) {
   for (std::size_t task = 0; task < tasks.size(); ++task) {
     for (const Node& write : each_task[task].fields()) {
       Llama::validate_write(write.key(), write);
-      changes.emplace_back([model = tasks[task], write] { model->set(write.key(), write.value()); });
+      changes.afterwards.emplace_back(
+          [model = tasks[task], write] { model->set(write.key(), write.value()); });
     }
   }
 }
@@ -148,12 +150,13 @@ void load(Training& training, Incoming incoming, LoadScope scope, const Seams& s
     plan_shadows(training.ema.weights, folder / kEmaFile, checkpoint.ema, changes);
     if (training.settings.accumulate > 1)
       plan_shadows(training.window.pending, folder / kGradientsFile, checkpoint.gradients, changes);
-    changes.push_back(plan_progress(training, checkpoint.state_node()));
+    changes.afterwards.push_back(plan_progress(training, checkpoint.state_node()));
     plan_attributes(training.tasks, checkpoint.state_node().at("attributes"), changes);
   } else {
-    changes.emplace_back([&] { training.start_from_weights(); });
+    changes.afterwards.emplace_back([&] { training.start_from_weights(); });
   }
-  for (const auto& change : changes) change();
+  copy_tensors(changes.copies);
+  for (const auto& change : changes.afterwards) change();
 }
 
 }  // namespace ckptcheck::reference
