@@ -5,4 +5,5 @@ ckptcheck_library(train
 ckptcheck_test(training SOURCES options_test.cpp training_test.cpp
   LINK ckptcheck_train ckptcheck_backend_cpu ckptcheck_compare)
 
+ckptcheck_benchmark(checkpoint LINK ckptcheck_train ckptcheck_backend_cpu)
 ckptcheck_benchmark(step LINK ckptcheck_train ckptcheck_backend_cpu ckptcheck_backend_cuda)

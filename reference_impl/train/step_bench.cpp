@@ -5,7 +5,7 @@
 #include "reference_impl/model/compiled.h"
 #include "reference_impl/train/training.h"
 
-// The time of one whole step, up to reading its loss. step_bench.py times the same models in PyTorch.
+// The time of one whole step, up to reading its loss. testing/bench/step.py times the same models in PyTorch.
 namespace ckptcheck::reference {
 namespace {
 

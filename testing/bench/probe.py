@@ -1,15 +1,13 @@
-"""For docs/probe.md and docs/crash.md: `probe_bench.py CKPTCHECK PART`, with the frameworks' Python."""
+"""What the probe costs, and what `--fast` saves: probe.py CKPTCHECK probe | crash."""
 
 import json
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from timing import ROOT, report, timed
+
 ROUNDS = 3
 
 # 5.0M parameters, at a batch of 4 x 128.
@@ -29,17 +27,6 @@ for step in range(60):
 torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, sys.argv[1] + "/last.pt")
 open(sys.argv[2], "w").write(str(time.perf_counter() - began))
 """
-
-
-def timed(command: list[object], check: bool = True) -> float:
-    began = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=check, capture_output=True)
-    return time.perf_counter() - began
-
-
-def report(what: str, ours: list[float], base: list[float]) -> None:
-    a, b = statistics.median(ours), statistics.median(base)
-    print(f"{what:<58}{a:7.2f} s against {b:5.2f} s: {a / b:.2f}")
 
 
 def overhead(program: str, folder: Path) -> None:
@@ -112,6 +99,5 @@ def kill_sweep(program: str, folder: Path) -> None:
 if __name__ == "__main__":
     parts = {"probe": [overhead, forking], "crash": [kill_sweep]}
     with tempfile.TemporaryDirectory() as scratch:
-        for name, measures in parts.items():
-            for measure in measures if sys.argv[2] in ("all", name) else []:
-                measure(sys.argv[1], Path(scratch))
+        for measure in parts[sys.argv[2]]:
+            measure(sys.argv[1], Path(scratch))

@@ -1,10 +1,14 @@
-"""Times the steps of step_bench.cpp in eager PyTorch with fused AdamW: step_bench.py cpu | cuda."""
+"""The steps of step_bench.cpp in eager PyTorch with fused AdamW: step.py cpu | cuda [STEP_BENCH].
+
+Given that program, it times the two in turn.
+"""
 
 import sys
 import time
 from typing import NamedTuple
 
 import torch
+from timing import google_benchmark, report
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +25,7 @@ class Workload(NamedTuple):
     length: int
 
 
+ROUNDS = 7
 WORKLOADS = [Workload("tiny", 67, 48, 100, 2, 4, 2, 3, 13), Workload("5M", 4096, 256, 688, 4, 8, 4, 4, 128)]
 
 
@@ -58,7 +63,7 @@ class Layer(nn.Module):
         return stream + self.down(functional.silu(self.gate(normed)) * self.up(normed))
 
 
-def milliseconds_a_step(size: Workload, device: str) -> float:
+def seconds_a_step(size: Workload, device: str) -> float:
     embedding = nn.Embedding(size.vocab, size.width)
     nn.init.normal_(embedding.weight, std=0.02)
     layers = [Layer(size) for _ in range(size.layers)]
@@ -81,10 +86,22 @@ def milliseconds_a_step(size: Workload, device: str) -> float:
     while (elapsed := time.perf_counter() - began) < 1:
         step()
         steps += 1
-    return 1000 * elapsed / steps
+    return elapsed / steps
+
+
+def compare(workload: Workload, device: str, program: str) -> None:
+    ours, peer = [], []
+    for _ in range(ROUNDS):
+        [run] = google_benchmark([program], f"step/{workload.name}_{device}/compiled:0")
+        ours.append(run["real_time"] / 1000)
+        peer.append(seconds_a_step(workload, device))
+    report(f"a step of the {workload.name} model, and PyTorch {torch.__version__}'s", ours, peer)
 
 
 if __name__ == "__main__":
-    for workload in WORKLOADS:
-        milliseconds = milliseconds_a_step(workload, sys.argv[1])
-        print(f"step/{workload.name}_{sys.argv[1]}/pytorch-{torch.__version__}  {milliseconds:.3f} ms")
+    for each in WORKLOADS:
+        if len(sys.argv) > 2:
+            compare(each, sys.argv[1], sys.argv[2])
+        else:
+            milliseconds = 1000 * seconds_a_step(each, sys.argv[1])
+            print(f"step/{each.name}_{sys.argv[1]}/pytorch-{torch.__version__}  {milliseconds:.3f} ms")
