@@ -19,7 +19,7 @@ namespace {
 
 // In multiplications. A smaller part is not worth another thread, and a larger one leaves threads idle.
 constexpr Index kSmallestPart = Index{1} << 21;
-constexpr Index kLargestPart = Index{1} << 27;
+constexpr Index kLargestPart = Index{1} << 28;
 // Each tile packs its own copy of the factors, which narrower ones would not repay.
 constexpr Index kNarrowestTile = 128;
 constexpr Index kVector = 16;
@@ -43,11 +43,12 @@ struct Tile {
   Index rows, columns;
 };
 
-// Halves the longer side while that pays.
+// Halves a side while that pays. It prefers the rows, which is how the other operations are shared too.
 Tile tile_of(const Gemm& op) {
   Tile tile{op.m, op.n};
   for (bool alone = op.batch == 1;; alone = false) {
-    Index& side = tile.rows >= tile.columns ? tile.rows : tile.columns;
+    const bool by_rows = tile.rows >= 2 * kNarrowestTile && 2 * tile.rows >= tile.columns;
+    Index& side = by_rows ? tile.rows : tile.columns;
     if (side < 2 * kNarrowestTile ||
         tile.rows * tile.columns * op.k <= (alone ? kSmallestPart : kLargestPart))
       return tile;
