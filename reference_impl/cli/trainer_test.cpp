@@ -7,6 +7,7 @@
 #include "harness/launch/process.h"
 #include "harness/trace/divergence.h"
 #include "harness/trace/metrics.h"
+#include "harness/tree/vectors.h"
 #include "testing/scratch.h"
 
 namespace ckptcheck {
@@ -57,6 +58,26 @@ TEST_F(Program, LearnsAndGivesTheSameBitsWhateverTheThreads) {
   const auto losses = read_metrics(scratch / "1/metrics.jsonl");
   ASSERT_EQ(losses.size(), 20);
   EXPECT_LT(losses.back().loss, 0.6 * losses.front().loss);
+}
+
+TEST_F(Program, UsesProductsThatFitTheProcessorUnlessOthersAreAskedFor) {
+  if (widest_vectors() == Vectors::kBaseline) GTEST_SKIP() << "this processor has no wider vectors";
+  // OpenBLAS prints the kernels' name each time that it chooses.
+  const auto last_choice = [&](const std::string& setting) {
+    run_process({{"env", "-u", "OPENBLAS_CORETYPE", "OPENBLAS_VERBOSE=2", setting,
+                  program_path("ckptcheck-trainer"), "--out", "a", "--total", "1"},
+                 scratch.path(),
+                 {},
+                 scratch / "log",
+                 300});
+    log = read_file(scratch / "log");
+    const std::size_t at = log.rfind("Core: ");
+    return at == std::string::npos ? "" : log.substr(at, log.find('\n', at) - at);
+  };
+  const std::string chosen = last_choice("UNUSED=1");
+  if (chosen.empty()) GTEST_SKIP() << "this OpenBLAS was built for one processor";
+  EXPECT_NE(chosen, "Core: Prescott");
+  EXPECT_EQ(last_choice("OPENBLAS_CORETYPE=Prescott"), "Core: Prescott");
 }
 
 TEST_F(Program, AResumeNeedsNoFlagButTheCheckpoint) {

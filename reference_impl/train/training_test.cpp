@@ -154,6 +154,33 @@ TEST_F(Trainer, ARefusedLoadChangesNothing) {
   }
 }
 
+TEST_F(Trainer, ACheckpointThatIsReadInManyPiecesLoadsWholeAndIsVerifiedToItsEnd) {
+  const auto large = [&](std::int64_t seed) {
+    const ModelConfig config{.vocab = 40003, .width = 32, .mlp = 7, .layers = 1, .heads = 2, .kv_heads = 1};
+    return Training(*backend, config, {.batch_size = 1, .seq_len = 4, .precision = "bf16"},
+                    built_in_tokens(11), {seed, seed});
+  };
+  Training saved = large(1);
+  saved.advance();
+  save(saved, scratch / "c", {});
+  Training loaded = large(2);
+  resume(loaded, read_checkpoint(scratch / "c"));
+  EXPECT_EQ(state_of(loaded), state_of(saved));
+
+  const fs::path file = scratch / "c" / kOptimizerFile;
+  EXPECT_EQ(checksum_of(file).xxh3, hash_of(file_bytes(file)));
+  std::string bytes = read_file(file);
+  bytes.back() ^= 1;
+  write_file(file, bytes);
+  EXPECT_THAT(error_of([&] { read_checkpoint(scratch / "c"); }), HasSubstr("the file is corrupt"));
+}
+
+TEST_F(Trainer, AFileThatShrinksWhileItIsVerifiedIsAnError) {
+  const Tensor bytes = file_bytes(scratch.write("large", std::string(20 << 20, 'x')));
+  fs::resize_file(scratch / "large", 5 << 20);
+  EXPECT_THAT(error_of([&] { hash_of_file(bytes); }), HasSubstr("the file shrank while it was read"));
+}
+
 TEST_F(Trainer, EveryFlippedBitOfTheManifestIsRefused) {
   Training training = make(1);
   save(training, scratch / "c", {});
