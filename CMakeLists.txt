@@ -6,6 +6,7 @@ option(CKPTCHECK_TESTS "Build the unit tests and register the cases with ctest" 
 option(CKPTCHECK_CUDA "Build the CUDA backend if the toolkit is found" ${PROJECT_IS_TOP_LEVEL})
 option(CKPTCHECK_INSTALL "Add the install rules and the packages" ${PROJECT_IS_TOP_LEVEL})
 option(CKPTCHECK_EMULATION "With the tests, also build the CUDA backend against its host emulation" ON)
+option(CKPTCHECK_FUZZ "With the tests and Clang, also build the libFuzzer program" OFF)
 option(CKPTCHECK_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -32,6 +33,7 @@ find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(jemalloc QUIET IMPORTED_TARGET jemalloc)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
@@ -39,6 +41,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 if(CKPTCHECK_TESTS)
   find_package(benchmark REQUIRED)
   find_package(GTest REQUIRED)
+  find_package(rapidcheck REQUIRED)
 endif()
 unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 
@@ -63,6 +66,11 @@ endif()
 
 add_subdirectory(harness)
 add_subdirectory(reference_impl)
+
+# It keeps a tree's nodes together, which nearly halves the time for 100,000 keys. A sanitizer has its own.
+if(jemalloc_FOUND AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_libraries(ckptcheck PRIVATE $<$<CONFIG:Release>:PkgConfig::jemalloc>)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL OR CKPTCHECK_TESTS)
   add_custom_target(programs DEPENDS ckptcheck ckptcheck-trainer ckptcheck-trainer-cuda)

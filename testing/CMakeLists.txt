@@ -6,3 +6,8 @@ target_compile_definitions(ckptcheck_testing PRIVATE CKPTCHECK_CAPS=$<CONFIG:Rel
 add_executable(file_calls file_calls.cpp)
 set_target_properties(file_calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(file_calls PRIVATE ckptcheck_settings Threads::Threads)
+
+# These span several folders of the harness.
+ckptcheck_test(limits SOURCES limits_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)
+ckptcheck_test(properties SOURCES properties_test.cpp LINK ckptcheck_compare ckptcheck_transform rapidcheck)
+add_subdirectory(fuzz)

@@ -9,4 +9,6 @@ namespace ckptcheck {
 // caps.
 std::string capped(const std::string& line);
 
+bool is_capped();
+
 }  // namespace ckptcheck

@@ -176,9 +176,11 @@ class Deriver {
   }
 
   void place_tensors() {
-    std::map<std::string, std::vector<const Converted*>> claims;
-    for (const Converted& item : conversion_.tensors) claims[item.key].push_back(&item);
-    for (auto& [key, items] : claims) {
+    std::map<std::string_view, std::vector<const Converted*>> claims;
+    for (const Converted& item : conversion_.tensors)
+      claims.try_emplace(claims.end(), item.key)->second.push_back(&item);
+    for (auto& [name, items] : claims) {
+      const std::string& key = items.front()->key;
       const auto gives_way = [&](const Converted* item) {
         return any_glob_matches(rules_.inference_only, item->sources.front());
       };
@@ -193,9 +195,9 @@ class Deriver {
       }
       const bool replaced = wanted != nullptr && is_dropped(item, target_, rules_);
       const bool fits = wanted != nullptr && !replaced && wanted->shape == item.tensor.shape;
-      if (wanted == nullptr || fits) offered_.emplace(key, item.tensor);
+      if (wanted == nullptr || fits) offered_.emplace_hint(offered_.end(), key, item.tensor);
       if (fits) {
-        loaded_.emplace(key, &item);
+        loaded_.emplace_hint(loaded_.end(), key, &item);
         if (wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch(item, *wanted));
         continue;
       }
@@ -263,8 +265,8 @@ class Deriver {
   void compare_values(Findings& findings, const Tolerance& tolerance, const Meter& meter) const {
     Tree actual, expected;
     for (const auto& [key, item] : loaded_) {
-      actual.emplace(key, item->tensor);
-      expected.emplace(key, target_.at(key));
+      actual.emplace_hint(actual.end(), key, item->tensor);
+      expected.emplace_hint(expected.end(), key, target_.at(key));
     }
     Differences differences = compare(actual, expected, tolerance, meter);
     std::erase_if(differences, [](const Difference& each) { return each.kind != Difference::Kind::kValues; });
@@ -311,17 +313,17 @@ class Deriver {
     Gaps gaps;
     for (const Entry& entry : entries) {
       if (entry.category == Category::kUnsupportedMissingTarget)
-        gaps.missing.emplace(entry.key, target_.at(entry.key));
+        gaps.missing.emplace_hint(gaps.missing.end(), entry.key, target_.at(entry.key));
     }
     for (const Converted* item : left_over_) {
       if (!is_excluded(*item, rules_) && !loaded_.contains(item->key))
-        gaps.left_over.emplace(item->key, *item);
+        gaps.left_over.emplace_hint(gaps.left_over.end(), item->key, *item);
     }
     for (const Entry& entry : entries) {
       if (entry.category == Category::kInferenceOnlyExclusion) gaps.left_over.erase(entry.key);
     }
     for (const auto& [key, item] : loaded_)
-      gaps.loaded.emplace(key, std::pair(&item->tensor, find_tensor(target_, key)));
+      gaps.loaded.emplace_hint(gaps.loaded.end(), key, std::pair(&item->tensor, find_tensor(target_, key)));
     return suggest_rules(std::move(gaps));
   }
 

@@ -59,10 +59,42 @@ std::string family_of(std::string_view key) {
       .append(parts.back());
 }
 
+Words numbers_in(std::string_view key) {
+  Words numbers;
+  for (const std::string_view part : split_after(key, "./")) {
+    if (const std::string_view word = part.substr(0, part.find_first_of("./")); is_digits(word))
+      numbers.emplace_back(word);
+  }
+  return numbers;
+}
+
+// What tells whether a source may become a target. It is worked out once, since each key is tried with many.
+struct Traits {
+  Traits(std::string_view key, const Leaf& leaf)
+      : numbers(join(numbers_in(key), ".")), role(role_of(key)), shape(&std::get<Tensor>(leaf).shape) {}
+
+  bool could_be(const Traits& target) const {
+    return numbers == target.numbers &&
+           (role == target.role || role == Role::kUnknown || target.role == Role::kUnknown) &&
+           (*shape == *target.shape || turned(*shape) == *target.shape);
+  }
+
+  std::string numbers;
+  Role role;
+  const Shape* shape;
+};
+
+std::vector<Traits> traits_of(const Tree& tree) {
+  std::vector<Traits> all;
+  all.reserve(tree.size());
+  for (const auto& [key, leaf] : tree) all.emplace_back(key, leaf);
+  return all;
+}
+
 class Suggester {
  public:
   explicit Suggester(Gaps gaps) : gaps_(std::move(gaps)) {
-    for (auto& [key, item] : gaps_.left_over) sources_.emplace(key, item.tensor);
+    for (auto& [key, item] : gaps_.left_over) sources_.emplace_hint(sources_.end(), key, item.tensor);
   }
 
   std::string run() {
@@ -83,7 +115,9 @@ class Suggester {
   std::vector<std::pair<Rename, std::vector<std::pair<std::string, std::string>>>> renames() const {
     const Words from = keys_of(sources_);
     const Words to = keys_of(gaps_.missing);
-    const auto fits = [&](std::size_t i, std::size_t j) { return could_be(from[i], to[j]); };
+    const std::vector<Traits> given = traits_of(sources_);
+    const std::vector<Traits> wanted = traits_of(gaps_.missing);
+    const auto fits = [&](std::size_t i, std::size_t j) { return given[i].could_be(wanted[j]); };
     std::vector<std::pair<Rename, std::vector<std::pair<std::string, std::string>>>> named;
     for (const Rename& rename : guess_renames(from, to, fits)) {
       named.emplace_back(rename, 0);
@@ -93,21 +127,7 @@ class Suggester {
   }
 
   bool could_be(const std::string& source, const std::string& target) const {
-    const Shape& given = find_tensor(sources_, source)->shape;
-    const Shape& wanted = find_tensor(gaps_.missing, target)->shape;
-    if ((given != wanted && turned(given) != wanted) || numbers_in(source) != numbers_in(target))
-      return false;
-    return role_of(source) == role_of(target) || role_of(source) == Role::kUnknown ||
-           role_of(target) == Role::kUnknown;
-  }
-
-  static Words numbers_in(std::string_view key) {
-    Words numbers;
-    for (const std::string_view part : split_after(key, "./")) {
-      if (const std::string_view word = part.substr(0, part.find_first_of("./")); is_digits(word))
-        numbers.emplace_back(word);
-    }
-    return numbers;
+    return Traits(source, sources_.at(source)).could_be(Traits(target, gaps_.missing.at(target)));
   }
 
   bool suggest_prefix() {
@@ -250,7 +270,9 @@ class Suggester {
     Words aliases;
     std::set<std::string> sources, targets;
     std::map<Storage, std::string> stored;
-    for (const auto& [key, tensors] : gaps_.loaded) stored.emplace(tensors.first->storage, key);
+    for (const auto& [key, tensors] : gaps_.loaded) {
+      if (!sources_.empty()) stored.emplace(tensors.first->storage, key);
+    }
     for (const auto& [key, leaf] : sources_) {
       const Converted& item = gaps_.left_over.at(key);
       const auto twin = item.tensor.storage.id != 0 ? stored.find(item.tensor.storage) : stored.end();

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "harness/tree/layout.h"
 #include "harness/tree/packed.h"
 
 namespace ckptcheck {
@@ -28,20 +29,65 @@ bool is_step_count(const Pair& pair) {
          is_whole(pair.expected);
 }
 
+// A few whole rows of a large transposed matrix take a tiny read for each column. A piece of a band of
+// columns is nearly square, so both sides read it in long runs.
+struct Band {
+  std::size_t pair;
+  std::int64_t begin = 0, width = 0;  // columns; a width of 0 stands for the whole tensor
+};
+
+constexpr std::int64_t kBandColumns = 1024;
+
+bool is_read_in_bands(const Pair& pair) {
+  constexpr std::uint64_t kFewestRows = 256;
+  const Tensor& tensor = pair.actual;
+  return (has_scattered_rows(tensor) || has_scattered_rows(pair.expected)) && !is_packed(tensor.dtype) &&
+         !is_packed(pair.expected.dtype) && tensor.shape.back() > kBandColumns &&
+         tensor.elements() / tensor.shape.back() >= kFewestRows;
+}
+
+Tally tally_band(const Pair& pair, const Band& band, const Tolerance& tolerance, const Piece& piece,
+                 Buffers& buffers) {
+  if (band.width == 0)
+    return tally_of(pair.actual, pair.expected, is_step_count(pair) ? Tolerance{} : tolerance, piece,
+                    buffers);
+  const auto columns = [&](const Tensor& tensor) {
+    return sliced(tensor, tensor.shape.size() - 1, band.begin, band.width);
+  };
+  Tally tally = tally_of(columns(pair.actual), columns(pair.expected), tolerance, piece, buffers);
+  tally.first = tally.first / band.width * pair.actual.shape.back() + band.begin + tally.first % band.width;
+  return tally;
+}
+
 std::vector<Tally> tally_all(const std::vector<Pair>& pairs, const Tolerance& tolerance, const Meter& meter) {
   std::vector<Job> jobs;
-  jobs.reserve(pairs.size());
-  for (const Pair& pair : pairs)
-    jobs.push_back({pair.actual.elements(), std::max(pair.actual.byte_size(), pair.expected.byte_size())});
+  std::vector<Band> bands;
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const auto add = [&](const Band& band, std::uint64_t elements) {
+      bands.push_back(band);
+      jobs.push_back(
+          {elements, std::max(pairs[i].actual.bytes_in(elements), pairs[i].expected.bytes_in(elements))});
+    };
+    const std::uint64_t elements = pairs[i].actual.elements();
+    if (!is_read_in_bands(pairs[i])) {
+      add({i}, elements);
+      continue;
+    }
+    const std::int64_t columns = pairs[i].actual.shape.back();
+    for (std::int64_t begin = 0; begin < columns; begin += kBandColumns) {
+      const std::int64_t width = std::min(kBandColumns, columns - begin);
+      add({i, begin, width}, elements / columns * width);
+    }
+  }
   std::vector<Tally> tallies(pairs.size());
   std::mutex mutex;
   const auto work = [&](const Piece& piece, Buffers& buffers) {
-    const Pair& pair = pairs[piece.job];
+    const Band& band = bands[piece.job];
+    const Pair& pair = pairs[band.pair];
     try {
-      const Tally tally =
-          tally_of(pair.actual, pair.expected, is_step_count(pair) ? Tolerance{} : tolerance, piece, buffers);
+      const Tally tally = tally_band(pair, band, tolerance, piece, buffers);
       const std::lock_guard lock(mutex);
-      tallies[piece.job].add(tally);
+      tallies[band.pair].add(tally);
     } catch (const Error& error) {
       throw Error("{} (while reading \"{}\")", error.what(), pair.key);
     }
@@ -99,9 +145,30 @@ std::optional<Difference> compare_scalars(const std::string& key, const Value& a
   return !tolerant || judge({key, a, b}, tally, tolerance) ? std::optional(difference) : std::nullopt;
 }
 
-Differences sorted(Differences differences) {
-  std::sort(differences.begin(), differences.end(),
-            [](const Difference& a, const Difference& b) { return a.key < b.key; });
+// Calls `visit` with each key in order, and with each side's leaf or null. It takes no look-ups, which miss
+// the cache in a large tree.
+template <typename Visit>
+void side_by_side(const Tree& actual, const Tree& expected, const Visit& visit) {
+  auto a = actual.begin();
+  auto b = expected.begin();
+  while (a != actual.end() || b != expected.end()) {
+    const int order = a == actual.end() ? 1 : b == expected.end() ? -1 : a->first.compare(b->first);
+    visit(order <= 0 ? a->first : b->first, order <= 0 ? &a->second : nullptr,
+          order >= 0 ? &b->second : nullptr);
+    if (order <= 0) ++a;
+    if (order >= 0) ++b;
+  }
+}
+
+Difference one_sided(const std::string& key, const Leaf* actual) {
+  if (actual == nullptr) return {Kind::kMissing, key, "is missing"};
+  return {Kind::kExtra, key, fmt::format("is unexpected ({})", brief(*actual))};
+}
+
+// Of two runs that are each in order.
+Differences merged(Differences differences, std::ptrdiff_t first_run) {
+  const auto by_key = [](const Difference& a, const Difference& b) { return a.key < b.key; };
+  std::inplace_merge(differences.begin(), differences.begin() + first_run, differences.end(), by_key);
   return differences;
 }
 
@@ -117,41 +184,38 @@ Tolerance read_tolerance(const Node& table) {
 
 Differences compare_keys(const Tree& actual, const Tree& expected) {
   Differences differences;
-  for (const auto& [key, leaf] : expected) {
-    if (!actual.contains(key)) differences.push_back({Kind::kMissing, key, "is missing"});
-  }
-  for (const auto& [key, leaf] : actual) {
-    if (!expected.contains(key))
-      differences.push_back({Kind::kExtra, key, fmt::format("is unexpected ({})", brief(leaf))});
-  }
-  return sorted(std::move(differences));
+  side_by_side(actual, expected, [&](const std::string& key, const Leaf* a, const Leaf* b) {
+    if (a == nullptr || b == nullptr) differences.push_back(one_sided(key, a));
+  });
+  return differences;
 }
 
 Differences compare(const Tree& actual, const Tree& expected, const Tolerance& tolerance,
                     const Meter& meter) {
-  Differences differences = compare_keys(actual, expected);
+  Differences differences;
   const auto add = [&](std::optional<Difference> difference) {
     if (difference) differences.push_back(std::move(*difference));
   };
   std::vector<Pair> pairs;
-  for (const auto& [key, leaf] : actual) {
-    const auto found = expected.find(key);
-    if (found == expected.end()) continue;
-    const auto* tensor = std::get_if<Tensor>(&leaf);
-    const auto* other = std::get_if<Tensor>(&found->second);
-    if (tensor == nullptr && other == nullptr) {
-      add(compare_scalars(key, std::get<Value>(leaf), std::get<Value>(found->second), tolerance));
+  side_by_side(actual, expected, [&](const std::string& key, const Leaf* a, const Leaf* b) {
+    const auto* tensor = std::get_if<Tensor>(a);
+    const auto* other = std::get_if<Tensor>(b);
+    if (a == nullptr || b == nullptr) {
+      add(one_sided(key, a));
+    } else if (tensor == nullptr && other == nullptr) {
+      add(compare_scalars(key, std::get<Value>(*a), std::get<Value>(*b), tolerance));
     } else if (tensor == nullptr || other == nullptr) {
-      add(mismatch(Kind::kType, key, leaf, found->second));
+      add(mismatch(Kind::kType, key, *a, *b));
     } else if (can_tally(*tensor, *other)) {
       pairs.push_back({key, *tensor, *other});
     } else {
-      add(mismatch(tensor->shape != other->shape ? Kind::kShape : Kind::kDtype, key, leaf, found->second));
+      add(mismatch(tensor->shape != other->shape ? Kind::kShape : Kind::kDtype, key, *a, *b));
     }
-  }
+  });
+  const std::ptrdiff_t unread = std::ssize(differences);
   const std::vector<Tally> tallies = tally_all(pairs, tolerance, meter);
   for (std::size_t i = 0; i < pairs.size(); ++i) add(judge(pairs[i], tallies[i], tolerance));
-  return sorted(std::move(differences));
+  return merged(std::move(differences), unread);
 }
 
 bool same_bits(const Tensor& a, const Tensor& b) {

@@ -146,7 +146,7 @@ Words drop_ignored(Tree& a, Tree& b, const Words& globs, const Words& weights) {
 
 void compare_ties(Diff& diff, bool required) {
   std::set<std::string> differing;
-  for (const Difference& each : diff.differences) differing.insert(each.key);
+  for (const Difference& each : diff.differences) differing.insert(differing.end(), each.key);
   for (const bool in_a : {true, false}) {
     Words pairs;
     for (const auto& [first, second] : in_a ? lost_ties(diff.a, diff.b) : lost_ties(diff.b, diff.a)) {

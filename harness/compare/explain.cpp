@@ -27,6 +27,17 @@ bool same_leaf(const Leaf& a, const Leaf& b) {
                            : std::get<Value>(a) == std::get<Value>(b);
 }
 
+// The elements of each key; nothing for a scalar.
+std::vector<std::optional<std::uint64_t>> sizes_of(const Words& keys, const Tree& tree) {
+  std::vector<std::optional<std::uint64_t>> sizes;
+  sizes.reserve(keys.size());
+  for (const std::string& key : keys) {
+    const Tensor* tensor = find_tensor(tree, key);
+    sizes.push_back(tensor != nullptr ? std::optional(tensor->elements()) : std::nullopt);
+  }
+  return sizes;
+}
+
 std::string place_of(const Rename& rename) {
   if (rename.from.empty()) return fmt::format("under the prefix `{}` in B", rename.to);
   if (rename.to.empty()) return fmt::format("under the prefix `{}` in A", rename.from);
@@ -37,7 +48,7 @@ class Explainer {
  public:
   Explainer(Differences& differences, const Tree& actual, const Tree& expected)
       : actual_(actual), expected_(expected) {
-    for (Difference& each : differences) by_key_.emplace(each.key, &each);
+    for (Difference& each : differences) by_key_.emplace_hint(by_key_.end(), each.key, &each);
   }
 
   std::vector<Explanation> run() {
@@ -60,11 +71,11 @@ class Explainer {
   Words open(std::initializer_list<Kind> kinds, bool tensors_only) const {
     Words keys;
     for (const auto& [key, difference] : by_key_) {
-      const Tensor* tensor = find_tensor(difference->kind == Kind::kExtra ? actual_ : expected_, key);
       if (difference->explanation.empty() &&
           std::find(kinds.begin(), kinds.end(), difference->kind) != kinds.end() &&
-          (tensor != nullptr || !tensors_only))
-        keys.push_back(key);
+          (!tensors_only ||
+           find_tensor(difference->kind == Kind::kExtra ? actual_ : expected_, key) != nullptr))
+        keys.emplace_back(key);
     }
     return keys;
   }
@@ -86,11 +97,9 @@ class Explainer {
   void find_renames() {
     const Words missing = open({Kind::kMissing}, false);
     const Words extra = open({Kind::kExtra}, false);
-    const auto fits = [&](std::size_t i, std::size_t j) {
-      const Tensor* a = find_tensor(expected_, missing[i]);
-      const Tensor* b = find_tensor(actual_, extra[j]);
-      return a != nullptr && b != nullptr ? a->elements() == b->elements() : a == b;
-    };
+    const auto wanted = sizes_of(missing, expected_);
+    const auto offered = sizes_of(extra, actual_);
+    const auto fits = [&](std::size_t i, std::size_t j) { return wanted[i] == offered[j]; };
     for (const Rename& rename : guess_renames(missing, extra, fits)) {
       // Many keys that move together are evidence by themselves; one alone needs its values to agree.
       const bool moved_together =
@@ -178,7 +187,7 @@ class Explainer {
 
   const Tree& actual_;
   const Tree& expected_;
-  std::map<std::string, Difference*> by_key_;
+  std::map<std::string_view, Difference*> by_key_;
   std::vector<Explanation> found_;
   std::unordered_map<std::string, std::size_t> slots_;
 };
@@ -190,10 +199,16 @@ std::vector<Explanation> explain(Differences& differences, const Tree& actual, c
 }
 
 std::vector<Words> tied_groups(const Tree& tree) {
+  std::unordered_map<std::uint64_t, std::size_t> users;
+  for (const auto& [key, leaf] : tree) {
+    const auto* tensor = std::get_if<Tensor>(&leaf);
+    if (tensor != nullptr && tensor->storage.id != 0) ++users[tensor->storage.id];
+  }
   std::map<std::pair<Storage, std::string>, Words> views;
   for (const auto& [key, leaf] : tree) {
     const auto* tensor = std::get_if<Tensor>(&leaf);
-    if (tensor != nullptr && tensor->storage.id != 0 && tensor->elements() > 0)
+    if (tensor != nullptr && tensor->storage.id != 0 && tensor->elements() > 0 &&
+        users.at(tensor->storage.id) > 1)
       views[{tensor->storage, tensor->show()}].push_back(key);
   }
   std::vector<Words> groups;

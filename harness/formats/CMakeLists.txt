@@ -2,7 +2,8 @@ ckptcheck_library(formats
   SOURCES
     checkpoint.cpp dcp.cpp file.cpp folder.cpp gguf.cpp hash.cpp json.cpp manifest.cpp model_files.cpp npy.cpp
     open.cpp region.cpp safetensors.cpp shards.cpp spool.cpp toml.cpp torch.cpp zip.cpp
-    pickle/literal.cpp pickle/machine.cpp pickle/numpy.cpp pickle/object.cpp pickle/torch.cpp pickle/walk.cpp
+    pickle/length.cpp pickle/literal.cpp pickle/machine.cpp pickle/numpy.cpp pickle/object.cpp pickle/size.cpp
+    pickle/torch.cpp pickle/walk.cpp
   PUBLIC ckptcheck_tree
   PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxhash ZLIB::ZLIB)
 ckptcheck_test(formats SOURCES formats_test.cpp open_test.cpp LINK ckptcheck_formats)

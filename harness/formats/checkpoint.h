@@ -47,6 +47,12 @@ struct Checkpoint {
 
   // Moves in what another holds, with its leaves under `key` and its metadata under `file`.
   void take(Checkpoint other, std::string_view key, std::string_view file);
+
+  // Holds its tensors, with every view and every shared reference written out, against its files.
+  void require_proportionate() const;
 };
+
+// Throws a LimitError if a few stored bytes stand for so many that reading them would never end.
+void require_proportionate(double content, std::uint64_t stored, std::string_view what);
 
 }  // namespace ckptcheck

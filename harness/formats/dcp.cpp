@@ -56,6 +56,7 @@ class Reader {
     require_content(file);
     result_.files.push_back({std::string(kDcpMetadata), "DCP metadata", file.size});
     const pickle::Pickle metadata = pickle::parse(file, 0);
+    chunks_left_ = metadata.objects.size();
     std::string key = "the pickle";
     try {
       for (const auto& [index, place] : metadata.root->field("storage_data").entries) {
@@ -77,6 +78,7 @@ class Reader {
     }
     for (CheckpointFile& each : std::span(result_.files).subspan(1))
       each.has_checksums = has_crcs_.value_or(false);
+    result_.require_proportionate();
     return std::move(result_);
   }
 
@@ -117,6 +119,7 @@ class Reader {
       throw UnreadFormat(folder_.string(), fmt::format("a distributed checkpoint with tensors of {}", type));
     std::vector<Chunk> chunks;
     for (const Object* chunk : entry.field("chunks").items) {
+      if (chunks_left_-- == 0) throw Malformed("tensors share their lists of chunks");
       const Shape start = chunk->field("offsets").shape();
       const Shape sizes = chunk->field("sizes").shape();
       if (!checked_byte_size(DType::kC128, sizes))
@@ -147,6 +150,7 @@ class Reader {
   Checkpoint result_{.format = "torch.distributed.checkpoint", .joins_with_dots = true};
   std::map<std::pair<std::string, Shape>, const Object*> places_;
   std::map<std::string, Region> files_;
+  std::size_t chunks_left_ = 0;   // each is an object of its own
   std::optional<bool> has_crcs_;  // a setting of the whole save, so the first chunk tells
 };
 

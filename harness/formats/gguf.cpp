@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "harness/tree/limits.h"
 #include "harness/tree/recode.h"
 
 namespace ckptcheck {
@@ -53,13 +54,26 @@ class Header {
 
   std::string text() {
     const auto size = number<U64>();
-    if (size > kLongestText) fail(fmt::format("a text claims {} bytes", size));
+    require_at_most(kLongestText, size, "bytes in a text");
     return std::string(in_.take(size));
   }
 
+  U64 tensor_count() {
+    const auto count = number<U64>();
+    require_at_most(kMostKeys, count, "tensors");
+    return count;
+  }
+
+  // Of the pairs, or of an array. They count from now on, before any is read.
+  U64 value_count() {
+    const auto count = number<U64>();
+    values_ += std::min(count, UINT64_MAX - values_);
+    require_at_most(kMostValues, values_, "values of metadata");
+    return count;
+  }
+
   Value value(U32 type, int depth = 0) {
-    if (++values_ > kMostValues || depth > kDeepestArray)
-      fail("the metadata is larger or deeper than our limit");
+    require_at_most(kDeepestArray, depth, "levels of arrays");
     switch (type) {
       case 0:
         return number<std::uint8_t>();
@@ -113,10 +127,17 @@ class Header {
  private:
   Value array(int depth) {
     const auto type = number<U32>();
+    const U64 count = value_count();
     Value::List items;
-    for (auto left = number<U64>(); left > 0; --left) items.push_back(value(type, depth + 1));
-    items.shrink_to_fit();
+    items.reserve(std::min(count, in_.left()));
+    while (items.size() < count) items.push_back(value(type, depth + 1));
     return items;
+  }
+
+  void require_at_most(U64 limit, U64 count, std::string_view what) const {
+    if (count > limit)
+      in_.region().fail(in_.position(),
+                        fmt::format("the header claims {} {}; our limit is {}", count, what, limit));
   }
 
   Cursor in_;
@@ -128,11 +149,11 @@ class Header {
 
 Checkpoint read_gguf(const Region& file) {
   Header header(file);
-  const auto tensors = header.number<U64>();
+  const auto tensors = header.tensor_count();
   Checkpoint checkpoint{"GGUF"};
   std::int64_t alignment = 32;
   std::set<std::string> keys;
-  for (auto left = header.number<U64>(); left > 0; --left) {
+  for (auto left = header.value_count(); left > 0; --left) {
     std::string key = header.text();
     Value value = header.value(header.number<U32>());
     if (!keys.insert(key).second) header.fail(fmt::format("\"{}\" is given twice", key));

@@ -70,7 +70,7 @@ Checkpoint read_npy(const Region& file) {
   cursor.skip(1);
   const std::uint32_t length = version == 1 ? cursor.number<std::uint16_t>() : cursor.number<std::uint32_t>();
   if (length > kLargestHeader)
-    file.fail(8, fmt::format("the header claims {} bytes; the file is corrupt", length));
+    file.fail(8, fmt::format("the header claims {} bytes; our limit is {}", length, kLargestHeader));
   const Value value = parse_json(as_json(cursor.take(length)), {file.name + ": the npy header", 0});
   const Node header(value, file.name);
   const Value& descr = header.at("descr").value();

@@ -12,6 +12,7 @@
 #include "harness/formats/shards.h"
 #include "harness/formats/torch.h"
 #include "harness/tree/glob.h"
+#include "harness/tree/limits.h"
 
 namespace ckptcheck {
 namespace {
@@ -155,6 +156,28 @@ Checkpoint read_by_content(const Region& file, const std::string& name) {
                            fs::path(name).extension().string()));
 }
 
+// Gives the file's name to the failures that know none.
+template <typename Read>
+Checkpoint naming(const fs::path& path, const Read& read) {
+  try {
+    return read();
+  } catch (const LimitError& error) {
+    throw Error("{}: {}", path.string(), error.what());
+  } catch (const std::bad_alloc&) {
+    throw Error("{}: opening it takes more memory than this process may have", path.string());
+  }
+}
+
+Checkpoint read_whole_file(const fs::path& path, const std::string& name) {
+  const Region file = Region::of_file(path);
+  Checkpoint checkpoint = read_by_content(file, path.filename().string());
+  checkpoint.files = {{name, checkpoint.format, file.size, !checkpoint.checks.empty()}};
+  checkpoint.files[0].suspect =
+      checkpoint.format == kBytesFormat && is_named_like_a_checkpoint(path.filename().string());
+  checkpoint.require_proportionate();
+  return checkpoint;
+}
+
 }  // namespace
 
 void require_content(const Region& file) {
@@ -190,12 +213,7 @@ Checkpoint read_archive(const Region& file) {
 }
 
 Checkpoint open_file(const fs::path& path, const std::string& name) {
-  const Region file = Region::of_file(path);
-  Checkpoint checkpoint = read_by_content(file, path.filename().string());
-  checkpoint.files = {{name, checkpoint.format, file.size, !checkpoint.checks.empty()}};
-  checkpoint.files[0].suspect =
-      checkpoint.format == kBytesFormat && is_named_like_a_checkpoint(path.filename().string());
-  return checkpoint;
+  return naming(path, [&] { return read_whole_file(path, name); });
 }
 
 void require_parsed(const Checkpoint& checkpoint, const fs::path& path) {
@@ -204,24 +222,27 @@ void require_parsed(const Checkpoint& checkpoint, const fs::path& path) {
   require_content(file);
   // A reader that was tried in vain knows more about it.
   for (const Format& format : formats()) {
-    if (format.detect(file.start(kSniffedBytes))) format.read(file);
+    if (format.detect(file.start(kSniffedBytes))) naming(path, [&] { return format.read(file); });
   }
   file.fail(0, fmt::format("is in no format that we read, or is corrupt; it starts with \"{}\"",
                            printable(file.start(16))));
 }
 
 Checkpoint open_checkpoint(const fs::path& path) {
-  if (std::error_code error; fs::is_directory(path, error)) return open_folder(path);
+  if (std::error_code error; fs::is_directory(path, error))
+    return naming(path, [&] { return open_folder(path); });
   if (path.extension() == ".distcp")
     throw Error("{}: is one part of a distributed checkpoint; give its folder", path.string());
-  return is_shard_index(path) ? read_shards(path) : open_file(path, path.filename().string());
+  return naming(path, [&] {
+    return is_shard_index(path) ? read_shards(path) : open_file(path, path.filename().string());
+  });
 }
 
 Checkpoint open_branch(const fs::path& path, const std::optional<std::string>& branch) {
   if (std::error_code error; branch && !branch->empty() &&
                              is_inside((path / *branch).lexically_normal(), path.lexically_normal()) &&
                              fs::is_directory(path / *branch, error))
-    return open_folder(path / *branch);
+    return open_checkpoint(path / *branch);
   Checkpoint checkpoint = open_checkpoint(path);
   require_parsed(checkpoint, path);
   if (!branch) return checkpoint;

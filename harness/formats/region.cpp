@@ -1,9 +1,13 @@
 #include "harness/formats/region.h"
 
 #include "harness/tree/error.h"
+#include "harness/tree/text.h"
 
 namespace ckptcheck {
 namespace {
+
+constexpr std::uint64_t kBuffered = 16384;
+constexpr std::uint64_t kLongestLine = std::uint64_t{2} << 30U;
 
 void require_inside(const Region& region, std::uint64_t offset, std::uint64_t count, std::string_view what) {
   if (offset <= region.size && count <= region.size - offset) return;
@@ -31,7 +35,7 @@ void Region::fail(std::uint64_t offset, std::string_view cause) const {
 
 Region Region::part(std::uint64_t offset, std::uint64_t count, std::string_view what) const {
   require_inside(*this, offset, count, what);
-  return {name, starting_at(read, offset), count};
+  return {name, starting_at(read, offset), count, multiplied};
 }
 
 std::string Region::text(std::uint64_t offset, std::uint64_t count, std::string_view what) const {
@@ -48,12 +52,13 @@ Cursor::Cursor(Region region, std::uint64_t position, std::string what)
   skip(position);
 }
 
+void Cursor::fill(std::uint64_t count) {
+  buffer_ = region_.text(position_, std::max(count, std::min(kBuffered, left())), what_);
+  buffer_start_ = position_;
+}
+
 std::string_view Cursor::take(std::uint64_t count) {
-  constexpr std::uint64_t kBuffered = 16384;
-  if (count > left() || position_ + count > buffer_start_ + buffer_.size()) {
-    buffer_ = region_.text(position_, std::max(count, std::min(kBuffered, left())), what_);
-    buffer_start_ = position_;
-  }
+  if (count > left() || position_ + count > buffer_start_ + buffer_.size()) fill(count);
   position_ += count;
   return std::string_view(buffer_).substr(position_ - count - buffer_start_, count);
 }
@@ -64,9 +69,21 @@ void Cursor::skip(std::uint64_t count) {
 }
 
 std::string Cursor::line() {
-  std::string text;
-  for (char letter = take(1)[0]; letter != '\n'; letter = take(1)[0]) text += letter;
-  return text;
+  const std::string_view text = take(line_size());
+  return std::string(text.substr(0, text.size() - 1));
+}
+
+std::uint64_t Cursor::line_size() {
+  if (position_ >= buffer_start_ + buffer_.size()) fill(1);
+  std::string_view part = std::string_view(buffer_).substr(position_ - buffer_start_);
+  std::string beyond;
+  for (std::uint64_t size = 0; size <= kLongestLine; part = beyond) {
+    if (const std::size_t end = part.find('\n'); end != std::string_view::npos) return size + end + 1;
+    size += part.size();
+    beyond = region_.text(position_ + size, std::clamp<std::uint64_t>(left() - size, 1, kBuffered), what_);
+  }
+  region_.fail(position_, fmt::format("a line of {} is longer than {}, which is our limit", what_,
+                                      show_bytes(kLongestLine)));
 }
 
 }  // namespace ckptcheck

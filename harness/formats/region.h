@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -15,6 +17,9 @@ struct Region {
   std::string name;  // starts each error
   ByteReader read;
   std::uint64_t size = 0;
+  // The memory into which shared references have multiplied. A file may hold any number of pickles, so all of
+  // its parts keep one count.
+  std::shared_ptr<std::atomic<std::uint64_t>> multiplied = std::make_shared<std::atomic<std::uint64_t>>();
 
   static Region of_file(const fs::path& path);
   static Region of_text(std::string name, std::string_view text);
@@ -42,7 +47,8 @@ class Cursor {
   // The view lasts until the next call.
   std::string_view take(std::uint64_t count);
   void skip(std::uint64_t count);
-  std::string line();  // without its end
+  std::string line();         // without its end
+  std::uint64_t line_size();  // with its end; the cursor stays
 
   template <typename T>
   T number(std::endian order = std::endian::little) {
@@ -53,6 +59,8 @@ class Cursor {
   }
 
  private:
+  void fill(std::uint64_t count);
+
   Region region_;
   std::uint64_t position_ = 0;
   std::string what_;

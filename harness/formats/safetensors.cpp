@@ -74,7 +74,9 @@ bool looks_like_safetensors(std::string_view first_bytes) {
 Checkpoint read_safetensors_file(const Region& file) {
   const std::string& name = file.name;
   const auto length = Cursor(file, 0, "the header's length").number<std::uint64_t>();
-  if (length > kLargestHeader) file.fail(0, fmt::format("not a safetensors file (header length {})", length));
+  if (length > kLargestHeader)
+    file.fail(0, fmt::format("not a safetensors file, or beyond our limit of {} bytes (header length {})",
+                             kLargestHeader, length));
   const std::uint64_t data = kLengthBytes + length;
   if (data > file.size) {
     throw Error("{}: the header ends at byte {} of {}; the file is truncated", name, data, file.size);

@@ -34,7 +34,7 @@ class Stream {
   void read(std::uint64_t offset, std::span<std::byte> into) {
     const std::uint64_t end = offset + into.size();
     if (end > kDecodedEachTime) {
-      fill();
+      fill(end);
       return spool_->file.read(start_ + offset, into);
     }
     decode_to(end, [&](std::uint64_t at, std::span<const std::byte> bytes) {
@@ -57,16 +57,21 @@ class Stream {
     if (done < end) throw Error("{}: decodes to {} of its {} bytes; it is corrupt", name_, done, size_);
   }
 
-  void fill() {
+  // A reader may refuse a huge stream after its first bytes, so such a one is decoded in stages. They grow so
+  // fast that starting again for each costs little.
+  void fill(std::uint64_t end) {
+    constexpr std::uint64_t kGrowth = 8;
     const std::lock_guard lock(mutex_);
+    if (end <= filled_) return;
     if (!spool_) {
-      const auto spool = SpoolFile::shared();
-      start_ = spool->end.fetch_add(size_);
-      decode_to(size_, [&](std::uint64_t at, std::span<const std::byte> bytes) {
-        spool->file.write_at(start_ + at, bytes);
-      });
-      spool_ = spool;
+      spool_ = SpoolFile::shared();
+      start_ = spool_->end.fetch_add(size_);
     }
+    const std::uint64_t stage = size_ / kGrowth / kGrowth > end ? end * kGrowth : size_;
+    decode_to(stage, [&](std::uint64_t at, std::span<const std::byte> bytes) {
+      if (at + bytes.size() > filled_) spool_->file.write_at(start_ + at, bytes);
+    });
+    filled_ = stage;
   }
 
   std::string name_;
@@ -74,15 +79,16 @@ class Stream {
   Decoder decode_;
   std::mutex mutex_;
   std::shared_ptr<SpoolFile> spool_;
-  std::uint64_t start_ = 0;
+  std::uint64_t start_ = 0, filled_ = 0;
 };
 
 }  // namespace
 
-Region spooled(std::string name, std::uint64_t size, Decoder decode) {
-  const auto stream = std::make_shared<Stream>(name, size, std::move(decode));
-  return {std::move(name),
-          [stream](std::uint64_t offset, std::span<std::byte> into) { stream->read(offset, into); }, size};
+Region spooled(const Region& encoded, std::uint64_t size, Decoder decode) {
+  const auto stream = std::make_shared<Stream>(encoded.name, size, std::move(decode));
+  return {encoded.name,
+          [stream](std::uint64_t offset, std::span<std::byte> into) { stream->read(offset, into); }, size,
+          encoded.multiplied};
 }
 
 }  // namespace ckptcheck

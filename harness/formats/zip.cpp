@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "harness/formats/spool.h"
+#include "harness/tree/limits.h"
 
 namespace ckptcheck {
 namespace {
@@ -142,7 +143,7 @@ Region open_member(const Region& file, const Entry& entry) {
                                         entry.size, stored.size));
   }
   if (entry.method == 0) return stored;
-  return spooled(stored.name, entry.size, [stored](const auto& take) { inflate_member(stored, take); });
+  return spooled(stored, entry.size, [stored](const auto& take) { inflate_member(stored, take); });
 }
 
 void check_crc(const Region& member, U32 expected) {
@@ -159,7 +160,12 @@ void check_crc(const Region& member, U32 expected) {
 
 ZipArchive read_zip(const Region& file) {
   const Directory directory = find_directory(file);
+  if (directory.entries > kMostKeys)
+    file.fail(directory.offset, fmt::format("the zip directory counts {} members; our limit is {}",
+                                            directory.entries, kMostKeys));
   Cursor cursor(file, directory.offset, "the zip directory");
+  U64 stored = 0;
+  double inflated = 0;
   ZipArchive archive;
   bool has_crcs = false;
   for (U64 i = 0; i < directory.entries; ++i) {
@@ -169,6 +175,9 @@ ZipArchive read_zip(const Region& file) {
     const auto [slot, fresh] = archive.members.emplace(entry.name, open_member(file, entry));
     if (!fresh)
       file.fail(at, fmt::format("two members are named \"{}\", so one would hide the other", entry.name));
+    if (stored += entry.stored_size; stored > file.size)
+      file.fail(at, "the members of the zip archive overlap; the file is corrupt");
+    inflated += static_cast<double>(entry.size);
     archive.checks.push_back(
         {entry.size, [member = slot->second, crc = entry.crc] { check_crc(member, crc); }});
     has_crcs = has_crcs || entry.crc != 0;
@@ -176,6 +185,7 @@ ZipArchive read_zip(const Region& file) {
   if (cursor.take(4) == "PK\1\2")
     file.fail(cursor.position() - 4,
               "the zip directory has more entries than it counts; the file is corrupt");
+  require_proportionate(inflated, file.size, "members");
   if (!has_crcs) archive.checks.clear();
   return archive;
 }

@@ -9,6 +9,11 @@
 namespace ckptcheck {
 namespace {
 
+// Estimates of the memory, in bytes, that one transform's results may take.
+constexpr std::size_t kCostOfAKey = 512, kCostOfAName = 64, kCostOfALetter = 4;
+constexpr std::size_t kAllowance = std::size_t{256} << 20U;
+constexpr std::size_t kAllowancePerSource = 8192;
+
 // The keys that a transform takes together: for each pattern, by the index that it merges over.
 struct Group {
   Match match;
@@ -28,6 +33,8 @@ class Converter {
  public:
   Converter(const Tree& source, const std::vector<Transform>& transforms) : transforms_(transforms) {
     for (const auto& [key, leaf] : source) result_.tensors.push_back({key, std::get<Tensor>(leaf), {key}});
+    for (const auto& [key, leaf] : source)
+      full_allowance_ += kAllowancePerSource + 2 * kCostOfALetter * key.size();
     programs_.reserve(transforms.size());
     for (const Transform& transform : transforms) programs_.emplace_back(transform);
   }
@@ -45,8 +52,7 @@ class Converter {
       const std::string& name = transforms_[trip.transform].name;
       std::vector<Trouble>& troubles = trip.failure ? result_.failed : result_.irreversible;
       if (!has(troubles, name)) {
-        const auto cause =
-            trip.failure ? trip.failure : programs_[trip.transform].why_no_round_trip(trip.source);
+        const auto cause = trip.failure ? trip.failure : why_no_round_trip(trip);
         if (cause) troubles.push_back({name, fmt::format("for {}, {}", trip.key, *cause)});
       }
       if (meter) meter(done += bytes_in(trip.source), total);
@@ -55,6 +61,30 @@ class Converter {
   }
 
  private:
+  std::optional<std::string> why_no_round_trip(const RoundTrip& trip) const {
+    try {
+      return programs_[trip.transform].why_no_round_trip(trip.source);
+    } catch (const std::bad_alloc&) {
+      const Transform& transform = transforms_[trip.transform];
+      throw PlacedError(
+          transform.place,
+          fmt::format(
+              "reversing the transform \"{}\" on {} ({}) takes more memory than this process may have",
+              transform.name, trip.key, show_bytes(bytes_in(trip.source))));
+    }
+  }
+
+  // Each transform of a chain may copy every key, or repeat its text.
+  void count_made(const Converted& item, const Transform& transform) {
+    const std::size_t cost = kCostOfAKey + kCostOfALetter * item.key.size() +
+                             kCostOfAName * (item.sources.size() + item.transforms.size());
+    if (cost > allowance_)
+      throw PlacedError(
+          transform.place,
+          fmt::format("the transform \"{}\" multiplies the keys beyond our limit", transform.name));
+    allowance_ -= cost;
+  }
+
   static std::uint64_t bytes_in(const Grid& grid) {
     std::uint64_t bytes = 0;
     for (const Tensors& row : grid) {
@@ -136,6 +166,7 @@ class Converter {
       result_.irreversible.push_back({transform.name, *cause});
     std::vector<bool> taken(result_.tensors.size());
     std::vector<Converted> made;
+    allowance_ = full_allowance_;
     for (const Group& group : groups) {
       const auto member =
           std::find_if(group.rows.begin(), group.rows.end(), [](const auto& row) { return !row.empty(); });
@@ -157,6 +188,7 @@ class Converter {
           made.push_back(origin);
           made.back().key = target_key(transform, group.first_pattern + row, match);
           made.back().tensor = target[row][column];
+          count_made(made.back(), transform);
         }
       }
       for (const auto& row : group.rows) {
@@ -174,6 +206,7 @@ class Converter {
   std::vector<Program> programs_;
   std::vector<RoundTrip> trips_;
   Conversion result_;
+  std::size_t full_allowance_ = kAllowance, allowance_ = 0;
 };
 
 }  // namespace

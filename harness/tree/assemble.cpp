@@ -22,7 +22,11 @@ void require_inside(const Chunk& chunk, DType dtype, const Shape& shape) {
 }
 
 // Cuts the next dimension at every chunk's edge, and looks at each slab with the chunks that cross it.
-void require_cover(std::vector<const Chunk*> chunks, const Shape& shape, Shape& index) {
+// A few chunks whose edges never meet could make that take for ever, so the looks are counted.
+void require_cover(std::vector<const Chunk*> chunks, const Shape& shape, Shape& index,
+                   std::size_t& looks_left) {
+  if (chunks.size() > looks_left) throw Error("its chunks cut it into more slabs than our limit");
+  looks_left -= chunks.size();
   const std::size_t dim = index.size();
   if (dim == shape.size()) {
     if (chunks.size() == 1) return;
@@ -38,7 +42,7 @@ void require_cover(std::vector<const Chunk*> chunks, const Shape& shape, Shape& 
     std::erase_if(crossing, [&](const Chunk* chunk) { return end_of(chunk) <= at; });
     while (next != chunks.end() && (*next)->start[dim] == at) crossing.push_back(*next++);
     index.push_back(at);
-    require_cover(crossing, shape, index);
+    require_cover(crossing, shape, index, looks_left);
     index.pop_back();
     at = next != chunks.end() ? (*next)->start[dim] : shape[dim];
     for (const Chunk* chunk : crossing) at = std::min(at, end_of(chunk));
@@ -128,7 +132,8 @@ Tensor assembled(DType dtype, Shape shape, std::vector<Chunk> chunks) {
     all.push_back(&chunk);
   }
   Shape index;
-  require_cover(all, shape, index);
+  std::size_t looks_left = 1'000'000 + 1000 * chunks.size();
+  require_cover(all, shape, index, looks_left);
   if (chunks.size() == 1) return reshaped(chunks[0].tensor, shape);
   const auto assembly = std::make_shared<const Assembly>(size_of(dtype), shape, std::move(chunks));
   return {dtype, std::move(shape), [assembly, dtype](std::uint64_t offset, std::span<std::byte> into) {

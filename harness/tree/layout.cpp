@@ -149,6 +149,12 @@ Tensor strided(ByteReader source, DType dtype, const Shape& shape, const Shape& 
 
 bool is_scattered(const Tensor& tensor) { return tensor.read.target<Strides>() != nullptr; }
 
+bool has_scattered_rows(const Tensor& tensor) {
+  const auto* view = tensor.read.target<Strides>();
+  return view != nullptr && view->shape == tensor.shape &&
+         view->steps.back() > kGapBytes / static_cast<std::int64_t>(view->width);
+}
+
 Tensor transposed(const Tensor& tensor, std::size_t first, std::size_t second) {
   Strides view = strides_of(tensor);
   std::swap(view.shape[first], view.shape[second]);

@@ -16,6 +16,9 @@ Tensor strided(ByteReader source, DType dtype, const Shape& shape, const Shape& 
 // Whether neighbours in the tensor lie apart in its source, so that large reads pay.
 bool is_scattered(const Tensor& tensor);
 
+// Whether they lie so far apart that each element of a row takes a read of its own.
+bool has_scattered_rows(const Tensor& tensor);
+
 Tensor transposed(const Tensor& tensor, std::size_t first, std::size_t second);
 Tensor sliced(const Tensor& tensor, std::size_t dim, std::int64_t begin, std::int64_t size);
 Tensor reshaped(const Tensor& tensor, Shape shape);  // of as many elements

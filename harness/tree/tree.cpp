@@ -1,6 +1,6 @@
 #include "harness/tree/tree.h"
 
-#include "harness/tree/error.h"
+#include "harness/tree/limits.h"
 
 namespace ckptcheck {
 namespace {
@@ -22,10 +22,23 @@ void flatten(std::string_view key, const Value& value, const Add& add) {
   }
 }
 
+TreeSize size_of(const Value& value) {
+  TreeSize size;
+  if (const auto* list = value.as<Value::List>()) {
+    for (const Value& item : *list) size.add(size_of(item), 1);
+  } else if (const auto* table = value.as<Value::Table>()) {
+    for (const Field& field : *table) size.add(size_of(field.value), field.key.size());
+  }
+  return size.keys > 0 ? size : TreeSize{1, 0};
+}
+
 }  // namespace
 
 std::string join_key(std::string_view parent, std::string_view child) {
-  return std::string(parent).append(parent.empty() || child.empty() ? "" : "/").append(child);
+  std::string key;
+  key.reserve(parent.size() + 1 + child.size());
+  key.append(parent).append(parent.empty() || child.empty() ? "" : "/").append(child);
+  return key;
 }
 
 void add_value(Tree& tree, std::string_view key, const Value& value) {
@@ -34,13 +47,22 @@ void add_value(Tree& tree, std::string_view key, const Value& value) {
 
 void add_distinct(Tree& tree, const std::string& key, Leaf leaf) {
   constexpr int kMostClashes = 100;
+  TreeSize{static_cast<double>(tree.size() + 1)}.require_within_limits();
   std::string name = key;
-  for (int count = 2; tree.contains(name) && count <= kMostClashes; ++count)
+  for (int count = 2; count <= kMostClashes + 1; ++count) {
+    const auto at = tree.lower_bound(name);
+    if (at == tree.end() || at->first != name) {
+      tree.emplace_hint(at, std::move(name), std::move(leaf));
+      return;
+    }
     name = fmt::format("{}~{}", key, count);
-  add_leaf(tree, name, std::move(leaf));
+  }
+  throw LimitError("more than {} values have the key \"{}\", which is our limit", kMostClashes,
+                   key.substr(0, 200));
 }
 
 void add_distinct_values(Tree& tree, std::string_view key, const Value& value) {
+  size_of(value).require_within_limits();
   flatten(key, value,
           [&](std::string_view at, const Value& leaf) { add_distinct(tree, std::string(at), leaf); });
 }
@@ -73,6 +95,7 @@ const Tensor* find_tensor(const Tree& tree, std::string_view key) {
 
 Words keys_of(const Tree& tree) {
   Words keys;
+  keys.reserve(tree.size());
   for (const auto& [key, leaf] : tree) keys.push_back(key);
   return keys;
 }

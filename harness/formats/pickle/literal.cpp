@@ -27,9 +27,8 @@ std::optional<unsigned> take_hex(std::string_view& text, std::size_t digits) {
 }  // namespace
 
 std::optional<Value> binary_integer(std::string_view bytes) {
-  constexpr std::size_t kLongest = 4096;  // the conversion takes quadratic time
   constexpr std::uint64_t kLimb = 1'000'000'000;
-  if (bytes.size() > kLongest) return std::nullopt;
+  if (bytes.size() > kLongestInteger) return std::nullopt;
   const bool negative = !bytes.empty() && static_cast<signed char>(bytes.back()) < 0;
   std::vector<std::uint64_t> limbs{0};
   const auto multiply_add = [&](std::uint64_t factor, std::uint64_t carry) {

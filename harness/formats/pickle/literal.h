@@ -9,6 +9,8 @@
 // How a pickle spells numbers and texts. Each gives nothing if the spelling is not valid.
 namespace ckptcheck::pickle {
 
+inline constexpr std::size_t kLongestInteger = 4096;  // bytes; the conversion takes quadratic time
+
 std::optional<Value> binary_integer(std::string_view bytes);  // two's complement, the lowest byte first
 std::optional<Value> decimal_integer(std::string_view line);
 std::optional<Value> decimal_float(std::string_view line);

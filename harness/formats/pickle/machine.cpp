@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "harness/formats/checkpoint.h"
+#include "harness/formats/pickle/length.h"
 #include "harness/formats/pickle/literal.h"
 #include "harness/formats/pickle/object.h"
 
@@ -13,8 +14,8 @@ using U32 = std::uint32_t;
 using U64 = std::uint64_t;
 
 constexpr U64 kLongestShortText = 4096;
-constexpr std::size_t kFalse = 256;  // after the numbers of one byte
-constexpr std::size_t kMostObjects = 20'000'000;
+constexpr std::size_t kFalse = 256;          // after the numbers of one byte
+constexpr U64 kLongestUnmeasured = 500'000;  // instructions
 
 // One spelling for what moved between releases of Python and NumPy.
 std::string global_name(std::string module, const std::string& name) {
@@ -31,7 +32,9 @@ class Machine {
   Machine(const Region& file, U64 offset) : in_(file, offset, "the pickle") { pickle_.file = file; }
 
   Pickle run() {
-    for (;;) {
+    const Cursor start = in_;
+    for (;; ++instructions_) {
+      if (instructions_ == kLongestUnmeasured) require_bounded_length(start);
       at_ = in_.position();
       const auto code = in_.number<U8>();
       if (code == '.') break;
@@ -62,7 +65,7 @@ class Machine {
       case 0x8a:
         return scalar(valid(binary_integer(in_.take(in_.number<U8>()))));
       case 0x8b:
-        return scalar(valid(binary_integer(in_.take(in_.number<U32>()))));
+        return scalar(valid(binary_integer(in_.take(std::min<U64>(in_.number<U32>(), kLongestInteger + 1)))));
       case 'I':
       case 'L':
         return scalar(valid(decimal_integer(in_.line())));
@@ -156,6 +159,7 @@ class Machine {
       }
       case 0x92: {
         const auto parts = pop_last(3);
+        count_copy(*parts[1]);
         auto arguments = parts[1]->items;
         arguments.push_back(parts[2]);
         return call(*parts[0], tuple(arguments), true);
@@ -249,11 +253,15 @@ class Machine {
     return std::move(*literal);
   }
 
-  Object& keep(Object object) {
-    if (pickle_.objects.size() == kMostObjects)
-      in_.region().fail(at_,
-                        fmt::format("the pickle has more than {} objects, which is our limit", kMostObjects));
-    return pickle_.objects.emplace_back(std::move(object));
+  Object& keep(Object object) { return pickle_.objects.emplace_back(std::move(object)); }
+
+  // What a pickler gives to be copied is fresh, or a short tuple that it uses again.
+  void count_copy(const Object& container) {
+    constexpr std::size_t kShort = 16;
+    const std::size_t size = container.items.size() + container.entries.size();
+    if (size > kShort) copied_ += size;
+    if (copied_ > instructions_ + kLongestUnmeasured)
+      in_.region().fail(at_, "the pickle's shared references multiply into more items than our limit");
   }
 
   const Object& tuple(std::vector<const Object*> items) {
@@ -308,6 +316,7 @@ class Machine {
     if (!old)
       return push({.kind = Kind::kCall, .is_new = is_new, .callee = &callee, .arguments = &arguments});
     const Object& base = arguments.at(2);
+    count_copy(base);
     const bool container = base.is_none() || base.kind == Kind::kList || base.kind == Kind::kDict;
     return push({.kind = Kind::kCall,
                  .is_new = true,
@@ -385,6 +394,7 @@ class Machine {
 
   Cursor in_;
   U64 at_ = 0;  // of the current instruction
+  U64 instructions_ = 0, copied_ = 0;
   Pickle pickle_;
   std::vector<Object*> stack_;
   std::vector<std::size_t> marks_;

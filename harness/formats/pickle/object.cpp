@@ -8,6 +8,8 @@ namespace {
 
 using Kind = Object::Kind;
 
+constexpr std::uint64_t kLongestRepeated = 256;
+
 // Protocol 2 has no bytes: it writes a text with one code point for each.
 void decode_latin1(const Region& text, const std::function<bool(std::span<const std::byte>)>& take) {
   constexpr std::uint64_t kStep = 65536;
@@ -50,12 +52,15 @@ const Object& Object::argument(std::size_t index) const {
 }
 
 const Object* Object::find(std::string_view key) const {
+  constexpr std::size_t kMostAttributes = 100;
   std::vector<const Object*> tables{this};
   if (state != nullptr) {
+    if (state->items.size() > kMostAttributes) throw Malformed("expected an object with a few attributes");
     tables = state->items;  // a class with __slots__ has a pair of them
     tables.push_back(state);
   }
   for (const Object* table : tables) {
+    if (table->entries.size() > kMostAttributes) throw Malformed("expected an object with a few attributes");
     for (const auto& [label, held] : table->entries) {
       if (label->is_text() && label->text() == key) return held;
     }
@@ -87,26 +92,39 @@ Shape Object::shape() const {
   return sizes;
 }
 
+Region Pickle::content_of(const Object& text) const {
+  if (!text.is_text()) return file.part(text.offset, text.size, "");
+  if (const auto copy = copies_.find(&text); copy != copies_.end()) return copy->second;
+  Region copy = Region::of_text(file.name, text.text());
+  copy.multiplied = file.multiplied;
+  if (copy.size > kLongestRepeated) copies_.emplace(&text, copy);
+  return copy;
+}
+
+Region Pickle::decoded(const Object& text, std::optional<std::uint64_t> size) const {
+  Region encoded = content_of(text);
+  if (const auto known = decoded_sizes_.find(&text); known != decoded_sizes_.end()) {
+    size = known->second;
+  } else if (!size || *size > encoded.size || *size < encoded.size / 2) {
+    size = 0;
+    decode_latin1(encoded, [&](std::span<const std::byte> bytes) { return *size += bytes.size(), true; });
+    if (encoded.size > kLongestRepeated) decoded_sizes_.emplace(&text, *size);
+  }
+  encoded.name += ": an array in the pickle";
+  return spooled(encoded, *size, [encoded](const auto& take) { decode_latin1(encoded, take); });
+}
+
 std::optional<Region> Pickle::bytes_of(const Object& object, std::optional<std::uint64_t> size) const {
-  const auto content = [&](const Object& held) {
-    return held.is_text() ? Region::of_text(file.name, held.text()) : file.part(held.offset, held.size, "");
-  };
   const bool wrapped = object.calls("builtins.bytearray") || object.calls("builtins.bytes");
   if (wrapped && object.argument_count() == 0) return Region::of_text(file.name, "");
   const Object& inner = wrapped && object.argument_count() == 1 ? object.argument(0) : object;
-  if (inner.kind == Kind::kBytes) return content(inner);
+  if (inner.kind == Kind::kBytes) return content_of(inner);
   if (!wrapped && !inner.calls("_codecs.encode")) return std::nullopt;
   if (inner.argument_count() != 2 || !inner.argument(1).is_text() ||
       !inner.argument(1).text().starts_with("latin"))
     return std::nullopt;
   if (!inner.argument(0).is_text() && inner.argument(0).kind != Kind::kLongText) return std::nullopt;
-  const Region text = content(inner.argument(0));
-  if (!size || *size > text.size || *size < text.size / 2) {
-    size = 0;
-    decode_latin1(text, [&](std::span<const std::byte> bytes) { return *size += bytes.size(), true; });
-  }
-  return spooled(file.name + ": an array in the pickle", *size,
-                 [text](const auto& take) { decode_latin1(text, take); });
+  return decoded(inner.argument(0), size);
 }
 
 }  // namespace ckptcheck::pickle

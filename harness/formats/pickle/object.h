@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 
 #include "harness/formats/region.h"
@@ -70,6 +71,14 @@ struct Pickle {
 
   // What a bytes or bytearray object holds, however the protocol spelt it. A known size saves a pass over it.
   std::optional<Region> bytes_of(const Object& object, std::optional<std::uint64_t> size = {}) const;
+
+ private:
+  Region content_of(const Object& text) const;
+  Region decoded(const Object& text, std::optional<std::uint64_t> size) const;
+
+  // A long text is copied and measured once, however many objects refer to it.
+  mutable std::map<const Object*, Region> copies_;
+  mutable std::map<const Object*, std::uint64_t> decoded_sizes_;
 };
 
 // Reads one pickle, of any protocol, that starts at an offset.

@@ -94,7 +94,12 @@ class Torch {
     if (object.calls("torch.storage._load_from_bytes") && storages_.open_embedded) {
       const auto bytes = pickle_.bytes_of(object.argument(0));
       if (!bytes) return std::nullopt;
-      if (!embedded_.contains(&object)) embedded_.emplace(&object, storages_.open_embedded(*bytes));
+      if (!embedded_.contains(&object)) {
+        // Each has bytes of its own, or the same ones could be parsed again without end.
+        if (embedded_bytes_ += bytes->size; embedded_bytes_ > pickle_.file.size + kChunkBytes)
+          throw Malformed("its shared references multiply into more storages than our limit");
+        embedded_.emplace(&object, storages_.open_embedded(*bytes));
+      }
       return embedded_.at(&object);
     }
     const auto id = storages_.find ? storage_id(object) : std::nullopt;
@@ -194,6 +199,7 @@ class Torch {
   Storages storages_;
   std::map<std::string, std::uint64_t> ids_;
   std::map<const Object*, Tensor> embedded_;
+  std::uint64_t embedded_bytes_ = 0;
 };
 
 }  // namespace

@@ -5,21 +5,22 @@
 
 #include "harness/formats/pickle/literal.h"
 #include "harness/formats/pickle/numpy.h"
-#include "harness/tree/error.h"
+#include "harness/formats/pickle/size.h"
 
 namespace ckptcheck::pickle {
 namespace {
 
 using Kind = Object::Kind;
 
-constexpr std::size_t kDeepestNesting = 400;
 constexpr std::uint64_t kLongestShownBytes = 256;
 constexpr std::uint64_t kLongestShownText = kChunkBytes;
 
 // Shared references can multiply a small pickle without bound. These are estimates of memory, in bytes.
+// A pickle has an allowance for its own objects, and beyond that draws on one for the whole file.
 constexpr std::uint64_t kCostOfAPart = 256;
-constexpr std::uint64_t kAllowance = std::uint64_t{256} << 20U;
 constexpr std::uint64_t kAllowancePerObject = 2048;
+constexpr std::uint64_t kLargestAllowance = 2 * kCostOfAPart * kMostKeys;
+constexpr std::uint64_t kAllowancePerFile = std::uint64_t{256} << 20U;
 
 Parts itself(Value value) { return {{"", Leaf(std::move(value))}}; }
 
@@ -47,6 +48,11 @@ std::string as_python_prints(const Value& value) {
   return value.as<double>() != nullptr && text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
+std::size_t bytes_in(const Value& scalar) {
+  if (const auto* text = scalar.as<std::string>()) return text->size();
+  return scalar.as<BigInteger>() != nullptr ? scalar.as<BigInteger>()->digits.size() : 0;
+}
+
 std::size_t items_in(const Pickle& pickle) {
   std::size_t count = 0;
   for (const Object& object : pickle.objects) count += object.items.size();
@@ -59,19 +65,34 @@ class Walker {
       : pickle_(pickle),
         library_(library),
         numpy_(numpy_rebuilder(pickle)),
-        allowance_(kAllowance + kAllowancePerObject * (pickle.objects.size() + items_in(pickle))) {}
+        allowance_(
+            std::min(kLargestAllowance, kAllowancePerObject * (pickle.objects.size() + items_in(pickle)))) {}
 
   Tree run() {
     try {
+      const TreeSize least = least_size_of(*pickle_.root);
+      if (least.keys * kCostOfAPart + least.key_bytes > static_cast<double>(allowance_ + kAllowancePerFile))
+        refuse_multiplication();
+      least.require_within_limits();
       walk("", *pickle_.root);
     } catch (const Malformed& error) {
-      throw Error("{}: {}: {}", pickle_.file.name, key_.empty() ? "the pickle" : shortened(key_, 200),
-                  error.what());
+      fail(error);
+    } catch (const LimitError& error) {
+      fail(error);
     }
     return std::move(tree_);
   }
 
  private:
+  [[noreturn]] void fail(const std::exception& cause) const {
+    throw Error("{}: {}: {}", pickle_.file.name, key_.empty() ? "the pickle" : shortened(key_, 200),
+                cause.what());
+  }
+
+  [[noreturn]] static void refuse_multiplication() {
+    throw Malformed("its shared references multiply into more keys than our limit");
+  }
+
   // Marks an object as being looked into, which is how cycles and depth are noticed.
   class Visit {
    public:
@@ -92,34 +113,37 @@ class Walker {
 
   void walk(const std::string& key, const Object& object) {
     key_ = key;
+    if (object.kind == Kind::kScalar) {
+      spend(bytes_in(object.value));
+      return add_distinct(tree_, key, object.value);
+    }
     if (const auto above = open_.find(&object); above != open_.end()) {
       const auto levels =
           std::count(key.begin() + static_cast<std::ptrdiff_t>(above->second), key.end(), '/');
-      return add(key, Value(fmt::format("<cycle, {} up>", levels + (above->second == 0 ? 1 : 0))));
+      return add_distinct(tree_, key,
+                          Value(fmt::format("<cycle, {} up>", levels + (above->second == 0 ? 1 : 0))));
     }
     const Visit visit(*this, object, key.size());
-    for (Part& part : parts_of(object)) {
-      const std::string child = join_key(key, part.name);
-      spend(child.size());
-      if (auto* leaf = std::get_if<Leaf>(&part.content)) {
-        add(child, std::move(*leaf));
-      } else {
-        walk(child, *std::get<const Object*>(part.content));
-      }
+    if (object.kind == Kind::kList && !object.items.empty()) {
+      // A long list would take as much memory again as its parts.
+      spend(kCostOfAPart * object.items.size());
+      for (std::size_t i = 0; i < object.items.size(); ++i) add(key, {std::to_string(i), object.items[i]});
+    } else {
+      for (Part& part : parts_of(object)) add(key, std::move(part));
     }
   }
 
-  void add(const std::string& key, Leaf leaf) {
-    try {
-      add_distinct(tree_, key, std::move(leaf));
-    } catch (const Error& error) {
-      throw Malformed(error.what());
-    }
+  void add(const std::string& parent, Part part) {
+    const std::string key = join_key(parent, part.name);
+    spend(key.size());
+    if (auto* leaf = std::get_if<Leaf>(&part.content)) return add_distinct(tree_, key, std::move(*leaf));
+    walk(key, *std::get<const Object*>(part.content));
   }
 
   void spend(std::uint64_t cost) {
-    if (cost > allowance_) throw Malformed("its shared references multiply into more keys than our limit");
-    allowance_ -= cost;
+    const std::uint64_t own = std::min(cost, allowance_);
+    allowance_ -= own;
+    if (own < cost && (*pickle_.file.multiplied += cost - own) > kAllowancePerFile) refuse_multiplication();
   }
 
   // One line for an object that holds only scalars: as a dict's key, or as a record's argument.
@@ -134,6 +158,7 @@ class Walker {
       if (!is_digits(part.name) || leaf != nullptr) return std::nullopt;
       const auto line = line_of(*std::get<const Object*>(part.content));
       if (!line) return std::nullopt;
+      spend(line->size());
       lines.push_back(*line);
     }
     return fmt::format("({})", join(lines));
@@ -143,7 +168,7 @@ class Walker {
     Parts parts = unpriced_parts_of(object);
     const Value* value = as_scalar(parts);
     spend(kCostOfAPart * parts.size() / (value != nullptr ? 2 : 1) +
-          (value != nullptr && value->as<std::string>() ? value->as<std::string>()->size() : 0));
+          (value != nullptr ? bytes_in(*value) : 0));
     return parts;
   }
 
@@ -220,7 +245,10 @@ class Walker {
       return set_of(first->items);
     if (!name.starts_with("pathlib.")) return std::nullopt;
     fs::path path;
-    for (const Object* part : call.arguments->items) path /= part->text();
+    for (const Object* part : call.arguments->items) {
+      spend(kCostOfAPart + part->text().size());
+      path /= part->text();
+    }
     return itself(path.string());
   }
 

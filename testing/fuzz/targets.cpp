@@ -1,0 +1,186 @@
+#include "testing/fuzz/targets.h"
+
+#include "harness/cases/case_file.h"
+#include "harness/cases/plan.h"
+#include "harness/classify/derive.h"
+#include "harness/formats/dcp.h"
+#include "harness/formats/open.h"
+#include "harness/formats/pickle/torch.h"
+#include "harness/formats/zip.h"
+#include "harness/report/inspect_report.h"
+#include "harness/trace/divergence.h"
+#include "harness/trace/metrics.h"
+#include "harness/tree/glob.h"
+#include "testing/archive.h"
+#include "testing/scratch.h"
+
+namespace ckptcheck {
+namespace {
+
+// A few bytes may rightly describe gigabytes, and reading those finds nothing new.
+constexpr std::uint64_t kMostBytesRead = 1U << 20U;
+
+fs::path written(const fs::path& path, std::string_view input) {
+  write_file(path, input);
+  return path;
+}
+
+void read_ends(const Tensor& tensor) {
+  const std::uint64_t block = block_of(tensor.dtype);
+  if (tensor.elements() == 0) return;
+  std::vector<std::byte> buffer;
+  tensor.read_elements(0, block, buffer);
+  tensor.read_elements(tensor.elements() - block, block, buffer);
+}
+
+void use_checkpoint(const fs::path& path) {
+  Inspection inspection{path, open_branch(path, std::nullopt)};
+  const Checkpoint& checkpoint = inspection.checkpoint;
+  inspection.survey = survey_of(checkpoint);
+  text_of(inspection, false, false);
+  std::uint64_t bytes = 0;
+  for (const auto& [key, leaf] : checkpoint.tree) {
+    if (const auto* tensor = std::get_if<Tensor>(&leaf)) {
+      read_ends(*tensor);
+      bytes += std::min(tensor->byte_size(), kMostBytesRead);
+    }
+  }
+  if (bytes >= kMostBytesRead) return;
+  if (const Differences found = compare(checkpoint.tree, checkpoint.tree); !found.empty())
+    throw std::logic_error("a checkpoint differs from itself: " + summarise(found));
+  classify_trees(checkpoint.tree, checkpoint.tree, {}, {});
+  verify(checkpoint);
+}
+
+void read_pickle(const fs::path& folder, std::string_view input) {
+  use_checkpoint(written(folder / "input.pkl", input));
+}
+
+// The input is only the archive's pickle, so that a change of its length does not break the archive. It gets
+// the storages that it asks for.
+void read_torch_pickle(const fs::path& folder, std::string_view input) {
+  const fs::path path = folder / "input.pt";
+  Tree members{{"archive/data.pkl", bytes_of(input)}};
+  try {
+    for (const pickle::Pickle parsed = pickle::parse(Region::of_text(path, input), 0);
+         const auto& object : parsed.objects) {
+      const auto id = pickle::storage_id(object);
+      if (id && id->key.size() < 100 && id->elements >= 0 && id->elements < 10'000)
+        members.emplace("archive/data/" + id->key,
+                        bytes_of(std::string(id->elements * size_of(id->dtype), '<')));
+    }
+  } catch (const pickle::Malformed&) {
+    members.emplace("archive/data/0", bytes_of(""));  // the reader must refuse that id by itself
+  }
+  write_zip(path, members);
+  use_checkpoint(path);
+}
+
+std::string pickle_in(const fs::path& sample) {
+  for (const auto& [name, member] : read_zip(Region::of_file(sample)).members) {
+    if (name.ends_with("data.pkl")) return member.start(member.size);
+  }
+  throw Error("{}: has no pickle", sample.string());
+}
+
+void read_dcp_metadata(const fs::path& folder, std::string_view input) {
+  if (!fs::exists(folder / kDcpMetadata))
+    fs::copy(source_path("fixtures/checkpoints/more_dcp_mesh/ckpt"), folder);
+  write_file(folder / kDcpMetadata, input);
+  use_checkpoint(folder);
+}
+
+void read_trace_file(const fs::path& folder, std::string_view input) {
+  const Trace trace = read_trace(written(folder / "input.jsonl", input), true);
+  tree_of(trace, 1);
+  History history{trace.start ? &*trace.start : nullptr, {}, trace.end ? &*trace.end : nullptr};
+  for (const Step& step : trace.steps) history.steps.push_back(&step);
+  all_divergences(history, history);
+}
+
+void read_case(const fs::path& folder, std::string_view input) {
+  static const Setup kSetup{read_trainer_file(source_path("reference_impl/trainer.toml"))};
+  const fs::path path = written(folder / "input.toml", input);
+  for (const Case& each : read_case_file(path, "fuzz/input")) {
+    if (each.invalid) throw PlacedError(each.invalid->place, each.invalid->message);
+    make_plan(each, kSetup);
+  }
+}
+
+void read_rules_and_apply(const fs::path& folder, std::string_view input) {
+  static const Tree kSource = open_tree(source_path("fixtures/llama-tiny/foreign.safetensors"));
+  static const Tree kTarget = open_tree(source_path("fixtures/llama-tiny/model/model.safetensors"));
+  classify_trees(kSource, kTarget, read_rules_file(written(folder / "input.toml", input)), {});
+}
+
+}  // namespace
+
+std::span<const FuzzTarget> fuzz_targets() {
+  static const std::vector<FuzzTarget> kTargets{
+      {"pickle", {"fixtures/*/ckpt.pkl", "fixtures/*legacy*/ckpt.pt*"}, read_pickle},
+      {"torch",
+       {"fixtures/*/pt_*/ckpt.pt*", "fixtures/*/more_*/ckpt.pt", "fixtures/*/meta.pt",
+        "fixtures/*/scheduler.pt"},
+       read_torch_pickle,
+       pickle_in},
+      {"zip",
+       {"fixtures/*.npz", "fixtures/*/pt_views/ckpt.pt", "fixtures/*/more_*/ckpt.pt"},
+       [](const fs::path& folder, std::string_view input) {
+         use_checkpoint(written(folder / "input.pt", input));
+       }},
+      {"safetensors",
+       {"fixtures/*/ckpt.safetensors", "fixtures/*/adapter_model.safetensors"},
+       [](const fs::path& folder, std::string_view input) {
+         use_checkpoint(written(folder / "input.safetensors", input));
+       }},
+      {"npy",
+       {"fixtures/*.npy"},
+       [](const fs::path& folder, std::string_view input) {
+         use_checkpoint(written(folder / "input.npy", input));
+       }},
+      {"gguf",
+       {"fixtures/*.gguf"},
+       [](const fs::path& folder, std::string_view input) {
+         use_checkpoint(written(folder / "input.gguf", input));
+       }},
+      {"dcp", {"fixtures/*/more_dcp_*/.metadata", "fixtures/*/dcp_2rank/*/.metadata"}, read_dcp_metadata},
+      {"trace", {"fixtures/*/trace.jsonl"}, read_trace_file},
+      {"case", {"cases/*.toml", "fixtures/formats/*/case.toml"}, read_case},
+      {"rules", {"cases/*.rules.toml", "fixtures/formats/*/rules.toml"}, read_rules_and_apply},
+      {"trainer",
+       {"fixtures/formats/*/trainer.toml", "fixtures/trainers/shapes/*.toml"},
+       [](const fs::path& folder, std::string_view input) {
+         read_trainer_file(written(folder / "input.toml", input));
+       }},
+      {"metrics",
+       {"fixtures/*/trace.jsonl"},
+       [](const fs::path& folder, std::string_view input) {
+         span_of(steps_of(read_metrics(written(folder / "input.jsonl", input), true)));
+       }},
+  };
+  return kTargets;
+}
+
+std::vector<std::string> FuzzTarget::seeds() const {
+  std::vector<std::string> inputs;
+  for (const fs::path top : {"cases", "fixtures"}) {
+    for (const fs::path& file : files_under(source_path(top))) {
+      if (any_glob_matches(samples, (top / file).string()))
+        inputs.push_back(input_of(source_path(top / file)));
+    }
+  }
+  return inputs;
+}
+
+bool FuzzTarget::accepts(const fs::path& folder, std::string_view input) const {
+  try {
+    read(folder, input);
+    return true;
+  } catch (const Error& error) {
+    if (!std::string_view(error.what()).starts_with(folder.string()))
+      throw std::logic_error(fmt::format("a refusal does not name the file: {}", error.what()));
+    return false;
+  }
+}
+
+}  // namespace ckptcheck
