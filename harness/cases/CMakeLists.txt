@@ -2,8 +2,8 @@ ckptcheck_library(cases
   SOURCES
     alter/alter.cpp alter/damage.cpp alter/edit.cpp
     actual_cut.cpp case_file.cpp discover.cpp evidence.cpp execute.cpp expectations.cpp fault_matrix.cpp
-    known_failures.cpp matrix.cpp observations.cpp plan.cpp run_checks.cpp run_spec.cpp runner.cpp runs.cpp step_ref.cpp
-    stopper.cpp suite.cpp traced_load.cpp workspace.cpp
+    known_failures.cpp matrix.cpp observations.cpp plan.cpp room.cpp run_checks.cpp run_spec.cpp runner.cpp runs.cpp
+    step_ref.cpp stopper.cpp suite.cpp traced_load.cpp workspace.cpp
     crash/examination.cpp crash/ledger.cpp crash/likeness.cpp crash/offline.cpp crash/recoveries.cpp crash/sweep.cpp
     crash/write_errors.cpp
     expect/advice.cpp expect/agrees_with.cpp expect/complains.cpp expect/continues.cpp expect/course.cpp

@@ -86,9 +86,10 @@ Words faults_to_catch(const Words& catches, const std::string& suffix) {
 }
 
 void require_variants_for_catches(const Node& root) {
+  std::vector<Variant> variants;
   for (const std::string& item : root.texts_at("catches")) {
     if (item.find('@') == std::string::npos) continue;
-    const std::vector<Variant> variants = expand_matrix(root);
+    if (variants.empty()) variants = expand_matrix(root);
     if (std::all_of(variants.begin(), variants.end(),
                     [&](const Variant& each) { return faults_to_catch({item}, each.suffix).empty(); }))
       root.at("catches").fail(fmt::format("\"{}\" names no AXIS=VALUE of the matrix", item));

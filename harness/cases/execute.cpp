@@ -4,7 +4,9 @@
 
 #include "harness/cases/matrix.h"
 #include "harness/cases/observations.h"
+#include "harness/cases/room.h"
 #include "harness/cases/runs.h"
+#include "harness/formats/disk.h"
 #include "harness/formats/json.h"
 #include "harness/formats/safetensors.h"
 #include "harness/trace/writer.h"
@@ -46,6 +48,17 @@ class Execution {
         result_{.plan = &plan_, .folder = errand.case_folder / "runs" / errand.folder_name, .live = live_} {}
 
   RunResult run() && {
+    try {
+      carry_out();
+    } catch (const std::runtime_error&) {
+      require_room(result_);
+      throw;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void carry_out() {
     fs::create_directories(result_.folder);
     prepare_out();
     prepare_source();
@@ -57,7 +70,12 @@ class Execution {
 
     const std::vector<Saved> before = pattern_.find(live_);
     for (const Saved& each : before) result_.found.insert(each.stamps.begin(), each.stamps.end());
+    launch.guard = [this] {
+      require_room(result_);
+      require_no_flood(result_, live_metrics());
+    };
     result_.exit = run_process(launch);
+    launch.guard();
     result_.forked = fs::exists(result_.probe_folder() / "forked");
     const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
     result_.saved =
@@ -67,6 +85,10 @@ class Execution {
       habits_.example = result_.saved;
       habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
     }
+    // Only a write error that the case did not ask for is the machine's.
+    const bool provoked =
+        spec_.expected_to_fail || errand_.injection.kind > crash::Injection::Kind::kLateRanks;
+    if (!provoked && (!result_.exit.succeeded() || !result_.saved)) require_no_complaint_of_room(result_);
     const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
@@ -74,10 +96,8 @@ class Execution {
       cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
     read_observations(result_, parent_, trainer_, habits_);
     workspace_.learn(result_);
-    return std::move(result_);
   }
 
- private:
   fs::path live_metrics() const { return trainer_.metrics ? live_ / *trainer_.metrics : fs::path(); }
   fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
   fs::path resumed_path() const { return spec_.resume ? live_path(resumed_.relative) : fs::path(); }
@@ -148,6 +168,7 @@ class Execution {
   }
 
   void prepare_out() {
+    if (!errand_.is_laid_out) remove_folder(live_);  // what a run that ended in an error has left
     if (spec_.resume) {
       if (!errand_.is_laid_out) copy_tree(parent_->out(), live_, false);
       pattern_.order_change_times(live_);

@@ -7,9 +7,50 @@
 namespace ckptcheck {
 namespace {
 
+constexpr std::size_t kMostAxes = 64;
+
+// The text of a value, and a fixed amount for each value in it.
+std::uint64_t weight_of(const Value& value) {
+  std::uint64_t weight = 64;
+  if (const auto* text = value.as<std::string>()) weight += text->size();
+  if (const auto* list = value.as<Value::List>()) {
+    for (const Value& item : *list) weight += weight_of(item);
+  } else if (const auto* table = value.as<Value::Table>()) {
+    for (const Field& field : *table) weight += field.key.size() + weight_of(field.value);
+  }
+  return weight;
+}
+
+// Variants, placeholders and [every_run] each multiply what the file says, so each copy is paid for before it
+// is made.
+class Allowance {
+ public:
+  explicit Allowance(const Node& root) : root_(root) {}
+
+  void spend(std::uint64_t weight) {
+    constexpr std::uint64_t kMost = std::uint64_t{128} << 20U;
+    if ((spent_ += weight) <= kMost) return;
+    throw PlacedError(root_.find("matrix").value_or(root_).place(),
+                      fmt::format("with its matrix and [every_run] written out, the file would exceed {}; "
+                                  "split it, or move large values into [files]",
+                                  show_bytes(kMost)));
+  }
+
+  void spend_on_runs(const Value& document) {
+    const Value* shared = document.find("every_run");
+    const Value* runs = document.find("runs");
+    if (shared != nullptr && runs != nullptr && runs->as<Value::Table>() != nullptr)
+      spend(weight_of(*shared) * runs->as<Value::Table>()->size());
+  }
+
+ private:
+  const Node& root_;
+  std::uint64_t spent_ = 0;
+};
+
 class Substitution {
  public:
-  explicit Substitution(const Value& choice) : choice_(choice) {
+  Substitution(const Value& choice, Allowance& allowance) : choice_(choice), allowance_(allowance) {
     for (const Field& field : *choice.as<Value::Table>()) texts_[field.key] = plain_text(field.value);
   }
 
@@ -36,28 +77,42 @@ class Substitution {
 
  private:
   std::string fill_text(const std::string& text) {
-    for (const std::string& name : placeholders_in(text)) used_.insert(name);
+    for (const std::string& name : placeholders_in(text)) {
+      if (const Value* value = choice_.find(name)) allowance_.spend(weight_of(*value));
+      used_.insert(name);
+    }
     return fill(text, texts_);
   }
 
   const Value& choice_;
+  Allowance& allowance_;
   Placeholders texts_;
   std::set<std::string> used_;
 };
 
-std::vector<Value> combinations(const Node& matrix) {
+std::size_t count_variants(const Node& matrix) {
+  const std::vector<Node> axes = matrix.fields();
+  if (axes.size() > kMostAxes) matrix.fail(fmt::format("has more than {} axes", kMostAxes));
+  std::size_t count = 1;
+  for (const Node& axis : axes) {
+    count *= axis.items().size();
+    if (count == 0) axis.fail("is empty, so there would be no case");
+    if (count > kMostVariants) axis.fail(fmt::format("the matrix has more than {} cases", kMostVariants));
+  }
+  return count;
+}
+
+std::vector<Value> combinations(const Node& matrix, Allowance& allowance) {
   std::vector<Value> all{Value(Value::Table{})};
   for (const Node& axis : matrix.fields()) {
     const std::vector<Node> values = axis.items();
-    if (values.empty()) axis.fail("is empty, so there would be no case");
-    if (values.size() * all.size() > kMostVariants)
-      axis.fail(fmt::format("the matrix has more than {} cases", kMostVariants));
     std::set<std::string> seen;
     for (const Node& value : values) {
       if (!seen.insert(plain_text(value.value())).second) value.fail("is listed twice");
     }
     std::vector<Value> longer;
     for (const Value& start : all) {
+      allowance.spend(values.size() * weight_of(start) + weight_of(axis.value()));
       for (const Node& value : values) longer.emplace_back(start)[axis.key()] = value.value();
     }
     all = std::move(longer);
@@ -73,7 +128,11 @@ std::string plain_text(const Value& value) {
 
 std::vector<Variant> expand_matrix(const Node& root, const Axes& axes) {
   const auto matrix = root.find("matrix");
-  if (!matrix || matrix->fields().empty()) return {{"", root.value()}};
+  Allowance allowance(root);
+  if (!matrix || matrix->fields().empty()) {
+    allowance.spend_on_runs(root.value());
+    return {{"", root.value()}};
+  }
   std::vector<Variant> variants;
   Value table = Value::Table{{"matrix", matrix->value()}};
   for (Field& axis : *table["matrix"].as<Value::Table>()) {
@@ -81,18 +140,22 @@ std::vector<Variant> expand_matrix(const Node& root, const Axes& axes) {
     if (axes.contains(axis.key)) axis.value = Value::list_of(axes.at(axis.key));
     axis.value.line = line;
   }
-  for (const Value& choice : combinations(Node(table, root.place().file).at("matrix"))) {
-    Value document = root.value();
-    std::erase_if(*document.as<Value::Table>(), [](const Field& field) { return field.key == "matrix"; });
-    Substitution substitution(choice);
+  const Node chosen = Node(table, root.place().file).at("matrix");
+  Value pattern = root.value();
+  std::erase_if(*pattern.as<Value::Table>(), [](const Field& field) { return field.key == "matrix"; });
+  allowance.spend(count_variants(chosen) * weight_of(pattern));
+  for (const Value& choice : combinations(chosen, allowance)) {
+    Value document = pattern;
+    Substitution substitution(choice, allowance);
     for (Field& field : *document.as<Value::Table>()) {
       if (field.key != "title") substitution.apply(field.value);
     }
+    allowance.spend_on_runs(document);
     Words parts;
-    for (const Node& axis : matrix->fields()) {
-      if (!substitution.used(axis.key()))
-        axis.fail(fmt::format("no run or expectation uses \"{{{}}}\"", axis.key()));
-      parts.push_back(fmt::format("{}={}", axis.key(), plain_text(*choice.find(axis.key()))));
+    for (const Field& axis : *choice.as<Value::Table>()) {
+      if (!substitution.used(axis.key))
+        matrix->at(axis.key).fail(fmt::format("no run or expectation uses \"{{{}}}\"", axis.key));
+      parts.push_back(fmt::format("{}={}", axis.key, plain_text(axis.value)));
     }
     if (document.find("title") != nullptr) substitution.apply(document["title"]);
     std::string suffix = "@" + join(parts, ",");

@@ -5,6 +5,7 @@
 
 #include "harness/cases/expect/explain.h"
 #include "harness/compare/component.h"
+#include "harness/launch/log.h"
 
 namespace ckptcheck {
 namespace {
@@ -112,6 +113,7 @@ void check_answers(const RunResult& run, Findings& findings) {
 std::int64_t complaints_in_file(const fs::path& log) {
   static const Words kStems{"error", "errno",  "fail", "exception", "traceback", "cannot",
                             "could", "unable", "warn", "space",     "corrupt"};
+  if (is_overlong(log)) throw Unproven(unsearchable(log));
   std::int64_t count = 0;
   std::ifstream stream(log);
   for (std::string line; std::getline(stream, line);) {
@@ -135,6 +137,13 @@ Value facts_of(const RunResult& run) {
       {"run", run.name()},
       {"command", shell_line(run.command)},
       {"log", run.exit.kind == Exit::Kind::kTimedOut ? run.exit.last_words : log_tail(run.log())}};
+}
+
+Finding unsearchable(const fs::path& log) {
+  Finding finding = unobserved(fmt::format("{} is longer than {}, so not all that the trainer said is known.",
+                                           log.string(), show_bytes(kLongestLog)));
+  finding.remedy = "Have the trainer print less.";
+  return finding;
 }
 
 std::int64_t complaints_in(const RunResult& run) {

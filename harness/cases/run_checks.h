@@ -21,6 +21,9 @@ Finding wrong_step_count(const RunResult& run);
 // The number of updates, and the answers to attribute requests.
 Findings check_conduct(const RunResult& run);
 
+// INCONCLUSIVE, for a verdict that needs all of an overlong log.
+Finding unsearchable(const fs::path& log);
+
 // The lines of its log with a word such as error, failed or warning.
 std::int64_t complaints_in(const RunResult& run);
 

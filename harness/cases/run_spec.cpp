@@ -39,10 +39,15 @@ Value overlay(const Value* shared, const Value& own) {
   if (shared == nullptr || own.as<Value::Table>() == nullptr) return own;
   Value merged = *shared;
   merged.line = own.line;
+  Value::Table& fields = *merged.as<Value::Table>();
+  std::map<std::string_view, std::size_t> places;
+  for (const Field& field : *shared->as<Value::Table>()) places.emplace(field.key, places.size());
   for (const Field& field : *own.as<Value::Table>()) {
-    const Value* under = shared->find(field.key);
-    const bool merges = field.key == "options" && under != nullptr && under->as<Value::Table>() != nullptr;
-    merged[field.key] = merges ? overlay(under, field.value) : field.value;
+    const auto place = places.find(field.key);
+    Value& under =
+        place != places.end() ? fields[place->second].value : fields.emplace_back(Field{field.key}).value;
+    const bool merges = field.key == "options" && under.as<Value::Table>() != nullptr;
+    under = merges ? overlay(&under, field.value) : field.value;
   }
   return merged;
 }
@@ -204,10 +209,12 @@ RunId run_named(const Case& owner, const Node& name) {
 }
 
 void read_runs(const Node& root, Case& into) {
+  constexpr std::size_t kMostRuns = 1000;
   if (const auto shared = root.find("every_run")) shared->allow(run_keys());
   Words names;
   Value merged = Value::Table{{"runs", Value::Table{}}};
   for (const Node& run : root.fields_at("runs")) {
+    if (names.size() == kMostRuns) run.fail(fmt::format("a case may have {} runs", kMostRuns));
     names.push_back(run.key());
     merged["runs"][run.key()] = overlay(root.value().find("every_run"), run.value());
   }

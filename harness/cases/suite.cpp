@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "harness/cases/known_failures.h"
+#include "harness/formats/disk.h"
+#include "harness/launch/janitor.h"
 
 namespace ckptcheck {
 namespace {
@@ -26,6 +28,10 @@ struct Task {
 std::vector<Task> tasks_for(const std::vector<Case>& cases, const SuiteOptions& options) {
   std::vector<Task> tasks;
   const auto add = [&](const Case& each, const std::optional<std::string>& fault) {
+    constexpr std::size_t kMostTasks = 200'000;
+    if (tasks.size() + (each.runs.empty() ? 1 : std::max<std::size_t>(1, options.seeds.size())) > kMostTasks)
+      throw Error("with their seeds and faults these are more than {} cases; choose fewer, or pass --shard",
+                  kMostTasks);
     if (options.seeds.empty() || each.runs.empty()) return tasks.push_back({&each, fault});
     for (const std::int64_t seed : options.seeds) tasks.push_back({&each, fault, seed});
   };
@@ -76,8 +82,7 @@ std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspa
   const Value one_step = 1;
   const Case probe{.runs = {{.name = "probe", .stop = StepRef(Node(one_step, ""))}}};
   const Findings findings = run_case(probe, setup, workspace, folder).verdict.findings;
-  std::error_code ignored;
-  fs::remove_all(folder, ignored);
+  discard_folder(folder);
   const bool absent =
       status_of(findings) == Status::kSkip && findings.front().facts.find("device") != nullptr;
   return absent ? std::optional(findings.front()) : std::nullopt;
@@ -94,8 +99,7 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
                          result.verdict.findings.front().facts.find("cause") != nullptr;
   if (result.forked && result.status < Status::kPass && !options.expects_failures && !confirmed &&
       interrupt_signal() == 0) {
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
+    discard_folder(folder);
     setup.fast = false;
     const CaseResult forked = std::exchange(result, run_case(*task.spec, setup, workspace, folder));
     result.seconds += forked.seconds;
@@ -113,14 +117,11 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
   }
   if (!task.must_catch && !skips && !options.expects_failures)
     apply_known_failures(result, setup.trainer.known_failures);
-  const bool interrupted =
-      !result.verdict.findings.empty() && result.verdict.findings.front().code == "interrupted";
-  if (result.folder && !options.keep &&
-      (result.status >= Status::kPass || interrupted || options.expects_failures)) {
-    std::error_code error;
-    fs::remove_all(*result.folder, error);
-    if (!error) result.folder.reset();
-  }
+  const std::string cause = result.verdict.findings.empty() ? "" : result.verdict.findings.front().code;
+  const bool shows_nothing = result.status >= Status::kPass || cause == "interrupted" || cause == "no_room";
+  if (result.folder && !options.keep && (shows_nothing || options.expects_failures) &&
+      discard_folder(*result.folder))
+    result.folder.reset();
   return result;
 }
 
@@ -130,7 +131,9 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
                       const SuiteListener& listener) {
   const auto began = std::chrono::steady_clock::now();
   const std::vector<Task> tasks = tasks_for(cases, options);
+  std::optional<Janitor> janitor;
   Workspace workspace(options.work, setup);
+  if (!options.keep) janitor.emplace(workspace.folder());
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};

@@ -1,12 +1,17 @@
 #include "harness/cases/workspace.h"
 
+#include "harness/formats/disk.h"
 #include "harness/launch/frameworks.h"
 
 namespace ckptcheck {
 namespace {
 
 fs::path new_folder_in(const fs::path& parent) {
-  fs::create_directories(parent);
+  std::error_code refused;
+  fs::create_directories(parent, refused);
+  if (refused)
+    throw Error("{}: cannot make the working folder: {}; pass --work another", parent.string(),
+                refused.message());
   return make_unique_folder(fs::canonical(parent) / "ckptcheck-");
 }
 
@@ -22,9 +27,8 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
 Workspace::~Workspace() {
   servers_.reset();
   std::error_code ignored;
-  for (const char* part : {"fork", "python"}) fs::remove_all(folder_ / part, ignored);
-  if (entries_now(folder_) == std::vector{folder_ / "controls"})
-    fs::remove_all(folder_ / "controls", ignored);
+  for (const char* part : {"fork", "python"}) discard_folder(folder_ / part);
+  if (entries_now(folder_) == std::vector{folder_ / "controls"}) discard_folder(folder_ / "controls");
   fs::remove(folder_, ignored);
 }
 

@@ -1,6 +1,10 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <array>
 #include <cmath>
+#include <csignal>
 
 #include "harness/cli/file_commands.h"
 #include "harness/cli/init_command.h"
@@ -10,6 +14,7 @@
 #include "harness/launch/template.h"
 #include "harness/report/files/files.h"
 #include "harness/report/json_report.h"
+#include "harness/report/style.h"
 
 namespace ckptcheck {
 namespace {
@@ -182,12 +187,24 @@ void replace_old_reports(const Words& words, const std::string& message) {
 }
 
 int fail(const std::string& message, bool json) {
-  fmt::print(stderr, "error: {}\n", printable(message));
-  if (json) fmt::print("{}\n", to_json(json_error(message), 2));
+  print_error(message);
+  if (json) print(to_json(json_error(message), 2) + "\n");
   return exit_code(Status::kError);
 }
 
+// Makes a write that cannot succeed fail as an error. A closed stream's number would go to the next file that
+// is opened, and a handler, unlike SIG_IGN, is not passed on to trainers.
+void prepare_output() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+  struct sigaction action{};
+  action.sa_handler = [](int /*signal*/) {};
+  sigaction(SIGXFSZ, &action, nullptr);
+}
+
 int run_program(const Words& words) {
+  prepare_output();
   CLI::App app("Proves that a training run survives being saved and resumed, or names what does not.",
                "ckptcheck");
   const bool json = contains(words, "--json");
@@ -232,6 +249,8 @@ int run_program(const Words& words) {
     const std::string message = fmt::format("{}; see --help", error.what());
     replace_old_reports(words, message);
     return fail(message, json);
+  } catch (const std::bad_alloc&) {
+    return fail("there is not enough memory", json);
   } catch (const std::exception& error) {
     return fail(error.what(), json);
   }

@@ -1,6 +1,7 @@
 #include "harness/cli/rebuild_command.h"
 
 #include "harness/crash/cause.h"
+#include "harness/formats/disk.h"
 #include "harness/formats/json.h"
 #include "harness/report/json_report.h"
 #include "harness/report/style.h"
@@ -25,7 +26,7 @@ int rebuild_command(const RebuildArguments& arguments) {
   if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder))) {
     if (!is_the_cases_own(folder, arguments.recording))
       throw Error("{}: something is there already; name a new or an empty folder", folder.string());
-    crash::remove_folder(fs::canonical(folder));
+    remove_folder(fs::canonical(folder));
   }
   replay.build(state, folder);
 

@@ -55,6 +55,8 @@ Axes axes_for(const std::optional<std::string>& cuts, const TrainerFile& trainer
   for (std::int64_t step = 1; *cuts == "all" && step < trainer.total; ++step) steps.push_back(step);
   std::sort(steps.begin(), steps.end());
   steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
+  if (steps.size() > kMostVariants)
+    throw Error("--cuts: give up to {} steps, not {}", kMostVariants, steps.size());
   if (steps.empty() || steps.back() >= trainer.total)
     throw Error("--cuts {}: give all, or steps from 1 to {} such as 1,5,7", *cuts, trainer.total - 1);
   return axes;
@@ -88,8 +90,9 @@ std::vector<std::int64_t> seeds_in(const std::optional<std::string>& text, const
       ends.size() == 2 && std::cmp_less(ends[1] - ends[0], kMostVariants)) {
     for (std::int64_t seed = ends[0]; seed <= ends[1]; ++seed) seeds.push_back(seed);
   }
-  if (seeds.empty())
-    throw Error("--seeds {}: give up to {} seeds above 0, such as 1-20 or 3,7", *text, kMostVariants);
+  if (seeds.empty() || seeds.size() > kMostVariants)
+    throw Error("--seeds {}: give up to {} seeds above 0, such as 1-20 or 3,7", shortened(*text, 40),
+                kMostVariants);
   return seeds;
 }
 
@@ -143,6 +146,26 @@ std::optional<std::string> report_folder(const RunArguments& arguments) {
   return fs::path(*arguments.report) / name;
 }
 
+fs::path temporary_folder() {
+  std::error_code refused;
+  fs::path folder = fs::temp_directory_path(refused);
+  if (refused) throw Error("TMPDIR: {}; correct it, or pass --work a folder", refused.message());
+  return folder;
+}
+
+// A report that cannot be written is an error, which must not cost the verdicts too.
+bool try_reports(const std::optional<std::string>& folder, Value& object) {
+  try {
+    if (folder) write_reports(*folder, to_json(object, 2) + "\n", object);
+    return true;
+  } catch (const Error& error) {
+    leave_error(*folder, error.what());
+    object["status"] = name_of(Status::kError);
+    object["error"] = error.what();
+    return false;
+  }
+}
+
 int run_cases(const RunArguments& arguments, std::string& annotated) {
   const fs::path bin = fs::canonical("/proc/self/exe").parent_path();
   const fs::path share = bin.parent_path() / "share" / "ckptcheck";
@@ -174,7 +197,7 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
   if (arguments.list) return list_cases(std::move(cases), setup, arguments.json);
 
   const SuiteOptions options{.jobs = arguments.jobs.value_or(usable_cores()),
-                             .work = arguments.work ? fs::path(*arguments.work) : fs::temp_directory_path(),
+                             .work = arguments.work ? fs::path(*arguments.work) : temporary_folder(),
                              .keep = arguments.keep,
                              .no_skip = arguments.no_skip,
                              .catches = arguments.catches,
@@ -196,10 +219,12 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
     if (interrupt_signal() != 0) object["error"] = "interrupted before every fault was tried";
     closing = matrix_summary(matrix, status, colour);
   }
-  const std::string json = to_json(object, 2) + "\n";
-  if (const auto folder = report_folder(arguments)) write_reports(*folder, json, object);
+  const bool reported = try_reports(report_folder(arguments), object);
+  if (!reported) status = Status::kError;
   const int signal = interrupt_signal();
-  print(arguments.json ? json : signal != 0 ? "\ninterrupted\n" : closing);
+  print(arguments.json ? to_json(object, 2) + "\n" : signal != 0 ? interruption_text(suite) : closing);
+  std::fflush(stdout);
+  if (!reported) print_error(*object["error"].as<std::string>());
   annotated = annotations(object);
   // A runner would show a known failure as passed.
   if (arguments.test && status == Status::kPass && !count_statuses(suite).contains(Status::kPass))

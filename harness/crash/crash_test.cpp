@@ -4,6 +4,7 @@
 
 #include "harness/crash/orders.h"
 #include "harness/crash/search.h"
+#include "harness/formats/disk.h"
 #include "harness/formats/hash.h"
 #include "harness/launch/process.h"
 #include "testing/scratch.h"

@@ -105,12 +105,6 @@ std::optional<std::string> difference_under(const fs::path& top, const fs::path&
   return std::nullopt;
 }
 
-void make_writable(const fs::path& folder) {
-  if (!fs::is_directory(fs::symlink_status(folder))) return;
-  fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add);
-  for (const fs::path& entry : entries_now(folder)) make_writable(entry);
-}
-
 }  // namespace
 
 Digest digest_of(Digest before, std::string_view text, std::uint64_t a, std::uint64_t b) {
@@ -169,14 +163,6 @@ void build(const Image& image, const fs::path& data, const fs::path& folder) {
 std::optional<std::string> first_difference(const fs::path& built, const fs::path& real,
                                             const std::string& log) {
   return difference_under("", built, real, log);
-}
-
-void remove_folder(const fs::path& folder) {
-  std::error_code refused;
-  fs::remove_all(folder, refused);
-  if (!refused) return;
-  make_writable(folder);
-  fs::remove_all(folder);
 }
 
 }  // namespace ckptcheck::crash

@@ -52,7 +52,4 @@ void build(const Image& image, const fs::path& data, const fs::path& folder);
 std::optional<std::string> first_difference(const fs::path& built, const fs::path& real,
                                             const std::string& log);
 
-// Also if the trainer has made parts of it read-only. Links are not followed.
-void remove_folder(const fs::path& folder);
-
 }  // namespace ckptcheck::crash

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/crash/journal.h"
+#include "harness/formats/disk.h"
 #include "harness/tree/error.h"
 
 namespace ckptcheck::crash {

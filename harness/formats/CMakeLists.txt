@@ -1,7 +1,7 @@
 ckptcheck_library(formats
   SOURCES
-    checkpoint.cpp dcp.cpp file.cpp folder.cpp gguf.cpp hash.cpp json.cpp manifest.cpp model_files.cpp npy.cpp
-    open.cpp region.cpp safetensors.cpp shards.cpp spool.cpp toml.cpp torch.cpp zip.cpp
+    checkpoint.cpp dcp.cpp disk.cpp file.cpp folder.cpp gguf.cpp hash.cpp json.cpp manifest.cpp model_files.cpp npy.cpp
+    open.cpp region.cpp safetensors.cpp shards.cpp spool.cpp text_errors.cpp toml.cpp torch.cpp zip.cpp
     pickle/length.cpp pickle/literal.cpp pickle/machine.cpp pickle/numpy.cpp pickle/object.cpp pickle/size.cpp
     pickle/torch.cpp pickle/walk.cpp
   PUBLIC ckptcheck_tree

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
+
+#include "harness/formats/disk.h"
+#include "harness/formats/text_errors.h"
 
 namespace ckptcheck {
 namespace {
@@ -12,41 +14,127 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::size_t kDeepestNesting = 200;
+constexpr std::size_t kMostKeys = 2'000'000;     // in one table
+constexpr std::size_t kMostValues = 20'000'000;  // a tensor takes up to ten in a safetensors header
+constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 30U;
+constexpr std::size_t kMostLines = 2'000'000;
+constexpr std::size_t kLongestLine = std::size_t{128} << 20U;
 
-// The library has no option for Python's non-finite numbers. Each is overwritten with `{}` and spaces, which
-// keeps every position, and the builder swaps them back by counting tables. Returns one item for each table.
-std::deque<std::optional<double>> mask_non_finite(std::string& text) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  constexpr std::array<std::pair<std::string_view, double>, 3> kWords{
-      {{"NaN", std::numeric_limits<double>::quiet_NaN()},
-       {"Infinity", kInfinity},
-       {"-Infinity", -kInfinity}}};
-  std::deque<std::optional<double>> tables;
-  bool quoted = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') quoted = !quoted;
-    if (text[i] == '\0') text[i] = '\1';  // the library would take it for the end of the text
-    if (quoted) {
-      if (text[i] == '\\') ++i;
-      continue;
-    }
-    if (text[i] == '{') tables.emplace_back();
-    for (const auto& [word, number] : kWords) {
-      if (!std::string_view(text).substr(i).starts_with(word)) continue;
-      text.replace(i, word.size(), std::string("{}").append(word.size() - 2, ' '));
-      tables.emplace_back(number);
+struct NonFinite {
+  std::string_view word;
+  double number;
+};
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr std::array<NonFinite, 3> kNonFinite{
+    {{"NaN", std::numeric_limits<double>::quiet_NaN()}, {"-Infinity", -kInfinity}, {"Infinity", kInfinity}}};
+
+// A quick pass before anything is built. It enforces the limits, and counts the items of each list and table.
+//
+// The library has no option for Python's non-finite numbers. So a copy of the text has `{}` and spaces in
+// place of each, which keeps every position, and the builder swaps them back.
+class Survey {
+ public:
+  struct Container {
+    std::uint32_t items = 1;  // or none
+    std::uint8_t non_finite = kNonFinite.size();
+  };
+
+  Survey(std::string_view text, const Place& start) : text_(text), start_(start) {
+    for (; at_ < text.size(); ++at_) {
+      const char letter = text[at_];
+      if (letter == '"') skip_text();
+      if (letter == '[' || letter == '{') open(letter == '{');
+      if (letter == ',' && !open_.empty()) count_item();
+      if (letter == 'N' || letter == 'I' || letter == '-') mask();
+      if (letter != ']' && letter != '}') continue;
+      if (open_.size() <= 1) break;
+      open_.pop_back();
     }
   }
-  return tables;
+
+  std::string_view masked() const { return masked_.empty() ? text_ : masked_; }
+
+  std::vector<Container> containers;  // in the order in which they open
+
+ private:
+  struct Open {
+    std::size_t container;
+    bool is_table;
+  };
+
+  [[noreturn]] void refuse(std::string_view cause) const { fail_in_text(text_, at_, start_, cause); }
+
+  void skip_text() {
+    for (++at_; at_ < text_.size() && text_[at_] != '"'; ++at_) {
+      if (text_[at_] == '\\') ++at_;
+    }
+  }
+
+  void count_value() {
+    if (++values_ > kMostValues) refuse(fmt::format("the JSON has more than {} values", kMostValues));
+  }
+
+  void open(bool is_table) {
+    if (open_.size() == kDeepestNesting)
+      refuse(fmt::format("the JSON nests more than {} levels deep", kDeepestNesting));
+    open_.push_back({containers.size(), is_table});
+    containers.emplace_back();
+    count_value();
+  }
+
+  void count_item() {
+    if (++containers[open_.back().container].items > kMostKeys && open_.back().is_table)
+      refuse(fmt::format("a table in the JSON has more than {} keys", kMostKeys));
+    count_value();
+  }
+
+  void mask() {
+    for (std::size_t kind = 0; kind < kNonFinite.size(); ++kind) {
+      const std::string_view word = kNonFinite.at(kind).word;
+      if (!text_.substr(at_).starts_with(word)) continue;
+      if (masked_.empty()) masked_ = text_;
+      masked_.replace(at_, word.size(), std::string("{}").append(word.size() - 2, ' '));
+      containers.push_back({.non_finite = static_cast<std::uint8_t>(kind)});
+      at_ += word.size() - 1;
+      return;
+    }
+  }
+
+  std::string_view text_;
+  const Place& start_;
+  std::string masked_;
+  std::vector<Open> open_;
+  std::size_t at_ = 0;
+  std::size_t values_ = 0;
+};
+
+// A key that comes again keeps its first place, and takes its last value.
+void merge_equal_keys(Value::Table& table, std::vector<std::size_t>& hashes) {
+  hashes.clear();
+  for (const Field& field : table) hashes.push_back(std::hash<std::string>()(field.key));
+  std::sort(hashes.begin(), hashes.end());
+  if (std::adjacent_find(hashes.begin(), hashes.end()) == hashes.end()) return;
+  std::unordered_map<std::string_view, Value*> places;
+  std::size_t kept = 0;
+  for (Field& field : table) {
+    if (const auto place = places.find(field.key); place != places.end()) {
+      *place->second = std::move(field.value);
+      continue;
+    }
+    Field& first = table[kept++];
+    std::swap(first, field);
+    places.emplace(first.key, &first.value);
+  }
+  table.resize(kept);
 }
 
 class Builder final : public nlohmann::json_sax<Json> {
  public:
-  Builder(std::string_view text, Place start) : text_(text), start_(std::move(start)) {}
+  Builder(std::string_view text, const Place& start) : text_(text), start_(start), survey_(text, start) {}
 
-  Value build() {
-    tables_ = mask_non_finite(text_);
-    Json::sax_parse(text_, this);
+  Value build() && {
+    Json::sax_parse(survey_.masked(), this);
     return std::move(root_);
   }
 
@@ -58,16 +146,18 @@ class Builder final : public nlohmann::json_sax<Json> {
     return digits.find_first_not_of("-0123456789") == std::string::npos ? add(BigInteger{digits})
                                                                         : add(value);
   }
-  bool string(std::string& value) override { return add(std::move(value)); }
+  // Copied, so that the library keeps its buffer.
+  bool string(std::string& value) override { return add(value); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_array(std::size_t /*size*/) override { return open(Value::List{}); }
   bool start_object(std::size_t /*size*/) override {
-    const std::optional<double> number = tables_.front();
-    tables_.pop_front();
-    return open(number ? Value(*number) : Value(Value::Table{}));
+    const std::size_t kind = survey_.containers.at(opened_).non_finite;
+    return open(kind < kNonFinite.size() ? Value(kNonFinite.at(kind).number) : Value(Value::Table{}));
   }
   bool key(std::string& name) override {
-    open_.back().key = std::move(name);
+    Value::Table& table = *open_.back().value.as<Value::Table>();
+    table.reserve(open_.back().items);
+    table.push_back({name, {}});
     return true;
   }
   bool end_array() override { return close(); }
@@ -75,33 +165,31 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const Json::exception& error) override {
-    const std::string_view before = std::string_view(text_).substr(0, position > 0 ? position - 1 : 0);
+    constexpr std::size_t kLongestCause = 200;
     std::string_view cause = error.what();
     // The library's own prefix counts lines from the start of the text, which may not be the file's.
     if (const auto dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
-    const auto lines = static_cast<int>(std::count(before.begin(), before.end(), '\n'));
-    throw PlacedError({start_.file, start_.line > 0 ? start_.line + lines : 0},
-                      fmt::format("not valid JSON: {}", cause.substr(0, 200)));
+    cause = cause.substr(0, cause.find("; last read"));
+    const std::size_t at = position > 0 ? position - 1 : 0;
+    fail_in_text(text_, at, start_,
+                 fmt::format("not valid JSON: {}{}", shortened(cause, kLongestCause), excerpt_at(text_, at)));
   }
 
  private:
   struct Open {
     Value value;
-    std::string key;
-    std::unordered_map<std::string, std::size_t> index;
+    std::size_t items;
   };
 
   bool open(Value value) {
-    if (open_.size() >= kDeepestNesting) {
-      throw PlacedError(start_, fmt::format("the JSON nests more than {} levels deep", kDeepestNesting));
-    }
-    open_.push_back({std::move(value), {}, {}});
+    open_.push_back({std::move(value), survey_.containers.at(opened_++).items});
     return true;
   }
 
   bool close() {
     Value value = std::move(open_.back().value);
     open_.pop_back();
+    if (auto* table = value.as<Value::Table>()) merge_equal_keys(*table, hashes_);
     return add(std::move(value));
   }
 
@@ -109,21 +197,20 @@ class Builder final : public nlohmann::json_sax<Json> {
     if (open_.empty()) {
       root_ = std::move(value);
     } else if (auto* list = open_.back().value.as<Value::List>()) {
+      list->reserve(open_.back().items);
       list->push_back(std::move(value));
     } else {
-      Open& parent = open_.back();
-      Value::Table& table = *parent.value.as<Value::Table>();
-      const auto [slot, fresh] = parent.index.emplace(parent.key, table.size());
-      if (fresh) table.push_back({parent.key, {}});
-      table[slot->second].value = std::move(value);
+      open_.back().value.as<Value::Table>()->back().value = std::move(value);
     }
     return true;
   }
 
-  std::string text_;
-  Place start_;
-  std::deque<std::optional<double>> tables_;
+  std::string_view text_;
+  const Place& start_;
+  Survey survey_;
+  std::size_t opened_ = 0;
   std::vector<Open> open_;
+  std::vector<std::size_t> hashes_;
   Value root_;
 };
 
@@ -162,18 +249,39 @@ void write(const Value& value, int indent, int depth, std::string& out) {
 
 }  // namespace
 
-Value parse_json(std::string_view text, const Place& start) { return Builder(text, start).build(); }
+Value parse_json(std::string_view text, const Place& start) {
+  refuse_nul(text, start);  // the library would take it for the end of the text
+  return within_memory(start, [&] { return Builder(text, start).build(); });
+}
 
-Value read_json(const fs::path& path) { return parse_json(read_text(path), {path.string(), 1}); }
+Value read_json(const fs::path& path) {
+  require_size_within(path, kLargestFile, "a JSON file");
+  const Place start{path.string(), 1};
+  return parse_json(within_memory(start, [&] { return read_text(path); }), start);
+}
 
 void parse_json_lines(std::string_view text, Place start, const std::function<void(const Node&)>& visit) {
+  if (std::cmp_greater(std::count(text.begin(), text.end(), '\n'), kMostLines))
+    throw PlacedError({start.file}, fmt::format("has more than {} lines", kMostLines));
   for (; !text.empty(); ++start.line) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(text.size(), line.size() + 1));
+    if (line.size() > kLongestLine)
+      throw PlacedError(start, "the line is longer than " + show_bytes(kLongestLine));
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     const Value value = parse_json(line, start);
     visit(Node(value, start.file, start.line));
   }
+}
+
+void read_json_lines(const fs::path& path, bool may_be_cut_short,
+                     const std::function<void(const Node&)>& visit) {
+  require_size_within(path, kLargestJsonLines, "JSON lines");
+  within_memory({path.string()}, [&] {
+    std::string text = read_text(path);
+    if (may_be_cut_short) text.resize(text.rfind('\n') + 1);  // npos + 1 is 0
+    parse_json_lines(text, {path.string(), 1}, visit);
+  });
 }
 
 std::string to_json(const Value& value, int indent) {

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "harness/formats/json.h"
+#include "harness/launch/log.h"
 #include "harness/launch/process.h"
 
 namespace ckptcheck {
@@ -28,7 +29,11 @@ void ForkServers::start() {
                       home(server)};
     launch.log = home(server) / "log.txt";
     threads_.at(server) = std::jthread([this, launch, server] {
-      run_process(launch);
+      try {
+        run_process(launch);
+      } catch (const std::exception& error) {
+        fmt::print(stderr, "--fast: {}\n", printable(error.what()));
+      }
       ended_.at(server) = true;
     });
   }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "harness/launch/checkpoint_pattern.h"
+#include "harness/launch/log.h"
 #include "harness/launch/process.h"
 #include "harness/launch/trainer_file.h"
 #include "testing/scratch.h"

@@ -3,21 +3,18 @@
 #include <fmt/core.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <mutex>
 #include <set>
-#include <thread>
 
-#include "harness/launch/spawn.h"
+#include "harness/launch/keeper.h"
+#include "harness/launch/log.h"
 
 namespace ckptcheck {
 namespace {
@@ -33,18 +30,36 @@ constexpr Seconds kWatchfulNap{0.001};
 
 std::atomic<int> interrupted_by{0};
 
-// False if the time ran out, or `gives_up` said so. It leaves the child unreaped, so that its number still
-// names its group and nobody else's.
-bool wait_for(pid_t child, Seconds limit, const std::function<bool()>& gives_up, Seconds longest_nap = kNap) {
+// Follows a command to its end, or ends it.
+Exit supervise(const Launch& launch, Keeper& keeper, const ProcessTree& tree) {
+  using Kind = Exit::Kind;
+  const auto is_done = [&] { return launch.watch && launch.watch(tree); };
+  // The watch has its first turn before the command starts, or a quick one could finish unseen.
+  if (is_done()) return {Kind::kEnded};
+  keeper.start();
   const auto start = Clock::now();
-  while (true) {
-    siginfo_t info{};
-    const int result = waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT);
-    if (result == 0 ? info.si_pid != 0 : errno != EINTR) return true;
-    const Seconds waited = Clock::now() - start;
-    if (waited > limit || gives_up()) return false;
-    std::this_thread::sleep_for(std::clamp(waited / 16, Seconds(0.0005), longest_nap));
+  Seconds guarded{0};
+  for (Seconds waited{0}; waited.count() <= launch.timeout && interrupted_by == 0;
+       waited = Clock::now() - start) {
+    const Seconds nap = launch.watch ? std::clamp(waited / 16, kWatchfulNap / 2, kWatchfulNap) : kNap;
+    if (const std::optional<Exit> exit = keeper.wait(nap)) return *exit;
+    if (is_done()) {
+      tree.kill_members();
+      return {Kind::kEnded};
+    }
+    if (waited - guarded < kNap) continue;
+    guarded = waited;
+    thin_log(launch.log);
+    if (launch.guard) launch.guard();
   }
+  if (const std::optional<Exit> exit = keeper.wait({})) return *exit;
+  const std::string last_words = log_tail(launch.log);
+  killpg(tree.leader, SIGTERM);
+  killpg(tree.leader, SIGCONT);
+  for (const auto end = Clock::now() + kGrace; Clock::now() < end && !keeper.wait(kNap);)
+    thin_log(launch.log);
+  tree.kill_members();
+  return {interrupted_by != 0 ? Kind::kInterrupted : Kind::kTimedOut, 0, last_words};
 }
 
 }  // namespace
@@ -68,43 +83,24 @@ std::string Exit::text() const {
 }
 
 Exit run_process(const Launch& launch) {
-  using Kind = Exit::Kind;
-  if (interrupted_by != 0) return {Kind::kInterrupted};
+  if (interrupted_by != 0) return {Exit::Kind::kInterrupted};
   ProcessTree tree;
   Launch marked = launch;
   marked.environment[ProcessTree::kMarkVariable] = tree.mark;
-  bool ended = false;
+  Exit exit;
   std::exception_ptr trouble;
-  const auto gives_up = [&] {
-    try {
-      ended = launch.watch && launch.watch(tree);
-    } catch (const std::exception&) {
-      trouble = std::current_exception();
-    }
-    return ended || trouble || interrupted_by != 0;
-  };
-  // The watch has its first turn before the command starts, or a quick one could finish unseen.
-  if (const int error = spawn(marked, tree.leader, gives_up); error != 0) return {Kind::kNotStarted, error};
-  const pid_t child = tree.leader;
-  const bool finished =
-      wait_for(child, Seconds(launch.timeout), gives_up, launch.watch ? kWatchfulNap : kNap);
-  const std::vector<pid_t> known = finished ? std::vector<pid_t>{} : tree.members();
-  const std::string last_words = finished || ended ? "" : log_tail(launch.log);
-  if (!finished && !ended) {
-    killpg(child, SIGTERM);
-    killpg(child, SIGCONT);
-    wait_for(child, kGrace, [] { return false; });
+  try {
+    Keeper keeper(marked);
+    tree.keeper = keeper.process();
+    tree.leader = keeper.leader();
+    exit = tree.leader != 0 ? supervise(launch, keeper, tree) : keeper.wait({}).value();
+  } catch (const std::exception&) {
+    trouble = std::current_exception();
   }
-  tree.kill_all(known);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0) {
-    if (errno != EINTR) fail_system_call(launch.command.front(), "cannot learn how it ended");
-  }
+  tree.kill_marked();
+  shorten_log(launch.log);
   if (trouble) std::rethrow_exception(trouble);
-  if (ended) return {Kind::kEnded};
-  if (!finished) return {interrupted_by != 0 ? Kind::kInterrupted : Kind::kTimedOut, 0, last_words};
-  return WIFEXITED(status) ? Exit{Kind::kExited, WEXITSTATUS(status)}
-                           : Exit{Kind::kSignalled, WTERMSIG(status)};
+  return exit;
 }
 
 int free_port() {
@@ -140,29 +136,5 @@ void catch_interrupts() {
 }
 
 int interrupt_signal() { return interrupted_by; }
-
-std::string log_tail(const fs::path& log, std::size_t lines) {
-  constexpr std::uint64_t kLongestTail = 4096;
-  if (!fs::exists(log)) return "";
-  const File file = File::open(log);
-  const std::uint64_t size = file.size();
-  std::string text(std::min(size, kLongestTail), '\0');
-  file.read(size - text.size(), std::as_writable_bytes(std::span(text)));
-  text.erase(text.find_last_not_of(" \r\n") + 1);
-  std::size_t start = text.size();
-  while (start > 0 && (text[start - 1] != '\n' || --lines > 0)) --start;
-  return text.substr(start);
-}
-
-bool log_contains(const fs::path& log, std::string_view text, std::string_view unrelated) {
-  std::ifstream stream(log);
-  for (std::string line; std::getline(stream, line);) {
-    for (auto at = line.find(unrelated); at != std::string::npos; at = line.find(unrelated, at + 1)) {
-      line.replace(at, unrelated.size(), "\n");
-    }
-    if (line.find(text) != std::string::npos) return true;
-  }
-  return false;
-}
 
 }  // namespace ckptcheck

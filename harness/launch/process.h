@@ -20,6 +20,7 @@ struct Launch {
   fs::path log;                                    // takes standard output and standard error
   double timeout = 0;                              // seconds
   Watch watch;
+  std::function<void()> guard;  // called now and then; it ends the command by throwing
 };
 
 struct Exit {
@@ -34,7 +35,8 @@ struct Exit {
   std::string text() const;  // "exited with code 1"
 };
 
-// Runs a command in a process group of its own, and ends every process that it leaves. Thread-safe.
+// Runs a command in a process group of its own, and ends every process that it leaves. A log that grows huge
+// loses its middle. Thread-safe.
 Exit run_process(const Launch& launch);
 
 // A TCP port that is free now, and that this process has not handed out before.
@@ -43,11 +45,5 @@ int free_port();
 // From now on SIGINT, SIGTERM, SIGHUP and SIGPIPE end the running commands instead of the harness.
 void catch_interrupts();
 int interrupt_signal();  // 0 if there was none
-
-// The last lines of a log, however large it is.
-std::string log_tail(const fs::path& log, std::size_t lines = 12);
-
-// Mentions of `unrelated`, such as the path of the working folder, do not count.
-bool log_contains(const fs::path& log, std::string_view text, std::string_view unrelated);
 
 }  // namespace ckptcheck

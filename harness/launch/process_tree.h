@@ -2,6 +2,9 @@
 
 #include <sys/types.h>
 
+#include <ctime>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +12,8 @@
 
 namespace ckptcheck {
 
-// The processes of one command. A launcher puts its workers in groups of their own, and a daemon leaves its
-// parent, so they are also known by a mark in their environment.
+// The processes of one command: its keeper's descendants, and those that a server has started for it, which
+// are known by a mark in their environment.
 struct ProcessTree {
   static constexpr const char* kMarkVariable = "CKPTCHECK_RUN";
 
@@ -18,11 +21,25 @@ struct ProcessTree {
 
   std::vector<pid_t> members() const;
   std::vector<fs::path> files_being_written() const;
-  // `known` are members that were seen while their parents lived.
-  void kill_all(const std::vector<pid_t>& known) const;
+  // All at once, so that no worker goes on while its launcher dies.
+  void kill_members() const;
+  // Returns when they are gone.
+  void kill_marked() const;
 
+  pid_t keeper = 0;
   pid_t leader = 0;
   std::string mark;
+  timespec began{};
 };
+
+struct Kinship {
+  pid_t parent = 0;
+  bool is_zombie = false;
+};
+
+// These two allocate nothing, so a fork of a program with threads can call them.
+std::optional<Kinship> kinship_of(pid_t process);
+// Visits the names that are numbers, as processes and descriptors are in /proc. `listing` is the open folder.
+void for_each_number_in(const char* folder, const std::function<void(int number, int listing)>& visit);
 
 }  // namespace ckptcheck

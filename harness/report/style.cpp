@@ -53,6 +53,10 @@ bool wants_colour() {
 
 void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
+void print_error(const std::string& message) {
+  std::fputs(("error: " + printable(message) + "\n").c_str(), stderr);
+}
+
 void show_status(std::FILE* stream, const std::string& text) {
   // Wrapping is off meanwhile, so that a long line can still be erased.
   if (is_terminal(stream)) std::fputs(fmt::format("\r\033[K\033[?7l{}\033[?7h", text).c_str(), stream);

@@ -12,6 +12,7 @@ bool is_terminal(std::FILE* stream);
 bool wants_colour();
 
 void print(const std::string& text);
+void print_error(const std::string& message);
 
 // Replaces the last line of a terminal. Any other stream gets nothing.
 void show_status(std::FILE* stream, const std::string& text);

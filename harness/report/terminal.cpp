@@ -57,6 +57,15 @@ std::string verdict_line(const CaseResult& result, bool colour) {
                      notes.empty() ? "" : fmt::format("  ({})", printable(join(notes, "; "))));
 }
 
+std::string interruption_text(const SuiteResult& suite) {
+  std::string text = "\ninterrupted\n";
+  for (const CaseResult& result : suite.cases) {
+    if (result.folder)
+      return text + fmt::format("kept: {}\n", printable(result.folder->parent_path().string()));
+  }
+  return text;
+}
+
 std::string closing_text(const Report& report, bool colour) {
   std::string text;
   std::map<std::string, std::map<Status, int>> families;

@@ -11,6 +11,9 @@ std::string verdict_line(const CaseResult& result, bool colour);
 // The findings of each case that did not pass, and then the totals.
 std::string closing_text(const Report& report, bool colour);
 
+// In its place after an interrupt.
+std::string interruption_text(const SuiteResult& suite);
+
 std::string listing_text(const std::vector<Case>& cases);
 
 }  // namespace ckptcheck

@@ -6,10 +6,8 @@
 namespace ckptcheck {
 
 std::vector<LoggedLoss> read_metrics(const fs::path& path, bool may_be_cut_short) {
-  std::string text = read_text(path);
-  if (may_be_cut_short) text.resize(text.rfind('\n') + 1);  // npos + 1 is 0
   std::vector<LoggedLoss> losses;
-  parse_json_lines(text, {path.string(), 1}, [&](const Node& line) {
+  read_json_lines(path, may_be_cut_short, [&](const Node& line) {
     const auto step = line.find("step");
     const auto loss = line.find("loss");
     if (step && loss && !loss->value().is_null()) losses.push_back({step->integer(0), read_loss(*loss)});

@@ -111,11 +111,9 @@ double read_loss(const Node& node) {
 }
 
 Trace read_trace(const fs::path& path, bool may_be_cut_short) {
-  std::string text = read_text(path);
-  if (may_be_cut_short) text.resize(text.rfind('\n') + 1);  // npos + 1 is 0
   Trace trace;
   bool first = true;
-  parse_json_lines(text, {path.string(), 1}, [&](const Node& event) {
+  read_json_lines(path, may_be_cut_short, [&](const Node& event) {
     const std::string kind =
         event.at("event").one_of({"header", "load", "start", "step", "state", "attribute", "end", "blind"});
     if (first != (kind == "header")) {

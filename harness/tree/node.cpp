@@ -3,6 +3,9 @@
 namespace ckptcheck {
 namespace {
 
+// Of a name in a message. Each item of a list has its parent's, so a huge one would multiply.
+constexpr std::size_t kLongestName = 400;
+
 template <typename T>
 std::string range_text(T least, T most) {
   if (most == std::numeric_limits<T>::max()) return fmt::format("at least {}", least);
@@ -32,7 +35,8 @@ Node Node::child(const Value& value, std::string key, std::string path) const {
 }
 
 Node Node::child(const Field& field) const {
-  return child(field.value, field.key, path_.empty() ? field.key : path_ + "." + field.key);
+  return child(field.value, field.key,
+               (path_.empty() ? "" : path_ + ".") + shortened(field.key, kLongestName));
 }
 
 bool Node::boolean() const { return expect<bool>("true or false"); }
@@ -54,7 +58,8 @@ std::string Node::text() const { return expect<std::string>("text"); }
 
 std::string Node::one_of(const Words& choices) const {
   std::string word = text();
-  if (!contains(choices, word)) fail(fmt::format("unknown name \"{}\"; {}", word, suggest(word, choices)));
+  if (!contains(choices, word))
+    fail(fmt::format("unknown name \"{}\"; {}", shortened(word, kLongestName), suggest(word, choices)));
   return word;
 }
 
@@ -66,16 +71,20 @@ Words Node::texts() const {
 }
 
 std::vector<Node> Node::items() const {
+  const auto& list = expect<Value::List>("a list");
   std::vector<Node> nodes;
-  for (const Value& item : expect<Value::List>("a list")) {
-    nodes.push_back(child(item, key_, fmt::format("{}[{}]", path_, nodes.size())));
+  nodes.reserve(list.size());
+  for (const Value& item : list) {
+    nodes.push_back(child(item, shortened(key_, kLongestName), fmt::format("{}[{}]", path_, nodes.size())));
   }
   return nodes;
 }
 
 std::vector<Node> Node::fields() const {
+  const auto& table = expect<Value::Table>("a table");
   std::vector<Node> nodes;
-  for (const Field& field : expect<Value::Table>("a table")) nodes.push_back(child(field));
+  nodes.reserve(table.size());
+  for (const Field& field : table) nodes.push_back(child(field));
   return nodes;
 }
 
@@ -113,10 +122,10 @@ bool Node::flag_at(std::string_view key) const {
 }
 
 void Node::allow(const Words& keys) const {
-  for (const Node& field : fields()) {
-    if (contains(keys, field.key())) continue;
-    child(field.value(), key_, path_)
-        .fail(fmt::format("unknown key \"{}\"; {}", field.key(), suggest(field.key(), keys)));
+  for (const auto& [key, value] : expect<Value::Table>("a table")) {
+    if (contains(keys, key)) continue;
+    child(value, key_, path_)
+        .fail(fmt::format("unknown key \"{}\"; {}", shortened(key, kLongestName), suggest(key, keys)));
   }
 }
 

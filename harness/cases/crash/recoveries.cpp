@@ -7,6 +7,7 @@
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/run_checks.h"
 #include "harness/compare/component.h"
+#include "harness/formats/disk.h"
 
 namespace ckptcheck {
 namespace {
@@ -240,7 +241,7 @@ Recovery Recoveries::recover(const crash::Replay& replay, const crash::Image& st
 Recovery Recoveries::attempt(const crash::Replay& replay, const crash::Image& state, const RunPlan& plan,
                              const std::function<void(const RunResult&, Recovery&)>& judge_success) {
   const fs::path live = chain_.back()->live;
-  crash::remove_folder(live);
+  remove_folder(live);
   replay.build(state, live);
   Recovery recovery;
   std::optional<RunResult> run;
@@ -268,7 +269,7 @@ Recovery Recoveries::attempt(const crash::Replay& replay, const crash::Image& st
     recovery.complained = complaints_in(*run) > complaints_in(*intact_.back().resumed);
     recovery.forked = run->forked;
   }
-  crash::remove_folder(evidence_.folder() / "runs" / plan.name);
+  remove_folder(evidence_.folder() / "runs" / plan.name);
   return recovery;
 }
 

@@ -4,6 +4,7 @@
 #include "harness/cases/crash/examination.h"
 #include "harness/cases/run_checks.h"
 #include "harness/crash/search.h"
+#include "harness/formats/disk.h"
 
 // The sweep that runs the save again for each error, since the trainer's handling decides what happens next.
 namespace ckptcheck {
@@ -70,7 +71,7 @@ class Injector {
     if (replay->recording().unseen || crash::replay_mismatch(*replay, run.out()))
       replay.emplace(crash::take_snapshot(run.folder / "left", run.out(), replay->recording().log));
     const bool silent = run.exit.succeeded() && complaints_in(run) <= complaints_in(run_calm(may_fork));
-    crash::remove_folder(run.out());
+    remove_folder(run.out());
 
     Example& example = trial.example;
     example.recording = replay->recording().folder;
@@ -184,7 +185,7 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
       };
       if (ledger.explain(std::move(trial->example))) continue;
     }
-    crash::remove_folder(save.evidence().folder() / "runs" / name);
+    remove_folder(save.evidence().folder() / "runs" / name);
   }
   std::move(ledger).conclude(verdict);
 }

@@ -1,8 +1,17 @@
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/expectations.h"
 #include "harness/cases/run_checks.h"
+#include "harness/launch/log.h"
 
 namespace ckptcheck::expect {
+namespace {
+
+bool ends_mid_line(const fs::path& file) {
+  const std::string text = fs::exists(file) ? read_text(file) : "";
+  return text.find_first_not_of(" \t\r", text.rfind('\n') + 1) != std::string::npos;
+}
+
+}  // namespace
 
 // `fails` wants an exit code other than 0 and the given texts in the log. `refuses` also wants no step made.
 Check fails(const Node& table, Scope& scope) {
@@ -39,10 +48,18 @@ Check fails(const Node& table, Scope& scope) {
     }
     for (const std::string& text : texts) {
       if (log_contains(run.log(), text, evidence.folder().string())) continue;
+      if (is_overlong(run.log())) throw Unproven(unsearchable(run.log()));
       add("cause_not_named",
           fmt::format("Run \"{}\" {}, but did not say \"{}\".", run.name(), run.exit.text(), text),
           "It may have failed for another reason, and a user would not know what to repair.",
           "Name the file and the cause in the error.");
+    }
+    const auto& metrics = evidence.trainer().metrics;
+    for (const fs::path& file : {run.trace_file(), metrics ? run.out() / *metrics : fs::path()}) {
+      if (!before_any_step || !ends_mid_line(file)) continue;
+      throw Unproven(
+          unobserved(fmt::format("Run \"{}\" died in the middle of a line of {}, which may be a step.",
+                                 run.name(), file.filename().string())));
     }
     // Silence means that no step was made only if this trainer would have reported one.
     const auto parent = run.spec().parent();

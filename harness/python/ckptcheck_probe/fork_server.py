@@ -143,9 +143,9 @@ class Server:
         with contextlib.suppress(OSError), connection:
             connection.sendall(f"{code}\n".encode())
 
-    def serve(self, harness: int) -> None:
-        """A run ends with its client, and the server with the harness."""
-        while os.getppid() == harness:
+    def serve(self, parent: int) -> None:
+        """A run ends with its client, and the server with its parent."""
+        while os.getppid() == parent:
             ready = select.select([self.listener, *self.children], [], [], 0.005 if self.children else 0.2)[0]
             for connection, child in list(self.children.items()):
                 if connection in ready or os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -157,7 +157,7 @@ class Server:
 
 
 def main(import_list: str, folder: str) -> None:
-    harness = os.getppid()
+    parent = os.getppid()
     with open(import_list, encoding="utf-8") as file:
         served = json.load(file)
     preload(served["modules"])
@@ -169,7 +169,7 @@ def main(import_list: str, folder: str) -> None:
         listener.listen(64)
         with open(os.path.join(folder, "ready"), "w", encoding="utf-8"):
             pass
-        Server(served, listener).serve(harness)
+        Server(served, listener).serve(parent)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,58 @@
+#include "harness/formats/disk.h"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "harness/tree/error.h"
+#include "harness/tree/text.h"
+
+namespace ckptcheck {
+namespace {
+
+void make_writable(const fs::path& folder) {
+  if (!fs::is_directory(fs::symlink_status(folder))) return;
+  fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add);
+  for (const fs::path& entry : entries_now(folder)) make_writable(entry);
+}
+
+}  // namespace
+
+std::uint64_t size_now(const fs::path& file) {
+  std::error_code gone;
+  const std::uint64_t size = fs::file_size(file, gone);
+  return gone ? 0 : size;
+}
+
+void require_size_within(const fs::path& file, std::uint64_t most, std::string_view kind) {
+  if (size_now(file) > most)
+    throw PlacedError({file.string()},
+                      fmt::format("larger than {}, the limit for {}", show_bytes(most), kind));
+}
+
+bool is_disk_full(const fs::path& folder) {
+  constexpr std::uint64_t kCrumbs = std::uint64_t{64} << 10U;
+  struct statvfs disk{};
+  if (statvfs(folder.c_str(), &disk) != 0) return false;
+  const std::uint64_t blocks = geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
+  // A file system that does not count them says that it has none at all.
+  return (disk.f_blocks > 0 && blocks * disk.f_frsize < kCrumbs) || (disk.f_files > 0 && disk.f_ffree == 0);
+}
+
+void remove_folder(const fs::path& folder) {
+  std::error_code refused;
+  fs::remove_all(folder, refused);
+  if (!refused) return;
+  make_writable(folder);
+  fs::remove_all(folder);
+}
+
+bool discard_folder(const fs::path& folder) {
+  try {
+    remove_folder(folder);
+    return true;
+  } catch (const fs::filesystem_error&) {
+    return false;
+  }
+}
+
+}  // namespace ckptcheck
