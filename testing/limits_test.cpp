@@ -1,4 +1,4 @@
-// The real program on files that are too large, too deep or too clever: docs/formats.md#limits.
+// The real program on files that are too large, too deep or multiply: docs/limits.md.
 
 #include <gmock/gmock.h>
 

@@ -117,6 +117,9 @@ TEST_F(TextLimits, AHeaderOf100MegabytesOfTinyValuesIsRefused) {
 TEST_F(TextLimits, AJsonFileHasALargestSize) {
   EXPECT_THAT(refusal("echo '[0' >big.json; truncate -s 20G big.json; ckptcheck inspect big.json"),
               HasSubstr("big.json: larger than 1.0 GiB"));
+  scratch.write("log.json", "{\"step\": 1}\n{\"step\": 2}\n");
+  EXPECT_EQ(shell(capped("mkdir d; truncate -s 2G log.json; mv log.json d; ckptcheck inspect d")), 0)
+      << errors();
 }
 
 TEST_F(TextLimits, TracesAndMetricsHaveOnlySoManyLinesOfSoManyBytes) {

@@ -250,7 +250,7 @@ void write(const Value& value, int indent, int depth, std::string& out) {
 }  // namespace
 
 Value parse_json(std::string_view text, const Place& start) {
-  refuse_nul(text, start);  // the library would take it for the end of the text
+  refuse_nul(text, start, "JSON");  // the library would take it for the end of the text
   return within_memory(start, [&] { return Builder(text, start).build(); });
 }
 

@@ -76,8 +76,9 @@ Checkpoint read_json_file(const Region& file) {
     add_distinct_values(checkpoint.tree, "", read_json(file.name));
   } catch (const PlacedError& error) {
     // A log of JSON lines is often named .json. It is kept as bytes, as it would be under another name.
-    const std::string text = read_text(file.name);
-    if (error.place.line < 2 ||
+    const bool is_too_large = error.place.line == 0;
+    const std::string text = is_too_large ? file.start(kChunkBytes) : read_text(file.name);
+    if (error.place.line == 1 ||
         (text.find("}\n{") == std::string::npos && text.find("}\r\n{") == std::string::npos))
       throw;
     return {std::string(kBytesFormat), {{"", file.opaque()}}};

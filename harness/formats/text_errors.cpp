@@ -22,14 +22,12 @@ std::string excerpt_at(std::string_view text, std::size_t offset) {
   return line.empty() ? "" : fmt::format(", near `{}`", shortened(line, 2 * kAround));
 }
 
-void refuse_nul(std::string_view text, const Place& start) {
+void refuse_nul(std::string_view text, const Place& start, std::string_view language) {
   const std::size_t at = text.find('\0');
   if (at == std::string_view::npos) return;
-  fail_in_text(
-      text, at, start,
-      start.line == 0
-          ? "not valid JSON: a NUL byte"
-          : "a NUL byte: the file is damaged, or is UTF-16 without a byte-order mark; save it as UTF-8");
+  const char* guess = "; the file is damaged, or is UTF-16 without a byte-order mark: save it as UTF-8";
+  fail_in_text(text, at, start,
+               fmt::format("not valid {}: a NUL byte{}", language, start.line > 0 ? guess : ""));
 }
 
 void refuse_other_encodings(std::string_view text, const Place& start) {

@@ -16,7 +16,7 @@ namespace ckptcheck {
 // ", near `...`": what the line has around that offset, if anything.
 std::string excerpt_at(std::string_view text, std::size_t offset);
 
-void refuse_nul(std::string_view text, const Place& start);
+void refuse_nul(std::string_view text, const Place& start, std::string_view language);
 void refuse_other_encodings(std::string_view text, const Place& start);
 
 // A text that is within every limit may still be too much for a small machine.

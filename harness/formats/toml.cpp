@@ -108,7 +108,7 @@ Value read_toml(const fs::path& path) {
   require_size_within(path, kLargestFile, "a TOML file");
   const Place start{path.string(), 1};
   const std::string text = read_text(path);
-  refuse_nul(text, start);
+  refuse_nul(text, start, "TOML");
   refuse_other_encodings(text, start);
   Survey(text, start).enforce_limits();
   try {

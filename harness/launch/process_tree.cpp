@@ -10,6 +10,7 @@
 #include <charconv>
 #include <chrono>
 #include <csignal>
+#include <cstdio>
 #include <fstream>
 #include <map>
 #include <random>
@@ -38,7 +39,7 @@ bool is_older(pid_t process, int listing, const timespec& moment) {
 
 std::optional<Kinship> kinship_of(pid_t process) {
   std::array<char, 256> text{};
-  fmt::format_to_n(text.data(), text.size() - 1, "/proc/{}/stat", process);
+  std::snprintf(text.data(), text.size(), "/proc/%d/stat", process);
   const int file = open(text.data(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return std::nullopt;
   const ssize_t size = read(file, text.data(), text.size());
