@@ -1,4 +1,4 @@
-"""The four core families on the reference, against one cold run of a Trainer script: families.py CKPTCHECK."""
+"""The four core families on the reference, against a cold run of a Trainer script: families.py CKPTCHECK."""
 
 import sys
 import tempfile

@@ -60,7 +60,11 @@ def tensors(count: int, prefix: str, shift: float) -> Tensors:
 def write_safetensors(path: Path, content: Tensors) -> None:
     header, data = {}, bytearray()
     for key, values in content:
-        header[key] = {"dtype": "F32", "shape": [ROWS, COLUMNS], "data_offsets": [len(data), len(data) + len(values)]}
+        header[key] = {
+            "dtype": "F32",
+            "shape": [ROWS, COLUMNS],
+            "data_offsets": [len(data), len(data) + len(values)],
+        }
         data += values
     text = json.dumps(header).encode()
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
@@ -94,14 +98,21 @@ def write_torch(path: Path, content: Tensors) -> None:
 def prepare(folder: Path, write: Callable[[Path, Tensors], None], count: int) -> None:
     folder.mkdir()
     (folder / "rules.toml").write_text(RULES)
-    for name, prefix, shift in (("A", "", 0.0), ("COPY", "", 0.0), ("CHANGED", "", 0.1), ("RENAMED", "_orig_mod.", 0.0)):
+    for name, prefix, shift in (
+        ("A", "", 0.0),
+        ("COPY", "", 0.0),
+        ("CHANGED", "", 0.1),
+        ("RENAMED", "_orig_mod.", 0.0),
+    ):
         write(folder / name, tensors(count, prefix, shift))
 
 
 def measure(program: Path, work: Work, folder: Path) -> tuple[float, float]:
     """Seconds and MiB."""
     start = time.perf_counter()
-    with subprocess.Popen([str(program), *work.arguments.split()], cwd=folder, stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen(
+        [str(program), *work.arguments.split()], cwd=folder, stdout=subprocess.DEVNULL
+    ) as child:
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode != work.exit_code:
@@ -114,7 +125,8 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    print("| work | format | 10,000 keys | 100,000 keys | time ratio | memory ratio |\n|---|---|---|---|---|---|")
+    print("| work | format | 10,000 keys | 100,000 keys | time ratio | memory ratio |")
+    print("|---|---|---|---|---|---|")
     for name, write in (("safetensors", write_safetensors), ("torch zip", write_torch)):
         with tempfile.TemporaryDirectory() as scratch:
             folders = [Path(scratch, "few"), Path(scratch, "many")]
@@ -126,7 +138,9 @@ def main() -> None:
                     [measure(arguments.program.resolve(), work, folder) for folder in folders]
                     for _ in range(arguments.runs)
                 ]
-                few, many = ((min(s for s, _ in size), min(m for _, m in size)) for size in zip(*runs, strict=True))
+                few, many = (
+                    (min(s for s, _ in size), min(m for _, m in size)) for size in zip(*runs, strict=True)
+                )
                 cells = " | ".join(f"{seconds:.3f} s, {memory:.0f} MiB" for seconds, memory in (few, many))
                 ratios = f"{many[0] / few[0]:.1f} | {many[1] / few[1]:.1f}"
                 print(f"| {work.title} | {name} | {cells} | {ratios} |", flush=True)
