@@ -24,12 +24,6 @@ using U64 = std::uint64_t;
 constexpr std::int64_t kMiB = std::int64_t{1} << 20;
 constexpr std::int64_t kGiB = std::int64_t{1} << 30;
 
-std::string repeated(std::string_view text, std::size_t times) {
-  std::string all;
-  for (std::size_t i = 0; i < times; ++i) all += text;
-  return all;
-}
-
 class Limits : public ShellTest {
  protected:
   void expect_refusal(const std::string& arguments, const std::string& file, const std::string& cause) {
@@ -208,7 +202,9 @@ TEST_F(Limits, TransformsThatMultiplyAreRefused) {
 
 TEST_F(Limits, ALongListWithinTheLimitsOpens) {
   torch("(" + repeated("M\1\1", is_capped() ? 1'500'000 : 15'000) + "t");
-  EXPECT_EQ(shell(capped("ckptcheck diff a.pt a.pt")), 0) << read_file(scratch / "errors");
+  // The work is real, so only its memory is capped.
+  const std::string cap = is_capped() ? "ulimit -v 1048576 && " : "";
+  EXPECT_EQ(shell(cap + "ckptcheck diff a.pt a.pt"), 0) << read_file(scratch / "errors");
 }
 
 TEST_F(Limits, RunningOutOfMemoryNamesTheFile) {

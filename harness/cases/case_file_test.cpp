@@ -110,6 +110,7 @@ TEST(Matrix, ExpandsIntoNamedCasesAndKeepsTypes) {
 TEST(Matrix, OneBadVariantMakesTheWholeFileInvalid) {
   const std::string rest = std::string(kRuns) + "stop = '{a}'" + kExpect;
   expect_invalid("[matrix]\na = [3, 'never']\n" + rest, 8, "neither a number nor a landmark");
+  expect_invalid("[matrix]\na = [3, '5']\n" + rest, 8, "\"5\" is text; write a step's number without quotes");
   expect_invalid("[matrix]\na = []\n" + rest, 2, "is empty");
   expect_invalid("[matrix]\na = [3, 3]\n" + rest, 2, "listed twice");
   expect_invalid("[matrix]\na = [3]\nb = [1]\n" + rest, 3, "uses \"{b}\"");

@@ -29,7 +29,8 @@ class Allowance {
 
   void spend(std::uint64_t weight) {
     constexpr std::uint64_t kMost = std::uint64_t{128} << 20U;
-    if ((spent_ += weight) <= kMost) return;
+    spent_ += weight;
+    if (spent_ <= kMost) return;
     throw PlacedError(root_.find("matrix").value_or(root_).place(),
                       fmt::format("with its matrix and [every_run] written out, the file would exceed {}; "
                                   "split it, or move large values into [files]",

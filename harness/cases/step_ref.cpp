@@ -11,6 +11,8 @@ StepRef::StepRef(const Node& node) : place_(node.place()) {
   }
   std::string text = node.text();
   std::erase(text, ' ');
+  if (!text.empty() && text.find_first_not_of("0123456789") == std::string::npos)
+    node.fail(fmt::format("\"{}\" is text; write a step's number without quotes", node.text()));
   const std::size_t sign = text.find_first_of("+-");
   landmark_ = text.substr(0, sign);
   const Words landmarks{"mid_epoch", "epoch_end", "last", "crash_point"};

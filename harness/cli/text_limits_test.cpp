@@ -8,13 +8,6 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string repeated(std::string_view piece, std::size_t times) {
-  std::string text(piece);
-  while (text.size() < piece.size() * times) text += text;
-  text.resize(piece.size() * times);
-  return text;
-}
-
 // The pattern has {} for the count.
 std::string numbered(std::string_view pattern, std::size_t times) {
   std::string text;
