@@ -51,6 +51,7 @@ struct RunSpec {
 
   // What the expectations announce, so that it is not a finding by itself.
   bool expected_to_fail = false;
+  Words expected_texts;
   std::set<std::string> expected_rejections;
   bool recorded = false;  // with its file operations
 

@@ -85,10 +85,8 @@ class Execution {
       habits_.example = result_.saved;
       habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
     }
-    // Only a write error that the case did not ask for is the machine's.
-    const bool provoked =
-        spec_.expected_to_fail || errand_.injection.kind > crash::Injection::Kind::kLateRanks;
-    if (!provoked && (!result_.exit.succeeded() || !result_.saved)) require_no_complaint_of_room(result_);
+    if (errand_.injection.kind <= crash::Injection::Kind::kLateRanks)
+      judge_complaints_of_room(result_, habits_);
     const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());

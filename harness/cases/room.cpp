@@ -3,12 +3,12 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "harness/cases/run_checks.h"
 #include "harness/cases/runs.h"
 #include "harness/formats/disk.h"
 #include "harness/formats/json.h"
-#include "harness/launch/log.h"
 
 namespace ckptcheck {
 namespace {
@@ -28,6 +28,25 @@ bool has_file_size_limit() {
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
+Words unexpected_complaints(const RunSpec& spec) {
+  Words complaints{"No space left on device", "Disk quota exceeded"};
+  if (has_file_size_limit()) complaints.emplace_back("File too large");
+  for (const std::string& text : spec.expected_texts) {
+    std::erase_if(complaints, [&](const std::string& complaint) {
+      return complaint.starts_with(text) || text.find(complaint) != std::string::npos;
+    });
+  }
+  return complaints;
+}
+
+// Without what differs from run to run: times, process numbers and the working folder.
+std::string gist_of(std::string line, const std::string& folder) {
+  for (auto at = line.find(folder); at != std::string::npos; at = line.find(folder, at))
+    line.erase(at, folder.size());
+  std::erase_if(line, [](char each) { return each >= '0' && each <= '9'; });
+  return line;
+}
+
 }  // namespace
 
 void require_room(const RunResult& run) {
@@ -35,16 +54,21 @@ void require_room(const RunResult& run) {
   if (is_disk_full(folder)) no_room(run, fmt::format("the disk of {} is full", folder.string()));
 }
 
-void require_no_complaint_of_room(const RunResult& run) {
-  Words complaints{"No space left on device", "Disk quota exceeded"};
-  if (has_file_size_limit()) {
-    const int signal = run.exit.kind == Exit::Kind::kSignalled ? run.exit.code : run.exit.code - 128;
-    if (signal == SIGXFSZ) no_room(run, "a file reached the limit that `ulimit -f` sets");
-    complaints.emplace_back("File too large");
-  }
-  for (const std::string& complaint : complaints) {
-    if (log_contains(run.log(), complaint, run.live.string()))
-      no_room(run, fmt::format("its log says \"{}\"", complaint));
+void judge_complaints_of_room(const RunResult& run, Habits& habits) {
+  const int signal = run.exit.kind == Exit::Kind::kSignalled ? run.exit.code : run.exit.code - 128;
+  if (signal == SIGXFSZ && has_file_size_limit())
+    no_room(run, "a file reached the limit that `ulimit -f` sets");
+
+  const bool is_sound = run.exit.succeeded() && run.saved && !run.spec().expected_to_fail;
+  const Words complaints = unexpected_complaints(run.spec());
+  std::ifstream log(run.log());
+  for (std::string line; std::getline(log, line);) {
+    const std::string gist = gist_of(std::move(line), run.live.string());
+    for (const std::string& complaint : complaints) {
+      if (gist.find(complaint) == std::string::npos) continue;
+      if (is_sound) habits.idle_complaints.insert(gist);
+      if (!habits.idle_complaints.contains(gist)) no_room(run, fmt::format("its log says \"{}\"", complaint));
+    }
   }
 }
 

@@ -9,8 +9,9 @@ namespace ckptcheck {
 // Throws Unproven if the disk of the working folder is full.
 void require_room(const RunResult& run);
 
-// The same if the run's end shows that a write found no room. A trainer may have freed it again since.
-void require_no_complaint_of_room(const RunResult& run);
+// The same if a run that went wrong says that a write found no room, which it may have freed again since.
+// What the case expects it to say does not count, and nor does a line that a sound run has printed too.
+void judge_complaints_of_room(const RunResult& run, Habits& habits);
 
 // Throws an Error if a trace or `metrics` has outgrown what can be read, and leaves only that file's start.
 void require_no_flood(const RunResult& run, const fs::path& metrics);

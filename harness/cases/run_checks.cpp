@@ -109,6 +109,12 @@ void check_answers(const RunResult& run, Findings& findings) {
   }
 }
 
+bool is_binary(const fs::path& file) {
+  std::string start(std::size_t{64} << 10U, ' ');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find('\0') != std::string::npos;
+}
+
 // A word inside a path, such as the case's own name, says nothing.
 std::int64_t complaints_in_file(const fs::path& log) {
   static const Words kStems{"error", "errno",  "fail", "exception", "traceback", "cannot",
@@ -150,8 +156,9 @@ std::int64_t complaints_in(const RunResult& run) {
   std::int64_t count = complaints_in_file(run.log());
   for (const fs::path& file : files_under(run.out())) {
     const Words words = words_in(file.filename().string());
-    if (contains(words, "log") || contains(words, "stderr") || file.extension() == ".err")
-      count += complaints_in_file(run.out() / file);
+    const bool is_named_as_log =
+        contains(words, "log") || contains(words, "stderr") || file.extension() == ".err";
+    if (is_named_as_log && !is_binary(run.out() / file)) count += complaints_in_file(run.out() / file);
   }
   return count;
 }

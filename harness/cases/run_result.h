@@ -62,7 +62,8 @@ struct Habits {
   std::optional<bool> counts_from_zero;
   bool logs_every_step = false;
   std::optional<bool> saves_a_folder;
-  std::optional<Saved> example;  // of a checkpoint's name
+  std::optional<Saved> example;           // of a checkpoint's name
+  std::set<std::string> idle_complaints;  // lines about room that did not keep a run from succeeding
 };
 
 }  // namespace ckptcheck

@@ -84,6 +84,14 @@ TEST_F(Unruly, WhatMayHaveBeenSaidInTheLostMiddleOfALogIsNotJudged) {
   EXPECT_EQ(finish("CODE=0 " + run), 3);
 }
 
+TEST_F(Unruly, DataThatIsNamedLikeALogSaysNothing) {
+  expect("complains_more_than = 'whole'");
+  script(R"(train; truncate -s 70M "$1/log_probs.bin"; ! resumed || echo 'error: the save failed')");
+  EXPECT_EQ(finish(run), 0);
+  script(R"(train; ! resumed || printf 'error\0' >"$1/log_probs.bin")");
+  EXPECT_EQ(finish(run), 1);
+}
+
 TEST_F(Unruly, ARunThatFloodsItsTraceOrItsMetricsIsEnded) {
   for (const char* file : {"$CKPTCHECK_TRACE", "$CKPTCHECK_TRACE.1", "$metrics"}) {
     script(fmt::format("resumed && truncate -s 20G \"{}\" && sleep 600; train", file));
@@ -169,11 +177,35 @@ TEST_F(Unruly, AResumeThatLacksRoomHasNotFailed) {
   EXPECT_TRUE(left_no_folder());
 }
 
+TEST_F(Unruly, AResumeThatLacksRoomHasRefusedNothing) {
+  script("resumed && { echo state >/dev/full; exit 1; }; train");
+  for (const char* expectation :
+       {"refuses = true", "fails = 'write error'", "complains_more_than = 'whole'"}) {
+    expect(expectation);
+    EXPECT_EQ(finish("LC_ALL=C " + run), 2) << expectation;
+    EXPECT_EQ(verdict(), "ERROR no_room");
+  }
+  expect("refuses = 'No space left'");
+  EXPECT_EQ(finish("LC_ALL=C " + run), 0);
+}
+
+TEST_F(Unruly, AComplaintThatSoundRunsMakeTooExcusesNoFailure) {
+  const std::string warning = "echo \"[$$] cannot watch $1: No space left on device\"; ";
+  script(warning + "resumed && exit 1; train");
+  EXPECT_EQ(finish(run), 1);
+  EXPECT_EQ(verdict(), "FAIL resume_failed");
+  script(warning + "resumed && { echo state >/dev/full; exit 1; }; train");
+  EXPECT_EQ(finish("LC_ALL=C " + run), 2);
+  EXPECT_EQ(verdict(), "ERROR no_room");
+}
+
 TEST_F(Unruly, AFullDiskIsAnErrorEvenIfTheTrainerSaysNothing) {
   if (shell("unshare -Urm mount -t tmpfs none tmp") != 0)
     GTEST_SKIP() << "no file system can be mounted here";
   const std::string on_small_disk = fmt::format(
-      "unshare -Urm sh -c 'mount -t tmpfs -o size=1M none tmp; {}; code=$?; ls tmp >left; exit $code'", run);
+      "unshare -Urm sh -c 'mount -t tmpfs -o size=1M,nr_inodes=200 none tmp; {}; code=$?; ls tmp >left; exit "
+      "$code'",
+      run);
   EXPECT_EQ(finish(on_small_disk), 0);
   for (const char* expectation : {"continues = 'whole'", "refuses = true"}) {
     expect(expectation);
@@ -182,6 +214,9 @@ TEST_F(Unruly, AFullDiskIsAnErrorEvenIfTheTrainerSaysNothing) {
     EXPECT_EQ(verdict(), "ERROR no_room");
     EXPECT_EQ(read_file(scratch / "left"), "");
   }
+  script("resumed && { for i in {1..300}; do : >\"$1/$i\"; done 2>&-; exit 1; }; train");
+  EXPECT_EQ(finish(on_small_disk), 2);
+  EXPECT_EQ(verdict(), "ERROR no_room");
 }
 
 TEST_F(Unruly, TwoHarnessesAtOnceEachHaveTheirOwnVerdictAndOneWholeReport) {

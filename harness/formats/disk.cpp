@@ -1,7 +1,11 @@
 #include "harness/formats/disk.h"
 
+#include <fcntl.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
 
 #include "harness/tree/error.h"
 #include "harness/tree/text.h"
@@ -13,6 +17,15 @@ void make_writable(const fs::path& folder) {
   if (!fs::is_directory(fs::symlink_status(folder))) return;
   fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add);
   for (const fs::path& entry : entries_now(folder)) make_writable(entry);
+}
+
+bool has_no_room_for_a_file(const fs::path& folder) {
+  std::string name = (folder / ".room-XXXXXX").string();
+  const int file = mkostemp(name.data(), O_CLOEXEC);
+  if (file < 0) return errno == ENOSPC;
+  close(file);
+  unlink(name.c_str());
+  return false;
 }
 
 }  // namespace
@@ -34,8 +47,9 @@ bool is_disk_full(const fs::path& folder) {
   struct statvfs disk{};
   if (statvfs(folder.c_str(), &disk) != 0) return false;
   const std::uint64_t blocks = geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
-  // A file system that does not count them says that it has none at all.
-  return (disk.f_blocks > 0 && blocks * disk.f_frsize < kCrumbs) || (disk.f_files > 0 && disk.f_ffree == 0);
+  // A file system that does not count blocks says that it has none. One that makes inodes on demand may too.
+  return (disk.f_blocks > 0 && blocks * disk.f_frsize < kCrumbs) ||
+         (disk.f_files > 0 && disk.f_ffree == 0 && has_no_room_for_a_file(folder));
 }
 
 void remove_folder(const fs::path& folder) {

@@ -87,8 +87,10 @@ TEST(Json, HugeWholeNumbersKeepEveryDigit) {
 }
 
 TEST(Json, ErrorsNameTheLineOfTheFile) {
-  EXPECT_THAT(error_of([] { parse_json_lines("{}\r\n\n{\"a\": }\n", {"f", 1}, [](const Node&) {}); }),
-              testing::StartsWith("f:3: not valid JSON"));
+  const Scratch scratch;
+  const fs::path lines = scratch.write("f", "{}\r\n\n{\"a\": }\n");
+  EXPECT_THAT(error_of([&] { read_json_lines(lines, false, [](const Node&) {}); }),
+              testing::StartsWith(lines.string() + ":3: not valid JSON"));
   EXPECT_THAT(error_of([] { parse_json(std::string("{}\0{", 4), {"f", 1}); }), HasSubstr("not valid JSON"));
   EXPECT_THAT(error_of([] { parse_json(std::string(100000, '['), {"f", 1}); }), HasSubstr("levels deep"));
 }

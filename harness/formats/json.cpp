@@ -260,6 +260,8 @@ Value read_json(const fs::path& path) {
   return parse_json(within_memory(start, [&] { return read_text(path); }), start);
 }
 
+namespace {
+
 void parse_json_lines(std::string_view text, Place start, const std::function<void(const Node&)>& visit) {
   if (std::cmp_greater(std::count(text.begin(), text.end(), '\n'), kMostLines))
     throw PlacedError({start.file}, fmt::format("has more than {} lines", kMostLines));
@@ -273,6 +275,8 @@ void parse_json_lines(std::string_view text, Place start, const std::function<vo
     visit(Node(value, start.file, start.line));
   }
 }
+
+}  // namespace
 
 void read_json_lines(const fs::path& path, bool may_be_cut_short,
                      const std::function<void(const Node&)>& visit) {

@@ -17,10 +17,8 @@ Value read_json(const fs::path& path);
 
 inline constexpr std::uint64_t kLargestJsonLines = std::uint64_t{512} << 20U;
 
-// Visits each line that is not blank. `start` is where the text begins.
-void parse_json_lines(std::string_view text, Place start, const std::function<void(const Node&)>& visit);
-
-// A writer that failed may have died in the middle of a line; `may_be_cut_short` drops such a line.
+// Visits each line that is not blank. A writer that failed may have died in the middle of a line;
+// `may_be_cut_short` drops such a line.
 void read_json_lines(const fs::path& path, bool may_be_cut_short,
                      const std::function<void(const Node&)>& visit);
 

@@ -21,6 +21,7 @@ Check fails(const Node& table, Scope& scope) {
   if (said.value() != true && (texts.empty() || contains(texts, "")))
     said.fail("give true, or the text that the trainer must print");
   scope.spec(id).expected_to_fail = true;
+  for (const std::string& text : texts) scope.spec(id).expected_texts.push_back(text);
   return [id, texts, before_any_step = said.key() == "refuses"](Evidence& evidence, Verdict& verdict) {
     const RunResult& run = evidence.run(id);
     const auto add = [&](const char* code, std::string message, const char* why, const char* remedy) {
