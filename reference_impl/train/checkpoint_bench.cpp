@@ -33,26 +33,42 @@ void measure(benchmark::State& state, const std::function<void()>& prepare,
   state.counters["extra_MiB"] = mebibytes("VmHWM:") - before;
 }
 
+// Benchmarks are registered before `main`, so they find their subject here.
+Training* training = nullptr;
+fs::path checkpoint;
+
+void saving(benchmark::State& state) {
+  const auto clear = [] {
+    fs::remove_all(checkpoint);
+    File::open(checkpoint.parent_path()).sync();
+  };
+  measure(state, clear, [] { write_checkpoint(outgoing(*training, {}), checkpoint); });
+}
+
+void loading(benchmark::State& state) {
+  const auto resume = [] {
+    load(*training, {read_checkpoint(checkpoint)}, LoadScope::kEverything, {}, [](const LoadReport&) {});
+  };
+  measure(state, [] {}, resume);
+}
+
+void three_times(benchmark::internal::Benchmark* each) {
+  each->Iterations(1)->Repetitions(3)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+BENCHMARK(saving)->Name("save")->Apply(three_times);
+BENCHMARK(loading)->Name("load")->Apply(three_times);
+
 void run_all(const fs::path& folder) {
   const std::unique_ptr<Backend> backend = make_cpu_backend();
   const ModelConfig config{
       .vocab = 10320, .width = 1024, .mlp = 2816, .layers = 7, .heads = 16, .kv_heads = 4};
-  Training training(*backend, config, {.batch_size = 1}, built_in_tokens(config.vocab), {});
-  training.advance();  // so that the moments are not zeros
-
-  const auto clear = [&] {
-    fs::remove_all(folder / "checkpoint");
-    File::open(folder).sync();
-  };
-  const auto save = [&] { write_checkpoint(outgoing(training, {}), folder / "checkpoint"); };
-  const auto resume = [&] {
-    load(training, {read_checkpoint(folder / "checkpoint")}, LoadScope::kEverything, {},
-         [](const LoadReport&) {});
-  };
-  for (benchmark::internal::Benchmark* each : {benchmark::RegisterBenchmark("save", measure, clear, save),
-                                               benchmark::RegisterBenchmark("load", measure, [] {}, resume)})
-    each->Iterations(1)->Repetitions(3)->UseRealTime()->Unit(benchmark::kMillisecond);
+  Training subject(*backend, config, {.batch_size = 1}, built_in_tokens(config.vocab), {});
+  subject.advance();  // so that the moments are not zeros
+  training = &subject;
+  checkpoint = folder / "checkpoint";
   benchmark::RunSpecifiedBenchmarks();
+  training = nullptr;
 }
 
 }  // namespace
