@@ -100,7 +100,7 @@ TEST_F(Limits, DeepNestingIsRefused) {
 }
 
 TEST_F(Limits, TooManyKeysAreRefusedBeforeTheyAreBuilt) {
-  inspect_refuses(zip({deflated("a/data.pkl", repeated("N\x94", kMiB / 2), 8 * 1024)}),
+  inspect_refuses(zip({deflated("a/data.pkl", repeated("N\x94", kMiB / 2), 8UL * 1024)}),
                   "more than 20000000 instructions");
   inspect_refuses(pickle("(" + std::string(300'000, 'N') + "t" + repeated("2\x86", 10)), "multiply");
   all_refuse(gguf(kGiB, 0, ""), "1073741824 tensors; our limit is 20000000");
@@ -119,8 +119,8 @@ TEST_F(Limits, ALongNameOverManyValuesIsRefused) {
 }
 
 TEST_F(Limits, ACycleIsALeafForEveryCommand) {
-  const std::string file = torch("}q\1(" + pickled("self") + "h\1" + pickled("w") +
-                                 pickled_tensor("FloatStorage", "0", 4, 0, {4}, {1}) + "u");
+  torch("}q\1(" + pickled("self") + "h\1" + pickled("w") +
+        pickled_tensor("FloatStorage", "0", 4, 0, {4}, {1}) + "u");
   for (const char* command : {"diff a.pt a.pt", "classify a.pt a.pt", "inspect a.pt --verify"})
     EXPECT_EQ(shell(capped("ckptcheck "s + command)), 0) << command;
   EXPECT_THAT(output, HasSubstr("<cycle, 1 up>"));
@@ -149,7 +149,7 @@ TEST_F(Limits, ReferencesThatMultiplyOutOfSightAreRefusedToo) {
   // Twelve lists that all hold each other.
   std::string all, knot;
   for (char i = 0; i < 12; ++i) all += {'h', i};
-  for (char i = 0; i < 12; ++i) knot = "]q"s + i + "0" + knot + "h" + i + "(" + text + all + "e0";
+  for (char i = 0; i < 12; ++i) knot = fmt::format("]q{0}0{1}h{0}({2}{3}e0", i, knot, text, all);
   inspect_refuses(pickle(knot + "h\1"), "multiply");
 }
 

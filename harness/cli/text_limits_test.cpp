@@ -82,11 +82,11 @@ TEST_F(TextLimits, ACaseCannotMultiplyWithoutEnd) {
               HasSubstr("more than 64 axes"));
   EXPECT_THAT(refusal_of_case(numbered("[runs.r{}]\n", 100'000)),
               HasSubstr("big.toml:1001: runs.r1000: a case may have 1000 runs"));
-  for (const std::string& text :
-       {"every_run.options.seed = '{a}'\ntitle = " + large + "\n" + thousand,
-        thousand + "b = [" + large + "]",
-        "title = '" + repeated("{b}", 100'000) + "'\nevery_run.device = '{b}'\nmatrix.b = [" + large + "]",
-        "every_run.options.seed = " + large + "\n" + numbered("[runs.r{}]\n", 1000)})
+  const Words texts{
+      "every_run.options.seed = '{a}'\ntitle = " + large + "\n" + thousand, thousand + "b = [" + large + "]",
+      "title = '" + repeated("{b}", 100'000) + "'\nevery_run.device = '{b}'\nmatrix.b = [" + large + "]",
+      "every_run.options.seed = " + large + "\n" + numbered("[runs.r{}]\n", 1000)};
+  for (const std::string& text : texts)
     EXPECT_THAT(refusal_of_case(text), HasSubstr("written out, the file would exceed 128.0 MiB"));
 }
 

@@ -56,7 +56,7 @@ TEST_F(Unruly, AProcessThatAServerStartedForARunIsEndedWithIt) {
 }
 
 TEST_F(Unruly, AFloodOfOutputCostsNeitherTheVerdictNorTheDisk) {
-  script("resumed && { echo first; yes | head -c 200M; echo last; }; train");
+  script("resumed && { echo first; yes $(seq -s- 25) | head -c 200M; echo; echo last; }; train");
   EXPECT_EQ(finish(capped(run + " --keep")), 0);
   const fs::path log = fs::path(json("cases/0/folder")) / "runs/second/log.txt";
   EXPECT_LT(fs::file_size(log), kLongestLog + 100);

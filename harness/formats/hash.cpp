@@ -9,6 +9,7 @@
 #include "harness/tree/parallel.h"
 
 // Builds of the library that choose their vector instructions at run time have this, as Debian's does.
+// NOLINTNEXTLINE(readability-identifier-naming): xxHash names it
 extern "C" [[gnu::weak]] decltype(XXH3_64bits_update) XXH3_64bits_update_dispatch;
 
 namespace ckptcheck {

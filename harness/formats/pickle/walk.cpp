@@ -143,7 +143,9 @@ class Walker {
   void spend(std::uint64_t cost) {
     const std::uint64_t own = std::min(cost, allowance_);
     allowance_ -= own;
-    if (own < cost && (*pickle_.file.multiplied += cost - own) > kAllowancePerFile) refuse_multiplication();
+    if (own == cost) return;
+    const std::uint64_t multiplied = *pickle_.file.multiplied += cost - own;
+    if (multiplied > kAllowancePerFile) refuse_multiplication();
   }
 
   // One line for an object that holds only scalars: as a dict's key, or as a record's argument.
