@@ -29,6 +29,17 @@ def save(state, path):
     os.replace(f"{path}.tmp", path)
     os.fsync(os.open(path.parent, os.O_RDONLY))
 """
+OTHER_CALLS_FIRST = """
+import os
+load = torch.load
+def save(state, path):
+    if "fresh-1" in os.environ.get("CKPTCHECK_RECORDER", ""):
+        Path(__file__).with_name("shifted").touch()
+        for _ in range(100):
+            (path.parent / "lock").mkdir()
+            (path.parent / "lock").rmdir()
+    torch.save(state, path)
+"""
 KEEP_ONE = (
     "project_config=ProjectConfiguration(str(args.out), automatic_checkpoint_naming=True, total_limit=1)"
 )
@@ -78,6 +89,13 @@ def test_a_durable_save_survives_everything(harness, kind):
     case, causes = sweep(harness, with_saver(harness, DURABLE), kind)
     assert causes == {}
     assert case["crash"]["tried"] == case["crash"]["found"] > 5
+
+
+@FULL
+def test_a_write_error_that_first_hits_another_call_is_still_confirmed(harness):
+    _, causes = sweep(harness, with_saver(harness, OTHER_CALLS_FIRST), "write-error")
+    assert causes == {"overwritten_in_place": "nothing_recoverable"}
+    assert (harness.folder / "shifted").exists()
 
 
 @FULL

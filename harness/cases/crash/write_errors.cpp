@@ -94,6 +94,17 @@ class Injector {
     return trial;
   }
 
+  // In fresh processes. Ranks race, so a call's number may be another call's next time.
+  Outcome repeat(const Injection& injection, const std::string& name, Outcome sought) {
+    constexpr int kMostTries = 4;
+    Outcome outcome = Outcome::kUndecided;
+    for (int tries = 1; tries <= kMostTries && outcome != sought; ++tries) {
+      const std::optional<Trial> again = attempt(injection, fmt::format("{}.fresh-{}", name, tries), false);
+      outcome = again ? again->example.judgement.outcome : Outcome::kUndecided;
+    }
+    return outcome;
+  }
+
  private:
   RunResult execute(const std::string& name, const Injection& injection, bool may_fork) {
     plan_.is_control = !may_fork;
@@ -179,9 +190,9 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
     std::optional<Trial> trial = injector.attempt(injection, name, true);
     if (trial) ledger.add(name, trial->failed_at, trial->failed_call, trial->example.judgement);
     if (trial && is_failure(trial->example.judgement.outcome)) {
-      trial->example.in_fresh_processes = [&injector, injection, name] {
-        const std::optional<Trial> again = injector.attempt(injection, name + ".fresh", false);
-        return again ? again->example.judgement.outcome : Outcome::kUndecided;
+      trial->example.in_fresh_processes = [&injector, injection, name,
+                                           outcome = trial->example.judgement.outcome] {
+        return injector.repeat(injection, name, outcome);
       };
       if (ledger.explain(std::move(trial->example))) continue;
     }
