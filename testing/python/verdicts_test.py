@@ -221,6 +221,23 @@ def test_a_failure_of_forked_runs_is_tried_again_in_fresh_processes(harness):
 
 
 @FULL
+def test_forked_runs_leave_no_file_of_openmp_behind(harness):
+    registers = (
+        "import argparse, os, sys\n"
+        "if 'torch' in sys.modules:\n"
+        "    name = f'/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}'\n"
+        "    open(name, 'a').close()\n"
+        "    print(name, file=open(f'{__file__}.names', 'a'), flush=True)\n"
+    )
+    script = edited(harness, "import argparse\n", registers)
+    [case] = harness.cuts(harness.trainer(script), "7", "--fast")
+    assert (case["status"], case["forked"]) == ("PASS", True)
+    names = Path(f"{script}.names").read_text().split()
+    assert names
+    assert not any(Path(name).exists() for name in names)
+
+
+@FULL
 def test_a_library_that_starts_a_thread_is_not_forked(harness):
     library = harness.folder / "site-packages/busy.py"
     library.parent.mkdir()

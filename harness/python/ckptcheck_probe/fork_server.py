@@ -36,6 +36,18 @@ def preload(names: list[str]) -> None:
     gc.enable()
 
 
+def unregister_openmp(process: int) -> None:
+    """LLVM's and Intel's OpenMP keep a file for each process, which only a full exit removes."""
+    with contextlib.suppress(OSError):
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{process}_{os.getuid()}")
+
+
+def reap(child: int) -> int:
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    unregister_openmp(child)
+    return code
+
+
 def obstacle() -> str | None:
     """Why a forked child would not be a faithful run, if there is a reason."""
     torch = sys.modules.get("torch")
@@ -44,7 +56,7 @@ def obstacle() -> str | None:
     # A thread pool that is safe to fork, as OpenBLAS's is, stops itself when the process forks.
     if (child := os.fork()) == 0:
         os._exit(0)
-    os.waitpid(child, 0)
+    reap(child)
     names = []
     for task in os.listdir("/proc/self/task"):
         with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm", encoding="utf-8") as file:
@@ -139,7 +151,7 @@ class Server:
         for kill in (os.killpg, os.kill):
             with contextlib.suppress(ProcessLookupError):
                 kill(child, signal.SIGKILL)
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        code = reap(child)
         with contextlib.suppress(OSError), connection:
             connection.sendall(f"{code}\n".encode())
 
@@ -161,6 +173,7 @@ def main(import_list: str, folder: str) -> None:
     with open(import_list, encoding="utf-8") as file:
         served = json.load(file)
     preload(served["modules"])
+    unregister_openmp(os.getpid())  # the harness kills the server
     with socket.socket(socket.AF_UNIX) as listener:
         if (reason := obstacle()) is not None:
             sys.exit(reason)
