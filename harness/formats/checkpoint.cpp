@@ -15,6 +15,8 @@ void Checkpoint::take(Checkpoint other, std::string_view key, std::string_view f
     auto node = other.tree.extract(other.tree.begin());
     add_distinct(tree, join_key(key, node.key()), std::move(node.mapped()));
   }
+  if (python_types.empty() && key.empty()) python_types.swap(other.python_types);
+  for (auto& [name, entry] : other.python_types) python_types.emplace(join_key(key, name), std::move(entry));
   for (Field& field : other.metadata) metadata.push_back({join_key(file, field.key), std::move(field.value)});
   std::move(other.checks.begin(), other.checks.end(), std::back_inserter(checks));
   std::move(other.files.begin(), other.files.end(), std::back_inserter(files));

@@ -44,6 +44,7 @@ struct Checkpoint {
   Words notes;
   bool is_folder = false;
   bool joins_with_dots = false;  // its writer flattened nested containers, with dots where we put slashes
+  Tree python_types;             // of its pickles: python_types.h
 
   // Moves in what another holds, with its leaves under `key` and its metadata under `file`.
   void take(Checkpoint other, std::string_view key, std::string_view file);

@@ -77,9 +77,8 @@ Checkpoint read_npy(const Region& file) {
   const std::string code = descr.as<std::string>() != nullptr ? *descr.as<std::string>() : descr.show();
   Checkpoint checkpoint{"npy"};
   if (code == "|O" || code.find("\"|O\"") != std::string::npos) {
-    checkpoint.tree =
-        read_pickles(file.part(cursor.position(), std::max<std::uint64_t>(1, cursor.left()), "the pickle"))
-            .tree;
+    const Region rest = file.part(cursor.position(), std::max<std::uint64_t>(1, cursor.left()), "the pickle");
+    checkpoint.take(read_pickles(rest), "", "");
     return checkpoint;
   }
   Shape shape;

@@ -8,6 +8,7 @@
 #include "harness/formats/json.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/npy.h"
+#include "harness/formats/python_types.h"
 #include "harness/formats/safetensors.h"
 #include "harness/formats/shards.h"
 #include "harness/formats/torch.h"
@@ -247,6 +248,7 @@ Checkpoint open_branch(const fs::path& path, const std::optional<std::string>& b
   Checkpoint checkpoint = open_checkpoint(path);
   require_parsed(checkpoint, path);
   if (!branch) return checkpoint;
+  checkpoint.python_types = select_python_types(std::move(checkpoint.python_types), checkpoint.tree, *branch);
   checkpoint.tree = select_subtree(std::move(checkpoint.tree), *branch, path.string());
   checkpoint.metadata.clear();
   checkpoint.is_folder = false;

@@ -44,7 +44,7 @@ std::map<std::string, Region> read_legacy_storages(const Pickle& object, const P
 
 Tensor open_embedded(const Region& file);
 
-Tree legacy_tree(const Region& file, bool is_embedded) {
+Checkpoint read_legacy(const Region& file, bool is_embedded) {
   std::uint64_t offset = 0;
   // The magic number, the format's version and the saver's platform, which does not affect the bytes.
   for (int skipped = 0; skipped < 3; ++skipped) offset = pickle::parse(file, offset).end;
@@ -62,14 +62,16 @@ Tree legacy_tree(const Region& file, bool is_embedded) {
       throw pickle::Malformed(fmt::format("storage {} is missing; the file is corrupt", key));
     return storages.at(key);
   };
-  Tree tree = tree_of(object, torch_rebuilder(object, {find, is_embedded ? nullptr : open_embedded}));
+  Checkpoint checkpoint =
+      checkpoint_of(object, torch_rebuilder(object, {find, is_embedded ? nullptr : open_embedded}));
+  checkpoint.format = "torch legacy";
   if (cursor.left() > 0)
-    add_distinct(tree, "__rest__", file.part(cursor.position(), cursor.left(), "").opaque());
-  return tree;
+    add_distinct(checkpoint.tree, "__rest__", file.part(cursor.position(), cursor.left(), "").opaque());
+  return checkpoint;
 }
 
 Tensor open_embedded(const Region& file) {
-  const Tree tree = legacy_tree(file, true);
+  const Tree tree = read_legacy(file, true).tree;
   const Tensor* storage = find_tensor(tree, "");
   if (storage == nullptr || tree.size() != 1)
     throw pickle::Malformed("a pickled storage holds something else");
@@ -98,11 +100,14 @@ Checkpoint read_torch_zip(const Region& file, ZipArchive archive) {
   const Pickle object = pickle::parse(members.at(folder + std::string(kPickleMember)), 0);
   if (object.end != object.file.size)
     object.file.fail(object.end, "the pickle stops before its end; the file is corrupt");
-  Checkpoint checkpoint{
-      .format = "torch zip",
-      .tree = tree_of(object, torch_rebuilder(object, {find, open_embedded, byte_order == "big"})),
-      .checks = std::move(archive.checks)};
-  // What no key reaches is kept as bytes: the storages of tensors' attributes, and members that were added.
+  pickle::Storages storages{find, open_embedded, byte_order == "big"};
+  storages.is_unwritten = [&](const std::string& key) {
+    return !archive.unwritten.empty() && archive.unwritten.contains(fmt::format("{}data/{}", folder, key));
+  };
+  Checkpoint checkpoint = checkpoint_of(object, torch_rebuilder(object, std::move(storages)));
+  checkpoint.format = "torch zip";
+  checkpoint.checks = std::move(archive.checks);
+  // What no key reaches is kept as bytes, such as members that were added.
   for (const auto& [name, member] : members) {
     const std::string inner = name.starts_with(folder) ? name.substr(folder.size()) : name;
     if (!reached.contains(name) && !is_bookkeeping(inner))
@@ -118,7 +123,7 @@ bool looks_like_legacy_torch(std::string_view first_bytes) {
          head.starts_with("L119547037146038801333356L");
 }
 
-Checkpoint read_legacy_torch(const Region& file) { return {"torch legacy", legacy_tree(file, false)}; }
+Checkpoint read_legacy_torch(const Region& file) { return read_legacy(file, false); }
 
 Checkpoint read_pickles(const Region& file) {
   Checkpoint checkpoint{"pickle"};
@@ -126,7 +131,7 @@ Checkpoint read_pickles(const Region& file) {
     const Pickle object = pickle::parse(file, offset);
     offset = object.end;
     const bool alone = index == 0 && offset == file.size;
-    checkpoint.take({.tree = tree_of(object, torch_rebuilder(object, {.open_embedded = open_embedded}))},
+    checkpoint.take(checkpoint_of(object, torch_rebuilder(object, {.open_embedded = open_embedded})),
                     alone ? "" : std::to_string(index), "");
   }
   return checkpoint;

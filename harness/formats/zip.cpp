@@ -180,6 +180,7 @@ ZipArchive read_zip(const Region& file) {
     inflated += static_cast<double>(entry.size);
     archive.checks.push_back(
         {entry.size, [member = slot->second, crc = entry.crc] { check_crc(member, crc); }});
+    if (entry.crc == 0 && entry.method == 0 && entry.size > 0) archive.unwritten.insert(entry.name);
     has_crcs = has_crcs || entry.crc != 0;
   }
   if (cursor.take(4) == "PK\1\2")
@@ -187,6 +188,9 @@ ZipArchive read_zip(const Region& file) {
               "the zip directory has more entries than it counts; the file is corrupt");
   require_proportionate(inflated, file.size, "members");
   if (!has_crcs) archive.checks.clear();
+  std::erase_if(archive.unwritten, [&](const std::string& name) {
+    return !has_crcs || archive.members.at(name).start(4096).find_first_not_of('\0') != std::string::npos;
+  });
   return archive;
 }
 

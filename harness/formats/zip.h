@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "harness/formats/checkpoint.h"
 
@@ -10,6 +11,7 @@ namespace ckptcheck {
 struct ZipArchive {
   std::map<std::string, Region> members;
   std::vector<IntegrityCheck> checks;  // each member's CRC, unless the writer had them turned off
+  std::set<std::string> unwritten;     // members for which the writer only kept space: zeros, with no CRC
 };
 
 ZipArchive read_zip(const Region& file);

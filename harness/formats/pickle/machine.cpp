@@ -23,6 +23,10 @@ std::string global_name(std::string module, const std::string& name) {
   if (module == "copy_reg") module = "copyreg";
   if (module == "pathlib._local") module = "pathlib";
   if (module.starts_with("numpy.core")) module.insert(6, "_");
+  // Protocol 2 gives these their names from Python 2.
+  if (module == "builtins" && name == "long") return "builtins.int";
+  if (module == "builtins" && name == "unicode") return "builtins.str";
+  if (module == "builtins" && name == "xrange") return "builtins.range";
   return module + "." + name;
 }
 
@@ -87,7 +91,9 @@ class Machine {
         return in_file(Kind::kBytes, in_.number<U32>());
       case 0x8e:
       case 0x96:
-        return in_file(Kind::kBytes, in_.number<U64>());
+        in_file(Kind::kBytes, in_.number<U64>());
+        top().is_mutable = code == 0x96;
+        return true;
       case 'U':
         return old_string(in_.number<U8>());
       case 'T':
@@ -105,14 +111,14 @@ class Machine {
     switch (code) {
       case ')':
       case ']':
-        return push({.kind = Kind::kList});
+        return push({.kind = Kind::kList, .is_mutable = code == ']'});
       case '}':
         return push({.kind = Kind::kDict});
       case 0x8f:
-        return push({.kind = Kind::kSet});
+        return push({.kind = Kind::kSet, .is_mutable = true});
       case 't':
       case 'l':
-        return push({.kind = Kind::kList, .items = pop_marked()});
+        return push({.kind = Kind::kList, .is_mutable = code == 'l', .items = pop_marked()});
       case 0x85:
       case 0x86:
       case 0x87:

@@ -25,7 +25,8 @@ struct Object {
   };
 
   Kind kind = Kind::kScalar;
-  bool is_new = false;  // made by its class's __new__, as a named tuple is
+  bool is_new = false;      // made by its class's __new__, as a named tuple is
+  bool is_mutable = false;  // a list, a set or a bytearray, and not a tuple, a frozenset or bytes
   Value value;
   std::uint64_t offset = 0, size = 0;
   std::vector<const Object*> items;

@@ -66,6 +66,25 @@ std::optional<std::int64_t> reach_of(const Shape& shape, const Shape& strides, s
 
 Parts itself(Tensor tensor) { return {{"", Leaf(std::move(tensor))}}; }
 
+void mark_valueless(Tensor& tensor, const std::string& file, std::string_view how) {
+  tensor.has_values = false;
+  tensor.read = [file, how](std::uint64_t, std::span<std::byte>) {
+    throw Error("{}: a tensor was saved {}, so it has no values", file, how);
+  };
+}
+
+// What was set on a tensor: its __dict__, that and its slots, or what its own __getstate__ gave.
+void add_attributes(Parts& parts, const Object& state) {
+  const auto is_table = [](const Object* each) {
+    return each->kind == Object::Kind::kDict || each->is_none();
+  };
+  const std::vector<const Object*> tables = state.items.size() == 2 ? state.items : std::vector{&state};
+  if (!std::all_of(tables.begin(), tables.end(), is_table)) return parts.push_back({"__state__", &state});
+  for (const Object* table : tables) {
+    if (!table->entries.empty()) parts.push_back({"", table});
+  }
+}
+
 class Torch {
  public:
   Torch(const Pickle& pickle, Storages storages) : pickle_(pickle), storages_(std::move(storages)) {}
@@ -77,6 +96,11 @@ class Torch {
     constexpr std::string_view kPrefix = "torch._utils._rebuild_";
     if (!name.starts_with(kPrefix)) return std::nullopt;
     const std::string_view what = name.substr(kPrefix.size());
+    if (what == "parameter_with_state") {
+      Parts parts{{"", &object.argument(0)}};
+      add_attributes(parts, object.argument(3));
+      return parts;
+    }
     if (what.starts_with("parameter") || what.starts_with("device_tensor_from_") || what == "xla_tensor")
       return Parts{{"", &object.argument(0)}};
     if (what == "tensor" || what == "tensor_v2") return tensor(object, std::nullopt, 6);
@@ -84,7 +108,9 @@ class Torch {
       const auto dtype = torch_dtype(object.argument(6).name());
       return dtype ? tensor(object, dtype, 7) : std::nullopt;
     }
-    if (what == "meta_tensor_no_storage") return meta_tensor(object);
+    if (what == "meta_tensor_no_storage") return meta_tensor(object, 0, "from the meta device");
+    if (what == "wrapper_subclass" && object.argument(0).name().ends_with(".FakeTensor"))
+      return meta_tensor(object, 1, "as a FakeTensor");
     return what == "qtensor" ? quantised(object) : std::nullopt;
   }
 
@@ -111,6 +137,7 @@ class Torch {
                                   whole.show(), bytes.size));
     }
     whole.storage.id = ids_.try_emplace(id->key, Storage::new_id()).first->second;
+    whole.has_values = !storages_.is_unwritten || !storages_.is_unwritten(id->key);
     // Before PyTorch 0.4 a storage could be a part of another: (key, offset, size).
     if (const Object& parts = *object.arguments; parts.items.size() > 5 && !parts.at(5).is_none())
       return view(whole, whole.dtype, {parts.at(5).at(2).integer()}, {1}, parts.at(5).at(1).integer());
@@ -161,18 +188,17 @@ class Torch {
       result.dtype = *stated;
       result.shape.back() *= static_cast<std::int64_t>(block_of(*stated));
     }
+    if (!whole->has_values) mark_valueless(result, pickle_.file.name, "under skip_data");
     return itself(std::move(result));
   }
 
   // It has a type and a shape, which is enough for the target of a classification.
-  std::optional<Parts> meta_tensor(const Object& call) const {
-    const auto dtype = torch_dtype(call.argument(0).name());
-    const Shape shape = call.argument(1).shape();
+  std::optional<Parts> meta_tensor(const Object& call, std::size_t dtype_at, std::string_view how) const {
+    const auto dtype = torch_dtype(call.argument(dtype_at).name());
+    const Shape shape = call.argument(dtype_at + 1).shape();
     if (!dtype || is_packed(*dtype) || !checked_byte_size(*dtype, shape)) return std::nullopt;
-    Tensor tensor{*dtype, shape, [file = pickle_.file.name](std::uint64_t, std::span<std::byte>) {
-                    throw Error("{}: a tensor was saved from the meta device, so it has no values", file);
-                  }};
-    tensor.has_values = false;
+    Tensor tensor{*dtype, shape};
+    mark_valueless(tensor, pickle_.file.name, how);
     return itself(tensor);
   }
 
@@ -190,7 +216,10 @@ class Torch {
     const Object inner{
         .kind = Object::Kind::kCall, .callee = &call.argument(0), .arguments = &call.argument(2)};
     if (inner.name() == call.name()) return std::nullopt;
-    if (auto parts = (*this)(inner)) return parts;
+    if (auto parts = (*this)(inner)) {
+      add_attributes(*parts, call.argument(3));
+      return parts;
+    }
     return Parts{
         {"", &call.argument(3)}, {"__class__", &call.argument(1)}, {"__arguments__", &call.argument(2)}};
   }

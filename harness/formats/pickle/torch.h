@@ -22,6 +22,7 @@ struct Storages {
   std::function<Tensor(const Region&)>
       open_embedded;  // a storage that was pickled as a legacy file; may be empty
   bool big_endian = false;
+  std::function<bool(const std::string& key)> is_unwritten;  // as torch.serialization.skip_data leaves it
 };
 
 // PyTorch's tensors, parameters and storages. The pickle must outlive the rebuilder.

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "harness/formats/pickle/literal.h"
 #include "harness/formats/pickle/numpy.h"
+#include "harness/formats/pickle/python_type.h"
 #include "harness/formats/pickle/size.h"
+#include "harness/formats/python_types.h"
 
 namespace ckptcheck::pickle {
 namespace {
@@ -53,6 +56,8 @@ std::size_t bytes_in(const Value& scalar) {
   return scalar.as<BigInteger>() != nullptr ? scalar.as<BigInteger>()->digits.size() : 0;
 }
 
+bool is_dict(const Object& call) { return !call.entries.empty() || call.calls("collections.OrderedDict"); }
+
 std::size_t items_in(const Pickle& pickle) {
   std::size_t count = 0;
   for (const Object& object : pickle.objects) count += object.items.size();
@@ -68,7 +73,7 @@ class Walker {
         allowance_(
             std::min(kLargestAllowance, kAllowancePerObject * (pickle.objects.size() + items_in(pickle)))) {}
 
-  Tree run() {
+  Checkpoint run() {
     try {
       const TreeSize least = least_size_of(*pickle_.root);
       if (least.keys * kCostOfAPart + least.key_bytes > static_cast<double>(allowance_ + kAllowancePerFile))
@@ -80,7 +85,7 @@ class Walker {
     } catch (const LimitError& error) {
       fail(error);
     }
-    return std::move(tree_);
+    return {.tree = std::move(tree_), .python_types = std::move(types_)};
   }
 
  private:
@@ -114,6 +119,7 @@ class Walker {
   void walk(const std::string& key, const Object& object) {
     key_ = key;
     if (object.kind == Kind::kScalar) {
+      if (open_.empty()) note(key, kTypeEntry, python_type_of(object));
       spend(bytes_in(object.value));
       return add_distinct(tree_, key, object.value);
     }
@@ -125,12 +131,91 @@ class Walker {
     }
     const Visit visit(*this, object, key.size());
     if (object.kind == Kind::kList && !object.items.empty()) {
+      note(key, kTypeEntry, python_type_of(object));
       // A long list would take as much memory again as its parts.
       spend(kCostOfAPart * object.items.size());
       for (std::size_t i = 0; i < object.items.size(); ++i) add(key, {std::to_string(i), object.items[i]});
     } else {
-      for (Part& part : parts_of(object)) add(key, std::move(part));
+      Parts parts = parts_of(object);
+      note_types(key, object, parts);
+      for (Part& part : parts) add(key, std::move(part));
     }
+  }
+
+  // The first entry stays, since a wrapper such as a Parameter comes before what it wraps.
+  void note(std::string_view key, std::string_view entry, Value value) {
+    spend(kCostOfAPart / 2 + key.size() + bytes_in(value));
+    types_.emplace(join_key(key, entry), std::move(value));
+  }
+
+  void note_types(const std::string& key, const Object& object, const Parts& parts) {
+    std::string type = python_type_of(object);
+    // A call that became one line no longer shows the types of its arguments.
+    if (type == "object" && as_scalar(parts) != nullptr) type = deep_python_type_of(object);
+    if (object.calls("collections.defaultdict"))
+      type += fmt::format("({})", object.argument_count() > 0 ? spelt_out(key, object.argument(0)) : "None");
+    // An empty name adds nothing to the keys under it.
+    const auto is_unnamed = [](const Part& part) { return part.key != nullptr && part.name.empty(); };
+    if (std::any_of(parts.begin(), parts.end(), is_unnamed)) type += " with an empty key";
+    const bool is_plain =
+        parts.size() == 1 && parts[0].name.empty() && (type == kTensorType || type == "str");
+    if (!is_plain || open_.size() == 1) note(key, kTypeEntry, type);
+    note_keys(key, type, parts);
+    if (object.kind == Kind::kCall && is_dict(object)) note_modules(key, object);
+  }
+
+  void note_keys(const std::string& key, std::string_view type, const Parts& parts) {
+    // A module runs its layers, and gives its parameters to an optimizer, in the order of these dicts.
+    const std::string_view name = std::string_view(key).substr(key.rfind('/') + 1);
+    bool is_ordered = type == "collections.OrderedDict" || name == "_modules" || name == "_parameters";
+    std::map<std::string_view, std::string> odd;
+    for (const Part& part : parts) {
+      if (part.key == nullptr) continue;
+      std::string key_type = deep_python_type_of(*part.key);
+      if (part.name.find('/') != std::string::npos) key_type += " with a slash";
+      if (key_type == "str") continue;
+      note(join_key(key, part.name), kKeyTypeEntry, key_type);
+      odd.emplace(part.name, std::move(key_type));
+    }
+    // With both 0 and "0", their order decides which leaf gets which key.
+    const auto is_odd = [&](const Part& part) { return part.key != nullptr && odd.contains(part.name); };
+    is_ordered = is_ordered || std::count_if(parts.begin(), parts.end(), is_odd) > std::ssize(odd);
+    if (!is_ordered) return;
+    Value::List order;
+    for (const Part& part : parts) {
+      if (part.key == nullptr) continue;
+      spend(part.name.size());
+      order.emplace_back(part.key->is_text() ? fmt::format("'{}'", part.name) : part.name);
+    }
+    note(key, kOrderEntry, std::move(order));
+  }
+
+  // What load_state_dict hands to each module, which may convert an older version's tensors.
+  void note_modules(const std::string& key, const Object& dict) {
+    for (const Part& attribute : attributes_of(dict)) {
+      if (attribute.name != kModuleEntry) continue;
+      const Object& modules = *std::get<const Object*>(attribute.content);
+      if (modules.entries.empty() && !modules.is_none()) note(key, kModuleEntry, spelt_out(key, modules));
+      for (const Part& module : entries_of(modules)) {
+        note(key, fmt::format("{}{}{}", module.name, module.name.empty() ? "" : ".", kModuleEntry),
+             spelt_out(key, *std::get<const Object*>(module.content)));
+      }
+    }
+  }
+
+  // All the leaves of an object in one line, outside the tree.
+  std::string spelt_out(const std::string& key, const Object& object) {
+    Tree tree = std::exchange(tree_, {});
+    Tree types = std::exchange(types_, {});
+    walk(key, object);
+    types_ = std::move(types);
+    Words lines;
+    for (const auto& [name, leaf] : subtree(std::exchange(tree_, std::move(tree)), key)) {
+      const auto* value = std::get_if<Value>(&leaf);
+      lines.push_back((name.empty() ? "" : name + " = ") +
+                      (value != nullptr ? as_python_prints(*value) : show(leaf)));
+    }
+    return join(lines);
   }
 
   void add(const std::string& parent, Part part) {
@@ -214,7 +299,7 @@ class Walker {
       const std::string position = fmt::format("#{}", parts.size());
       const auto name = line_of(*key);
       if (name) {
-        parts.push_back({*name, value});
+        parts.push_back({*name, value, key});
       } else {
         parts.insert(parts.end(), {{position + "/key", key}, {position + "/value", value}});
       }
@@ -270,12 +355,12 @@ class Walker {
     return parts;
   }
 
-  // A state dict's `_metadata` is left out, and so is an attribute that only mirrors an entry.
+  // A state dict's `_metadata` goes with the Python types. An attribute that only mirrors an entry is left
+  // out.
   Parts entries_and_attributes_of(const Object& call) {
     Parts parts = entries_of(call);
     std::map<std::string, const Object*> entries;
     for (const Part& entry : parts) entries.emplace(entry.name, std::get<const Object*>(entry.content));
-    const bool is_dict = !call.entries.empty() || call.calls("collections.OrderedDict");
     for (Part& attribute : attributes_of(call)) {
       const Object* held = std::get<const Object*>(attribute.content);
       const auto twin = entries.find(attribute.name);
@@ -283,7 +368,8 @@ class Walker {
           twin != entries.end() &&
           (twin->second == held || (held->kind == Kind::kScalar && twin->second->kind == Kind::kScalar &&
                                     held->value == twin->second->value));
-      if (!mirrors && (!is_dict || attribute.name != "_metadata")) parts.push_back(std::move(attribute));
+      if (!mirrors && (!is_dict(call) || attribute.name != kModuleEntry))
+        parts.push_back(std::move(attribute));
     }
     return parts;
   }
@@ -310,11 +396,13 @@ class Walker {
   std::uint64_t allowance_;
   std::unordered_map<const Object*, std::size_t> open_;  // each with the length of its key
   std::string key_;                                      // for errors
-  Tree tree_;
+  Tree tree_, types_;
 };
 
 }  // namespace
 
-Tree tree_of(const Pickle& pickle, const Rebuilder& library) { return Walker(pickle, library).run(); }
+Checkpoint checkpoint_of(const Pickle& pickle, const Rebuilder& library) {
+  return Walker(pickle, library).run();
+}
 
 }  // namespace ckptcheck::pickle
