@@ -1,7 +1,10 @@
 ckptcheck_library(compare
-  SOURCES compare.cpp component.cpp diff.cpp explain.cpp relation.cpp renames.cpp scan.cpp tally.cpp
-  PUBLIC ckptcheck_formats)
+  SOURCES compare.cpp component.cpp diff.cpp explain.cpp presets.cpp relation.cpp renames.cpp scan.cpp tally.cpp
+    type_changes.cpp
+  PUBLIC ckptcheck_formats
+  PRIVATE PkgConfig::re2)
 # Lets the compiler vectorise comparisons of floats. No result changes.
 set_source_files_properties(scan.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
-ckptcheck_test(compare SOURCES compare_test.cpp diff_test.cpp LINK ckptcheck_compare)
+ckptcheck_test(compare SOURCES compare_test.cpp diff_test.cpp presets_test.cpp type_changes_test.cpp
+  LINK ckptcheck_compare)
 ckptcheck_benchmark(diff LINK ckptcheck_compare ckptcheck_testing)

@@ -4,9 +4,13 @@
 #include <set>
 #include <unordered_map>
 
+#include "harness/compare/component.h"
+#include "harness/compare/presets.h"
+#include "harness/compare/type_changes.h"
 #include "harness/formats/manifest.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
+#include "harness/formats/python_types.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -20,6 +24,7 @@ struct Side {
   std::string label;
   Checkpoint checkpoint;
   Words weights;  // the files whose names their keys still start with
+  bool has_safetensors_weights = false;
 
   Tree& tree() { return checkpoint.tree; }
 };
@@ -28,6 +33,10 @@ Side open_side(std::string label, const fs::path& path, const std::optional<std:
                Words& notes) {
   Side side{std::move(label), open_branch(path, branch)};
   side.weights = weights_files(side.tree());
+  side.has_safetensors_weights = side.checkpoint.format.ends_with("safetensors") ||
+                                 contains(side.weights, "model.safetensors") ||
+                                 contains(side.weights, "adapter_model.safetensors") ||
+                                 contains(side.weights, "diffusion_pytorch_model.safetensors");
   for (Field& field : side.checkpoint.metadata) field.key = lifted(field.key, side.weights);
   for (const std::string& note : side.checkpoint.notes)
     notes.push_back(fmt::format("In {}, {}.", side.label, note));
@@ -40,6 +49,7 @@ void align_weights(Side& a, Side& b, Words& notes) {
     std::erase_if(side->weights, [&](const std::string& file) {
       if (contains((side == &a ? b : a).weights, file)) return false;
       lift(side->tree(), file);
+      lift(side->checkpoint.python_types, file);
       notes.push_back(fmt::format("In {}, the keys of {} are taken without that name.", side->label, file));
       return true;
     });
@@ -81,8 +91,16 @@ void align_separators(const Tree& flat, Tree& nested) {
   }
 }
 
-// Header pairs that both sides have are compared. Between two GGUF files all are: there they define the
-// model.
+// Whether the side has a safetensors header in the place of that key's.
+bool has_header_for(const Side& side, std::string_view key) {
+  const std::string_view file = file_of(key);
+  if (file.empty()) return side.has_safetensors_weights;
+  return std::any_of(
+      side.checkpoint.files.begin(), side.checkpoint.files.end(),
+      [&](const CheckpointFile& each) { return each.name == file && each.format == "safetensors"; });
+}
+
+// A header's pair is compared if both sides have it, or if both have a header of one format to keep it in.
 void add_metadata(Side& a, Side& b, Words& notes) {
   const bool all = a.checkpoint.format == "GGUF" && b.checkpoint.format == "GGUF";
   const auto is_pair = [](const Field& field) {
@@ -96,7 +114,7 @@ void add_metadata(Side& a, Side& b, Words& notes) {
     Words alone;
     for (Field& field : side->checkpoint.metadata) {
       if (!is_pair(field)) continue;
-      if (all || sides[field.key] == 3) {
+      if (all || sides[field.key] == 3 || (has_header_for(a, field.key) && has_header_for(b, field.key))) {
         add_distinct(side->tree(), join_key(kMetadata, field.key), std::move(field.value));
       } else {
         alone.push_back(field.key);
@@ -121,8 +139,25 @@ bool is_ignored(const std::string& glob, const std::string& key, const Words& we
   return matches_branch(glob, lifted(key, weights)) || (!cuts_the_name && matches_branch(glob, key));
 }
 
-Words drop_ignored(Tree& a, Tree& b, const Words& globs, const Words& weights) {
-  std::set<std::string> ignored;
+// Each change becomes a leaf on both sides, which is reported and can be ignored like any other.
+std::set<std::string> add_type_changes(Side& a, Side& b, const std::set<std::string>& harmless,
+                                       bool any_dtype) {
+  std::set<std::string> keys;
+  for (TypeChange& change : type_changes(a.checkpoint, b.checkpoint, any_dtype)) {
+    if (harmless.contains(change.owner)) continue;
+    while (a.tree().contains(change.key) || b.tree().contains(change.key)) change.key += '~';
+    a.tree().emplace(change.key, Value(std::move(change.a)));
+    b.tree().emplace(change.key, Value(std::move(change.b)));
+    keys.insert(std::move(change.key));
+  }
+  return keys;
+}
+
+// Leaves out what the globs match, and the keys in `ignored`.
+Words drop_ignored(Side& side_a, Side& side_b, const Words& globs, std::set<std::string> ignored) {
+  Tree& a = side_a.tree();
+  Tree& b = side_b.tree();
+  const Words& weights = side_a.weights;
   for (std::string glob : globs) {
     while (glob.ends_with('/')) glob.pop_back();
     bool used = false;
@@ -132,6 +167,10 @@ Words drop_ignored(Tree& a, Tree& b, const Words& globs, const Words& weights) {
         ignored.insert(key);
         used = true;
       }
+    }
+    for (const Tree* types : {&side_a.checkpoint.python_types, &side_b.checkpoint.python_types}) {
+      used = used || std::any_of(types->begin(), types->end(),
+                                 [&](const auto& entry) { return is_ignored(glob, entry.first, weights); });
     }
     if (!used) throw Error("--ignore \"{}\" matches no key; the keys are {}", glob, join_some(keys_of(a)));
   }
@@ -144,19 +183,29 @@ Words drop_ignored(Tree& a, Tree& b, const Words& globs, const Words& weights) {
   return {ignored.begin(), ignored.end()};
 }
 
-void compare_ties(Diff& diff, bool required) {
+// A state dict is copied into a model that has ties of its own. But pickled parameters and an optimizer's
+// state are used as they are restored, so an update of one key moves the other.
+bool is_used_in_place(const std::string& key, const Tree& types) {
+  const std::string* type = find_entry(types, key, kTypeEntry);
+  return (type != nullptr && type->starts_with(kParameterType)) ||
+         component_of_key(key) == Component::kOptimizer;
+}
+
+void compare_ties(Diff& diff, const Tree& types, bool same_ties) {
   std::set<std::string> differing;
   for (const Difference& each : diff.differences) differing.insert(differing.end(), each.key);
   for (const bool in_a : {true, false}) {
     Words pairs;
     for (const auto& [first, second] : in_a ? lost_ties(diff.a, diff.b) : lost_ties(diff.b, diff.a)) {
       if (differing.contains(first) || differing.contains(second)) continue;
-      pairs.push_back(fmt::format("`{}` and `{}`", first, second));
-      if (required)
+      if (same_ties || (is_used_in_place(first, types) && is_used_in_place(second, types))) {
         diff.differences.push_back(
             {Kind::kTie, second, fmt::format("is tied to {} in {} only", first, in_a ? "A" : "B")});
+      } else {
+        pairs.push_back(fmt::format("`{}` and `{}`", first, second));
+      }
     }
-    if (required || pairs.empty()) continue;
+    if (pairs.empty()) continue;
     diff.notes.push_back(fmt::format("Equal, but {} tied in B: {}. --same-ties makes that a difference.",
                                      in_a ? "no longer" : "newly", join_some(pairs)));
   }
@@ -182,14 +231,19 @@ Diff diff_checkpoints(const fs::path& path_a, const fs::path& path_b, const Diff
   align_weights(a, b, diff.notes);
   leave_out_descriptions(a, b, diff.notes);
   leave_out_descriptions(b, a, diff.notes);
+  std::set<std::string> harmless = harmless_differences(a.tree(), b.tree());
+  const std::set<std::string> retyped = add_type_changes(a, b, harmless, options.any_dtype);
   if (a.checkpoint.joins_with_dots) align_separators(a.tree(), b.tree());
   if (b.checkpoint.joins_with_dots) align_separators(b.tree(), a.tree());
   add_metadata(a, b, diff.notes);
+  diff.ignored = drop_ignored(a, b, options.ignore, std::move(harmless));
   diff.a = std::move(a.tree());
   diff.b = std::move(b.tree());
-  diff.ignored = drop_ignored(diff.a, diff.b, options.ignore, a.weights);
 
   diff.differences = compare(diff.b, diff.a, options.tolerance, meter);
+  for (Difference& each : diff.differences) {
+    if (retyped.contains(each.key) && !each.key.ends_with(kModuleEntry)) each.kind = Kind::kType;
+  }
   if (options.any_dtype) {
     std::erase_if(diff.differences, [&](const Difference& each) {
       return each.kind == Kind::kDtype && each.tally && each.tally->misfits == 0 &&
@@ -197,7 +251,7 @@ Diff diff_checkpoints(const fs::path& path_a, const fs::path& path_b, const Diff
              is_floating(find_tensor(diff.b, each.key)->dtype);
     });
   }
-  compare_ties(diff, options.same_ties);
+  compare_ties(diff, a.checkpoint.python_types, options.same_ties);
   diff.explanations = explain(diff.differences, diff.b, diff.a);
   sort_worst_first(diff.differences);
   return diff;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/compare/presets.h"
 #include "harness/formats/json.h"
 #include "harness/launch/command.h"
-#include "harness/launch/frameworks.h"
 
 namespace ckptcheck {
 namespace {

@@ -15,7 +15,7 @@ using Kind = Difference::Kind;
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kKinds{{
     {"missing", "missing from B"},
     {"extra", "extra in B"},
-    {"type", "a tensor on one side only"},
+    {"type", "type changed"},
     {"shape", "shape changed"},
     {"dtype", "dtype changed"},
     {"values", "values differ, worst first"},
@@ -111,6 +111,21 @@ std::string line_of(const Diff& diff, const Difference& each) {
                      printable(change_text(diff, each)));
 }
 
+// Keys that differ only in an index are one line: log_history/*/eval_runtime.
+Words folded(const Words& keys) {
+  std::map<std::string, Words> groups;
+  for (const std::string& key : keys) {
+    std::string glob;
+    for (const std::string_view part : split_after(key, "/"))
+      glob += part.ends_with('/') && is_digits(part.substr(0, part.size() - 1)) ? "*/" : part;
+    groups[glob].push_back(key);
+  }
+  Words lines;
+  for (const auto& [glob, members] : groups)
+    lines.push_back(members.size() > 1 ? fmt::format("{} ({} keys)", glob, members.size()) : members[0]);
+  return lines;
+}
+
 std::string sections_text(const Diff& diff, std::size_t most) {
   std::string text;
   for (std::size_t kind = 0; kind < kKinds.size(); ++kind) {
@@ -169,7 +184,7 @@ std::string text_of(const Diff& diff, const Tolerance& tolerance, bool all, bool
     causes.push_back(names_its_keys ? each.text : fmt::format("{}: {}", each.text, join_some(each.keys, 2)));
   }
   if (!diff.differences.empty()) text += labelled("component", components) + labelled("cause", causes, most);
-  if (!diff.ignored.empty()) text += labelled("ignored", join_some(diff.ignored));
+  if (!diff.ignored.empty()) text += labelled("ignored", all ? diff.ignored : folded(diff.ignored), most);
   text += labelled("note", diff.notes);
   const std::string all_keys = counted(static_cast<long long>(keys), "key");
   const std::string how =

@@ -5,9 +5,10 @@
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/expect/metadata.h"
 #include "harness/compare/component.h"
+#include "harness/compare/presets.h"
 #include "harness/formats/manifest.h"
 #include "harness/formats/open.h"
-#include "harness/launch/frameworks.h"
+#include "harness/formats/python_types.h"
 #include "harness/trace/divergence.h"
 #include "harness/tree/glob.h"
 
@@ -63,10 +64,15 @@ void require_same(const Artefact& artefact, const Evidence& evidence, const RunR
     const Tensor* file = find_tensor(actual.tree, key);
     return file != nullptr && file->opaque && key.ends_with(".distcp");
   };
+  // A tensor's attributes go with it.
+  const auto is_ignored = [&](const std::string& key) {
+    const auto owner = owning_tensor(expected.tree, key);
+    return any_glob_matches(evidence.trainer().ignore, key) ||
+           (owner && any_glob_matches(evidence.trainer().ignore, *owner));
+  };
   const bool idle_stream = has_idle_stream(last, whole);
   excuse([&](const std::string& key) {
-    return any_glob_matches(evidence.trainer().ignore, key) || any_glob_matches(preset, key) ||
-           describes_the_run(key, actual, expected) ||
+    return is_ignored(key) || any_glob_matches(preset, key) || describes_the_run(key, actual, expected) ||
            ((resharded || idle_stream) &&
             (is_random_state(key, expected.tree) || is_random_state(key, actual.tree))) ||
            (resharded && (component_of_key(key) == Component::kData || is_stale_file(key)));
