@@ -4,49 +4,14 @@
 #include <set>
 
 #include "harness/classify/aliases.h"
+#include "harness/classify/state_dict.h"
 #include "harness/classify/suggest.h"
 #include "harness/compare/explain.h"
 #include "harness/formats/hash.h"
-#include "harness/formats/model_files.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
 namespace {
-
-bool is_parsed_tensor(const Leaf& leaf) {
-  const auto* tensor = std::get_if<Tensor>(&leaf);
-  return tensor != nullptr && !tensor->opaque;
-}
-
-// The rest of a run's state, or the weights again in another format.
-bool is_beside_the_weights(std::string_view file) {
-  const std::string_view name = file.substr(file.rfind('/') + 1);
-  return (is_weights_file(file) && !name.starts_with("adapter")) ||
-         any_glob_matches({"optimizer*", "scheduler*", "scaler*", "sampler*", "rng_state*", "random_states*",
-                           "training_args*"},
-                          name);
-}
-
-void keep_weights(Tree& tree, std::string_view side, Words& notes) {
-  std::set<std::string> unread, others;
-  for (const auto& [key, leaf] : tree) {
-    if (std::holds_alternative<Tensor>(leaf) && !is_parsed_tensor(leaf) && !describes_model(key))
-      unread.insert(key);
-  }
-  std::erase_if(tree, [](const auto& entry) { return !is_parsed_tensor(entry.second); });
-  for (const std::string& file : weights_files(tree)) lift(tree, file);
-  std::erase_if(tree, [&](const auto& entry) {
-    const std::string_view file = file_of(entry.first);
-    return !file.empty() && is_beside_the_weights(file) && (others.emplace(file), true);
-  });
-  const auto note = [&](const std::set<std::string>& names, std::string_view reason) {
-    if (!names.empty())
-      notes.push_back(fmt::format("Left out of the {}, since {}: {}.", side, reason,
-                                  join_some({names.begin(), names.end()}, 5)));
-  };
-  note(others, "a load of its weights does not read them");
-  note(unread, "they are only bytes to us");
-}
 
 bool is_excluded(const Converted& item, const Rules& rules) {
   return any_glob_matches(rules.inference_only, item.key) ||
@@ -92,24 +57,33 @@ struct Problems {
 };
 
 std::string mismatch(const Converted& item, const Tensor& wanted) {
-  return fmt::format("{} gets {} from {}, but is {}", item.key, item.tensor.show(), join_some(item.sources),
-                     wanted.show());
+  const auto shown = [](const Tensor& tensor) { return tensor.opaque ? "no tensor" : tensor.show(); };
+  return fmt::format("{} gets {} from {}, but is {}", item.key, shown(item.tensor), join_some(item.sources),
+                     shown(wanted));
 }
 
 // The key, among those that got a wrong value, which should have got this one.
 std::optional<std::string> rightful_key(const Tensor& value, const Differences& wrong, const Tree& expected) {
   const std::string hash = hash_of(value);
   for (const Difference& each : wrong) {
-    const Tensor& wanted = *find_tensor(expected, each.key);
-    if (wanted.show() == value.show() && hash_of(wanted) == hash) return each.key;
+    const Tensor* wanted = find_tensor(expected, each.key);
+    if (wanted != nullptr && wanted->show() == value.show() && hash_of(*wanted) == hash) return each.key;
   }
   return std::nullopt;
 }
 
 class Deriver {
  public:
-  Deriver(const Tree& target, const Rules& rules, Conversion conversion)
-      : target_(target), rules_(rules), conversion_(std::move(conversion)) {}
+  Deriver(const StateDict& source, const StateDict& target, Rules rules, const Meter& meter)
+      : source_dict_(source), target_dict_(target), target_(target.entries), rules_(std::move(rules)) {
+    for (const auto& [globs, side] : {std::pair{&rules_.training_only, &target},
+                                      {&rules_.non_persistent, &target},
+                                      {&rules_.inference_only, &source}}) {
+      for (std::string& glob : extend_to_stand_ins(*globs, *side)) extended_.insert(std::move(glob));
+    }
+    const auto dropped = [&](const Converted& item) { return is_dropped(item, target_, rules_); };
+    conversion_ = convert(source.entries, rules_.transforms, dropped, meter);
+  }
 
   Classification run(const DeriveOptions& options, const Meter& meter) {
     place_tensors();
@@ -121,6 +95,12 @@ class Deriver {
     // Causes come before the gaps that they leave.
     Findings findings;
     report_failures(findings);
+    valueless_.report(
+        findings, "no_values", "A source has no values",
+        "It was saved from the meta device, under skip_data, or before a lazy module's first forward "
+        "pass, so a load raises an error or learns nothing from it.",
+        "Save the source from a model that has its weights. If the two checkpoints were given in the "
+        "wrong order, swap them.");
     shapes_.report(findings, "shape_mismatch", "A shape does not fit",
                    "A strict load raises an error, and a lenient one leaves the initial value.",
                    "Add a transform that gives the target's shape. If the layer is replaced on purpose, list "
@@ -194,17 +174,26 @@ class Deriver {
                                            join_some(other->sources), key));
       }
       const bool replaced = wanted != nullptr && is_dropped(item, target_, rules_);
-      const bool fits = wanted != nullptr && !replaced && wanted->shape == item.tensor.shape;
-      if (wanted == nullptr || fits) offered_.emplace_hint(offered_.end(), key, item.tensor);
+      const bool takes_any = wanted != nullptr && takes_any_tensor(key, *wanted);
+      const bool fits =
+          wanted != nullptr && !replaced && item.tensor.has_values &&
+          (takes_any || (wanted->shape == item.tensor.shape && wanted->opaque == item.tensor.opaque));
+      if ((wanted == nullptr && item.tensor.has_values) || fits)
+        offered_.emplace_hint(offered_.end(), key, item.tensor);
       if (fits) {
         loaded_.emplace_hint(loaded_.end(), key, &item);
-        if (wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch(item, *wanted));
+        if (!takes_any && wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch(item, *wanted));
         continue;
       }
-      left_over_.push_back(&item);
+      if (wanted == nullptr || replaced || item.tensor.has_values) left_over_.push_back(&item);
       if (wanted == nullptr) continue;
       refused_.insert(key);
-      if (!replaced) shapes_.add(item, mismatch(item, *wanted));
+      if (replaced) continue;
+      if (item.tensor.has_values) {
+        shapes_.add(item, mismatch(item, *wanted));
+      } else {
+        valueless_.add(item, fmt::format("{} gets nothing from {}", key, join_some(item.sources)));
+      }
     }
   }
 
@@ -264,16 +253,18 @@ class Deriver {
 
   void compare_values(Findings& findings, const Tolerance& tolerance, const Meter& meter) const {
     Tree actual, expected;
+    Problems values;
     for (const auto& [key, item] : loaded_) {
+      const Tensor& wanted = *find_tensor(target_, key);
+      if (wanted.opaque || takes_any_tensor(key, wanted)) continue;
       actual.emplace_hint(actual.end(), key, item->tensor);
-      expected.emplace_hint(expected.end(), key, target_.at(key));
+      expected.emplace_hint(expected.end(), key, wanted);
     }
     Differences differences = compare(actual, expected, tolerance, meter);
     std::erase_if(differences, [](const Difference& each) { return each.kind != Difference::Kind::kValues; });
-    if (differences.empty()) return;
-    const std::string& first = differences.front().key;
-    const auto owner = rightful_key(loaded_.at(first)->tensor, differences, expected);
-    Problems values;
+    const std::string first = differences.empty() ? "" : differences.front().key;
+    const auto owner =
+        differences.empty() ? std::nullopt : rightful_key(loaded_.at(first)->tensor, differences, expected);
     for (const Difference& each : differences) {
       const auto relation = relation_of(*find_tensor(expected, each.key), *find_tensor(actual, each.key));
       values.add(*loaded_.at(each.key),
@@ -281,12 +272,27 @@ class Deriver {
                  : relation ? fmt::format("{} is, in the target, {}", each.key, relation->text)
                             : each.text());
     }
+    compare_other_entries(values, tolerance);
+    if (values.texts.empty()) return;
     values.report(findings, "values_differ", "A value is not the target's",
                   "The keys and the shapes fit, but the converted model is another model.",
                   owner ? "Check which source each of these keys is mapped from."
                         : "Check the order of the parts, and whether a square matrix needs a transpose or a "
                           "RoPE permutation.");
     findings.back().component = owner ? Component::kKeys : Component::kWeights;
+  }
+
+  // No shape or type was asked of these, so a change of either is a change of value.
+  void compare_other_entries(Problems& values, const Tolerance& tolerance) const {
+    for (const auto& [key, item] : loaded_) {
+      const Tensor& wanted = *find_tensor(target_, key);
+      if (!wanted.opaque && !takes_any_tensor(key, wanted)) continue;
+      Tree actual, expected;
+      source_dict_.add_leaves(actual, key, item->tensor);
+      target_dict_.add_leaves(expected, key, wanted);
+      const Differences differences = compare(actual, expected, tolerance);
+      if (!differences.empty()) values.add(*item, differences.front().text());
+    }
   }
 
   Words unused_rules(const std::vector<Entry>& entries, const Aliases& aliases) const {
@@ -296,7 +302,7 @@ class Deriver {
         const auto used = [&](const Entry& entry) {
           return entry.category == category && glob_matches(glob, entry.key);
         };
-        if (std::none_of(entries.begin(), entries.end(), used))
+        if (!extended_.contains(glob) && std::none_of(entries.begin(), entries.end(), used))
           unused.push_back(fmt::format("{} \"{}\"", list, glob));
       }
     };
@@ -311,30 +317,38 @@ class Deriver {
 
   std::string suggestions(const std::vector<Entry>& entries) const {
     Gaps gaps;
+    const std::set<std::string> valueless(valueless_.targets.begin(), valueless_.targets.end());
     for (const Entry& entry : entries) {
-      if (entry.category == Category::kUnsupportedMissingTarget)
+      if (entry.category == Category::kUnsupportedMissingTarget && !valueless.contains(entry.key))
         gaps.missing.emplace_hint(gaps.missing.end(), entry.key, target_.at(entry.key));
     }
     for (const Converted* item : left_over_) {
-      if (!is_excluded(*item, rules_) && !loaded_.contains(item->key))
+      if (!is_excluded(*item, rules_) && !loaded_.contains(item->key) && item->tensor.has_values)
         gaps.left_over.emplace_hint(gaps.left_over.end(), item->key, *item);
     }
     for (const Entry& entry : entries) {
       if (entry.category == Category::kInferenceOnlyExclusion) gaps.left_over.erase(entry.key);
     }
-    for (const auto& [key, item] : loaded_)
-      gaps.loaded.emplace_hint(gaps.loaded.end(), key, std::pair(&item->tensor, find_tensor(target_, key)));
+    for (const auto& [key, item] : loaded_) {
+      const Tensor* wanted = find_tensor(target_, key);
+      gaps.loaded.emplace_hint(
+          gaps.loaded.end(), key,
+          std::pair(&item->tensor, takes_any_tensor(key, *wanted) ? &item->tensor : wanted));
+    }
     return suggest_rules(std::move(gaps));
   }
 
+  const StateDict& source_dict_;
+  const StateDict& target_dict_;
   const Tree& target_;
-  const Rules& rules_;
+  Rules rules_;
+  std::set<std::string> extended_;  // globs that match through the tensors inside a stand-in
   Conversion conversion_;
   std::map<std::string, const Converted*> loaded_, unexpected_;
   std::vector<const Converted*> left_over_;
   std::set<std::string> refused_;  // targets that do not take what they were offered
   Tree offered_;  // the converted tensors, except those that lost a clash or have the wrong shape
-  Problems shapes_, dtypes_, clashes_;
+  Problems valueless_, shapes_, dtypes_, clashes_;
 };
 
 }  // namespace
@@ -342,14 +356,13 @@ class Deriver {
 Classification classify_trees(Tree source, Tree target, const Rules& rules, const DeriveOptions& options,
                               const Meter& meter) {
   Words notes;
-  keep_weights(source, "source", notes);
-  keep_weights(target, "target", notes);
+  const StateDict given = state_dict_of(std::move(source), LoadSide::kSource, rules, notes);
+  const StateDict wanted = state_dict_of(std::move(target), LoadSide::kTarget, rules, notes);
   Classification result;
-  if (source.empty() || target.empty()) {
-    result.not_loaded = fmt::format("the {} holds no tensor", source.empty() ? "source" : "target");
+  if (given.entries.empty() || wanted.entries.empty()) {
+    result.not_loaded = fmt::format("the {} holds no tensor", given.entries.empty() ? "source" : "target");
   } else {
-    const auto dropped = [&](const Converted& item) { return is_dropped(item, target, rules); };
-    result = Deriver(target, rules, convert(source, rules.transforms, dropped, meter)).run(options, meter);
+    result = Deriver(given, wanted, rules, meter).run(options, meter);
   }
   result.notes = std::move(notes);
   return result;

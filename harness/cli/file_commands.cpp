@@ -1,5 +1,6 @@
 #include "harness/cli/file_commands.h"
 
+#include "harness/classify/state_dict.h"
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
 #include "harness/report/classify_report.h"
@@ -41,8 +42,8 @@ int diff_command(const DiffArguments& arguments, const Output& output) {
 int classify_command(const ClassifyArguments& arguments, const Output& output) {
   return with_reports(arguments.report, [&] {
     const Rules rules = arguments.rules ? read_rules_file(*arguments.rules) : Rules{};
-    Tree source = open_branch(arguments.source, arguments.source_subtree).tree;
-    Tree target = open_branch(arguments.target, arguments.target_subtree).tree;
+    Tree source = tree_to_classify(open_branch(arguments.source, arguments.source_subtree));
+    Tree target = tree_to_classify(open_branch(arguments.target, arguments.target_subtree));
     const Classification result = classify_trees(std::move(source), std::move(target), rules,
                                                  arguments.options, ReadProgress(stderr).meter("checking"));
     if (arguments.report) {

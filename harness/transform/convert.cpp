@@ -93,6 +93,12 @@ class Converter {
     return bytes;
   }
 
+  static bool all_have_values(const Grid& grid) {
+    return std::all_of(grid.begin(), grid.end(), [](const Tensors& row) {
+      return std::all_of(row.begin(), row.end(), [](const Tensor& tensor) { return tensor.has_values; });
+    });
+  }
+
   static bool has(const std::vector<Trouble>& troubles, const std::string& name) {
     return std::any_of(troubles.begin(), troubles.end(),
                        [&](const Trouble& each) { return each.transform == name; });
@@ -171,16 +177,22 @@ class Converter {
       const auto member =
           std::find_if(group.rows.begin(), group.rows.end(), [](const auto& row) { return !row.empty(); });
       const std::string& key = result_.tensors[member->begin()->second].sources.front();
-      Converted origin{.changed = !transform.operations.empty()};
+      // Operations are for tensors. What only stands in for one is at most renamed.
+      const bool computes =
+          !transform.operations.empty() && !result_.tensors[member->begin()->second].tensor.opaque;
+      const bool is_one_to_one = program.is_pairwise() && !program.merges_index() && !program.spreads_index();
+      if (!computes && !transform.operations.empty() && !is_one_to_one) continue;
+      Converted origin{.changed = computes};
       Grid source, target;
       try {
         source = grid_of(group, transform, origin);
-        target = program.run(source);
+        target = computes ? program.run(source) : source;
       } catch (const Error& error) {
         trips_.push_back({index, key, {}, error.what()});
         continue;
       }
       origin.transforms.push_back(transform.name);
+      const bool has_values = all_have_values(source);
       for (std::size_t row = 0; row < target.size(); ++row) {
         for (std::size_t column = 0; column < target[row].size(); ++column) {
           Match match = group.match;
@@ -188,13 +200,14 @@ class Converter {
           made.push_back(origin);
           made.back().key = target_key(transform, group.first_pattern + row, match);
           made.back().tensor = target[row][column];
+          made.back().tensor.has_values = has_values;
           count_made(made.back(), transform);
         }
       }
       for (const auto& row : group.rows) {
         for (const auto& [column, item] : row) taken[item] = true;
       }
-      if (!transform.operations.empty()) trips_.push_back({index, key, std::move(source)});
+      if (computes && has_values) trips_.push_back({index, key, std::move(source)});
     }
     for (std::size_t item = 0; item < taken.size(); ++item) {
       if (!taken[item]) made.push_back(std::move(result_.tensors[item]));

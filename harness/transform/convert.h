@@ -23,8 +23,8 @@ struct Conversion {
 };
 
 // Applies each transform, in order, to the keys that the earlier ones left; then executes it and its inverse.
-// What `is_dropped` in the end need not fit or reverse. Every leaf must be a tensor. Throws a PlacedError if
-// a transform cannot be executed on any tensors.
+// What `is_dropped` in the end need not fit or reverse. Every leaf must be a tensor; an opaque one is only
+// renamed. Throws a PlacedError if a transform cannot be executed on any tensors.
 Conversion convert(const Tree& source, const std::vector<Transform>& transforms,
                    const std::function<bool(const Converted&)>& is_dropped, const Meter& meter = {});
 
