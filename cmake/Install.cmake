@@ -1,7 +1,7 @@
 # What `cmake --install`, CPack and the wheel hold. The programs find the rest relative to themselves, so the
 # folders have fixed names.
 
-set(programs ckptcheck ckptcheck-record ckptcheck-trainer ckptcheck-trainer-cuda)
+set(programs ckptcheck ckptcheck-supervisor ckptcheck-trainer ckptcheck-trainer-cuda)
 set(share share/ckptcheck)
 
 # An RPATH, unlike a RUNPATH, also serves the libraries that the bundled ones need.
@@ -38,7 +38,7 @@ install(FILES cmake/AddCases.cmake cmake/ListCases.cmake.in cmake/ckptcheckConfi
   ${PROJECT_BINARY_DIR}/ckptcheckConfigVersion.cmake DESTINATION ${share}/cmake)
 
 # Only the archive and the wheel ask for this component.
-install(CODE [[set(programs "$<TARGET_FILE:ckptcheck>" "$<TARGET_FILE:ckptcheck-record>" "$<TARGET_FILE:ckptcheck-trainer>")]]
+install(CODE [[set(programs "$<TARGET_FILE:ckptcheck>" "$<TARGET_FILE:ckptcheck-supervisor>" "$<TARGET_FILE:ckptcheck-trainer>")]]
   COMPONENT libraries EXCLUDE_FROM_ALL)
 install(SCRIPT cmake/BundleLibraries.cmake COMPONENT libraries EXCLUDE_FROM_ALL)
 

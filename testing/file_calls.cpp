@@ -1,13 +1,15 @@
-// Changes files in ways that a shell cannot: file_calls WAY FOLDER. Exits with 77 if the kernel lacks the
+// Changes files in ways that a shell cannot: file_calls WAY FOLDER, or file_calls rename FROM TO. Exits with 77 if the kernel lacks the
 // way.
 
 #include <fcntl.h>
 #include <linux/io_uring.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
@@ -100,6 +102,25 @@ void through_mmap() {
   if (memory != MAP_FAILED) *static_cast<char*>(memory) = 0;
 }
 
+// A descriptor that is open only for reading can still change a file's attributes.
+void through_handles() {
+  const int file = must(open("held", O_RDONLY));
+  put(must(open("held", O_WRONLY | O_APPEND)), "more");
+  must(fchmod(file, 0600));
+  must(fchown(file, getuid(), getgid()));
+  const std::array<timespec, 2> times{{{1000, 0}, {1000, 0}}};
+  must(futimens(file, times.data()));
+}
+
+void through_a_socket() {
+  const sockaddr_un address{AF_UNIX, "socket"};
+  const auto* general = reinterpret_cast<const sockaddr*>(&address);
+  const int server = must(socket(AF_UNIX, SOCK_STREAM, 0));
+  must(bind(server, general, sizeof address));
+  must(listen(server, 1));
+  must(connect(must(socket(AF_UNIX, SOCK_STREAM, 0)), general, sizeof address));
+}
+
 // Submits one request. 77 if the kernel does not allow it.
 int through_ring(unsigned char opcode, unsigned flags) {
   io_uring_params parameters{};
@@ -121,6 +142,7 @@ int through_ring(unsigned char opcode, unsigned flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc == 4) return must(rename(argv[2], argv[3]));
   if (argc != 3) return 2;
   must(chdir(argv[2]));
   const std::string way = argv[1];
@@ -128,6 +150,8 @@ int main(int argc, char** argv) {
   if (way == "names") every_name();
   if (way == "threads") many_threads();
   if (way == "mmap") through_mmap();
+  if (way == "handles") through_handles();
+  if (way == "socket") through_a_socket();
   if (way == "dsync") put(create("synced", O_DSYNC), "at once");
   if (way == "ring-waits") return through_ring(IORING_OP_POLL_ADD, 0);
   if (way == "ring-syncs") return through_ring(IORING_OP_FSYNC, 0);

@@ -2,7 +2,7 @@ ckptcheck_library(cases
   SOURCES
     alter/alter.cpp alter/damage.cpp alter/edit.cpp
     actual_cut.cpp case_file.cpp discover.cpp evidence.cpp execute.cpp expectations.cpp fault_matrix.cpp
-    known_failures.cpp matrix.cpp observations.cpp plan.cpp room.cpp run_checks.cpp run_spec.cpp runner.cpp runs.cpp
+    known_failures.cpp matrix.cpp observations.cpp plan.cpp room.cpp run_checks.cpp run_files.cpp run_spec.cpp runner.cpp runs.cpp
     step_ref.cpp stopper.cpp suite.cpp traced_load.cpp workspace.cpp
     crash/examination.cpp crash/ledger.cpp crash/likeness.cpp crash/offline.cpp crash/recoveries.cpp crash/sweep.cpp
     crash/write_errors.cpp
@@ -14,4 +14,4 @@ ckptcheck_library(cases
     expect/survives.cpp expect/values.cpp
   PUBLIC ckptcheck_classify ckptcheck_crash ckptcheck_launch ckptcheck_trace Threads::Threads)
 ckptcheck_test(cases SOURCES case_file_test.cpp crash/survives_test.cpp runner_test.cpp saves_test.cpp LINK ckptcheck_cases
-  NEEDS ckptcheck ckptcheck-record ckptcheck-trainer file_calls)
+  NEEDS ckptcheck ckptcheck-supervisor ckptcheck-trainer file_calls)

@@ -64,8 +64,10 @@ Tree Evidence::checkpoint_tree(const RunResult& run) const {
     throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint of its own.", run.name())));
   Tree tree = open_or_unproven(*run.checkpoint);
   // When the checkpoint is the whole output folder, the log of this one run is not part of it.
-  if (trainer().metrics)
-    tree.erase((run.out() / *trainer().metrics).lexically_relative(*run.checkpoint).string());
+  if (trainer().metrics) {
+    for (const fs::path& out : {run.out(), run.mirror()})
+      tree.erase((out / *trainer().metrics).lexically_relative(*run.checkpoint).string());
+  }
   return tree;
 }
 

@@ -5,32 +5,18 @@
 #include "harness/cases/matrix.h"
 #include "harness/cases/observations.h"
 #include "harness/cases/room.h"
+#include "harness/cases/run_files.h"
 #include "harness/cases/runs.h"
 #include "harness/formats/disk.h"
 #include "harness/formats/json.h"
 #include "harness/formats/safetensors.h"
+#include "harness/isolate/written_files.h"
 #include "harness/trace/writer.h"
 
 namespace ckptcheck {
 namespace {
 
 constexpr std::string_view kObstacle = "This blocks a save on purpose.\n";
-
-// Keeps modification times, since a trainer may pick its newest checkpoint by them.
-void copy_tree(const fs::path& from, const fs::path& to, bool follow_links) {
-  const fs::file_status status = follow_links ? fs::status(from) : fs::symlink_status(from);
-  if (fs::is_symlink(status)) return fs::copy_symlink(from, to);
-  if (fs::is_directory(status)) {
-    fs::create_directory(to);
-    for (const auto& entry : fs::directory_iterator(from))
-      copy_tree(entry.path(), to / entry.path().filename(), follow_links);
-  } else if (fs::is_regular_file(status)) {
-    fs::copy_file(from, to);
-  } else {
-    return;
-  }
-  fs::last_write_time(to, fs::last_write_time(from));
-}
 
 class Execution {
  public:
@@ -43,13 +29,16 @@ class Execution {
         trainer_(setup.trainer),
         workspace_(workspace),
         habits_(habits),
-        pattern_(trainer_.checkpoint, trainer_.metrics),
+        pattern_(trainer_.checkpoint, trainer_.metrics, locator()),
         live_(errand.case_folder / "out"),
         result_{.plan = &plan_, .folder = errand.case_folder / "runs" / errand.folder_name, .live = live_} {}
 
-  RunResult run() && {
+  // Nothing, if the run must be made again with another means of isolation.
+  std::optional<RunResult> run() && {
     try {
-      carry_out();
+      if (!carry_out()) return std::nullopt;
+    } catch (const NotIsolated& error) {
+      throw Unproven(not_isolated(error));
     } catch (const std::runtime_error&) {
       require_room(result_);
       throw;
@@ -58,53 +47,109 @@ class Execution {
   }
 
  private:
-  void carry_out() {
+  bool carry_out() {
     fs::create_directories(result_.folder);
+    // The first run's caches are there for the others only when it is over.
+    const auto turn = workspace_.take_turn();
+    const TempFolders::Lease temp = workspace_.temp_folders().lease(errand_.case_folder);
+    open_sandbox();
     prepare_out();
     prepare_source();
-    const auto turn = workspace_.take_turn();
-    Launch launch = make_launch();
+    Launch launch = make_launch(temp.name());
     result_.command = launch.command;
     write_file(result_.folder / "command.txt", shell_line(launch.command) + "\n");
-    if (spec_.recorded) launch.command = recorded(launch.command);
+    launch.command = supervised(launch.command, setup_.bin, sandbox_, recording());
 
     const std::vector<Saved> before = pattern_.find(live_);
     for (const Saved& each : before) result_.found.insert(each.stamps.begin(), each.stamps.end());
     launch.guard = [this] {
       require_room(result_);
-      require_no_flood(result_, live_metrics());
+      require_no_flood(result_, locator()(live_metrics()));
     };
     result_.exit = run_process(launch);
     launch.guard();
+    if (sandbox_ && !sandbox_served()) {
+      workspace_.isolation()->close(*sandbox_, false);
+      remove_folder(result_.folder);
+      return false;
+    }
     result_.forked = fs::exists(result_.probe_folder() / "forked");
     const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
     result_.saved =
         latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
+    if (result_.saved) habits_.saves_a_folder = fs::is_directory(locator()(live_path(result_.saved->relative)));
+    const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
+    close_sandbox();
     if (result_.saved) {
-      result_.checkpoint = after_move(live_path(result_.saved->relative));
+      result_.checkpoint = after_move(result_.saved->relative);
       habits_.example = result_.saved;
-      habits_.saves_a_folder = fs::is_directory(live_path(result_.saved->relative));
     }
     if (errand_.injection.kind <= crash::Injection::Kind::kLateRanks)
       judge_complaints_of_room(result_, habits_);
-    const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
     if (unblocked)
       cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
     read_observations(result_, parent_, trainer_, habits_);
     workspace_.learn(result_);
+    return true;
+  }
+
+  // The layer is outside the run's folder while the run goes on, so that the recorder follows its files.
+  void open_sandbox() {
+    if (workspace_.isolation() == nullptr) return;
+    sandbox_ = workspace_.isolation()->open(errand_.case_folder / "layer", spec_.resume ? parent_->layer : std::nullopt,
+                                            spec_.recorded);
+    view_.emplace(*sandbox_);
+  }
+
+  bool sandbox_served() {
+    Isolation& isolation = *workspace_.isolation();
+    const std::optional<supervisor::Obstacle> obstacle = supervisor::take_obstacle(sandbox_->layer);
+    if (!obstacle) {
+      // A crash state is gone once a run has used it.
+      return !isolation.met_a_limit(*sandbox_, result_.log()) || errand_.is_laid_out;
+    }
+    if (obstacle->exec_error != 0) {
+      result_.exit = {Exit::Kind::kNotStarted, obstacle->exec_error};
+      return true;
+    }
+    require_room(result_);
+    isolation.refused(*sandbox_, obstacle->not_isolated);
+    return false;
+  }
+
+  void close_sandbox() {
+    if (!sandbox_) return;
+    mirror_linked_files(result_, *sandbox_, trainer_.metrics);
+    workspace_.isolation()->close(*sandbox_, result_.exit.kind == Exit::Kind::kExited && result_.exit.code == 0);
+    result_.layer = {result_.folder / "layer"};
+    fs::rename(sandbox_->layer.folder, result_.layer->folder);
+    view_.reset();
+  }
+
+  Locate locator() {
+    return [this](const fs::path& path) { return view_ && !path.empty() ? isolate::locate(*view_, path) : path; };
+  }
+
+  Finding not_isolated(const NotIsolated& error) const {
+    return {.status = Status::kError,
+            .code = "not_isolated",
+            .message = fmt::format("The trainer was not started, since your files cannot be protected from it: {}.",
+                                   error.what()),
+            .why = "A trainer may write anywhere, and a short test run would replace real results.",
+            .remedy = "Allow user namespaces or ptrace here, and run it outside any debugger. If the trainer can harm "
+                      "nothing, as in a container that is thrown away, put isolate = false into the trainer file.",
+            .place = {trainer_.path.string()}};
   }
 
   fs::path live_metrics() const { return trainer_.metrics ? live_ / *trainer_.metrics : fs::path(); }
   fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
   fs::path resumed_path() const { return spec_.resume ? live_path(resumed_.relative) : fs::path(); }
 
-  Words recorded(const Words& command) const {
-    Words words = crash::arguments_for(
-        {result_.recording(), live_, trainer_.metrics.value_or(""), errand_.injection, command});
-    words.insert(words.begin(), setup_.bin / crash::kRecorder);
-    return words;
+  std::optional<crash::Orders> recording() const {
+    if (!spec_.recorded) return std::nullopt;
+    return crash::Orders{result_.recording(), live_, trainer_.metrics.value_or(""), errand_.injection};
   }
 
   [[noreturn]] void cannot_block(std::string reason) const {
@@ -130,7 +175,7 @@ class Execution {
     return spec_.resume && !(searches && is_told) ? trainer_.resume : trainer_.train;
   }
 
-  Launch make_launch() {
+  Launch make_launch(const fs::path& temp) {
     Placeholders values{{"out", live_.string()},
                         {"total", std::to_string(plan_.total)},
                         {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
@@ -139,12 +184,14 @@ class Execution {
                         {"ranks", std::to_string(plan_.ranks.value_or(1))},
                         {"bin", setup_.bin.string()}};
     if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
-    Launch launch{command(values), trainer_.folder(), {}, result_.log(), plan_.timeout};
+    Launch launch{command(values), trainer_.folder(), workspace_.cache_variables(), result_.log(), plan_.timeout};
     // Otherwise the log of a Python script that hangs would lack its last lines.
     launch.environment["PYTHONUNBUFFERED"] = "1";
+    launch.environment["TMPDIR"] = temp;
     for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
     launch.environment[kTraceVariable] = result_.trace_file().string();
-    if (errand_.stop_rule) launch.watch = stop_after_a_save(*errand_.stop_rule, result_, trainer_, habits_);
+    const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
+    if (errand_.stop_rule) launch.watch = stop_after_a_save(*errand_.stop_rule, result_, trainer_, habits_, locator(), is_traced);
     if (!setup_.probes()) return launch;
     Value settings = Value::Table{{"gather", plan_.gathers}};
     if (errand_.stop_rule && errand_.stop_rule->updates) settings["pause_from"] = *errand_.stop_rule->updates;
@@ -159,8 +206,9 @@ class Execution {
   }
 
   // Resolves links first, since one such as `latest` may point into the folder that is about to move.
-  fs::path after_move(const fs::path& path) const {
-    const fs::path real = fs::canonical(path);
+  fs::path after_move(const fs::path& relative) const {
+    if (is_inside(result_.written(relative), result_.mirror())) return result_.written(relative);
+    const fs::path real = fs::canonical(live_path(relative));
     return is_inside(real, live_) ? (result_.out() / real.lexically_relative(live_)).lexically_normal()
                                   : real;
   }
@@ -168,11 +216,11 @@ class Execution {
   void prepare_out() {
     if (!errand_.is_laid_out) remove_folder(live_);  // what a run that ended in an error has left
     if (spec_.resume) {
-      if (!errand_.is_laid_out) copy_tree(parent_->out(), live_, false);
+      if (!errand_.is_laid_out) copy_tree(parent_->out(), live_);
       pattern_.order_change_times(live_);
       resumed_ = (errand_.takes_newest ? pattern_.newest(live_) : std::nullopt).value_or(*parent_->saved);
       // Emptied, not skipped over: a script that retrains from step 0 would write the same first lines again.
-      if (fs::is_regular_file(fs::symlink_status(live_metrics()))) fs::resize_file(live_metrics(), 0);
+      if (trainer_.metrics) empty_metrics(result_, live_metrics(), sandbox_);
     } else {
       fs::create_directories(live_);
     }
@@ -180,7 +228,9 @@ class Execution {
     // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
     const fs::path obstacle = live_path(habits_.example ? respelt(*habits_.example, *plan_.block_save)
                                                         : pattern_.spelt(*plan_.block_save));
-    if (fs::exists(obstacle)) cannot_block("Something is already where the save would be blocked.");
+    if (fs::exists(fs::symlink_status(obstacle))) cannot_block("Something is already where the save would be blocked.");
+    if (!is_inside(fs::weakly_canonical(locator()(obstacle)), live_))
+      cannot_block("A link leads from the save's path out of the working folder, and nothing is put there.");
     obstacle_ = habits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
     fs::create_directories(obstacle_.parent_path());
     write_file(obstacle_, kObstacle);
@@ -191,9 +241,11 @@ class Execution {
     if (!result_.source || (spec_.alterations.empty() && !spec_.init_run)) return;
     const fs::path kept = result_.folder / "source";
     const fs::path used = spec_.resume ? resumed_path() : kept;
-    if (!spec_.resume) copy_tree(*result_.source, kept, true);
+    std::vector<fs::path> followed{workspace_.folder(), errand_.case_folder};
+    if (parent_ == nullptr) followed = files_named_by(*result_.source);
+    if (!spec_.resume) copy_checkpoint(*result_.source, kept, followed);
     for (const Alteration& alteration : spec_.alterations) alter(used, alteration, errand_.case_folder);
-    if (spec_.resume) copy_tree(used, kept, true);
+    if (spec_.resume) copy_checkpoint(used, kept, followed);
     result_.source = kept;
   }
 
@@ -234,6 +286,8 @@ class Execution {
   const TrainerFile& trainer_;
   Workspace& workspace_;
   Habits& habits_;
+  std::optional<isolate::Sandbox> sandbox_;
+  std::optional<isolate::View> view_;  // while the layer is live
   CheckpointPattern pattern_;
   Saved resumed_;
   fs::path obstacle_;
@@ -244,7 +298,10 @@ class Execution {
 }  // namespace
 
 RunResult execute(const Errand& errand, const Setup& setup, Workspace& workspace, Habits& habits) {
-  return Execution(errand, setup, workspace, habits).run();
+  // Each repeat rules a means of isolation out.
+  while (true) {
+    if (auto result = Execution(errand, setup, workspace, habits).run()) return std::move(*result);
+  }
 }
 
 }  // namespace ckptcheck

@@ -68,8 +68,8 @@ void read_observations(RunResult& run, const RunResult* parent, const TrainerFil
   const bool cut_short = !run.exit.succeeded() || run.was_ended();
   read_traces(run, parent, cut_short);
   run.logs_every_step = habits.logs_every_step;
-  if (!trainer.metrics || !fs::exists(run.out() / *trainer.metrics)) return;
-  std::vector<LoggedLoss>& metrics = run.metrics = read_metrics(run.out() / *trainer.metrics, cut_short);
+  if (!trainer.metrics || !fs::exists(run.written(*trainer.metrics))) return;
+  std::vector<LoggedLoss>& metrics = run.metrics = read_metrics(run.written(*trainer.metrics), cut_short);
   // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
   if (!habits.counts_from_zero.has_value() && !run.spec().resume && !cut_short && !metrics.empty()) {
     const std::int64_t stop = run.plan->stop;

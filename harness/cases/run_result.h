@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/cases/plan.h"
+#include "harness/isolate/sandbox.h"
 #include "harness/launch/checkpoint_pattern.h"
 #include "harness/launch/process.h"
 #include "harness/trace/metrics.h"
@@ -33,10 +34,22 @@ struct RunResult {
   std::optional<fs::path> checkpoint;
   std::optional<fs::path> source;  // the checkpoint that it started from, after any edit or damage
 
+  std::optional<isolate::Layer> layer;     // what it wrote outside the harness's folders, if it was isolated
+  std::vector<fs::path> links_into_layer;  // relative to `out()`
+
   const RunSpec& spec() const { return *plan->spec; }
   const std::string& name() const { return plan->name; }
   fs::path log() const { return folder / "log.txt"; }
   fs::path out() const { return folder / "out"; }
+  fs::path mirror() const { return folder / "out-through-links"; }
+  // Where to read what the run saw at a path in {out}. That is in `out()`, unless a link leads into its layer.
+  fs::path written(const fs::path& relative = ".") const {
+    bool linked = false;
+    for (const fs::path& link : links_into_layer)
+      linked = linked || is_inside(relative, link) || is_inside(link, relative);
+    const fs::path root = linked ? mirror() : out();
+    return relative == "." ? root : root / relative;
+  }
   fs::path outputs() const { return folder / "outputs.safetensors"; }
   fs::path trace_file() const { return folder / "trace.jsonl"; }
   fs::path recording() const { return folder / "recording"; }

@@ -110,7 +110,7 @@ StopRule Runs::stop_rule(RunId run) {
   const RunResult& whole = unbroken(run, plan.total);
   const CheckpointPattern pattern(trainer().checkpoint, trainer().metrics);
   if (!whole.is_probed())
-    return {.files = pattern.is_numbered() ? fewest_files(pattern.find(whole.out())) : 0};
+    return {.files = pattern.is_numbered() ? fewest_files(pattern.find(whole.written())) : 0};
   // The run may go past its save only if the step of that save can be told afterwards.
   const bool shows_weights =
       whole.updates() > 0 && whole.trace->steps.front().after.state.contains(Component::kWeights);

@@ -18,8 +18,8 @@ using Clock = std::chrono::steady_clock;
 
 class Saves {
  public:
-  Saves(const RunResult& run, const TrainerFile& trainer)
-      : pattern_(trainer.checkpoint, trainer.metrics), live_(run.live), seen_(pattern_.find(live_)) {}
+  Saves(const RunResult& run, const TrainerFile& trainer, const Locate& locate)
+      : pattern_(trainer.checkpoint, trainer.metrics, locate), locate_(locate), live_(run.live), seen_(pattern_.find(live_)) {}
 
   // The checkpoint that changed since the last call, if one did.
   std::optional<Saved> look() {
@@ -27,14 +27,19 @@ class Saves {
     return latest_change(before, seen_);
   }
 
-  static bool is_open(const Saved& saved, const ProcessTree& tree) {
+  bool is_open(const Saved& saved, const ProcessTree& tree) const {
     const std::vector<fs::path> open = tree.files_being_written();
-    return std::any_of(open.begin(), open.end(),
-                       [&](const fs::path& file) { return saved.stamps.contains(file); });
+    return std::any_of(saved.stamps.begin(), saved.stamps.end(), [&](const auto& stamp) {
+      std::error_code gone;
+      // Under an overlay, an open file goes by the name that the run sees.
+      const std::string name = fs::weakly_canonical(locate_(stamp.first), gone);
+      return std::any_of(open.begin(), open.end(), [&](const fs::path& file) { return name.ends_with(file.native()); });
+    });
   }
 
  private:
   CheckpointPattern pattern_;
+  Locate locate_;
   fs::path live_;
   std::vector<Saved> seen_;
 };
@@ -42,8 +47,8 @@ class Saves {
 // The probe holds every rank between two updates, so no step is under way when the checkpoint is looked at.
 class AtPauses {
  public:
-  AtPauses(const StopRule& rule, const RunResult& run, const TrainerFile& trainer)
-      : rule_(rule), first_step_(run.plan->stop), folder_(run.probe_folder()), saves_(run, trainer) {}
+  AtPauses(const StopRule& rule, const RunResult& run, Saves saves, bool is_traced)
+      : rule_(rule), first_step_(run.plan->stop), folder_(run.probe_folder()), saves_(std::move(saves)), is_traced_(is_traced) {}
 
   bool operator()(const ProcessTree& tree) {
     std::vector<fs::path> paused = entries_now(folder_);
@@ -68,11 +73,11 @@ class AtPauses {
 
   // Another process may still be writing it.
   bool settles(Saved saved, const ProcessTree& tree) {
-    const auto quiet = tree.members().size() > 1 ? 500ms : 0ms;
+    const auto quiet = tree.members().size() > (is_traced_ ? 2 : 1) ? 500ms : 0ms;
     for (const auto start = Clock::now(); Clock::now() - start < kLongestWait && interrupt_signal() == 0;) {
       std::this_thread::sleep_for(quiet + 10ms);
       const std::optional<Saved> again = saves_.look();
-      if (!again && !Saves::is_open(saved, tree)) return true;
+      if (!again && !saves_.is_open(saved, tree)) return true;
       saved = again.value_or(saved);
     }
     return false;
@@ -82,6 +87,7 @@ class AtPauses {
   std::int64_t first_step_;
   fs::path folder_;
   Saves saves_;
+  bool is_traced_;
   Clock::time_point waiting_since_ = Clock::now();
 };
 
@@ -89,12 +95,13 @@ class AtPauses {
 // save is complete once a step is logged after it.
 class AtFileEvents {
  public:
-  AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits)
+  AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits, const Locate& locate)
       : files_(rule.files),
         run_(run),
+        locate_(locate),
         log_(trainer.metrics ? run.live / *trainer.metrics : run.trace_file()),
         first_step_(habits.counts_from_zero.value_or(false) ? 1 : 0),
-        saves_(run, trainer),
+        saves_(run, trainer, locate),
         events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
     if (events_ < 0) fail_system_call(run.live, "cannot watch it");
     if (!trainer.metrics) write_file(log_, "");
@@ -130,7 +137,7 @@ class AtFileEvents {
 
  private:
   void add_watches(const fs::path& folder) const {
-    if (folder == run_.live) inotify_add_watch(events_, log_.c_str(), IN_MODIFY);
+    if (folder == run_.live) inotify_add_watch(events_, locate_(log_).c_str(), IN_MODIFY);
     if (inotify_add_watch(events_, folder.c_str(),
                           IN_CREATE | IN_CLOSE_WRITE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW) < 0)
       return;
@@ -138,9 +145,10 @@ class AtFileEvents {
   }
 
   std::int64_t logged_step() const {
-    if (!fs::exists(log_)) return run_.plan->start;
+    const fs::path log = locate_(log_);
+    if (!fs::exists(log)) return run_.plan->start;
     if (log_ == run_.trace_file()) return run_.plan->start + std::ssize(read_trace(log_, true).steps);
-    const std::vector<LoggedLoss> losses = read_metrics(log_, true);
+    const std::vector<LoggedLoss> losses = read_metrics(log, true);
     return losses.empty() ? run_.plan->start : losses.back().step + first_step_;
   }
 
@@ -153,11 +161,12 @@ class AtFileEvents {
       return false;
     }
     return pending_ && pending_->stamps.size() >= files_ && logged_step() > run_.step_at_save &&
-           !Saves::is_open(*pending_, tree);
+           !saves_.is_open(*pending_, tree);
   }
 
   std::size_t files_;
   RunResult& run_;
+  Locate locate_;
   fs::path log_;
   std::int64_t first_step_;
   Saves saves_;
@@ -170,9 +179,9 @@ class AtFileEvents {
 }  // namespace
 
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
-                        const Habits& habits) {
-  if (rule.updates) return AtPauses(rule, run, trainer);
-  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, habits)](const ProcessTree& tree) {
+                        const Habits& habits, const Locate& locate, bool is_traced) {
+  if (rule.updates) return AtPauses(rule, run, Saves(run, trainer, locate), is_traced);
+  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, habits, locate)](const ProcessTree& tree) {
     return (*watch)(tree);
   };
 }

@@ -1,5 +1,7 @@
 #include "harness/cases/workspace.h"
 
+#include <unistd.h>
+
 #include "harness/formats/disk.h"
 #include "harness/launch/frameworks.h"
 
@@ -15,19 +17,38 @@ fs::path new_folder_in(const fs::path& parent) {
   return make_unique_folder(fs::canonical(parent) / "ckptcheck-");
 }
 
+Environment variables_of(const TrainerFile& trainer) {
+  Environment variables = trainer.environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const auto equals = text.find('='); equals != std::string_view::npos)
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return variables;
+}
+
 }  // namespace
 
 Workspace::Workspace(const fs::path& parent, const Setup& setup)
     : setup_(setup),
       folder_(new_folder_in(parent)),
       alone_(setup.probes() || uses_launcher(setup.trainer.train)) {
-  if (setup.fast && setup.probes()) servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt));
+  temp_folders_.emplace(folder_);
+  Environment variables = variables_of(setup.trainer);
+  cache_variables_ = isolate::caches_outside_temp(variables, temp_folders_->usual());
+  variables.insert(cache_variables_.begin(), cache_variables_.end());
+  if (setup.trainer.isolate != Isolate::kNo)
+    isolation_.emplace(setup.trainer, std::vector{folder_, temp_folders_->folder()}, variables);
+  if (setup.fast && setup.probes())
+    servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(), *temp_folders_);
 }
 
 Workspace::~Workspace() {
   servers_.reset();
+  isolation_.reset();
+  temp_folders_.reset();
   std::error_code ignored;
-  for (const char* part : {"fork", "python"}) discard_folder(folder_ / part);
+  for (const char* part : {"caches", "fork", "python"}) discard_folder(folder_ / part);
   if (entries_now(folder_) == std::vector{folder_ / "controls"}) discard_folder(folder_ / "controls");
   fs::remove(folder_, ignored);
 }

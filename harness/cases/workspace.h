@@ -4,6 +4,8 @@
 
 #include "harness/cases/run_result.h"
 #include "harness/launch/fork_servers.h"
+#include "harness/launch/isolation.h"
+#include "harness/launch/temp_folders.h"
 
 namespace ckptcheck {
 
@@ -15,7 +17,7 @@ class Workspace {
     Habits habits;
   };
 
-  // Makes a new folder inside `parent`.
+  // Makes a new folder inside `parent`. No other thread may be at work.
   Workspace(const fs::path& parent, const Setup& setup);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
@@ -23,6 +25,11 @@ class Workspace {
   ~Workspace();
 
   const fs::path& folder() const { return folder_; }
+  TempFolders& temp_folders() { return *temp_folders_; }
+  // Null if the trainer file turns it off.
+  Isolation* isolation() { return isolation_ ? &*isolation_ : nullptr; }
+  // What a run needs so that its own TMPDIR costs it no cache.
+  const Environment& cache_variables() const { return cache_variables_; }
 
   // Executes each key once, in a folder of its own, and has later callers wait for that.
   Control control(const std::string& key, const std::function<Control(const fs::path& folder)>& execute);
@@ -41,6 +48,9 @@ class Workspace {
  private:
   const Setup& setup_;
   fs::path folder_;
+  std::optional<TempFolders> temp_folders_;
+  Environment cache_variables_;
+  std::optional<Isolation> isolation_;
   std::once_flag installed_;
   std::optional<ForkServers> servers_;
   std::mutex turn_;

@@ -1,6 +1,6 @@
 add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp rebuild_command.cpp run_command.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
-add_dependencies(ckptcheck ckptcheck-record)
+add_dependencies(ckptcheck ckptcheck-supervisor)
 add_executable(ckptcheck::ckptcheck ALIAS ckptcheck)
 set_target_properties(ckptcheck PROPERTIES CKPTCHECK_PROGRAM ${PROJECT_BINARY_DIR}/bin/ckptcheck)
 target_compile_definitions(ckptcheck PRIVATE CKPTCHECK_VERSION="${PROJECT_VERSION}")
@@ -15,3 +15,4 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl ${share}/reference_impl SY
 
 ckptcheck_test(cli SOURCES as_saved_test.cpp cli_test.cpp fault_matrix_test.cpp file_commands_test.cpp
   text_limits_test.cpp unruly_test.cpp LINK ckptcheck_report NEEDS programs)
+ckptcheck_test(isolation SOURCES isolation_test.cpp LINK ckptcheck_launch NEEDS ckptcheck file_calls forbid)

@@ -3,9 +3,10 @@ ckptcheck_library(crash
   PUBLIC ckptcheck_formats
   PRIVATE PkgConfig::xxhash)
 
-add_executable(ckptcheck-record
-  record/calls.cpp record/main.cpp record/observer.cpp record/queues.cpp record/tracee.cpp record/tracer.cpp)
-target_link_libraries(ckptcheck-record PRIVATE ckptcheck_crash PkgConfig::seccomp)
+ckptcheck_library(record
+  SOURCES record/calls.cpp record/laggards.cpp record/observer.cpp record/queues.cpp record/recorder.cpp
+    record/tracee.cpp
+  PUBLIC ckptcheck_crash ckptcheck_syscalls)
 
-ckptcheck_test(crash SOURCES crash_test.cpp LINK ckptcheck_crash ckptcheck_launch
-  NEEDS ckptcheck-record ckptcheck-trainer file_calls)
+ckptcheck_test(crash SOURCES crash_test.cpp LINK ckptcheck_launch
+  NEEDS ckptcheck-supervisor ckptcheck-trainer file_calls)

@@ -6,7 +6,7 @@
 #include "harness/crash/search.h"
 #include "harness/formats/disk.h"
 #include "harness/formats/hash.h"
-#include "harness/launch/process.h"
+#include "harness/launch/isolation.h"
 #include "testing/scratch.h"
 
 namespace ckptcheck::crash {
@@ -25,9 +25,7 @@ class Recorder : public testing::Test {
 
   Exit record(const Words& command, const Injection& injection = {}) {
     const fs::path folder = scratch / "runs" / std::to_string(++runs);
-    Words words = arguments_for({folder, out, "metrics.jsonl", injection, command});
-    words.insert(words.begin(), program_path(kRecorder));
-    const Exit exit = run(words);
+    const Exit exit = run(supervised(command, program_path(""), std::nullopt, Orders{folder, out, "metrics.jsonl", injection}));
     replay.emplace(read_recording(folder));
     return exit;
   }

@@ -20,25 +20,19 @@ Words arguments_for(const Orders& orders) {
   Words words{orders.recording, orders.root, orders.log.empty() ? "" : "./" + orders.log,
               kind_names().at(static_cast<std::size_t>(injection.kind)), std::to_string(injection.number)};
   words.insert(words.end(), injection.also.begin(), injection.also.end());
-  words.emplace_back("--");
-  words.insert(words.end(), orders.command.begin(), orders.command.end());
   return words;
 }
 
 Orders read_orders(const Words& arguments) {
   constexpr std::ptrdiff_t kFixed = 5;
-  const auto dashes = std::find(arguments.begin(), arguments.end(), "--");
-  if (dashes - arguments.begin() < kFixed || arguments.end() - dashes < 2 ||
-      !contains(kind_names(), arguments[3]) || !is_digits(arguments[4])) {
-    throw Error("this program serves `ckptcheck run crash`, which starts it");
-  }
+  if (std::ssize(arguments) < kFixed || !contains(kind_names(), arguments[3]) || !is_digits(arguments[4]))
+    throw Error("--record takes a recording, a folder, a log, an injection and its number");
   const auto kind = std::find(kind_names().begin(), kind_names().end(), arguments[3]) - kind_names().begin();
   return {
       fs::weakly_canonical(fs::absolute(arguments[0])),
       fs::canonical(arguments[1]),
       fs::path(arguments[2]).lexically_normal(),
-      {static_cast<Injection::Kind>(kind), std::stoull(arguments[4]), {arguments.begin() + kFixed, dashes}},
-      {dashes + 1, arguments.end()}};
+      {static_cast<Injection::Kind>(kind), std::stoull(arguments[4]), {arguments.begin() + kFixed, arguments.end()}}};
 }
 
 }  // namespace ckptcheck::crash

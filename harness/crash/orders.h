@@ -5,8 +5,6 @@
 
 namespace ckptcheck::crash {
 
-inline constexpr const char* kRecorder = "ckptcheck-record";
-
 // What the recorder does to the calls that change the output folder, from one of them on.
 struct Injection {
   enum class Kind {
@@ -23,13 +21,12 @@ struct Injection {
   Words also;  // calls on paths that start with one of these count too
 };
 
-// The recorder's command line.
+// What the recorder is to do.
 struct Orders {
   fs::path recording;  // nothing in the folder that holds this is recorded, unless it is in `root`
   fs::path root;
   std::string log;  // relative to `root`
   Injection injection;
-  Words command;
 };
 
 Words arguments_for(const Orders& orders);

@@ -52,6 +52,21 @@ bool is_disk_full(const fs::path& folder) {
          (disk.f_files > 0 && disk.f_ffree == 0 && has_no_room_for_a_file(folder));
 }
 
+void copy_tree(const fs::path& from, const fs::path& to) {
+  const fs::file_status status = fs::symlink_status(from);
+  if (fs::is_symlink(status)) return fs::copy_symlink(from, to);
+  if (fs::is_directory(status)) {
+    fs::create_directory(to);
+    fs::permissions(to, status.permissions() | fs::perms::owner_all);
+    for (const auto& entry : fs::directory_iterator(from)) copy_tree(entry.path(), to / entry.path().filename());
+  } else if (fs::is_regular_file(status)) {
+    fs::copy_file(from, to);
+  } else {
+    return;
+  }
+  fs::last_write_time(to, fs::last_write_time(from));
+}
+
 void remove_folder(const fs::path& folder) {
   std::error_code refused;
   fs::remove_all(folder, refused);

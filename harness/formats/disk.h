@@ -13,6 +13,10 @@ void require_size_within(const fs::path& file, std::uint64_t most, std::string_v
 // Whether the file system of `folder` has next to no bytes, or no inode, left for this user.
 bool is_disk_full(const fs::path& folder);
 
+// Copies a file or a folder to a new path. Links stay links, special files are left out, and modification
+// times are kept, since a trainer may pick its newest checkpoint by them.
+void copy_tree(const fs::path& from, const fs::path& to);
+
 // Also if a trainer has made parts of it read-only. Links are not followed.
 void remove_folder(const fs::path& folder);
 // The same, where a failure is no error. False if something is left.

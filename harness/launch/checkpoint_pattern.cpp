@@ -31,18 +31,6 @@ bool matches(std::string_view pattern, std::string_view name, std::optional<std:
   return false;
 }
 
-void add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps, int depth = 0) {
-  constexpr int kDeepest = 16;  // links may form a loop
-  struct stat status{};
-  if (path == except || depth > kDeepest || ::stat(path.c_str(), &status) != 0) return;
-  if (!S_ISDIR(status.st_mode)) {
-    stamps[path] = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size,
-                    static_cast<std::int64_t>(status.st_ino)};
-    return;
-  }
-  for (const fs::path& entry : entries_now(path)) add_stamps(entry, except, stamps, depth + 1);
-}
-
 std::array<std::int64_t, 4> last_written(const Saved& saved) {
   std::array<std::int64_t, 4> last{};
   for (const auto& [file, stamp] : saved.stamps) last = std::max(last, stamp);
@@ -51,8 +39,8 @@ std::array<std::int64_t, 4> last_written(const Saved& saved) {
 
 }  // namespace
 
-CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<std::string> except)
-    : pattern_(pattern), except_(std::move(except)) {
+CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<std::string> except, Locate locate)
+    : pattern_(pattern), except_(std::move(except)), locate_(std::move(locate)) {
   if (!pattern_.has_filename()) pattern_ = pattern_.parent_path();
 }
 
@@ -64,6 +52,19 @@ fs::path CheckpointPattern::spelt(std::int64_t step) const {
   return fill(pattern_.string(), {{"step", std::to_string(step)}});
 }
 
+void CheckpointPattern::add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps, int depth) const {
+  constexpr int kDeepest = 16;  // links may form a loop
+  struct stat status{};
+  const fs::path location = located(path);
+  if (path == except || depth > kDeepest || ::stat(location.c_str(), &status) != 0) return;
+  if (!S_ISDIR(status.st_mode)) {
+    stamps[path] = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size,
+                    static_cast<std::int64_t>(status.st_ino)};
+    return;
+  }
+  for (const fs::path& entry : entries_now(location)) add_stamps(path / entry.filename(), except, stamps, depth + 1);
+}
+
 std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
   std::vector<Saved> found{{"."}};
   for (const fs::path& part : pattern_) {
@@ -71,7 +72,7 @@ std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
     const std::string wanted = fill(part.string(), {{"step", std::string(1, kStep)}});
     std::vector<Saved> deeper;
     for (const Saved& parent : found) {
-      for (const fs::path& entry : entries_now(out / parent.relative)) {
+      for (const fs::path& entry : entries_now(located(out / parent.relative))) {
         Saved saved{(parent.relative / entry.filename()).lexically_normal(), parent.step};
         if (matches(wanted, entry.filename().string(), saved.step)) deeper.push_back(std::move(saved));
       }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -19,11 +20,14 @@ struct Saved {
   bool operator==(const Saved&) const = default;
 };
 
+// Says where the bytes are that a running trainer sees at a path, if that may be elsewhere.
+using Locate = std::function<fs::path(const fs::path&)>;
+
 // A trainer file's `checkpoint`: a path in which `{step}` matches a number, padded or not, and `*` any text.
 class CheckpointPattern {
  public:
   // `except` is a file that is no part of any checkpoint, relative to the output folder like the pattern.
-  CheckpointPattern(const std::string& pattern, std::optional<std::string> except);
+  CheckpointPattern(const std::string& pattern, std::optional<std::string> except, Locate locate = {});
 
   // Whether every save goes to the same path.
   bool is_fixed() const;
@@ -41,9 +45,12 @@ class CheckpointPattern {
 
  private:
   std::vector<Saved> matches_in(const fs::path& out) const;
+  void add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps, int depth = 0) const;
+  fs::path located(const fs::path& path) const { return locate_ ? locate_(path) : path; }
 
   fs::path pattern_;
   std::optional<std::string> except_;
+  Locate locate_;
 };
 
 // The path that a checkpoint would have at another step, padded as it is.

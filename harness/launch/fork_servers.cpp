@@ -20,16 +20,23 @@ void ForkServers::start() {
   Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
   for (const Node& variable : served.fields_at("environment"))
     launch.environment[variable.key()] = variable.text();
-  launch.environment.erase("CKPTCHECK_IMPORTS");
+  for (const char* name : {"CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"}) launch.environment.erase(name);
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };
   for (std::size_t server = 0; server < kServers; ++server) {
     fs::create_directories(home(server));
-    launch.command = {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(),
-                      home(server)};
+    std::optional<isolate::Sandbox> sandbox;
+    if (isolation_ != nullptr) {
+      sandbox = isolation_->open(home(server) / "layer", std::nullopt, false);
+      sandbox->serves_forks = true;
+    }
+    launch.command = supervised(
+        {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(), home(server)}, bin_, sandbox);
     launch.log = home(server) / "log.txt";
-    threads_.at(server) = std::jthread([this, launch, server] {
+    threads_.at(server) = std::jthread([this, launch, server]() mutable {
       try {
+        const TempFolders::Lease temp = temp_folders_.lease(home(server));
+        launch.environment["TMPDIR"] = temp.name();
         run_process(launch);
       } catch (const std::exception& error) {
         fmt::print(stderr, "--fast: {}\n", printable(error.what()));

@@ -6,7 +6,9 @@
 #include <optional>
 #include <thread>
 
+#include "harness/launch/isolation.h"
 #include "harness/launch/probe.h"
+#include "harness/launch/temp_folders.h"
 
 namespace ckptcheck {
 
@@ -14,7 +16,9 @@ namespace ckptcheck {
 // command is unchanged: the probe in it hands the script over, or runs it itself if it cannot. Thread-safe.
 class ForkServers {
  public:
-  ForkServers(fs::path folder, double timeout) : folder_(std::move(folder)), timeout_(timeout) {}
+  // The servers are isolated as runs are, unless `isolation` is null.
+  ForkServers(fs::path folder, double timeout, fs::path bin, Isolation* isolation, TempFolders& temp_folders)
+      : folder_(std::move(folder)), timeout_(timeout), bin_(std::move(bin)), isolation_(isolation), temp_folders_(temp_folders) {}
   ForkServers(const ForkServers&) = delete;
   ForkServers& operator=(const ForkServers&) = delete;
   ~ForkServers() { stopping_ = true; }
@@ -38,6 +42,9 @@ class ForkServers {
 
   fs::path folder_;
   double timeout_;
+  fs::path bin_;
+  Isolation* isolation_;
+  TempFolders& temp_folders_;
   std::mutex mutex_;
   bool started_ = false;
   std::optional<std::string> obstacle_;

@@ -72,6 +72,22 @@ void read_ranks(const Node& root, TrainerFile& trainer) {
   }
 }
 
+void read_isolation(const Node& root, TrainerFile& trainer) {
+  if (const auto isolate = root.find("isolate"); isolate && isolate->value().as<std::string>() != nullptr) {
+    if (isolate->text() != "tracing") isolate->fail("must be true or false, with no quotes, or \"tracing\"");
+    trainer.isolate = Isolate::kByTracing;
+  } else if (isolate && !isolate->boolean()) {
+    trainer.isolate = Isolate::kNo;
+  }
+  trainer.writable = root.texts_at("writable");
+  for (const std::string& path : trainer.writable) {
+    const bool names_a_user = path.starts_with('~') && path != "~" && !path.starts_with("~/");
+    if (!path.empty() && !names_a_user && path.find_first_of("$*{") == std::string::npos) continue;
+    root.at("writable").fail(fmt::format(
+        "\"{}\" is not a plain path; it may start with ~/, but globs, variables and placeholders are not expanded", path));
+  }
+}
+
 KnownFailure read_known_failure(const Node& entry) {
   const bool is_table = entry.value().as<Value::Table>() != nullptr;
   if (is_table) entry.allow({"reason", "component"});
@@ -113,7 +129,7 @@ TrainerFile read_trainer_file(const fs::path& path) {
   check_file_version(root);
   root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
               "ignore", "rtol", "atol", "probe", "ranks", "reshard_to", "options", "devices", "env",
-              "known_failures", "faults"});
+              "known_failures", "faults", "isolate", "writable"});
   TrainerFile trainer{
       .path = path,
       .train = read_command(root.at("train"),
@@ -143,6 +159,7 @@ TrainerFile read_trainer_file(const fs::path& path) {
       faults->fail("nothing would inject them; add fault = \"--fault {value}\" to [options]");
   }
   read_devices(root, trainer);
+  read_isolation(root, trainer);
   bool knows_out = uses_placeholder(trainer.train, "out");
   for (const Node& variable : root.fields_at("env")) {
     allow_placeholders(variable, {"out", "total", "stop", "bin", "ranks", "port"});

@@ -23,6 +23,8 @@ struct KnownFailure {
   Place place;
 };
 
+enum class Isolate { kNo, kByAnyMeans, kByTracing };
+
 // How to start one trainer: docs/trainer-files.md. Commands are split into words and still hold placeholders.
 struct TrainerFile {
   fs::path path;  // as the user gave it
@@ -37,6 +39,8 @@ struct TrainerFile {
                  // state
   Tolerance tolerance;  // for a trainer that does not repeat itself bit for bit
   bool probe = true;
+  Isolate isolate = Isolate::kByAnyMeans;
+  Words writable;  // as the file has them
   std::optional<std::int64_t> ranks;
   std::vector<std::int64_t> reshard_to;
   std::vector<KnownFailure> known_failures;

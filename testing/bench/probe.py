@@ -78,7 +78,8 @@ def kill_sweep(program: str, folder: Path) -> None:
     for point in range(1, len(found["operations"]) + 1):
         shutil.copytree(folder / "before", out)
         killer: list[object] = [
-            f"{program}-record",
+            f"{program}-supervisor",
+            "--record",
             folder / "run/recording",
             out,
             "metrics.jsonl",

@@ -33,7 +33,7 @@ OTHER_CALLS_FIRST = """
 import os
 load = torch.load
 def save(state, path):
-    if "fresh-1" in os.environ.get("CKPTCHECK_RECORDER", ""):
+    if "fresh-1" in os.environ.get("CKPTCHECK_TRACER", ""):
         Path(__file__).with_name("shifted").touch()
         for _ in range(100):
             (path.parent / "lock").mkdir()

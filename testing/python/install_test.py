@@ -96,7 +96,7 @@ def check(program, user, cases):
 
 
 def assert_brings_its_libraries(prefix):
-    for program in ("ckptcheck", "ckptcheck-record", "ckptcheck-trainer"):
+    for program in ("ckptcheck", "ckptcheck-supervisor", "ckptcheck-trainer"):
         for name, path in re.findall(r"(\S+)\.so\S* => (.*) \(", shell(f"ldd bin/{program}", prefix)):
             is_runtime = name in ("libc", "libm", "libgcc_s", "libstdc++")
             assert is_runtime or prefix in Path(path).resolve().parents, path

@@ -270,7 +270,7 @@ TEST_F(Crashes, AFolderThatTheRecordDoesNotReproduceIsInconclusive) {
     if (!done) write_file(case_folder / "out/answer", "from another process");
   });
   const fs::path asks = scratch.write("asks",
-                                      "#!/bin/bash\n[[ -n ${CKPTCHECK_RECORDER:-} ]] || exit 0\n"
+                                      "#!/bin/bash\n[[ ${CKPTCHECK_TRACER:-} == */recording/* ]] || exit 0\n"
                                       ": >\"$2/asks\"\nuntil [[ -s $2/answer ]]; do sleep 0.01; done\n");
   fs::permissions(asks, fs::perms::owner_all);
   more = fmt::format("env.ALSO = '{}'\nenv.ALSO_WAY = ''", asks.string());
@@ -324,13 +324,10 @@ TEST_F(Crashes, TheFindingsCommandsRebuildTheStateAndMeetTheFailure) {
 
 TEST_F(Crashes, UnderAnotherTracerNothingThatNeedsARecordPasses) {
   fs::create_directories(scratch / "outer/out");
-  Words command = crash::arguments_for(
-      {scratch / "outer/recording",
-       scratch / "outer/out",
-       "",
-       {},
-       {program_path("ckptcheck"), "run", "crash", "--trainer", trainer("checksums"), "--work", "outer"}});
-  command.insert(command.begin(), program_path(crash::kRecorder));
+  more = "isolate = false";
+  const Words command = supervised(
+      {program_path("ckptcheck"), "run", "crash", "--trainer", trainer("checksums"), "--work", "outer"}, program_path(""),
+      std::nullopt, crash::Orders{scratch / "outer/recording", scratch / "outer/out"});
   EXPECT_EQ(run_process({command, scratch.path(), {}, scratch / "log", 300}).code, 3);
   const std::string log = read_file(scratch / "log");
   EXPECT_THAT(log, HasSubstr("tracing is not permitted here"));

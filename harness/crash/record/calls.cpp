@@ -2,19 +2,16 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <seccomp.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <map>
 #include <vector>
-
-#include "harness/tree/error.h"
 
 namespace ckptcheck::crash {
 namespace {
 
 using enum Call::Kind;
+using syscalls::has_bits;
 
 constexpr Where path(int index) { return {kNoArgument, index}; }
 
@@ -61,7 +58,7 @@ const std::map<int, Call>& calls() {
                                               {"io_uring_setup", kQueue},
                                               {"io_uring_enter", kQueue},
                                               {"io_submit", kQueue}}) {
-      if (const int number = seccomp_syscall_resolve_name(std::string(call.name).c_str()); number >= 0)
+      if (const int number = syscalls::number_of(call.name); number >= 0)
         all.emplace(number, call);
     }
     return all;
@@ -69,49 +66,31 @@ const std::map<int, Call>& calls() {
   return kCalls;
 }
 
-scmp_arg_cmp has_bits(int argument, std::uint64_t bits) {
-  return {static_cast<unsigned>(argument), SCMP_CMP_MASKED_EQ, bits, bits};
-}
-
 // The call stops if all the conditions of one rule hold.
-std::vector<std::vector<scmp_arg_cmp>> rules_for(const Call& call) {
+std::vector<std::vector<syscalls::Condition>> rules_for(const Call& call) {
   constexpr std::uint64_t kLowWord = 0xffffffff;
   if (call.kind == kOpen && call.extra != kNoArgument)
     return {
         {has_bits(call.extra, O_CREAT)}, {has_bits(call.extra, O_TRUNC)}, {has_bits(call.extra, O_TMPFILE)}};
   if (call.kind == kMap) return {{has_bits(2, PROT_WRITE), has_bits(3, MAP_SHARED)}};
   if (call.kind == kClone)
-    return {{{1, SCMP_CMP_MASKED_EQ, kLowWord, FICLONE}}, {{1, SCMP_CMP_MASKED_EQ, kLowWord, FICLONERANGE}}};
+    return {{{1, kLowWord, FICLONE}}, {{1, kLowWord, FICLONERANGE}}};
   return {{}};
-}
-
-void require(int result) {
-  if (result < 0) throw Error("cannot make the seccomp filter: {}", std::generic_category().message(-result));
 }
 
 }  // namespace
 
-const Call* find_call(std::uint32_t architecture, std::uint64_t number) {
-  const auto found = calls().find(static_cast<int>(number));
-  return architecture == seccomp_arch_native() && found != calls().end() ? &found->second : nullptr;
+const Call* find_call(int number) {
+  const auto found = calls().find(number);
+  return found != calls().end() ? &found->second : nullptr;
 }
 
-Filter::Filter() : context_(seccomp_init(SCMP_ACT_ALLOW), seccomp_release) {
-  require(seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_TRACE(0)));
+syscalls::Filter make_filter() {
+  syscalls::Filter filter(kFilterMark);
   for (const auto& [number, call] : calls()) {
-    for (const std::vector<scmp_arg_cmp>& rule : rules_for(call))
-      require(seccomp_rule_add_array(context_.get(), SCMP_ACT_TRACE(0), number, rule.size(), rule.data()));
+    for (const std::vector<syscalls::Condition>& rule : rules_for(call)) filter.stop_at(number, rule);
   }
-}
-
-int Filter::load() const { return -seccomp_load(context_.get()); }
-
-void Filter::save(const fs::path& file) const {
-  const int descriptor = ::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor < 0) fail_system_call(file, "cannot create");
-  const int result = seccomp_export_bpf(context_.get(), descriptor);
-  ::close(descriptor);
-  require(result);
+  return filter;
 }
 
 }  // namespace ckptcheck::crash

@@ -1,20 +1,13 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
-
-#include "harness/formats/file.h"
+#include "harness/syscalls/filter.h"
+#include "harness/syscalls/stopped_call.h"
 
 // The system calls that can change a file, and the seccomp filter that stops a process at only those.
 namespace ckptcheck::crash {
 
-inline constexpr int kNoArgument = -1;
-
-// Which arguments name a file: a descriptor, a path, or a path from a folder's descriptor.
-struct Where {
-  int descriptor = kNoArgument;
-  int path = kNoArgument;
-};
+using syscalls::kNoArgument;
+using syscalls::Where;
 
 struct Call {
   // What `extra` is the index of follows each.
@@ -45,20 +38,10 @@ struct Call {
   int extra = kNoArgument;
 };
 
-// Null for a call of another architecture.
-const Call* find_call(std::uint32_t architecture, std::uint64_t number);
+// Null for any other call.
+const Call* find_call(int number);
 
-class Filter {
- public:
-  Filter();
-
-  // Puts this process and all that it starts under the filter. Returns 0 or an errno.
-  int load() const;
-  // As the program that prctl takes.
-  void save(const fs::path& file) const;
-
- private:
-  std::unique_ptr<void, void (*)(void*)> context_;
-};
+inline constexpr std::uint16_t kFilterMark = 1;
+syscalls::Filter make_filter();
 
 }  // namespace ckptcheck::crash

@@ -234,7 +234,7 @@ void Observer::confirm_write(Pending& pending, std::uint64_t count) {
     }
     return journal_.add_write(write, pending.handle);
   }
-  const Tracee::Opened opened = tracee.opened(call.first);
+  const Tracee::Opened opened = tracee.opened(static_cast<int>(tracee.argument(call.first.descriptor)));
   const std::uint64_t flags = call.name == "pwritev2" ? tracee.argument(5) : 0;
   const bool appends = (opened.flags & O_APPEND) != 0 || (flags & RWF_APPEND) != 0;
   write.size = count;

@@ -39,7 +39,8 @@ def hand_over(folder: str) -> None:
         try:
             with socket_path(folder) as path:
                 connection.connect(path)
-            socket.send_fds(connection, [b"!"], [0, 1, 2])
+            with open("/proc/self/ns/mnt", "rb") as mounts:
+                socket.send_fds(connection, [b"!"], [0, 1, 2, mounts.fileno()])
             connection.sendall(json.dumps(request).encode() + b"\n")
             replies = connection.makefile()
             if replies.readline() != "forked\n":

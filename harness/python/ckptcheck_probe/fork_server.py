@@ -15,12 +15,13 @@ import select
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 from typing import Any, NoReturn
 
 from .fork_client import socket_path
-from .recording import join_recorder
+from .sandbox import join_sandbox
 
 Request = dict[str, Any]
 
@@ -102,12 +103,14 @@ def become_run(request: Request, descriptors: list[int]) -> NoReturn:
     code = 1
     try:
         os.setsid()
-        for target, descriptor in enumerate(descriptors):
+        *standard, mounts = descriptors
+        for target, descriptor in enumerate(standard):
             os.dup2(descriptor, target)
-        os.chdir(request["folder"])
         os.environ.clear()
         os.environ.update(request["environment"])
-        join_recorder()
+        join_sandbox(mounts)
+        os.chdir(request["folder"])
+        tempfile.tempdir = None  # it was the server's
         reseed()
         code = run_script(request["program"], request["arguments"])
         # What Python does on its way out, without tearing down every library.
@@ -130,7 +133,7 @@ class Server:
         connection, _ = self.listener.accept()
         descriptors: list[int] = []
         try:
-            descriptors = socket.recv_fds(connection, 1, 3)[1]
+            descriptors = socket.recv_fds(connection, 1, 4)[1]
             with connection.makefile() as lines:
                 request = json.loads(lines.readline())
             if any(request[key] != self.served[key] for key in ("executable", "program")):
