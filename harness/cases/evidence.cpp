@@ -2,6 +2,7 @@
 
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/traced_load.h"
+#include "harness/classify/state_dict.h"
 #include "harness/formats/open.h"
 
 namespace ckptcheck {
@@ -88,7 +89,8 @@ Tree Evidence::whole_tree(const View& view) const {
 // A model's folder often holds exports in other formats, which a classification leaves out and names.
 Tree Evidence::weights(const View& view) const {
   if (view.kind != View::Kind::kFile) return filled_tree(view);
-  return open_branch(view.file, view.branch.empty() ? std::nullopt : std::optional(view.branch)).tree;
+  return tree_to_classify(
+      open_branch(view.file, view.branch.empty() ? std::nullopt : std::optional(view.branch)));
 }
 
 Tree Evidence::tree(const View& view) const { return subtree(whole_tree(view), view.branch); }
