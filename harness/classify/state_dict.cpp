@@ -71,10 +71,12 @@ void keep_weights(Tree& tree, LoadSide side, Words& notes) {
     return !is_parsed_tensor(leaf) && !is_uninitialized(leaf) && !key.ends_with(kEntryMark) &&
            (!extra_state_of(key) || file_of(key).ends_with(".json"));
   });
+  const Words adapters = ignored_adapters(tree);
   for (const std::string& file : weights_files(tree)) lift(tree, file);
   std::erase_if(tree, [&](const auto& entry) {
     const std::string_view file = file_of(entry.first);
-    return !file.empty() && is_beside_the_weights(file) && (others.emplace(file), true);
+    return !file.empty() && (is_beside_the_weights(file) || contains(adapters, file)) &&
+           (others.emplace(file), true);
   });
   const auto note = [&](const std::set<std::string>& names, std::string_view reason) {
     if (!names.empty())

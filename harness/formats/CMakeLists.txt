@@ -1,7 +1,7 @@
 ckptcheck_library(formats
   SOURCES
     checkpoint.cpp dcp.cpp disk.cpp file.cpp folder.cpp gguf.cpp hash.cpp json.cpp manifest.cpp model_files.cpp npy.cpp
-    open.cpp region.cpp safetensors.cpp shards.cpp spool.cpp text_errors.cpp toml.cpp torch.cpp zip.cpp
+    open.cpp region.cpp safetensors.cpp shards.cpp spool.cpp text_errors.cpp toml.cpp torch.cpp unparsed.cpp zip.cpp
     pickle/length.cpp pickle/literal.cpp pickle/machine.cpp pickle/numpy.cpp pickle/object.cpp pickle/size.cpp
     pickle/python_type.cpp pickle/torch.cpp pickle/walk.cpp python_types.cpp
   PUBLIC ckptcheck_tree

@@ -27,8 +27,14 @@ struct CheckpointFile {
   std::string format;
   std::uint64_t bytes = 0;
   bool has_checksums = false;
-  bool unread = false;   // its format is known by name only
-  bool suspect = false;  // it is named like a checkpoint, but is in no format that we know
+  bool unread = false;    // its format is known by name only
+  bool suspect = false;   // it may hold weights or training state, but is only bytes to us
+  bool unlisted = false;  // it is numbered as a shard, but no index lists it
+};
+
+// Two files or indexes in one folder that each stand for the same model's weights. A loader takes the first.
+struct RivalWeights {
+  fs::path loaded, ignored;
 };
 
 // The format of a file that we cannot parse. It is one opaque leaf.
@@ -42,7 +48,11 @@ struct Checkpoint {
   std::vector<IntegrityCheck> checks;
   std::vector<CheckpointFile> files;
   Words notes;
+  fs::path folder;  // what the names of a folder's files are relative to
+  Words empty_folders;
+  std::vector<RivalWeights> rivals;
   bool is_folder = false;
+  bool is_branch = false;        // the tree is only a part of what the files hold
   bool joins_with_dots = false;  // its writer flattened nested containers, with dots where we put slashes
   Tree python_types;             // of its pickles: python_types.h
 

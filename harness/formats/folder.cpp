@@ -6,8 +6,10 @@
 #include "harness/formats/dcp.h"
 #include "harness/formats/json.h"
 #include "harness/formats/manifest.h"
+#include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
 #include "harness/formats/shards.h"
+#include "harness/formats/unparsed.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -15,6 +17,35 @@ namespace {
 
 // As a tree, a vocabulary would take twenty times its size in memory.
 constexpr std::uint64_t kLargestParsedVocabulary = std::uint64_t{256} << 10U;
+
+// A config.json that is damaged is reported when it is read as one of the folder's files.
+Value config_in(const fs::path& folder) {
+  try {
+    return read_json(folder / "config.json");
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// The file or index that from_pretrained takes the folder's weights from; empty if there is none.
+std::string loaded_weights(const fs::path& folder, const Words& files) {
+  const Words ordered = in_load_order(files);
+  const auto first_of = [&](std::string_view start) {
+    const auto found = std::find_if(ordered.begin(), ordered.end(),
+                                    [&](const std::string& name) { return name.starts_with(start); });
+    return found != ordered.end() ? *found : ordered.empty() ? "" : ordered.front();
+  };
+  // Without a config.json, an adapter's base model comes from elsewhere.
+  if (!contains(files, "config.json"))
+    return first_of(contains(files, "adapter_config.json") ? "adapter" : "");
+  const Value config = config_in(folder);
+  if (const Value* named = config.find("transformers_weights");
+      named != nullptr && named->as<std::string>() != nullptr) {
+    const fs::path path = named_file(folder / "config.json", *named->as<std::string>());
+    return path.lexically_relative(folder).generic_string();
+  }
+  return first_of(config.find("_diffusers_version") != nullptr ? "diffusion" : "");
+}
 
 class FolderReader {
  public:
@@ -49,6 +80,7 @@ class FolderReader {
     std::sort(files.begin(), files.end());
     std::sort(folders.begin(), folders.end());
     refuse_foreign(folder, files);
+    if (files.empty() && folders.empty()) result_.empty_folders.push_back(relative);
 
     const std::size_t before = result_.files.size();
     read_sets(folder, relative, files);
@@ -101,27 +133,53 @@ class FolderReader {
            Region::of_file(folder / kDcpMetadata).start(128).find("torch.distributed") != std::string::npos;
   }
 
-  // The first set has the folder's own keys. The hub often has the same weights again in another format.
+  // What a loader takes has the folder's own keys, and any other set lies under its index's name. A single
+  // file keeps its name too, if that name alone tells that it is the one.
   void read_sets(const fs::path& folder, const std::string& relative, Words files) {
-    bool first = true;
-    const auto add = [&](Checkpoint set, const std::string& index) {
+    const std::string loaded = loaded_weights(folder, files);
+    const Words ordered = in_load_order(files);
+    const auto add = [&](Checkpoint set, const std::string& name) {
       for (CheckpointFile& file : set.files) taken_.insert(file.name = join_key(relative, file.name));
-      if (first && relative.empty()) result_.format = set.format;
-      result_.take(std::move(set), std::exchange(first, false) ? relative : join_key(relative, index),
-                   relative);
+      if (name.empty() && relative.empty()) result_.format = set.format;
+      result_.take(std::move(set), join_key(relative, name), join_key(relative, name));
     };
-    if (is_dcp(folder, files)) add(read_dcp(folder), "");
+    bool has_own_keys = is_dcp(folder, files);
+    if (has_own_keys) add(read_dcp(folder), "");
+    const bool is_sharded = !loaded.empty() && is_shard_index(folder / loaded);
+    if (is_sharded || (!loaded.empty() && (ordered.empty() || loaded != ordered.front()))) {
+      add(is_sharded ? read_shards(folder / loaded) : open_file(folder / loaded, loaded),
+          std::exchange(has_own_keys, true) ? loaded : "");
+    }
+    has_own_keys = has_own_keys || (!loaded.empty() && !is_adapter_file(loaded));
+
     std::stable_partition(files.begin(), files.end(),
                           [](const std::string& name) { return name.ends_with(".safetensors.index.json"); });
     for (const std::string& name : files) {
-      if (!is_shard_index(folder / name)) continue;
-      if (is_stale_index(folder / name)) {
-        result_.notes.push_back(
-            fmt::format("{} is left from an earlier, sharded save", join_key(relative, name)));
-      } else {
-        add(read_shards(folder / name), name);
+      if (name == loaded) continue;
+      if (is_shard_index(folder / name)) {
+        const bool is_replaced =
+            (is_weights_file(name) && has_own_keys) ||
+            (name.ends_with(".index.json") && contains(files, name.substr(0, name.rfind(".index.json"))));
+        if (is_replaced && is_stale_index(folder / name)) {
+          result_.notes.push_back(
+              fmt::format("{} is left from an earlier, sharded save", join_key(relative, name)));
+          continue;
+        }
+        add(read_shards(folder / name), std::exchange(has_own_keys, true) ? name : "");
       }
+      if (are_alternatives(loaded, name)) add_rival(folder, relative, loaded, name);
     }
+  }
+
+  void add_rival(const fs::path& folder, const std::string& relative, const std::string& loaded,
+                 const std::string& ignored) {
+    // A file with no tensor leaves no key, so its rival would be taken for the weights.
+    if (!is_shard_index(folder / loaded) && open_file(folder / loaded, loaded).tree.empty())
+      throw Error("{}: holds no tensor, but a loader takes it and not {}", (folder / loaded).string(),
+                  ignored);
+    result_.rivals.push_back({folder / loaded, folder / ignored});
+    result_.notes.push_back(
+        fmt::format("a loader takes {}, and does not read {}", join_key(relative, loaded), ignored));
   }
 
   void read_file_in(const fs::path& path, const std::string& name) {
@@ -148,11 +206,20 @@ class FolderReader {
     if (glob_matches("*-00001-of-*[0-9].safetensors", base) || glob_matches("*-00001-of-*[0-9].bin", base))
       result_.notes.push_back(
           fmt::format("no index lists {}; if its save did not finish, a loader will not find it", name));
+    Checkpoint file;
     try {
-      result_.take(open_file(path, name), name, name);
+      file = open_file(path, name);
     } catch (const UnreadFormat& error) {
-      result_.take(as_bytes(error.format, true), name, name);
+      file = as_bytes(error.format, true);
     }
+    CheckpointFile& entry = file.files[0];
+    entry.unlisted = is_named_like_a_shard(base);
+    if (entry.unread || entry.format == kBytesFormat) {
+      entry.suspect = may_hold_state(Region::of_file(path), entry);
+      if (has_weights_suffix(base))
+        file.checks.push_back({0, [path] { require_content(Region::of_file(path)); }, false});
+    }
+    result_.take(std::move(file), name, name);
   }
 
   void add_seal(const fs::path& folder, const std::string& relative, std::size_t first_file) {
@@ -170,7 +237,7 @@ class FolderReader {
   }
 
   const fs::path& root_;
-  Checkpoint result_{.format = "folder", .is_folder = true};
+  Checkpoint result_{.format = "folder", .folder = root_, .is_folder = true};
   std::set<fs::path> above_;
   std::set<std::string> taken_;  // the files that a set has read
 };

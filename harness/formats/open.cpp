@@ -174,8 +174,6 @@ Checkpoint read_whole_file(const fs::path& path, const std::string& name) {
   const Region file = Region::of_file(path);
   Checkpoint checkpoint = read_by_content(file, path.filename().string());
   checkpoint.files = {{name, checkpoint.format, file.size, !checkpoint.checks.empty()}};
-  checkpoint.files[0].suspect =
-      checkpoint.format == kBytesFormat && is_named_like_a_checkpoint(path.filename().string());
   checkpoint.require_proportionate();
   return checkpoint;
 }
@@ -252,6 +250,7 @@ Checkpoint open_branch(const fs::path& path, const std::optional<std::string>& b
   checkpoint.tree = select_subtree(std::move(checkpoint.tree), *branch, path.string());
   checkpoint.metadata.clear();
   checkpoint.is_folder = false;
+  checkpoint.is_branch = true;
   return checkpoint;
 }
 

@@ -5,6 +5,7 @@
 
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
+#include "harness/tree/glob.h"
 
 namespace ckptcheck {
 
@@ -19,10 +20,6 @@ bool is_shard_index(const fs::path& file) {
 }
 
 bool is_stale_index(const fs::path& index) {
-  const std::string name = index.filename().string();
-  if (!fs::exists(index.parent_path() / name.substr(0, name.find(".index.json"))) ||
-      !name.ends_with(".index.json"))
-    return false;
   const Value value = read_json(index);
   const std::vector<Node> entries = Node(value, index.string()).at("weight_map").fields();
   return std::none_of(entries.begin(), entries.end(), [&](const Node& entry) {
@@ -71,6 +68,10 @@ Checkpoint read_shards(const fs::path& index) {
     result.take(std::move(shard), "", name);
   }
   return result;
+}
+
+bool is_named_like_a_shard(std::string_view name) {
+  return any_glob_matches({"*[0-9]-of-*[0-9].safetensors", "*[0-9]-of-*[0-9].bin"}, name);
 }
 
 void require_numbered_shards(const fs::path& folder, const Words& names) {
