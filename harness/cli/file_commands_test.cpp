@@ -115,6 +115,7 @@ TEST_F(Files, OnlyVerifyFindsAFlippedBit) {
 TEST_F(Files, ALargeVocabularyIsBytesButVerifyStillParsesIt) {
   const std::string vocabulary = "{\"a\": \"" + std::string(300000, 'x') + "\"}";
   scratch.write("m/tokenizer.json", vocabulary);
+  write("m/model.safetensors", "w", {1});
   EXPECT_EQ(shell("ckptcheck inspect m --verify"), 0);
   EXPECT_THAT(output, AllOf(ContainsRegex("tokenizer.json +bytes"), HasSubstr("0 checksums")));
   scratch.write("m/tokenizer.json", vocabulary.substr(0, 290000));

@@ -8,12 +8,15 @@ namespace ckptcheck {
 
 struct Verification {
   std::size_t checksums = 0;
-  Findings findings;  // NaN and infinity
+  Findings findings;  // what is missing, unread, stale or not finite
   Words notes;        // what could not be checked, and what is not finite on purpose
 };
 
-// Reads everything. Throws an Error, naming the file, if a checksum does not hold or something cannot be
-// read.
+// Reads everything. Throws an Error, naming the file, if a checksum does not hold, a rank's file is missing
+// or something cannot be read.
 Verification verify(const Checkpoint& checkpoint, const Meter& meter = {});
+
+// The line that follows the status.
+std::string summary_of(const Verification& verification);
 
 }  // namespace ckptcheck

@@ -119,15 +119,8 @@ std::string text_of(const Inspection& inspection, bool unfolded, bool colour) {
   text += labelled("present", join(names_of(survey.present))) + labelled("absent", absent) +
           labelled("wrapper", prefixes) + labelled("note", notes_of(inspection), most);
   if (!inspection.verification) return text;
-  const Findings& findings = inspection.verification->findings;
-  const auto spoilt = std::count_if(findings.begin(), findings.end(),
-                                    [](const Finding& each) { return each.status == Status::kFail; });
-  const auto checksums = static_cast<long long>(inspection.verification->checksums);
-  return text + findings_text(findings, 1, most) +
-         fmt::format("{} read everything: {} hold{}, {}\n", badge(inspection.status(), colour),
-                     counted(checksums, "checksum"), checksums == 1 ? "s" : "",
-                     spoilt == 0 ? "no NaN or stray infinity in a tensor"
-                                 : "NaN or infinity in " + counted(spoilt, "tensor"));
+  return text + findings_text(inspection.verification->findings, 1, most) +
+         fmt::format("{} {}\n", badge(inspection.status(), colour), summary_of(*inspection.verification));
 }
 
 }  // namespace ckptcheck

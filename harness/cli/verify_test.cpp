@@ -1,0 +1,372 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "harness/cli/shell_test.h"
+#include "harness/formats/safetensors.h"
+#include "testing/archive.h"
+
+namespace ckptcheck {
+namespace {
+
+using namespace std::string_literals;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+constexpr float kInf = INFINITY;
+
+Tensor floats(const Shape& shape, const std::vector<float>& values) {
+  return Tensor::from_floats(shape, values);
+}
+Tree model(float value = 1) { return {{"fc.weight", floats({1, 2}, {value, 2})}}; }
+
+class Verify : public ShellTest {
+ protected:
+  void SetUp() override { fs::create_symlink(source_path("fixtures/checkpoints"), scratch / "s"); }
+
+  void save(const std::string& name, const Tree& tensors = model()) const {
+    const fs::path path = scratch.write(name, "");
+    if (name.ends_with(".safetensors")) return write_safetensors(tensors, path);
+    write_torch(path, tensors);
+  }
+
+  // An index, and one shard that it lists.
+  void save_shards(const std::string& index, const std::string& shard, const Tree& tensors) const {
+    save(fs::path(index).parent_path() / shard, tensors);
+    Value::Table map;
+    for (const auto& [key, leaf] : tensors) map.push_back({key, shard});
+    scratch.write(index, to_json(Value::Table{{"weight_map", map}}));
+  }
+
+  // A torch.save file with a weight and more pickled entries.
+  void save_with(const std::string& name, const std::string& entries) const {
+    write_zip(scratch.write(name, ""),
+              {{"a/data.pkl", bytes_of("\x80\2}(" + pickled("fc.weight") +
+                                       pickled_tensor("FloatStorage", "0", 2, 0, {2}, {1}) + entries + "u.")},
+               {"a/data/0", bytes_of(std::string(8, '\0'))}});
+  }
+
+  // The status, and then the first finding's code or the error.
+  std::string verdict(const std::string& path = "d") {
+    const int code = shell("ckptcheck inspect --verify --json " + path);
+    if (code == 0) return "PASS";
+    return code == 2 ? "ERROR " + json("error") : json("status") + " " + json("findings/0/code");
+  }
+
+  // Of a copy of a sample, after a shell line has run in it.
+  std::string verdict_after(const std::string& sample, const std::string& line) {
+    EXPECT_EQ(shell(fmt::format("rm -rf d; cp -r s/{}/ckpt d; cd d; {}", sample, line)), 0) << line;
+    return verdict();
+  }
+
+  std::string verdict_of_files(const Words& names) {
+    fs::remove_all(scratch / "d");
+    for (const std::string& name : names) save("d/" + name);
+    return verdict();
+  }
+
+  std::string verdict_of_tensors(Tree tensors) {
+    tensors.merge(model());
+    save("a.safetensors", tensors);
+    return verdict("a.safetensors");
+  }
+
+  std::string verdict_of_scalars(const std::string& text) {
+    save("d/model.safetensors");
+    scratch.write("d/state.json", text);
+    return verdict();
+  }
+};
+
+TEST_F(Verify, ACheckpointWithNoTensorsFails) {
+  scratch.write("empty.pt", "\x80\2}.");
+  scratch.write("d/state.json", R"({"step": 3})");
+  save("none.safetensors", {});
+  save("hollow.pt", {{"w", Tensor::zeros(DType::kF32, {0})}});
+  for (const char* path : {"empty.pt", "d", "none.safetensors", "hollow.pt"})
+    EXPECT_EQ(verdict(path), "FAIL no_tensors") << path;
+  shell("ckptcheck inspect --verify empty.pt");
+  EXPECT_THAT(output, HasSubstr("FAIL a part is missing"));
+}
+
+TEST_F(Verify, AModelFolderWithoutItsWeightsFails) {
+  for (const auto& [sample, line] : std::vector<std::pair<std::string, std::string>>{
+           {"hf_trainer", "rm model.safetensors"},
+           {"hf_trainer", "rm *.safetensors *.pt *.pth *.bin trainer_state.json"},
+           {"hf_trainer", "rm *.safetensors *.json *.bin"},
+           {"peft_lora", "rm adapter_model.safetensors"},
+           {"peft_lora", "mv adapter_model.safetensors model.safetensors"},
+           {"accelerate_state", "rm model.safetensors"},
+           {"accelerate_state", "mv model.safetensors model_1.safetensors"},
+           {"hf_trainer", "cp -r ../s/hf_trainer/ckpt checkpoint-9; rm checkpoint-9/model.safetensors"},
+           {"hf_trainer", "mkdir checkpoint-9"},
+           {"hf_trainer", "mkdir step_9; cp optimizer.pt step_9"}})
+    EXPECT_EQ(verdict_after(sample, line), "FAIL no_weights") << sample << ": " << line;
+  EXPECT_EQ(verdict_after("hf_trainer", "mv model.safetensors value_head.safetensors"),
+            "INCONCLUSIVE no_weights");
+  EXPECT_EQ(verdict_after("hf_trainer", "mv model.safetensors model.safetensors.tmp"),
+            "INCONCLUSIVE no_weights");
+  EXPECT_EQ(verdict_after("hf_trainer", "rm trainer_state.json"), "FAIL unfinished_save");
+}
+
+TEST_F(Verify, WeightsPassWhereverTheirLoaderLooksForThem) {
+  for (const char* line :
+       {"rm optimizer.pt scheduler.pt rng_state.pth", "mv model.safetensors model.fp16.safetensors",
+        "mv model.safetensors pytorch_model_fsdp.bin",
+        "rm model.safetensors; cp -r ../s/dcp_2rank/ckpt pytorch_model_fsdp_0",
+        "rm model.safetensors config.json; cp -r ../s/peft_lora/ckpt second",
+        "mkdir ../c; mv * ../c; mv ../c checkpoint-3; cp checkpoint-3/trainer_state.json .; mkdir runs",
+        "rm train*; mv model.safetensors model_rank_0.pt; mkdir huggingface; mv config.json huggingface"})
+    EXPECT_EQ(verdict_after("hf_trainer", line), "PASS") << line;
+  EXPECT_EQ(verdict("s/hf_trainer/ckpt/optimizer.pt"), "PASS");
+  EXPECT_EQ(verdict("s/hf_trainer/ckpt --subtree optimizer.pt"), "PASS");
+  EXPECT_EQ(verdict_of_files({"iter_0000005/mp_rank_00/model_optim_rng.pt"}), "PASS");
+}
+
+TEST_F(Verify, WeightsThatWereNotGatheredFail) {
+  Tree tensors = model();
+  tensors.emplace("head.weight", Tensor::zeros(DType::kF32, {0}));
+  save("d/model.safetensors", tensors);
+  EXPECT_EQ(verdict(), "FAIL no_weights");
+  save("a.pt", {{"optimizer/state/0/exp_avg", floats({2}, {1, 2})}, {"loss", floats({}, {1})}});
+  EXPECT_EQ(verdict("a.pt"), "FAIL no_weights");
+}
+
+TEST_F(Verify, OtherTensorsDoNotMakeUpForAnEmptyOrUnreadModel) {
+  save_with("a.pt", pickled("state_dict") + "}");
+  EXPECT_EQ(verdict("a.pt"), "FAIL no_weights");
+  save("d/best.pt");
+  scratch.write("d/last.pt", "\x80\2}.");
+  EXPECT_EQ(verdict(), "FAIL no_weights");
+  save_with("d/last.pt", pickled("model") + "B" + packed(std::uint32_t{300}) + std::string(300, '\xff'));
+  EXPECT_EQ(verdict(), "INCONCLUSIVE unread_format");
+  EXPECT_EQ(verdict("d/last.pt"), "INCONCLUSIVE unread_format");
+}
+
+TEST_F(Verify, APipelineNeedsEveryPartThatItLists) {
+  scratch.write("d/model_index.json", R"({"_class_name": "P", "unet": ["diffusers", "UNet2DModel"],
+      "vae": ["diffusers", "AutoencoderKL"], "scheduler": ["diffusers", "DDPMScheduler"], "safety": [null, null]})");
+  scratch.write("d/scheduler/scheduler_config.json", R"({"_class_name": "DDPMScheduler"})");
+  save("d/unet/diffusion_pytorch_model.safetensors");
+  EXPECT_EQ(verdict(), "FAIL no_weights");
+  scratch.write("d/vae/config.json", R"({"_class_name": "AutoencoderKL"})");
+  EXPECT_EQ(verdict(), "FAIL no_weights");
+  save("d/vae/diffusion_pytorch_model.bin");
+  EXPECT_EQ(verdict(), "PASS");
+  fs::remove_all(scratch / "d/scheduler");
+  EXPECT_EQ(verdict(), "FAIL unfinished_save");
+}
+
+TEST_F(Verify, AWeightsFileThatWasNotReadIsInconclusiveAndAnEmptyOneIsAnError) {
+  for (const auto& [name, content] :
+       std::vector<std::pair<std::string, std::string>>{{"model.pt.gz", "\x1f\x8b\x08 half"},
+                                                        {"model.weights.h5", "\x89HDF\r\n\x1a\n0123456789"},
+                                                        {"model.weights.h5", "\x89H"},
+                                                        {"flax_model.msgpack", "\x81\xa1"},
+                                                        {"net.pdparams", "?"},
+                                                        {"checkpoint_100", "\x83\1\2"},
+                                                        {"blob", std::string(1 << 20, '\1')}}) {
+    fs::remove_all(scratch / "d");
+    scratch.write("d/" + name, content);
+    EXPECT_EQ(verdict(), "INCONCLUSIVE unread_format") << name;
+    save("d/ema.pt");
+    EXPECT_EQ(verdict(), "INCONCLUSIVE unread_format") << name;
+  }
+  for (const char* name : {"flax_model.msgpack", "model.keras", "model.pt.zst", "model.onnx"}) {
+    fs::remove_all(scratch / "d");
+    scratch.write("d/"s + name, "");
+    EXPECT_THAT(verdict(), testing::AllOf(StartsWith("ERROR"), HasSubstr(name + ": the file is empty"s)));
+  }
+}
+
+TEST_F(Verify, LogsAndTokenizersBesideTheWeightsAreNoUnreadWeights) {
+  save("d/model.safetensors");
+  for (const char* name : {"train.log.gz", "code.tar.gz"}) scratch.write("d/"s + name, "\x1f\x8b\x08");
+  for (const char* name :
+       {"tokenizer.model", "runs/events.out.tfevents.1.host", "model.png", "model.pt.sha256"})
+    scratch.write("d/"s + name, "\1\2");
+  scratch.write("d/_SUCCESS", "");
+  scratch.write("d/checkpoint", "model_checkpoint_path: x\n");
+  EXPECT_EQ(verdict(), "PASS");
+}
+
+TEST_F(Verify, ShardsWithoutTheirIndexDoNotPass) {
+  EXPECT_EQ(verdict_after("hf_sharded_safetensors", "rm *.index.json"), "FAIL no_index");
+  EXPECT_EQ(verdict_after("hf_sharded_bin", "rm *.index.json config.json"), "FAIL no_index");
+  EXPECT_EQ(verdict_of_files({"model.safetensors", "model-00001-of-00001.safetensors"}),
+            "INCONCLUSIVE no_index");
+  EXPECT_EQ(verdict_of_files({"model.safetensors", "sharded/shard-00001-model-00001-of-00001.safetensors"}),
+            "PASS");
+}
+
+TEST_F(Verify, AGapInTheRanksIsAMissingShard) {
+  for (const auto& [names, missing] : std::vector<std::pair<Words, std::string>>{
+           {{"model_world_size_4_rank_0.pt", "model_world_size_4_rank_1.pt", "model_world_size_4_rank_3.pt"},
+            "model_world_size_4_rank_2.pt"},
+           {{"model_world_size_2_rank_0.pt"}, "model_world_size_2_rank_1.pt"},
+           {{"rank1.pt", "rank2.pt"}, "rank0.pt"},
+           {{"mp_rank_00/a.pt", "mp_rank_02/a.pt"}, "mp_rank_01"},
+           {{"mp_rank_00_000/a.pt", "mp_rank_00_002/a.pt"}, "mp_rank_00_001"},
+           {{"consolidated.00.pth", "consolidated.02.pth"}, "consolidated.01.pth"},
+           {{"model.pt", "rng_state_0.pth", "rng_state_2.pth"}, "rng_state_1.pth"},
+           {{"part-1-of-3.pt", "part-2-of-3.pt"}, "part-3-of-3.pt"},
+           {{"a_rank0.pt", "a_rank1.pt", "b_rank0.pt", "b_rank1.pt", "b_rank2.pt"}, "a_rank2.pt"}})
+    EXPECT_THAT(verdict_of_files(names), StartsWith("ERROR d/" + missing + ": the shard is missing"));
+  for (const Words& names : std::vector<Words>{{"lora_rank_1.pt", "lora_rank_3.pt"},
+                                               {"rank8/a.pt", "rank16/a.pt"},
+                                               {"model_5.pt", "model_9.pt"},
+                                               {"shard_1.pt", "shard_2.pt"},
+                                               {"a_rank0.pt", "b_rank0.pt", "b_rank1.pt", "b_rank2.pt"}})
+    EXPECT_EQ(verdict_of_files(names), "PASS") << names[0];
+}
+
+TEST_F(Verify, DeepSpeedNeedsTheRanksThatItCountsAndTheFolderThatLatestNames) {
+  const std::string states = "d/global_step3/mp_rank_00_model_states.pt";
+  const auto partition = [](int rank) {
+    return fmt::format("d/global_step3/zero_pp_rank_{}_mp_rank_00_optim_states.pt", rank);
+  };
+  save_with(states, pickled("dp_world_size") + "K\2" + pickled("ds_config/zero_optimization/stage") + "K\2");
+  EXPECT_THAT(verdict(), StartsWith("ERROR " + partition(0)));
+  save(partition(0));
+  EXPECT_THAT(verdict(), testing::AllOf(StartsWith("ERROR " + partition(1)), HasSubstr("dp_world_size")));
+  save(partition(1));
+  scratch.write("d/latest", "global_step3");
+  EXPECT_EQ(verdict(), "PASS");
+  for (const char* tag : {"global_step30", "4\n", ""}) {
+    scratch.write("d/latest", tag);
+    EXPECT_THAT(verdict(), StartsWith("ERROR d/latest: ")) << tag;
+  }
+  scratch.write("d/latest", "3\n");
+  EXPECT_EQ(verdict(), "PASS");
+  fs::remove(scratch / states);
+  EXPECT_THAT(verdict(), StartsWith("ERROR " + states));
+}
+
+TEST_F(Verify, AnInfiniteParameterIsNotExcusedByItsName) {
+  for (const Tree& tensors :
+       std::vector<Tree>{{{"embeddings.mask_token", floats({1, 1, 2}, {kInf, kInf})}},
+                         {{"embeddings.mask_token", floats({1, 1, 2}, {-kInf, -kInf})}},
+                         {{"embeddings.mask_token", floats({1, 1, 2}, {0, -kInf})}},
+                         {{"logit_scale", floats({}, {kInf})}},
+                         {{"logit_bias", floats({1}, {-kInf})}},
+                         {{"gate", floats({}, {kInf})}},
+                         {{"best_model/temperature", floats({}, {kInf})}},
+                         {{"head.best_prior", floats({1}, {kInf})}},
+                         {{"prune.mask", floats({3}, {0.3F, -kInf, 0.1F})}},
+                         {{"attn.mask", floats({2}, {kInf, kInf})}},
+                         {{"pool.max_p", floats({1}, {-kInf})}},
+                         {{"o.min_val", floats({}, {-2})}, {"o.max_val", floats({}, {kInf})}},
+                         {{"scaler/_scale", floats({1}, {kInf})}},
+                         {{"param_groups/0/lr", floats({}, {kInf})}}})
+    EXPECT_EQ(verdict_of_tensors(tensors), "FAIL not_finite") << tensors.begin()->first;
+}
+
+TEST_F(Verify, MasksBoundsAndBestScoresMayBeInfinite) {
+  for (const Tree& tensors :
+       std::vector<Tree>{{{"attn.bias", floats({1, 2, 2}, {0, -kInf, 0, 0})}},
+                         {{"padding_mask", floats({2}, {0, -kInf})}},
+                         {{"alibi", floats({3, 3}, {0, -kInf, -kInf, -1, 0, -kInf, -2, -1, 0})}},
+                         {{"attn.masked_bias", floats({}, {-kInf})}},
+                         {{"weight_fake_quant.min_val", floats({}, {kInf})},
+                          {"weight_fake_quant.max_val", floats({}, {-kInf})}},
+                         {{"fc.input_min", floats({}, {-kInf})}, {"fc.input_max", floats({}, {kInf})}},
+                         {{"clamp_min", floats({}, {0})}, {"clamp_max", floats({}, {kInf})}},
+                         {{"running_max", floats({2}, {-kInf, -kInf})}},
+                         {{"best_val_loss", floats({}, {kInf})}},
+                         {{"callbacks/EarlyStopping/best_score", floats({}, {kInf})}},
+                         {{"callbacks/ModelCheckpoint/kth_value", floats({}, {-kInf})}}})
+    EXPECT_EQ(verdict_of_tensors(tensors), "PASS") << tensors.begin()->first;
+}
+
+TEST_F(Verify, ALearningRateAndALossScaleMustBeFinite) {
+  for (const char* text :
+       {R"({"param_groups": [{"lr": NaN}]})", R"({"param_groups": [{"betas": [NaN, 0.9]}]})",
+        R"({"scaler": {"scale": Infinity}})", R"({"amp": {"cur_scale": NaN}})", R"({"_last_lr": [Infinity]})",
+        R"({"learning_rate": "nan"})", R"({"weights": [1.5, NaN]})"})
+    EXPECT_EQ(verdict_of_scalars(text), "FAIL not_finite") << text;
+  for (const char* text :
+       {R"({"best_loss": Infinity, "scheduler": {"best": Infinity, "mode_worse": Infinity}})",
+        R"({"log_history": [{"grad_norm": NaN}], "max_steps": Infinity, "lr_decay_steps": Infinity})",
+        R"({"param_groups": [{"max_grad_norm": Infinity}]})"})
+    EXPECT_EQ(verdict_of_scalars(text), "PASS") << text;
+}
+
+using FolderWeights = Verify;
+
+TEST_F(FolderWeights, AStaleFileBesideNewerShardsIsWhatEveryCommandTakes) {
+  Tree larger = model(5);
+  larger.emplace("fc2.weight", floats({1}, {1}));
+  save_shards("d/model.safetensors.index.json", "model-00001-of-00001.safetensors", larger);
+  shell("cp -r d sharded");
+  save("d/model.safetensors");
+  save("old/model.safetensors");
+  save("new/model.safetensors", larger);
+  EXPECT_EQ(shell("ckptcheck classify d new"), 1);
+  EXPECT_EQ(shell("ckptcheck classify d old --values"), 0);
+  EXPECT_EQ(shell("ckptcheck diff d sharded"), 1);
+  EXPECT_THAT(output, HasSubstr("1 -> 5"));
+  EXPECT_EQ(verdict(), "FAIL stale_weights");
+  save("d/model.safetensors", larger);
+  EXPECT_EQ(verdict(), "PASS");
+}
+
+TEST_F(FolderWeights, AreTakenInTheOrderOfEachLibrarysLoader) {
+  save("right.safetensors");
+  for (const Words& order : std::vector<Words>{
+           {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+            "pytorch_model.bin.index.json", "model.fp16.safetensors", "model.safetensors.index.fp16.json"},
+           {"diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors",
+            "diffusion_pytorch_model.bin"},
+           {"adapter_model.safetensors", "adapter_model.bin"}}) {
+    for (std::size_t first = 0; first < order.size(); ++first) {
+      fs::remove_all(scratch / "d");
+      for (std::size_t i = first; i < order.size(); ++i) {
+        const Tree tensors = model(i == first ? 1 : 7);
+        if (order[i].ends_with(".json")) {
+          save_shards("d/" + order[i], fmt::format("{}.safetensors", i), tensors);
+        } else {
+          save("d/" + order[i], tensors);
+        }
+      }
+      EXPECT_EQ(shell("ckptcheck classify d right.safetensors --values"), 0) << order[first] << output;
+    }
+  }
+}
+
+TEST_F(FolderWeights, FollowTheConfigsThatTheLoaderReads) {
+  save("right.safetensors");
+  save("d/model.safetensors", model(7));
+  save("d/adapter_model.safetensors");
+  scratch.write("d/adapter_config.json", "{\"r\": 8}");
+  EXPECT_EQ(shell("ckptcheck classify d right.safetensors --values"), 0) << output;
+  shell("rm d/adapter_config.json; mv d/adapter_model.safetensors d/chosen.safetensors");
+  scratch.write("d/config.json", R"({"model_type": "x", "transformers_weights": "chosen.safetensors"})");
+  EXPECT_EQ(shell("ckptcheck classify d right.safetensors --values"), 0) << output;
+  fs::remove(scratch / "d/chosen.safetensors");
+  EXPECT_EQ(shell("ckptcheck classify d right.safetensors"), 2);
+}
+
+TEST_F(FolderWeights, AnIndexMayLackItsShardsOnlyIfTheLoaderPassesOverIt) {
+  const std::string index = R"({"weight_map": {"fc.weight": "gone.bin"}})";
+  save("d/model.safetensors");
+  scratch.write("d/pytorch_model.bin.index.json", index);
+  EXPECT_EQ(verdict(), "PASS");
+  save("e/diffusion_pytorch_model.safetensors");
+  scratch.write("e/diffusion_pytorch_model.safetensors.index.json", index);
+  EXPECT_THAT(verdict("e"), HasSubstr("gone.bin: the shard is missing"));
+}
+
+TEST_F(FolderWeights, ANewerFileInTheFormatThatIsPassedOverIsInconclusive) {
+  save("d/model.safetensors");
+  save("d/pytorch_model.bin");
+  shell("touch -d yesterday d/model.safetensors");
+  EXPECT_EQ(verdict(), "PASS");
+  save("d/pytorch_model.bin", model(7));
+  EXPECT_EQ(verdict(), "INCONCLUSIVE stale_weights");
+  save("d/model.safetensors");
+  shell("touch -d yesterday d/pytorch_model.bin");
+  EXPECT_EQ(verdict(), "PASS");
+}
+
+}  // namespace
+}  // namespace ckptcheck

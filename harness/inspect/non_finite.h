@@ -1,0 +1,11 @@
+#pragma once
+
+#include "harness/inspect/verify.h"
+
+namespace ckptcheck {
+
+// Reads every tensor. Adds a finding for each NaN or infinity that training cannot go on from, and notes
+// those that are there by design.
+void check_values(const Checkpoint& checkpoint, Verification& result, const Meter& meter);
+
+}  // namespace ckptcheck
