@@ -1,5 +1,6 @@
 # Each folder depends only on those before it.
 add_subdirectory(tree)
+add_subdirectory(secrets)
 add_subdirectory(formats)
 add_subdirectory(transform)
 add_subdirectory(compare)
