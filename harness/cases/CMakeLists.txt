@@ -12,6 +12,7 @@ ckptcheck_library(cases
     expect/metadata.cpp expect/probed_cause.cpp expect/rejects.cpp expect/restores.cpp
     expect/resumes_samples_of.cpp expect/same_as.cpp expect/starts_after_step.cpp expect/status.cpp
     expect/survives.cpp expect/values.cpp
+    kept_folder.cpp
   PUBLIC ckptcheck_classify ckptcheck_crash ckptcheck_launch ckptcheck_trace Threads::Threads)
 ckptcheck_test(cases SOURCES case_file_test.cpp crash/survives_test.cpp runner_test.cpp saves_test.cpp LINK ckptcheck_cases
   NEEDS ckptcheck ckptcheck-supervisor ckptcheck-trainer file_calls)

@@ -11,6 +11,7 @@
 #include "harness/formats/json.h"
 #include "harness/formats/safetensors.h"
 #include "harness/isolate/written_files.h"
+#include "harness/secrets/sources.h"
 #include "harness/trace/writer.h"
 
 namespace ckptcheck {
@@ -57,7 +58,10 @@ class Execution {
     prepare_source();
     Launch launch = make_launch(temp.name());
     result_.command = launch.command;
-    write_file(result_.folder / "command.txt", shell_line(launch.command) + "\n");
+    learn_command(launch.command);
+    for (const auto& [name, value] : launch.environment) learn_variable(name, value);
+    write_file(result_.folder / "command.txt",
+               known_secrets().masked_text(shell_line(launch.command)) + "\n");
     launch.command = supervised(launch.command, setup_.bin, sandbox_, recording());
 
     const std::vector<Saved> before = pattern_.find(live_);

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "harness/cases/kept_folder.h"
 #include "harness/cases/known_failures.h"
 #include "harness/formats/disk.h"
 #include "harness/launch/janitor.h"
@@ -133,7 +134,10 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
   const std::vector<Task> tasks = tasks_for(cases, options);
   std::optional<Janitor> janitor;
   Workspace workspace(options.work, setup);
-  if (!options.keep) janitor.emplace(workspace.folder());
+  janitor.emplace([&] {
+    options.keep ? void(mask_kept_folders(workspace.folder(), setup.trainer))
+                 : void(discard_folder(workspace.folder()));
+  });
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};
@@ -157,6 +161,12 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
     for (std::jthread& worker : workers) worker = std::jthread(serve);
   }
   suite.notes = workspace.notes();
+  // Without a case's folder, the controls go with the workspace.
+  const auto is_kept = [](const CaseResult& each) { return each.folder.has_value(); };
+  if (std::any_of(suite.cases.begin(), suite.cases.end(), is_kept)) {
+    if (const Words left = mask_kept_folders(workspace.folder(), setup.trainer); !left.empty())
+      suite.notes.push_back(fmt::format("Any secrets in {} could not be masked.", join_some(left)));
+  }
   for (const CaseResult& each : suite.cases)
     suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
   suite.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();

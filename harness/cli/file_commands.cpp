@@ -1,7 +1,6 @@
 #include "harness/cli/file_commands.h"
 
 #include "harness/classify/state_dict.h"
-#include "harness/formats/json.h"
 #include "harness/formats/open.h"
 #include "harness/report/classify_report.h"
 #include "harness/report/diff_report.h"
@@ -9,17 +8,14 @@
 #include "harness/report/inspect_report.h"
 #include "harness/report/read_progress.h"
 #include "harness/report/style.h"
+#include "harness/secrets/sources.h"
 
 namespace ckptcheck {
-namespace {
-
-std::string json_text(const Value& report) { return to_json(report, 2) + "\n"; }
-
-}  // namespace
 
 int inspect_command(const InspectArguments& arguments, const Output& output) {
   Inspection inspection{arguments.path, open_branch(arguments.path, arguments.subtree)};
   inspection.survey = survey_of(inspection.checkpoint);
+  inspection.credentials = keys_with_credentials(inspection.checkpoint.tree, inspection.checkpoint.metadata);
   {
     ReadProgress progress(stderr);
     if (arguments.verify)
@@ -27,15 +23,15 @@ int inspect_command(const InspectArguments& arguments, const Output& output) {
     if (arguments.sha256)
       inspection.digests = digests_of(inspection.checkpoint.tree, progress.meter("hashing"));
   }
-  print(output.json ? json_text(json_of(inspection)) : text_of(inspection, output.all, wants_colour()));
+  output.json ? print_json(json_of(inspection)) : print(text_of(inspection, output.all, wants_colour()));
   return exit_code(inspection.status());
 }
 
 int diff_command(const DiffArguments& arguments, const Output& output) {
   const Diff diff =
       diff_checkpoints(arguments.a, arguments.b, arguments.options, ReadProgress(stderr).meter("comparing"));
-  print(output.json ? json_text(json_of(diff))
-                    : text_of(diff, arguments.options.tolerance, output.all, wants_colour()));
+  output.json ? print_json(json_of(diff))
+              : print(text_of(diff, arguments.options.tolerance, output.all, wants_colour()));
   return exit_code(status_of(diff));
 }
 
@@ -48,9 +44,9 @@ int classify_command(const ClassifyArguments& arguments, const Output& output) {
                                                  arguments.options, ReadProgress(stderr).meter("checking"));
     if (arguments.report) {
       const std::string title = fmt::format("{} into {}", arguments.source, arguments.target);
-      write_reports(*arguments.report, json_text(json_of(result)), as_one_case(result, title));
+      write_reports(*arguments.report, json_of(result), as_one_case(result, title));
     }
-    print(output.json ? json_text(json_of(result)) : text_of(result, output.all, wants_colour()));
+    output.json ? print_json(json_of(result)) : print(text_of(result, output.all, wants_colour()));
     return exit_code(result.status());
   });
 }

@@ -1,6 +1,6 @@
 #include "harness/cli/init_command.h"
 
-#include "harness/formats/json.h"
+#include "harness/formats/file.h"
 #include "harness/launch/command.h"
 #include "harness/launch/template.h"
 #include "harness/report/json_report.h"
@@ -33,7 +33,7 @@ int init_command(const InitArguments& arguments) {
     text += fmt::format("It passes {}; change them to the script's own flags.\n", join(made.missing_flags));
   text += fmt::format("Check `checkpoint`, `total` and `steps_per_epoch` in it, then: {}\n",
                       shell_line({"ckptcheck", "run", "--trainer", arguments.output}));
-  print(arguments.json ? to_json(report, 2) + "\n" : text);
+  arguments.json ? print_json(report) : print(text);
   return exit_code(Status::kPass);
 }
 

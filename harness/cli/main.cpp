@@ -10,11 +10,11 @@
 #include "harness/cli/init_command.h"
 #include "harness/cli/rebuild_command.h"
 #include "harness/cli/run_command.h"
-#include "harness/formats/json.h"
 #include "harness/launch/template.h"
 #include "harness/report/files/files.h"
 #include "harness/report/json_report.h"
 #include "harness/report/style.h"
+#include "harness/secrets/sources.h"
 
 namespace ckptcheck {
 namespace {
@@ -181,14 +181,14 @@ void refuse_empty_values(CLI::App& command) {
 void replace_old_reports(const Words& words, const std::string& message) {
   constexpr std::string_view kJoined = "--report=";
   for (std::size_t i = 1; i < words.size(); ++i) {
-    if (words[i - 1] == "--report") replace_old_report(words[i], message);
-    if (words[i].starts_with(kJoined)) replace_old_report(words[i].substr(kJoined.size()), message);
+    if (words[i - 1] == "--report") leave_error(words[i], message);
+    if (words[i].starts_with(kJoined)) leave_error(words[i].substr(kJoined.size()), message);
   }
 }
 
 int fail(const std::string& message, bool json) {
   print_error(message);
-  if (json) print(to_json(json_error(message), 2) + "\n");
+  if (json) print_json(json_error(message));
   return exit_code(Status::kError);
 }
 
@@ -205,6 +205,8 @@ void prepare_output() {
 
 int run_program(const Words& words) {
   prepare_output();
+  learn_inherited_variables();
+  learn_command(words);
   CLI::App app("Proves that a training run survives being saved and resumed, or names what does not.",
                "ckptcheck");
   const bool json = contains(words, "--json");

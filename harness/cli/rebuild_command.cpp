@@ -2,7 +2,6 @@
 
 #include "harness/crash/cause.h"
 #include "harness/formats/disk.h"
-#include "harness/formats/json.h"
 #include "harness/report/json_report.h"
 #include "harness/report/style.h"
 
@@ -36,7 +35,7 @@ int rebuild_command(const RebuildArguments& arguments) {
   report["operations"] = Value::list_of(story);
   std::string text;
   for (const std::string& line : story) text += printable(line) + "\n";
-  print(arguments.json ? to_json(report, 2) + "\n" : text + printable("built " + folder.string()) + "\n");
+  arguments.json ? print_json(report) : print(text + printable("built " + folder.string()) + "\n");
   return exit_code(Status::kPass);
 }
 

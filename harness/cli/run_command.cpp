@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "harness/cases/discover.h"
-#include "harness/formats/json.h"
 #include "harness/launch/process.h"
 #include "harness/report/fault_report.h"
 #include "harness/report/files/files.h"
@@ -11,6 +10,7 @@
 #include "harness/report/progress.h"
 #include "harness/report/style.h"
 #include "harness/report/terminal.h"
+#include "harness/secrets/sources.h"
 #include "harness/tree/glob.h"
 #include "harness/tree/parallel.h"
 
@@ -131,7 +131,8 @@ FaultMatrix try_faults(const SuiteResult& correct, const std::vector<ListedFault
 
 int list_cases(std::vector<Case> cases, const Setup& setup, bool json) {
   for (Case& each : cases) each.invalid = find_mistake(each, setup);
-  print(json ? to_json(json_listing(cases), 2) + "\n" : listing_text(cases));
+  // A test runner passes the names and the files back to us.
+  json ? print_json(json_listing(cases), {"name", "file"}) : print(listing_text(cases));
   const bool valid =
       std::none_of(cases.begin(), cases.end(), [](const Case& each) { return each.invalid.has_value(); });
   return exit_code(valid ? Status::kPass : Status::kError);
@@ -143,7 +144,13 @@ std::optional<std::string> report_folder(const RunArguments& arguments) {
   if (!arguments.test) return arguments.report;
   std::string name = *arguments.test + (arguments.catches ? "+catches" : "");
   std::replace(name.begin(), name.end(), '/', '+');
-  return fs::path(*arguments.report) / name;
+  const fs::path folder = fs::path(*arguments.report) / name;
+  if (name == "." || name == "..") throw Error("--test {}: no case has this name", name);
+  if (std::error_code absent; fs::is_symlink(folder, absent)) {
+    throw Error("{}: it is a link, and was left as it is; move it, or pass --report another folder",
+                folder.string());
+  }
+  return folder;
 }
 
 fs::path temporary_folder() {
@@ -156,13 +163,23 @@ fs::path temporary_folder() {
 // A report that cannot be written is an error, which must not cost the verdicts too.
 bool try_reports(const std::optional<std::string>& folder, Value& object) {
   try {
-    if (folder) write_reports(*folder, to_json(object, 2) + "\n", object);
+    if (folder) write_reports(*folder, object, object);
     return true;
   } catch (const Error& error) {
     leave_error(*folder, error.what());
     object["status"] = name_of(Status::kError);
     object["error"] = error.what();
     return false;
+  }
+}
+
+// A run's own command is learnt when it starts. This serves what is said before that, or without it.
+void learn_trainer_file(const TrainerFile& trainer) {
+  for (const auto& [name, value] : trainer.environment) learn_variable(name, value);
+  learn_command(trainer.train);
+  learn_command(trainer.resume);
+  for (const auto* table : {&trainer.options, &trainer.devices}) {
+    for (const auto& [name, words] : *table) learn_command(words);
   }
 }
 
@@ -182,6 +199,7 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
                     .fast = arguments.fast,
                     .jobs_given = arguments.jobs.has_value(),
                     .sweeps = sweep_options(arguments)};
+  learn_trainer_file(setup.trainer);
   if (setup.device && !setup.trainer.devices.contains(*setup.device)) {
     throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
                 suggest(*setup.device, setup.trainer.device_names()));
@@ -211,8 +229,10 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
   Value object = json_report(report);
   Status status = suite.status;
   std::string closing = closing_text(report, colour);
+  std::string unsaid = findings_so_far(report, colour);
   if (arguments.faults && status != Status::kSkip && interrupt_signal() == 0) {
     if (!arguments.json) print("With no fault:\n" + closing);
+    unsaid.clear();
     const FaultMatrix matrix = try_faults(suite, faults, setup, options, arguments.json);
     status = interrupt_signal() != 0 ? Status::kError : std::min(status, matrix.status());
     add_matrix(object, matrix, status);
@@ -222,7 +242,7 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
   const bool reported = try_reports(report_folder(arguments), object);
   if (!reported) status = Status::kError;
   const int signal = interrupt_signal();
-  print(arguments.json ? to_json(object, 2) + "\n" : signal != 0 ? interruption_text(suite) : closing);
+  arguments.json ? print_json(object) : print(signal != 0 ? unsaid + interruption_text(suite) : closing);
   std::fflush(stdout);
   if (!reported) print_error(*object["error"].as<std::string>());
   annotated = annotations(object);

@@ -134,13 +134,16 @@ TEST_F(Unruly, ASignalToTheHarnessLeavesNoProcessNoFolderAndNoPass) {
   }
 }
 
-TEST_F(Unruly, AnInterruptNamesTheFolderOfAnEarlierFailure) {
+TEST_F(Unruly, AnInterruptGivesTheReasonAndTheFolderOfAnEarlierFailure) {
   fs::copy_file(scratch / "case.toml", scratch / "later.toml");
   script("[[ $1 == *later* ]] && : >hangs && sleep 600; resumed && exit 1; train");
   EXPECT_EQ(finish("ckptcheck run case.toml later.toml --trainer t.toml -j 1 & until [ -e hangs ]; do sleep "
                    "0.01; done; kill $!; wait $!"),
             143);
   EXPECT_THAT(output, HasSubstr("interrupted\nkept: " + entries_now(scratch / "tmp").at(0).string() + "\n"));
+  EXPECT_THAT(output, HasSubstr("Run \"second\" exited with code 1."));
+  EXPECT_THAT(output, HasSubstr("rerun: ckptcheck run case.toml"));
+  EXPECT_THAT(output, Not(HasSubstr("later")));
 }
 
 TEST_F(Unruly, OutputThatCannotBeWrittenIsNoSuccess) {
@@ -155,15 +158,19 @@ TEST_F(Unruly, OutputThatCannotBeWrittenIsNoSuccess) {
 
 TEST_F(Unruly, AReportThatCannotBeWrittenCostsNoVerdictAndLeavesNoOldPass) {
   ASSERT_EQ(finish(run + " --report report"), 0);
-  EXPECT_EQ(finish("ln -sf /dev/full report/report.json; " + run + " --report report"), 2);
-  EXPECT_THAT(json("error"), HasSubstr("report.json: cannot write: No space left on device"));
+  // The page is larger than this limit.
+  EXPECT_EQ(finish("(ulimit -f 2; " + run + " --report report)"), 2);
+  EXPECT_THAT(json("error"), HasSubstr("index.html: cannot write: File too large"));
   EXPECT_EQ(read_file(scratch / "report/junit.xml"), "");
+  EXPECT_EQ(entries_now(scratch / "report").size(), 4);
 
-  script("ln -sf /dev/full late/index.html; train");
-  EXPECT_EQ(finish(run + " --report late"), 2);
+  script("resumed && : >waits && until [ -e linked ]; do sleep 0.01; done; train");
+  EXPECT_EQ(finish(run + " --report late & until [ -e waits ]; do sleep 0.01; done; ln -sf /dev/full "
+                         "late/index.html; : >linked; wait $!"),
+            2);
   EXPECT_EQ(json("status"), "ERROR");
   EXPECT_EQ(verdict(), "PASS");
-  EXPECT_EQ(errors(), "error: late/index.html: cannot write: No space left on device\n");
+  EXPECT_THAT(errors(), testing::StartsWith("error: late/index.html: it is a link"));
   EXPECT_THAT(read_file(scratch / "late/report.json"), Not(HasSubstr("PASS")));
 }
 

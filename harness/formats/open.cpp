@@ -12,6 +12,7 @@
 #include "harness/formats/safetensors.h"
 #include "harness/formats/shards.h"
 #include "harness/formats/torch.h"
+#include "harness/secrets/sources.h"
 #include "harness/tree/glob.h"
 #include "harness/tree/limits.h"
 
@@ -158,11 +159,13 @@ Checkpoint read_by_content(const Region& file, const std::string& name) {
                            fs::path(name).extension().string()));
 }
 
-// Gives the file's name to the failures that know none.
+// Gives the file's name to the failures that know none, and has its credentials masked from now on.
 template <typename Read>
 Checkpoint naming(const fs::path& path, const Read& read) {
   try {
-    return read();
+    Checkpoint checkpoint = read();
+    learn_keys(checkpoint.tree, checkpoint.metadata);
+    return checkpoint;
   } catch (const LimitError& error) {
     throw Error("{}: {}", path.string(), error.what());
   } catch (const std::bad_alloc&) {

@@ -5,6 +5,7 @@
 #include "harness/formats/json.h"
 #include "harness/launch/log.h"
 #include "harness/launch/process.h"
+#include "harness/secrets/secrets.h"
 
 namespace ckptcheck {
 
@@ -39,7 +40,7 @@ void ForkServers::start() {
         launch.environment["TMPDIR"] = temp.name();
         run_process(launch);
       } catch (const std::exception& error) {
-        fmt::print(stderr, "--fast: {}\n", printable(error.what()));
+        fmt::print(stderr, "--fast: {}\n", printable(known_secrets().masked_text(error.what())));
       }
       ended_.at(server) = true;
     });

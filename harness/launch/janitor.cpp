@@ -9,8 +9,6 @@
 #include <cerrno>
 #include <csignal>
 
-#include "harness/formats/disk.h"
-
 namespace ckptcheck {
 namespace {
 
@@ -24,7 +22,7 @@ const std::array<int, 2>& silent_pipe() {
   return kEnds;
 }
 
-pid_t start_janitor(const fs::path& folder) {
+pid_t start_janitor(const std::function<void()>& clean_up) {
   const auto [reading, writing] = silent_pipe();
   const pid_t child = fork();
   if (child != 0) return child;
@@ -34,14 +32,14 @@ pid_t start_janitor(const fs::path& folder) {
   setpgid(0, 0);
   prctl(PR_SET_NAME, "janitor");
   close(writing);
-  if (char nothing = 0; read(reading, &nothing, 1) == 0) discard_folder(folder);
+  if (char nothing = 0; read(reading, &nothing, 1) == 0) clean_up();
   _exit(0);
 }
 
 }  // namespace
 
 // Without a process to spare there is no janitor, and the first run will say what is lacking.
-Janitor::Janitor(const fs::path& folder) : process_(start_janitor(folder)) {}
+Janitor::Janitor(const std::function<void()>& clean_up) : process_(start_janitor(clean_up)) {}
 
 Janitor::~Janitor() {
   if (process_ < 0) return;

@@ -2,15 +2,17 @@
 
 #include <sys/types.h>
 
+#include <functional>
+
 #include "harness/formats/file.h"
 
 namespace ckptcheck {
 
-// A process that removes a folder if the harness dies before this object does, as by SIGKILL. Make it while
+// A process that cleans up if the harness dies before this object does, as by SIGKILL. Make it while
 // no other thread is at work.
 class Janitor {
  public:
-  explicit Janitor(const fs::path& folder);
+  explicit Janitor(const std::function<void()>& clean_up);
   Janitor(const Janitor&) = delete;
   Janitor& operator=(const Janitor&) = delete;
   ~Janitor();

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "harness/formats/disk.h"
+#include "harness/secrets/secrets.h"
 #include "harness/tree/text.h"
 
 namespace ckptcheck {
@@ -48,7 +49,9 @@ void shorten_log(const fs::path& log) {
 std::string log_tail(const fs::path& log, std::size_t lines) {
   constexpr std::uint64_t kLongestTail = 4096;
   if (!fs::exists(log)) return "";
-  std::string text = last_bytes(log, kLongestTail);
+  // Masked before it is cut, since the rest of a token no longer looks like one.
+  std::string text = known_secrets().masked_text(last_bytes(log, 4 * kLongestTail));
+  text.erase(0, text.size() - std::min<std::size_t>(text.size(), kLongestTail));
   text.erase(text.find_last_not_of(" \r\n") + 1);
   std::size_t start = text.size();
   while (start > 0 && (text[start - 1] != '\n' || --lines > 0)) --start;

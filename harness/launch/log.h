@@ -18,7 +18,7 @@ void shorten_log(const fs::path& log);
 
 bool is_overlong(const fs::path& log);
 
-// The last lines of a log, however large it is.
+// The last lines of a log, however large it is, with its secrets masked.
 std::string log_tail(const fs::path& log, std::size_t lines = 12);
 
 // Mentions of `unrelated`, such as the path of the working folder, do not count.

@@ -5,7 +5,7 @@ ckptcheck_library(report
     files/annotations.cpp files/digest.cpp files/divergence_figure.cpp files/files.cpp files/junit.cpp
     files/markdown.cpp files/markup.cpp files/page.cpp files/tables.cpp
   PUBLIC ckptcheck_cases ckptcheck_inspect
-  PRIVATE pugixml::pugixml)
+  PRIVATE PkgConfig::re2 pugixml::pugixml)
 
 # The page carries its style and its script.
 file(READ files/page.css style)

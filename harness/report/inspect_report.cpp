@@ -18,6 +18,12 @@ Words names_of(const Components& components) {
 
 Words notes_of(const Inspection& inspection) {
   Words notes = inspection.checkpoint.notes;
+  Words keys = inspection.credentials;
+  std::replace(keys.begin(), keys.end(), std::string(), std::string("its value"));
+  if (!keys.empty())
+    notes.insert(notes.begin(),
+                 fmt::format("it holds a credential in {}; remove the secret before you publish it",
+                             join_some(keys, 8)));
   if (inspection.survey.has_several_steps)
     notes.emplace_back(
         "it holds several checkpoints; the step is the latest one's, and the components are those of any");
@@ -82,6 +88,7 @@ Value json_of(const Inspection& inspection) {
   report["verified"] = inspection.verification.has_value();
   report["findings"] = to_value(inspection.verification ? inspection.verification->findings : Findings{});
   report["notes"] = Value::list_of(notes_of(inspection));
+  if (!inspection.credentials.empty()) report["credential_keys"] = Value::list_of(inspection.credentials);
   report["files"] = std::move(files);
   add_leaves(inspection, report);
   report["shared"] = std::move(shared);

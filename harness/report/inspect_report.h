@@ -12,6 +12,7 @@ struct Inspection {
   Survey survey;
   Digests digests;  // empty unless they were asked for
   std::optional<Verification> verification;
+  Words credentials;  // the keys that hold one
 
   Status status() const { return verification ? status_of(verification->findings) : Status::kPass; }
 };

@@ -23,7 +23,7 @@ void Progress::finished(const CaseResult& result, std::size_t total) {
   total_ = total;
   show_status(status_, "");
   if (verdicts_ != nullptr && interrupt_signal() == 0) {
-    std::fputs(verdict_line(result, colour_).c_str(), verdicts_);
+    print(verdict_line(result, colour_), verdicts_);
     std::fflush(verdicts_);
   }
   show_status(status_, status_text());

@@ -5,8 +5,13 @@
 #include <array>
 #include <cstdlib>
 
+#include "harness/formats/json.h"
+#include "harness/secrets/secrets.h"
+
 namespace ckptcheck {
 namespace {
+
+void put(const std::string& text, std::FILE* stream) { std::fwrite(text.data(), 1, text.size(), stream); }
 
 Words last_lines(const Value& list) {
   constexpr std::ptrdiff_t kShown = 10;
@@ -51,15 +56,20 @@ bool wants_colour() {
   return is_terminal(stdout) && (off == nullptr || *off == '\0');
 }
 
-void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+void print(const std::string& text, std::FILE* stream) { put(known_secrets().masked_text(text), stream); }
 
-void print_error(const std::string& message) {
-  std::fputs(("error: " + printable(message) + "\n").c_str(), stderr);
+std::string json_text(Value object, const Words& verbatim) {
+  return to_json(known_secrets().masked(std::move(object), verbatim), 2) + "\n";
 }
+
+void print_json(Value object, const Words& verbatim) { put(json_text(std::move(object), verbatim), stdout); }
+
+void print_error(const std::string& message) { print("error: " + printable(message) + "\n", stderr); }
 
 void show_status(std::FILE* stream, const std::string& text) {
   // Wrapping is off meanwhile, so that a long line can still be erased.
-  if (is_terminal(stream)) std::fputs(fmt::format("\r\033[K\033[?7l{}\033[?7h", text).c_str(), stream);
+  if (is_terminal(stream))
+    put(fmt::format("\r\033[K\033[?7l{}\033[?7h", known_secrets().masked_text(text)), stream);
   std::fflush(stream);
 }
 

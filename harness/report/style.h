@@ -11,8 +11,13 @@ namespace ckptcheck {
 bool is_terminal(std::FILE* stream);
 bool wants_colour();
 
-void print(const std::string& text);
+// Nothing reaches a terminal but through these and show_status, which mask its secrets.
+void print(const std::string& text, std::FILE* stream = stdout);
+void print_json(Value object, const Words& verbatim = {});  // the fields in `verbatim` are not masked
 void print_error(const std::string& message);
+
+// What print_json prints.
+std::string json_text(Value object, const Words& verbatim = {});
 
 // Replaces the last line of a terminal. Any other stream gets nothing.
 void show_status(std::FILE* stream, const std::string& text);

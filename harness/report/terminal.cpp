@@ -57,6 +57,18 @@ std::string verdict_line(const CaseResult& result, bool colour) {
                      notes.empty() ? "" : fmt::format("  ({})", printable(join(notes, "; "))));
 }
 
+std::string findings_so_far(const Report& report, bool colour) {
+  const auto is_interruption = [](const Finding& finding) { return finding.code == "interrupted"; };
+  std::string text;
+  std::set<Cause> explained;
+  for (CaseResult result : report.suite.cases) {
+    std::erase_if(result.verdict.findings, is_interruption);
+    if (result.status < Status::kPass && status_of(result.verdict.findings) < Status::kPass)
+      text += case_text(result, report, explained, colour);
+  }
+  return text;
+}
+
 std::string interruption_text(const SuiteResult& suite) {
   std::string text = "\ninterrupted\n";
   for (const CaseResult& result : suite.cases) {

@@ -11,7 +11,8 @@ std::string verdict_line(const CaseResult& result, bool colour);
 // The findings of each case that did not pass, and then the totals.
 std::string closing_text(const Report& report, bool colour);
 
-// In its place after an interrupt.
+// In its place after an interrupt: the findings that the cases had by then, and the closing lines.
+std::string findings_so_far(const Report& report, bool colour);
 std::string interruption_text(const SuiteResult& suite);
 
 std::string listing_text(const std::vector<Case>& cases);

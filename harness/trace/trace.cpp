@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "harness/formats/json.h"
+#include "harness/secrets/sources.h"
 #include "harness/trace/writer.h"
 
 namespace ckptcheck {
@@ -23,6 +24,10 @@ State read_state(const Node& event, std::string_view key) {
   State state;
   if (const auto table = event.find(key)) table->allow(component_names());
   for (const Node& part : event.fields_at(key)) state[*component_named(part.key())] = read_observations(part);
+  // The other components hold hashes and numbers.
+  for (const Component component : {Component::kData, Component::kOther}) {
+    if (state.contains(component)) learn_keys(state.at(component));
+  }
   return state;
 }
 

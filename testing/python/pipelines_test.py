@@ -241,6 +241,15 @@ def test_the_action_runs_cases_in_the_callers_folder_and_executes_no_input(tmp_p
     assert call(action / "ci/action", cwd=tmp_path, INPUT_TRAINER="trainer.toml").returncode == 1
     assert not list((tmp_path / "ckptcheck-report").iterdir())
 
+    names = ("report.json", "junit.xml", "summary.md", "index.html")
+    for name in names:
+        (tmp_path / "ckptcheck-report" / name).write_text("MINE")
+    script(action / "ci/build", "true")
+    summary = tmp_path / "second summary"
+    done = call(action / "ci/action", cwd=tmp_path, INPUT_TRAINER="t.toml", GITHUB_STEP_SUMMARY=str(summary))
+    assert done.returncode == 2 and not summary.exists()
+    assert {(tmp_path / "ckptcheck-report" / name).read_text() for name in names} == {"MINE"}
+
 
 @pytest.mark.parametrize("file", [".github/workflows/ci.yml", ".gitlab-ci.yml", "action.yml"])
 def test_a_pipeline_only_calls_scripts_that_exist(file):

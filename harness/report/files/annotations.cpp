@@ -3,6 +3,7 @@
 #include "harness/report/files/digest.h"
 #include "harness/report/files/files.h"
 #include "harness/report/files/markup.h"
+#include "harness/secrets/secrets.h"
 
 namespace ckptcheck {
 namespace {
@@ -28,7 +29,8 @@ std::string annotation(const Value& finding, const std::string& title, const std
 
 }  // namespace
 
-std::string annotations(const Value& report) {
+std::string annotations(Value report) {
+  report = known_secrets().masked(std::move(report));
   std::string text;
   if (report.find("error") != nullptr) text += annotation({}, "ERROR", text_of(report, "error"));
   for (const RootCause& cause : root_causes(report)) {
