@@ -135,8 +135,9 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
   std::optional<Janitor> janitor;
   Workspace workspace(options.work, setup);
   janitor.emplace([&] {
-    options.keep ? void(mask_kept_folders(workspace.folder(), setup.trainer))
-                 : void(discard_folder(workspace.folder()));
+    // The fork servers' folder has a copy of the environment.
+    discard_folder(options.keep ? workspace.folder() / "fork" : workspace.folder());
+    if (options.keep) mask_kept_folders(workspace.folder(), setup.trainer);
   });
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);
