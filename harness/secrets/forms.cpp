@@ -96,7 +96,7 @@ void add_assigned(std::string_view text, Context context, Parts& parts) {
     const std::string_view name = name_around(text, found[1].data() - text.data(), end_in(text, found[1]));
     const bool is_flag = name.starts_with("--");
     const bool assigns =
-        found[2].find('=') != re2::StringPiece::npos || found[2].find(':') != re2::StringPiece::npos;
+        std::string_view(found[2].data(), found[2].size()).find_first_of("=:") != std::string_view::npos;
     // A bare `key` is nearly always a tensor's or a table's.
     const bool is_bare_key = name.size() == 3 && std::tolower(name[0]) == 'k';
     if ((!assigns && !is_flag) || is_bare_key || naming_of(name) == Naming::kOrdinary) continue;

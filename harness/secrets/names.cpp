@@ -37,21 +37,24 @@ Naming naming_of_noun(const std::string& qualifier, const std::string& noun) {
       "api|access|secret|private|auth|oauth|bearer|refresh|session|licen[cs]e|encryption|signing|ssh|master|"
       "account|subscription|app|client|service|deploy|admin|root|db|smtp|mysql|redis|proxy|hf|hub|"
       "huggingface|"
-      "github|gh|gitlab|wandb|comet|neptune|mlflow|kaggle|openai|anthropic|aws|azure|gcp");
+      "github|gh|gitlab|wandb|comet|neptune|mlflow|kaggle|openai|anthropic|aws|azure|gcp|bot");
   static const RE2 kOfAVocabulary(
-      "[be]o[a-z]|so[a-z]|pad|padding|unk|unknown|oov|sep|separator|cls|class|mask|masked|special|added|"
-      "start|"
-      "begin|end|stop|eod|blank|space|newline|delimiter|boundary|prefix|suffix|middle|fill|sentinel|"
-      "placeholder|image|img|video|audio|vision|patch|register|reg|dist|query|latent|lang|language|task|"
-      "context|prompt|instruction|response|think|thinking|tool|next|prev|previous|first|last|current|per|"
-      "max|min|num|n|top|input|output|target|label|decoder|encoder|modifier|initializer|trigger");
+      "[be]o[a-z]|so[st]|pad|padding|unk|unknown|oov|sep|separator|cls|class|mask|masked|special|added|start|"
+      "begin|end|stop|blank|space|newline|delimiter|boundary|prefix|suffix|middle|fill|sentinel|placeholder|"
+      "patch|register|latent|per|max|min|num|n|top");
+  static const RE2 kOftenOfAVocabulary(
+      "image|img|video|audio|vision|reg|dist|query|lang|language|task|context|prompt|instruction|response|"
+      "think|thinking|tool|next|prev|previous|first|last|current|input|output|target|label|decoder|encoder|"
+      "modifier|initializer|trigger");
   static const RE2 kOfATable(
-      "rng|prng|random|seed|dropout|cache|hash|sort|group|partition|primary|foreign|public|attention|attn|"
-      "self|query|state|dict|model|param|weight|missing|unexpected|source|target|input|output|label|text|"
-      "image|audio|data|feature|column|metric|monitor|loss|step|stage|batch|prompt|meta|config|index|first");
+      "rng|prng|random|seed|dropout|cache|hash|sort|group|partition|foreign|public|attention|attn|self|query|"
+      "state|dict|param|weight|missing|unexpected|source|target|label|text|feature|column|metric|monitor|"
+      "loss|"
+      "step|batch|index");
   if (is(noun, kCertain)) return Naming::kCredential;
   const bool grants = is(qualifier, kGrants);
-  if (noun == "token") return is(qualifier, kOfAVocabulary) ? Naming::kOrdinary : Naming::kCredential;
+  if (noun == "token" && !grants && is(qualifier, kOfAVocabulary)) return Naming::kOrdinary;
+  if (noun == "token") return is(qualifier, kOftenOfAVocabulary) ? Naming::kAmbiguous : Naming::kCredential;
   if (noun == "key" && is(qualifier, kOfATable)) return Naming::kOrdinary;
   if (contains({"key", "pass", "pwd", "pw", "pat", "auth", "jwt", "cookie", "webhook"}, noun))
     return grants ? Naming::kCredential : Naming::kAmbiguous;
@@ -68,6 +71,7 @@ Naming naming_of(std::string_view name) {
       "method|format|env|var|ids?|arn|region|size|length|len|count|limit|budget|ttl|expiry|timeout|version|"
       "hint|prompt|helper|provider|store|backend|enabled|required");
   if (!RE2::PartialMatch(name, kHint)) return Naming::kOrdinary;
+  if (name == "--key") return Naming::kCredential;
   // The items of a list go by its name.
   name = name.substr(0, name.find_last_not_of("0123456789./~") + 1);
   const Words words = words_of(name);
@@ -80,8 +84,8 @@ Naming naming_of(std::string_view name) {
       own > 1 && contains({"use", "no", "with", "has", "is", "ask", "skip", "disable"}, words[first]);
   const Naming naming = ending_at(words.size() - 1);
   if (naming != Naming::kOrdinary) return is_a_switch ? Naming::kAmbiguous : naming;
-  if (is(words.back(), kDescribes) && !(own > 2 && words[words.size() - 2] == "key" && words.back() == "id"))
-    return Naming::kOrdinary;
+  const bool is_a_keys_id = own > 2 && words[words.size() - 2] == "key" && words.back() == "id";
+  if (is(words.back(), kDescribes) && !is_a_keys_id) return Naming::kOrdinary;
   // Such as HF_TOKEN_WRITE, or any key of a table named `secrets`.
   for (std::size_t i = first > 0 ? first - 1 : 0; i + 1 < words.size(); ++i) {
     const bool opens_with_token = i == first && words[i] == "token";

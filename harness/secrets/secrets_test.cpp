@@ -46,7 +46,10 @@ TEST(Names, CredentialsAreKnownInEverySpelling) {
                            "secrets/wandb",
                            "api_keys/0",
                            "headers/Authorization",
-                           "CI_JOB_TOKEN"})
+                           "CI_JOB_TOKEN",
+                           "SLACK_BOT_TOKEN",
+                           "INPUT_TOKEN",
+                           "MODEL_KEY"})
     EXPECT_TRUE(is_credential(name, "FAKE111")) << name;
 }
 
@@ -84,6 +87,14 @@ TEST(Names, AnAmbiguousNameIsJudgedByItsValue) {
     EXPECT_FALSE(is_credential("--pick-key", value)) << value;
   for (const char* value : {"fake-key-123", "0123456789abcdef", "madeupmadeupmadeup", "hunter22"})
     EXPECT_TRUE(is_credential("--pick-key", value)) << value;
+}
+
+TEST(Names, AWordIsASecretAsAVariablesKeyOrAsThePlainFlags) {
+  Secrets secrets;
+  learn_variable("MY_KEY", "swordfish", secrets);
+  learn_variable("SORT_KEY", "length", secrets);
+  learn_command({"--key", "halibut", "--dataset-key", "caption"}, secrets);
+  EXPECT_EQ(secrets.masked_text("swordfish length halibut caption"), "*** length *** caption");
 }
 
 TEST(Names, SwitchesPlaceholdersAndFilesAreNotSecrets) {

@@ -135,6 +135,9 @@ std::string text_in(const Leaf& leaf) {
 
 void learn_variable(std::string_view name, std::string_view value, Secrets& secrets) {
   learn_named(name, unquoted(value), secrets);
+  // Unlike a setting, a variable is seldom the key of a table.
+  if ((name.ends_with("_KEY") || name.ends_with("_PASS")) && naming_of(name) != Naming::kOrdinary)
+    secrets.add(value);
   learn_forms(value, Context::kProse, secrets);
   if (value.starts_with('-')) learn_words(shell_words(value), 0, secrets);
 }
