@@ -1,6 +1,7 @@
 ckptcheck_library(cases
   SOURCES
     alter/alter.cpp alter/damage.cpp alter/edit.cpp
+    best_checkpoints.cpp moved_cuts.cpp
     actual_cut.cpp case_file.cpp discover.cpp evidence.cpp execute.cpp expectations.cpp fault_matrix.cpp
     known_failures.cpp matrix.cpp observations.cpp plan.cpp room.cpp run_checks.cpp run_files.cpp run_spec.cpp runner.cpp runs.cpp
     step_ref.cpp stopper.cpp suite.cpp traced_load.cpp workspace.cpp

@@ -32,6 +32,7 @@ struct RunSpec {
   std::vector<OptionUse> options;
   std::optional<std::int64_t> total;
   std::optional<StepRef> stop;
+  std::string stop_axis;   // the axis of the matrix whose value `stop` is, if any
   bool preempted = false;  // it is not told of `stop`, but killed after its first save from there on
   std::optional<StepRef> falls_back_to;
   std::optional<StepRef> block_save;
@@ -114,6 +115,8 @@ struct Case {
   std::string family;
   fs::path file;
   std::string title;
+  std::string title_pattern;  // as the file has it, with the matrix's placeholders
+  Value::Table choice;        // the value of each axis of the matrix
   Words catches;
   Words custom_options;
   Words needs;

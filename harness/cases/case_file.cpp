@@ -136,6 +136,25 @@ void read_case(const Node& root, Case& into) {
   }
 }
 
+// What it takes to name the case again if one of its cuts moves. `root` still has its placeholders.
+void note_matrix(const Node& root, const Variant& variant, Case& into) {
+  if (variant.choice.empty()) return;
+  into.choice = variant.choice;
+  if (const auto title = root.find("title")) into.title_pattern = title->text();
+  const Value* table = root.value().find("runs");
+  const Value::Table* runs = table != nullptr ? table->as<Value::Table>() : nullptr;
+  if (runs == nullptr || runs->size() != into.runs.size()) return;
+  const Value* shared = root.value().find("every_run");
+  for (RunId id = 0; id < into.runs.size(); ++id) {
+    const char* key = into.runs[id].preempted ? "preempt" : "stop";
+    const Value* stop = (*runs)[id].value.find(key);
+    if (stop == nullptr && shared != nullptr) stop = shared->find(key);
+    for (const Field& axis : variant.choice) {
+      if (stop != nullptr && *stop == Value("{" + axis.key + "}")) into.runs[id].stop_axis = axis.key;
+    }
+  }
+}
+
 }  // namespace
 
 Finding error_finding(std::string code, const std::exception& error, const Place& fallback,
@@ -165,6 +184,7 @@ std::vector<Case> read_case_file(const fs::path& file, const std::string& name, 
     for (const Variant& variant : expand_matrix(root, axes)) {
       cases.emplace_back(blank).name += variant.suffix;
       read_case(Node(variant.document, file.string()), cases.back());
+      note_matrix(root, variant, cases.back());
       cases.back().catches = faults_to_catch(cases.back().catches, variant.suffix);
     }
   } catch (const std::runtime_error& error) {

@@ -18,7 +18,7 @@ const std::vector<Kind>& kinds() {
       {{"starts_after_step", "run"}, expect::starts_after_step},
       {{"restores", "run"}, expect::restores},
       {{"resumes_samples_of", "run"}, expect::resumes_samples_of},
-      {{"leaves", "run"}, expect::leaves},
+      {{"leaves", "run", "and_best"}, expect::leaves},
       {{"survives", "run", "budget", "told"}, expect::survives},
       {{"agrees_with", "run", "rtol", "atol"}, expect::agrees_with},
       {{"refuses", "run"}, expect::fails},

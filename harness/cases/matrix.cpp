@@ -127,6 +127,14 @@ std::string plain_text(const Value& value) {
   return value.as<std::string>() != nullptr ? *value.as<std::string>() : value.show();
 }
 
+std::string suffix_of(const Value::Table& choice) {
+  Words parts;
+  for (const Field& axis : choice) parts.push_back(fmt::format("{}={}", axis.key, plain_text(axis.value)));
+  std::string suffix = parts.empty() ? "" : "@" + join(parts, ",");
+  std::erase(suffix, ' ');
+  return suffix;
+}
+
 std::vector<Variant> expand_matrix(const Node& root, const Axes& axes) {
   const auto matrix = root.find("matrix");
   Allowance allowance(root);
@@ -152,16 +160,13 @@ std::vector<Variant> expand_matrix(const Node& root, const Axes& axes) {
       if (field.key != "title") substitution.apply(field.value);
     }
     allowance.spend_on_runs(document);
-    Words parts;
-    for (const Field& axis : *choice.as<Value::Table>()) {
+    const Value::Table& values = *choice.as<Value::Table>();
+    for (const Field& axis : values) {
       if (!substitution.used(axis.key))
         matrix->at(axis.key).fail(fmt::format("no run or expectation uses \"{{{}}}\"", axis.key));
-      parts.push_back(fmt::format("{}={}", axis.key, plain_text(axis.value)));
     }
     if (document.find("title") != nullptr) substitution.apply(document["title"]);
-    std::string suffix = "@" + join(parts, ",");
-    std::erase(suffix, ' ');
-    variants.push_back({suffix, std::move(document)});
+    variants.push_back({suffix_of(values), std::move(document), values});
   }
   return variants;
 }

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <chrono>
 
+#include "harness/cases/best_checkpoints.h"
 #include "harness/cases/case_file.h"
 #include "harness/cases/evidence.h"
 #include "harness/cases/expect/explain.h"
 #include "harness/cases/run_checks.h"
+#include "harness/formats/disk.h"
 
 namespace ckptcheck {
 namespace {
@@ -27,6 +29,12 @@ class Runner {
       check_expectations(id);
       for (const Finding& finding : check_conduct(evidence_.run(id))) findings().push_back(finding);
     }
+  }
+
+  std::map<RunId, const RunResult*> made() const {
+    std::map<RunId, const RunResult*> runs;
+    for (const RunId id : usable_) runs.emplace(id, &evidence_.run(id));
+    return runs;
   }
 
  private:
@@ -72,7 +80,11 @@ class Runner {
     if (devices_used_.insert(run.plan->device).second) {
       if (const auto absent = check_device(run)) throw Unproven(*absent);
     }
-    if (const auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
+    if (const auto failure = check_finished(run, setup_.trainer)) {
+      const auto only_best =
+          failure->code == "no_checkpoint" ? check_only_best_is_left(run, setup_.trainer) : std::nullopt;
+      throw Unproven(only_best.value_or(*failure));
+    }
     const bool needs_trace = contains(case_.needs, "trace") || run.plan->probe_answers;
     if (needs_trace && !run.trace && !run.spec().parent() && !run.blind) {
       throw Unproven(
@@ -102,6 +114,34 @@ class Runner {
   std::set<RunId> usable_;
   std::set<std::string> devices_used_;
 };
+
+// A script may save a step before it logs it, so without the probe or a numbered name, a save that follows
+// the step before the cut is taken for the cut's. If the resume shows that it was not, this plan waits a step
+// more.
+std::optional<Plan> with_later_cuts(const Plan& plan, const std::map<RunId, const RunResult*>& made) {
+  std::optional<Plan> later;
+  for (const auto& [id, run] : made) {
+    if (!run->was_ended() || run->is_probed() || run->saved->step || run->plan->stop >= plan.runs[id].stop)
+      continue;
+    if (!later) later = plan;
+    ++later->runs[id].stop;
+  }
+  return later;
+}
+
+// Follows `plan`, and reports its cuts against those of `asked`. Returns a plan that would meet them better.
+std::optional<Plan> carry_out(const Plan& plan, const Plan& asked, const Setup& setup, Workspace& workspace,
+                              const fs::path& folder, CaseResult& result) {
+  if (!result.spec->runs.empty()) {
+    fs::create_directories(folder);
+    result.folder = fs::canonical(folder);
+  }
+  Runner runner(*result.spec, plan, setup, workspace, result.folder.value_or(folder), result);
+  runner.run();
+  if (status_of(result.verdict.findings) != Status::kSkip)
+    result.moved_cuts = find_moved_cuts(asked, runner.made(), setup.trainer);
+  return with_later_cuts(asked, runner.made());
+}
 
 // Several expectations can run into one cause.
 Findings without_repeats(const Findings& findings) {
@@ -137,11 +177,14 @@ CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, 
     if (const auto& obstacle = mistake ? mistake : plan.skip) {
       findings.push_back(*obstacle);
     } else {
-      if (!spec.runs.empty()) {
-        fs::create_directories(folder);
-        result.folder = fs::canonical(folder);
+      CaseResult again = result;
+      const std::optional<Plan> later = carry_out(plan, plan, setup, workspace, folder, result);
+      if (later && findings.empty() && !spec.sweeps) {
+        remove_folder(folder);
+        carry_out(*later, plan, setup, workspace, folder, again);
+        // With no later save, the earlier one is all that can be tested.
+        if (status_of(again.verdict.findings) != Status::kSkip) result = std::move(again);
       }
-      Runner(spec, plan, setup, workspace, result.folder.value_or(folder), result).run();
     }
   } catch (const std::exception& error) {
     findings.push_back(error_finding("unusable_evidence", error, {spec.file.string()},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "harness/cases/moved_cuts.h"
 #include "harness/cases/workspace.h"
 
 namespace ckptcheck {
@@ -14,11 +15,16 @@ struct CaseResult {
   Verdict verdict;                           // its findings have the root cause first
   std::set<std::string> backends;            // as the runs' traces name them
   std::optional<std::string> known_failure;  // the reason that the trainer file gives
+  MovedCuts moved_cuts;                      // where its runs were not cut as the case asks
   Value versions;                            // of the libraries that the probe saw
   bool forked = false;
   int runs_finished = 0;
   double seconds = 0;
   std::optional<fs::path> folder;  // the working folder, if it was kept
+
+  // `name` selects the case. This one says where it was cut, and keeps any fault or seed at its end.
+  std::string tested_as() const { return name_as_tested(*spec, moved_cuts) + name.substr(spec->name.size()); }
+  std::string title() const { return title_as_tested(*spec, moved_cuts); }
 
   // If no run finished, the trainer may simply not know the fault.
   bool caught_its_fault() const {

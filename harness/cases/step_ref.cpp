@@ -1,6 +1,7 @@
 #include "harness/cases/step_ref.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace ckptcheck {
 
@@ -26,6 +27,12 @@ StepRef::StepRef(const Node& node) : place_(node.place()) {
     node.fail("only a whole number can be added or subtracted, as in \"last - 1\"");
   }
   offset_ = std::stoll(text.substr(sign));
+}
+
+std::string StepRef::text() const {
+  if (is_number()) return std::to_string(offset_);
+  return offset_ == 0 ? landmark_
+                      : fmt::format("{} {} {}", landmark_, offset_ < 0 ? '-' : '+', std::abs(offset_));
 }
 
 std::optional<std::int64_t> StepRef::resolve(std::int64_t total, std::optional<std::int64_t> steps_per_epoch,

@@ -18,6 +18,8 @@ class StepRef {
                                       bool can_stop = true) const;
 
   bool is_number() const { return landmark_.empty(); }
+  const std::string& landmark() const { return landmark_; }
+  std::string text() const;  // "7", "epoch_end + 1"
   const Place& place() const { return place_; }
 
  private:

@@ -168,8 +168,12 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
     if (const Words left = mask_kept_folders(workspace.folder(), setup.trainer); !left.empty())
       suite.notes.push_back(fmt::format("Any secrets in {} could not be masked.", join_some(left)));
   }
-  for (const CaseResult& each : suite.cases)
+  MovedCuts moved;
+  for (const CaseResult& each : suite.cases) {
     suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
+    moved.insert(moved.end(), each.moved_cuts.begin(), each.moved_cuts.end());
+  }
+  if (!moved.empty()) suite.notes.push_back(advice_on(moved));
   suite.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return suite;
 }

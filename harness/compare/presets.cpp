@@ -156,7 +156,9 @@ const std::vector<Preset>& presets() {
        // A stop inside an epoch validates and counts that epoch as done, and a resume begins another. The
        // totals of batches and updates must still agree.
        {"epoch", "loops/*epoch_progress/*", "loops/*_progress*/current/*", "loops/*/is_last_batch",
-        "loops/*val_loop*", "callbacks/ModelCheckpoint*path", "callbacks/Timer/*"}},
+        "loops/*val_loop*", "callbacks/ModelCheckpoint*path", "callbacks/Timer/*",
+        // It is saved, but never loaded or read.
+        "callbacks/ModelCheckpoint*/current_score"}},
   };
   return kPresets;
 }

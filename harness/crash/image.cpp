@@ -12,6 +12,7 @@
 #include <set>
 
 #include "harness/formats/hash.h"
+#include "harness/tree/error.h"
 
 namespace ckptcheck::crash {
 namespace {
@@ -139,10 +140,16 @@ bool has_copy(const Image& image, const std::string& where, const Image& model, 
 
 void build(const Image& image, const fs::path& data, const fs::path& folder) {
   const File bytes = File::open(data);
+  const fs::file_status found = fs::symlink_status(folder);
+  if (fs::exists(found) && !(fs::is_directory(found) && fs::is_empty(folder)))
+    throw Error("{}: a crash state is built only in a new or an empty folder", folder.string());
   fs::create_directories(folder);
   std::map<NodeId, fs::path> files;
   for (const auto& [name, item] : image) {
     const fs::path path = folder / name;
+    // Where the file system ignores case, this name may be that of a link that was just made.
+    if (fs::exists(fs::symlink_status(path)))
+      throw Error("{}: this file system takes two of the state's names for one", path.string());
     if (item.is_folder()) {
       fs::create_directory(path);
     } else if (item.made_by == Action::kSymlink) {

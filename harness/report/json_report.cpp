@@ -39,6 +39,11 @@ Value describe(const Sweep& sweep) {
 
 Value describe(const CaseResult& result, const Report& report) {
   Value value = describe(*result.spec, result.name);
+  if (!result.moved_cuts.empty()) {
+    value["title"] = result.title();
+    value["tested_as"] = result.tested_as();
+    value["moved_cuts"] = to_value(result.moved_cuts);
+  }
   value["status"] = name_of(result.status);
   value["findings"] = to_value(result.verdict.findings);
   value["unchanged"] = Value::list_of(result.verdict.unchanged);

@@ -11,7 +11,7 @@ using Cause = std::tuple<std::string, std::optional<Component>, std::string>;
 std::string case_text(const CaseResult& result, const Report& report, std::set<Cause>& explained,
                       bool colour) {
   constexpr std::size_t kShownInFull = 3;
-  const std::string& title = result.spec->title;
+  const std::string title = result.title();
   std::string text = fmt::format("\n{} {}{}\n", badge(result.status, colour), printable(result.name),
                                  title.empty() ? "" : ": " + printable(title));
   std::size_t in_full = 0;
@@ -41,6 +41,7 @@ std::string verdict_line(const CaseResult& result, bool colour) {
   Words notes;
   const Verdict& verdict = result.verdict;
   if (result.status == Status::kSkip) notes.push_back(verdict.findings.front().message);
+  for (const MovedCut& cut : result.moved_cuts) notes.push_back(cut.text());
   if (verdict.sweep && !result.caught_by) notes.push_back(verdict.sweep->text());
   if (result.caught_by) {
     const auto component = result.caught_by->component;
@@ -53,7 +54,8 @@ std::string verdict_line(const CaseResult& result, bool colour) {
       notes.push_back("left out: " + join_some({verdict.ignored.begin(), verdict.ignored.end()}));
     if (result.folder) notes.push_back("kept: " + result.folder->string());
   }
-  return fmt::format("{} {}{}\n", badge(result.status, colour, 5), printable(result.name),
+  return fmt::format("{} {}{}\n", badge(result.status, colour, 5),
+                     printable(result.status == Status::kPass ? result.tested_as() : result.name),
                      notes.empty() ? "" : fmt::format("  ({})", printable(join(notes, "; "))));
 }
 

@@ -62,3 +62,18 @@ def test_a_script_that_resumes_exactly_raises_no_alarm(harness, script):
 def test_a_bug_is_found_and_its_component_named(harness, script, bug):
     [case] = harness.cuts(SHAPES / f"{script}.toml", "6" if script == "amp_scaler" else "3", "--fault", bug)
     assert (case["status"], case["findings"][0]["component"]) == ("FAIL", BUGS[script][bug])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("script", "kept"), [("hf_best", [1]), ("lightning_top_k", [1, 2, 4])])
+def test_a_framework_that_keeps_its_best_passes_rotation(harness, script: str, kept: list[int]) -> None:
+    [case] = harness.run(SHAPES / f"{script}.toml", "saving/rotation", "--fast")["cases"]
+    assert case["status"] == "PASS"
+    assert [int(note.split("step ")[1].split(",")[0]) for note in case["notes"]] == kept
+
+
+@pytest.mark.full
+def test_a_probed_script_with_no_stop_flag_is_reported_at_the_cut_that_was_tested(harness) -> None:
+    moved, exact = harness.cuts(SHAPES / "periodic_folders.toml", "3,8", "--fast")
+    assert (moved["status"], moved["tested_as"]) == ("PASS", "restart/cuts@cut=4,compile=false")
+    assert (exact["status"], "moved_cuts" in exact) == ("PASS", False)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/formats/disk.h"
 #include "harness/formats/manifest.h"
 
 namespace ckptcheck {
@@ -18,7 +19,7 @@ fs::path choose_file(const fs::path& checkpoint, const std::optional<std::string
   if (!name) {
     return checkpoint /
            *std::max_element(files.begin(), files.end(), [&](const fs::path& a, const fs::path& b) {
-             return fs::file_size(checkpoint / a) < fs::file_size(checkpoint / b);
+             return size_now(checkpoint / a) < size_now(checkpoint / b);
            });
   }
   if (std::find(files.begin(), files.end(), *name) == files.end()) {
@@ -27,17 +28,24 @@ fs::path choose_file(const fs::path& checkpoint, const std::optional<std::string
   return checkpoint / *name;
 }
 
+// The folder counts too, since a file is removed and replaced there.
+void require_inside(const fs::path& file, const fs::path& sandbox) {
+  const fs::path own = fs::canonical(sandbox);
+  if (!is_inside(fs::canonical(file), own) || !is_inside(fs::canonical(file.parent_path()), own))
+    throw Error("{} links to a file outside the working folder, which is left alone", file.string());
+}
+
 }  // namespace
 
 void alter(const fs::path& checkpoint, const Alteration& alteration, const fs::path& sandbox) {
   try {
     const fs::path file = choose_file(checkpoint, alteration.file);
-    if (!is_inside(fs::canonical(file), fs::canonical(sandbox))) {
-      throw Error("{} links to a file outside the working folder, which is left alone", file.string());
-    }
+    const bool reseals = alteration.reseal && file.filename() != kManifestFile && is_sealed(checkpoint);
+    require_inside(file, sandbox);
+    if (reseals) require_inside(checkpoint / kManifestFile, sandbox);
     fs::permissions(file, fs::perms::owner_write, fs::perm_options::add);
     alteration.apply(file);
-    if (!alteration.reseal || file.filename() == kManifestFile || !is_sealed(checkpoint)) return;
+    if (!reseals) return;
     Manifest manifest = read_manifest(checkpoint);
     manifest[file.lexically_relative(checkpoint).string()] = checksum_of(file);
     write_file(checkpoint / kManifestFile, manifest_text(manifest));

@@ -23,7 +23,7 @@ Alteration read_damage(const Node& table);
 // What a person or a converter does to a file's contents.
 Alteration read_edit(const Node& table);
 
-// Throws a PlacedError if it cannot be done, or if the file lies outside `sandbox`.
+// Throws a PlacedError if it cannot be done, or if a file that it would change lies outside `sandbox`.
 void alter(const fs::path& checkpoint, const Alteration& alteration, const fs::path& sandbox);
 
 }  // namespace ckptcheck

@@ -14,10 +14,12 @@ Apply on_tensors(const std::function<void(Tree&)>& change) {
   return [change](const fs::path& file) {
     Tree tensors = read_safetensors(file);
     change(tensors);
-    // The tensors still read from the old file, so the new one is written beside it.
-    const fs::path edited = file.string() + ".edited";
-    write_safetensors(tensors, edited);
-    fs::rename(edited, file);
+    // The tensors still read from the old file, so the new one is written beside it. Any fixed name
+    // there could be a link of the trainer's.
+    const fs::path staging = make_unique_folder(file.parent_path() / ".edited-");
+    write_safetensors(tensors, staging / file.filename());
+    fs::rename(staging / file.filename(), file);
+    fs::remove(staging);
   };
 }
 

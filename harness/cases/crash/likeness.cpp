@@ -68,7 +68,9 @@ void even_out_leftovers(const RunResult& run, const RunResult& intact) {
       continue;
     std::error_code ignored;  // the comparison will tell
     fs::remove(own, ignored);
-    if (is_kept) fs::copy_file(intact.out() / file.lexically_relative(run.live), own, ignored);
+    const fs::path kept = intact.out() / file.lexically_relative(run.live);
+    if (is_kept && is_inside(fs::weakly_canonical(kept.parent_path()), intact.out()))
+      fs::copy(kept, own, fs::copy_options::copy_symlinks, ignored);
   }
 }
 

@@ -48,6 +48,19 @@ Words texts_of(const Value& table, std::string_view key) {
   return texts;
 }
 
+std::string label_of(const Value& result) {
+  Words asked;
+  for (const Value& cut : items_of(result, "moved_cuts")) asked.push_back(text_of(cut, "asked"));
+  if (asked.empty() || text_of(result, "status") != "PASS") return text_of(result, "name");
+  return fmt::format("{} (instead of {})", text_of(result, "tested_as"), join(asked, " and "));
+}
+
+Words moved_cuts_of(const Value& result) {
+  Words phrases;
+  for (const Value& cut : items_of(result, "moved_cuts")) phrases.push_back(text_of(cut, "summary"));
+  return phrases;
+}
+
 bool needs_attention(const Value& result) { return !contains({"PASS", "SKIP"}, text_of(result, "status")); }
 
 std::vector<RootCause> root_causes(const Value& report) {
@@ -127,7 +140,7 @@ std::vector<std::pair<std::string, std::string>> details_of(const Value& finding
 }
 
 Words limits_of(const Value& result) {
-  Words limits;
+  Words limits = moved_cuts_of(result);
   for (const auto& [key, label] :
        {std::pair{"unchanged", "never changed"}, {"unobserved", "not compared"}, {"ignored", "left out"}}) {
     constexpr std::size_t kMost = 12;

@@ -13,6 +13,11 @@ const Value::List& items_of(const Value& table, std::string_view key);
 const Value::Table& fields_of(const Value& table, std::string_view key);
 Words texts_of(const Value& table, std::string_view key);
 
+// A case's name; but a PASS whose cut moved is named after the cut that was tested, and says which was not.
+std::string label_of(const Value& result);
+// A phrase for each cut that moved.
+Words moved_cuts_of(const Value& result);
+
 bool needs_attention(const Value& result);
 
 struct RootCause {

@@ -24,7 +24,7 @@ std::string element_for(const std::string& status) {
 Test test_of(const Value& result) {
   const std::string status = text_of(result, "status");
   const Value& seconds = field_of(result, "seconds");
-  Test test{text_of(result, "name"), text_of(result, "file"), seconds.is_number() ? seconds.number() : 0,
+  Test test{label_of(result), text_of(result, "file"), seconds.is_number() ? seconds.number() : 0,
             element_for(status)};
   Words lines{text_of(result, "title")};
   for (const Value& finding : items_of(result, "findings")) {

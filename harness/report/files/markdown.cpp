@@ -100,6 +100,7 @@ std::string summary_markdown(const Value& report) {
   Words escapes;
   Words skips;
   Words sweeps;
+  Words moved;
   for (const Value& fault : items_of(report, "faults")) {
     if (field_of(fault, "caught") != true)
       escapes.push_back(code(text_of(fault, "name")) + ": " + prose(escape_of(fault)));
@@ -109,9 +110,11 @@ std::string summary_markdown(const Value& report) {
     if (text_of(result, "status") == "SKIP")
       skips.push_back(name + prose(text_of(items_of(result, "findings").at(0), "message")));
     if (const Value* crash = result.find("crash")) sweeps.push_back(name + text_of(*crash, "summary"));
+    if (const Words cuts = moved_cuts_of(result); !cuts.empty())
+      moved.push_back(name + prose(join(cuts, "; ")));
   }
-  return text + list_text("Faults not caught", escapes) + list_text("Crash states", sweeps) +
-         list_text("Skipped", skips);
+  return text + list_text("Cuts that moved", moved) + list_text("Faults not caught", escapes) +
+         list_text("Crash states", sweeps) + list_text("Skipped", skips);
 }
 
 }  // namespace ckptcheck

@@ -114,7 +114,7 @@ class Page {
     if (open) details.set("open", "");
     const Element summary = details.add("summary");
     add_badge(summary, text_of(result, "status"));
-    summary.text(" ").add("code").text(text_of(result, "name"));
+    summary.text(" ").add("code").text(label_of(result));
     summary.text(" ").add("span", "quiet").text(text_of(result, "title"));
 
     if (const Value* divergence = result.find("divergence")) draw_divergence(details, *divergence);
