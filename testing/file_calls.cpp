@@ -1,5 +1,5 @@
-// Changes files in ways that a shell cannot: file_calls WAY FOLDER, or file_calls rename FROM TO. Exits with 77 if the kernel lacks the
-// way.
+// Changes files in ways that a shell cannot: file_calls WAY FOLDER, or file_calls rename FROM TO. Exits with
+// 77 if the kernel lacks the way.
 
 #include <fcntl.h>
 #include <linux/io_uring.h>

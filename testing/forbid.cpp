@@ -1,5 +1,6 @@
-// Runs a command as on a stricter machine: forbid [namespaces | mounts | ptrace | landlock | root]... -- COMMAND...
-// A default container forbids namespaces. Ubuntu 24.04 lets a user make one, and forbids its mounts.
+// Runs a command as on a stricter machine: forbid [namespaces | mounts | ptrace | landlock | root]... --
+// COMMAND... A default container forbids namespaces. Ubuntu 24.04 lets a user make one, and forbids its
+// mounts.
 
 #include <sched.h>
 #include <seccomp.h>

@@ -12,7 +12,7 @@ namespace {
 // By rising step.
 std::vector<Saved> checkpoints_of(const RunResult& run, const TrainerFile& trainer) {
   const CheckpointPattern pattern(trainer.checkpoint, trainer.metrics);
-  std::vector<Saved> found = pattern.find(run.out());
+  std::vector<Saved> found = pattern.find(run.written());
   std::erase_if(found, [&](const Saved& each) { return !each.step || each.step == run.plan->block_save; });
   std::sort(found.begin(), found.end(), [](const Saved& a, const Saved& b) {
     return std::tie(a.step, a.relative) < std::tie(b.step, b.relative);
@@ -53,7 +53,7 @@ class Records {
   explicit Records(const RunResult& run) : run_(run) {}
 
   void add_tree_at(const fs::path& relative) {
-    for (const auto& [key, leaf] : tree_or_nothing(run_.out() / relative)) {
+    for (const auto& [key, leaf] : tree_or_nothing(run_.written(relative))) {
       const Value* value = std::get_if<Value>(&leaf);
       add(join_key(relative.filename().string(), key), value != nullptr ? *value : Value());
     }
@@ -62,7 +62,7 @@ class Records {
   void add_small_files_in(const fs::path& folder) {
     constexpr std::uint64_t kLargest = 1 << 20;
     constexpr std::uint64_t kLongestLine = 4096;
-    for (const fs::path& entry : entries_now(run_.out() / folder)) {
+    for (const fs::path& entry : entries_now(run_.written(folder))) {
       const std::string name = entry.filename().string();
       if (fs::is_symlink(entry)) {
         add(name, fs::read_symlink(entry).string());
@@ -159,7 +159,7 @@ std::set<std::int64_t> steps_named_as_best(const RunResult& run, const TrainerFi
 bool spares_its_source(const RunResult& run, const TrainerFile& trainer) {
   const std::vector<Saved> found = checkpoints_of(run, trainer);
   return !found.empty() &&
-         tree_or_nothing(run.out() / found.back().relative).contains("pytorch-lightning_version");
+         tree_or_nothing(run.written(found.back().relative)).contains("pytorch-lightning_version");
 }
 
 std::optional<Finding> check_only_best_is_left(const RunResult& run, const TrainerFile& trainer) {

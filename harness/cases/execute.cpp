@@ -81,7 +81,8 @@ class Execution {
     const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
     result_.saved =
         latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
-    if (result_.saved) habits_.saves_a_folder = fs::is_directory(locator()(live_path(result_.saved->relative)));
+    if (result_.saved)
+      habits_.saves_a_folder = fs::is_directory(locator()(live_path(result_.saved->relative)));
     const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
     close_sandbox();
     if (result_.saved) {
@@ -102,8 +103,8 @@ class Execution {
   // The layer is outside the run's folder while the run goes on, so that the recorder follows its files.
   void open_sandbox() {
     if (workspace_.isolation() == nullptr) return;
-    sandbox_ = workspace_.isolation()->open(errand_.case_folder / "layer", spec_.resume ? parent_->layer : std::nullopt,
-                                            spec_.recorded);
+    sandbox_ = workspace_.isolation()->open(errand_.case_folder / "layer",
+                                            spec_.resume ? parent_->layer : std::nullopt, spec_.recorded);
     view_.emplace(*sandbox_);
   }
 
@@ -126,25 +127,30 @@ class Execution {
   void close_sandbox() {
     if (!sandbox_) return;
     mirror_linked_files(result_, *sandbox_, trainer_.metrics);
-    workspace_.isolation()->close(*sandbox_, result_.exit.kind == Exit::Kind::kExited && result_.exit.code == 0);
+    workspace_.isolation()->close(*sandbox_,
+                                  result_.exit.kind == Exit::Kind::kExited && result_.exit.code == 0);
     result_.layer = {result_.folder / "layer"};
     fs::rename(sandbox_->layer.folder, result_.layer->folder);
     view_.reset();
   }
 
   Locate locator() {
-    return [this](const fs::path& path) { return view_ && !path.empty() ? isolate::locate(*view_, path) : path; };
+    return [this](const fs::path& path) {
+      return view_ && !path.empty() ? isolate::locate(*view_, path) : path;
+    };
   }
 
   Finding not_isolated(const NotIsolated& error) const {
-    return {.status = Status::kError,
-            .code = "not_isolated",
-            .message = fmt::format("The trainer was not started, since your files cannot be protected from it: {}.",
-                                   error.what()),
-            .why = "A trainer may write anywhere, and a short test run would replace real results.",
-            .remedy = "Allow user namespaces or ptrace here, and run it outside any debugger. If the trainer can harm "
-                      "nothing, as in a container that is thrown away, put isolate = false into the trainer file.",
-            .place = {trainer_.path.string()}};
+    return {
+        .status = Status::kError,
+        .code = "not_isolated",
+        .message = fmt::format(
+            "The trainer was not started, since your files cannot be protected from it: {}.", error.what()),
+        .why = "A trainer may write anywhere, and a short test run would replace real results.",
+        .remedy =
+            "Allow user namespaces or ptrace here, and run it outside any debugger. If the trainer can harm "
+            "nothing, as in a container that is thrown away, put isolate = false into the trainer file.",
+        .place = {trainer_.path.string()}};
   }
 
   fs::path live_metrics() const { return trainer_.metrics ? live_ / *trainer_.metrics : fs::path(); }
@@ -188,14 +194,16 @@ class Execution {
                         {"ranks", std::to_string(plan_.ranks.value_or(1))},
                         {"bin", setup_.bin.string()}};
     if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
-    Launch launch{command(values), trainer_.folder(), workspace_.cache_variables(), result_.log(), plan_.timeout};
+    Launch launch{command(values), trainer_.folder(), workspace_.cache_variables(), result_.log(),
+                  plan_.timeout};
     // Otherwise the log of a Python script that hangs would lack its last lines.
     launch.environment["PYTHONUNBUFFERED"] = "1";
     launch.environment["TMPDIR"] = temp;
     for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
     launch.environment[kTraceVariable] = result_.trace_file().string();
     const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
-    if (errand_.stop_rule) launch.watch = stop_after_a_save(*errand_.stop_rule, result_, trainer_, habits_, locator(), is_traced);
+    if (errand_.stop_rule)
+      launch.watch = stop_after_a_save(*errand_.stop_rule, result_, trainer_, habits_, locator(), is_traced);
     if (!setup_.probes()) return launch;
     Value settings = Value::Table{{"gather", plan_.gathers}};
     if (errand_.stop_rule && errand_.stop_rule->updates) settings["pause_from"] = *errand_.stop_rule->updates;
@@ -232,7 +240,8 @@ class Execution {
     // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
     const fs::path obstacle = live_path(habits_.example ? respelt(*habits_.example, *plan_.block_save)
                                                         : pattern_.spelt(*plan_.block_save));
-    if (fs::exists(fs::symlink_status(obstacle))) cannot_block("Something is already where the save would be blocked.");
+    if (fs::exists(fs::symlink_status(obstacle)))
+      cannot_block("Something is already where the save would be blocked.");
     if (!is_inside(fs::weakly_canonical(locator()(obstacle)), live_))
       cannot_block("A link leads from the save's path out of the working folder, and nothing is put there.");
     obstacle_ = habits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";

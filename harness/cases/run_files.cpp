@@ -16,7 +16,8 @@ void copy_following(const fs::path& from, const fs::path& to, const std::vector<
   if (!fs::is_directory(real)) return copy_tree(real, to);
   entered.insert(real);
   fs::create_directory(to);
-  for (const fs::path& entry : entries_now(real)) copy_following(entry, to / entry.filename(), followed, entered);
+  for (const fs::path& entry : entries_now(real))
+    copy_following(entry, to / entry.filename(), followed, entered);
   fs::last_write_time(to, fs::last_write_time(real));
   entered.erase(real);
 }
@@ -52,7 +53,8 @@ std::vector<fs::path> files_named_by(const fs::path& checkpoint) {
   return files;
 }
 
-void empty_metrics(const RunResult& run, const fs::path& metrics, const std::optional<isolate::Sandbox>& sandbox) {
+void empty_metrics(const RunResult& run, const fs::path& metrics,
+                   const std::optional<isolate::Sandbox>& sandbox) {
   if (sandbox) {
     isolate::View view(*sandbox);
     const fs::path own = isolate::locate(view, metrics);
@@ -63,13 +65,16 @@ void empty_metrics(const RunResult& run, const fs::path& metrics, const std::opt
   if (size_now(metrics) == 0) return;
   const fs::path own = fs::canonical(metrics);
   if (!is_inside(own, run.live.parent_path())) {
-    throw Error("Run \"{}\" must start with an empty metrics file, but a link leads from {{out}}/{} to {}, which is left alone.",
-                run.name(), metrics.lexically_relative(run.live).string(), own.string());
+    throw Error(
+        "Run \"{}\" must start with an empty metrics file, but a link leads from {{out}}/{} to {}, which is "
+        "left alone.",
+        run.name(), metrics.lexically_relative(run.live).string(), own.string());
   }
   fs::resize_file(own, 0);
 }
 
-void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const std::optional<std::string>& metrics) {
+void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox,
+                         const std::optional<std::string>& metrics) {
   isolate::View view(sandbox);
   run.links_into_layer = isolate::links_into_layer(view, run.live);
   if (run.links_into_layer.empty()) return;

@@ -14,10 +14,12 @@ std::vector<fs::path> files_named_by(const fs::path& checkpoint);
 
 // Empties the metrics file that a run is about to find in its live folder. If a link leads out of that, it is
 // emptied in the sandbox; with no such sandbox, this throws unless the file is empty.
-void empty_metrics(const RunResult& run, const fs::path& metrics, const std::optional<isolate::Sandbox>& sandbox);
+void empty_metrics(const RunResult& run, const fs::path& metrics,
+                   const std::optional<isolate::Sandbox>& sandbox);
 
 // If links in the live folder lead to files that the run wrote in its sandbox, makes those readable through
 // `RunResult::written`. Lines that a linked metrics file had before the run are left out.
-void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const std::optional<std::string>& metrics);
+void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox,
+                         const std::optional<std::string>& metrics);
 
 }  // namespace ckptcheck

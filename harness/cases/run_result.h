@@ -42,7 +42,8 @@ struct RunResult {
   fs::path log() const { return folder / "log.txt"; }
   fs::path out() const { return folder / "out"; }
   fs::path mirror() const { return folder / "out-through-links"; }
-  // Where to read what the run saw at a path in {out}. That is in `out()`, unless a link leads into its layer.
+  // Where to read what the run saw at a path in {out}. That is in `out()`, unless a link leads into its
+  // layer.
   fs::path written(const fs::path& relative = ".") const {
     bool linked = false;
     for (const fs::path& link : links_into_layer)

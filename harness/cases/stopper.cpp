@@ -19,7 +19,10 @@ using Clock = std::chrono::steady_clock;
 class Saves {
  public:
   Saves(const RunResult& run, const TrainerFile& trainer, const Locate& locate)
-      : pattern_(trainer.checkpoint, trainer.metrics, locate), locate_(locate), live_(run.live), seen_(pattern_.find(live_)) {}
+      : pattern_(trainer.checkpoint, trainer.metrics, locate),
+        locate_(locate),
+        live_(run.live),
+        seen_(pattern_.find(live_)) {}
 
   // The checkpoint that changed since the last call, if one did.
   std::optional<Saved> look() {
@@ -33,7 +36,8 @@ class Saves {
       std::error_code gone;
       // Under an overlay, an open file goes by the name that the run sees.
       const std::string name = fs::weakly_canonical(locate_(stamp.first), gone);
-      return std::any_of(open.begin(), open.end(), [&](const fs::path& file) { return name.ends_with(file.native()); });
+      return std::any_of(open.begin(), open.end(),
+                         [&](const fs::path& file) { return name.ends_with(file.native()); });
     });
   }
 
@@ -48,7 +52,11 @@ class Saves {
 class AtPauses {
  public:
   AtPauses(const StopRule& rule, const RunResult& run, Saves saves, bool is_traced)
-      : rule_(rule), first_step_(run.plan->stop), folder_(run.probe_folder()), saves_(std::move(saves)), is_traced_(is_traced) {}
+      : rule_(rule),
+        first_step_(run.plan->stop),
+        folder_(run.probe_folder()),
+        saves_(std::move(saves)),
+        is_traced_(is_traced) {}
 
   bool operator()(const ProcessTree& tree) {
     std::vector<fs::path> paused = entries_now(folder_);
@@ -95,7 +103,8 @@ class AtPauses {
 // save is complete once a step is logged after it.
 class AtFileEvents {
  public:
-  AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits, const Locate& locate)
+  AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const Habits& habits,
+               const Locate& locate)
       : files_(rule.files),
         run_(run),
         locate_(locate),
@@ -181,9 +190,8 @@ class AtFileEvents {
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
                         const Habits& habits, const Locate& locate, bool is_traced) {
   if (rule.updates) return AtPauses(rule, run, Saves(run, trainer, locate), is_traced);
-  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, habits, locate)](const ProcessTree& tree) {
-    return (*watch)(tree);
-  };
+  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, habits, locate)](
+             const ProcessTree& tree) { return (*watch)(tree); };
 }
 
 }  // namespace ckptcheck

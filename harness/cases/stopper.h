@@ -14,7 +14,8 @@ struct StopRule {
   std::size_t files = 0;  // without the probe: the fewest that a complete checkpoint has, if that is known
 };
 
-// The watch for one run, which must outlive it. It sets the run's `step_at_save`. `is_traced` tells that one of its processes is a tracer.
+// The watch for one run, which must outlive it. It sets the run's `step_at_save`. `is_traced` tells that one
+// of its processes is a tracer.
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
                         const Habits& habits, const Locate& locate, bool is_traced);
 

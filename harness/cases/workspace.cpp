@@ -40,7 +40,8 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
   if (setup.trainer.isolate != Isolate::kNo)
     isolation_.emplace(setup.trainer, std::vector{folder_, temp_folders_->folder()}, variables);
   if (setup.fast && setup.probes())
-    servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(), *temp_folders_);
+    servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(),
+                     *temp_folders_);
 }
 
 Workspace::~Workspace() {

@@ -10,9 +10,9 @@ using testing::HasSubstr;
 class Isolated : public MachineTest {};
 
 TEST_P(Isolated, NoFileOfTheUsersIsChangedHoweverTheTrainerGoesAboutIt) {
-  for (const char* name : {"project/best.pt", "project/log", "project/old/a/weights", "project/mode", "project/time",
-                           "project/cut", "project/moved", "home/.netrc", "elsewhere/linked", "elsewhere/twin",
-                           "elsewhere/by-child", "elsewhere/held", "elsewhere/absolute"})
+  for (const char* name : {"project/best.pt", "project/log", "project/old/a/weights", "project/mode",
+                           "project/time", "project/cut", "project/moved", "home/.netrc", "elsewhere/linked",
+                           "elsewhere/twin", "elsewhere/by-child", "elsewhere/held", "elsewhere/absolute"})
     scratch.write(fs::path("mine") / name, "mine\n");
   fs::create_symlink("../elsewhere/linked", scratch / "mine/project/link");
   script(R"sh(resumed || {
@@ -34,7 +34,9 @@ tell $(cat best.pt log renamed ~/.netrc ../elsewhere/{linked,absolute,by-child,h
 
 TEST_P(Isolated, AResumedRunInheritsItsParentsWritesAndNoOtherRunSeesThem) {
   scratch.write("mine/project/runs", "real\n");
-  script("echo $3 >>runs; echo $3 >>/dev/shm/ckptcheck-test-runs; tell $(cat runs /dev/shm/ckptcheck-test-runs); train");
+  script(
+      "echo $3 >>runs; echo $3 >>/dev/shm/ckptcheck-test-runs; tell $(cat runs "
+      "/dev/shm/ckptcheck-test-runs); train");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "real 12 12\n");
   EXPECT_EQ(told("second"), "real 5 5\nreal 5 12 5 12\n");
@@ -53,17 +55,32 @@ TEST_P(Isolated, DataThatIsOnlyReadOrIsReplacedIsNotCopied) {
 
 // Commands on a few names, of which many fail, each followed by its status.
 std::string random_commands(std::mt19937& random, int count) {
-  const Words names{"a", "b", "f", "g", "l", "a/b", "a/f", "a/b/f", "a/b/c", "b/f", "l/f", "l/g", "a/../g", "n", "n/f"};
-  const Words forms{"mkdir {0}",       "mkdir -p {0}/b", "rm -r {0}",        "rm {0}",       "rmdir {0}",
-                    "mv -T {0} {1}",   "mv {0} {1}",     "echo {2} >{0}",    "echo {2} >>{0}", "ln -s {0} n",
-                    "cp -r {0} {1}",   "cat {0}",        "truncate -s 2 {0}", "ls -A {0}",   "test -f {0} && chmod +x {0}",
-                    "(cd -P {0} && echo {2} >f && basename \"$(env pwd -P)\")", "sed -i s/i/{2}/ {0}"};
+  const Words names{"a",     "b",   "f",   "g",   "l",      "a/b", "a/f", "a/b/f",
+                    "a/b/c", "b/f", "l/f", "l/g", "a/../g", "n",   "n/f"};
+  const Words forms{"mkdir {0}",
+                    "mkdir -p {0}/b",
+                    "rm -r {0}",
+                    "rm {0}",
+                    "rmdir {0}",
+                    "mv -T {0} {1}",
+                    "mv {0} {1}",
+                    "echo {2} >{0}",
+                    "echo {2} >>{0}",
+                    "ln -s {0} n",
+                    "cp -r {0} {1}",
+                    "cat {0}",
+                    "truncate -s 2 {0}",
+                    "ls -A {0}",
+                    "test -f {0} && chmod +x {0}",
+                    "(cd -P {0} && echo {2} >f && basename \"$(env pwd -P)\")",
+                    "sed -i s/i/{2}/ {0}"};
   std::string lines;
   for (int i = 0; i < count; ++i) {
     const std::string& form = forms[random() % forms.size()];
     const std::string& first = names[random() % names.size()];
     const std::string& second = names[random() % names.size()];
-    lines += fmt::format("{{ {}; }} 2>/dev/null; echo {} $?\n", fmt::format(fmt::runtime(form), first, second, i), i);
+    lines += fmt::format("{{ {}; }} 2>/dev/null; echo {} $?\n",
+                         fmt::format(fmt::runtime(form), first, second, i), i);
   }
   return lines + "find . -type f -printf '%p %m ' -exec cksum {} \\; -o -printf '%p %y %l\\n' | sort\n";
 }
@@ -73,12 +90,15 @@ TEST_P(Isolated, RandomCommandsGiveWhatTheyGiveOnTheRealFiles) {
     std::mt19937 random(seed);
     scratch.write("mine/first", random_commands(random, 40));
     scratch.write("mine/second", random_commands(random, 40));
-    ASSERT_EQ(shell("rm -rf mine/files plain; mkdir -p mine/files/{a/b/c,b} && cd mine/files && ln -s a/b l && "
-                    "for f in f g a/f a/b/f a/b/c/f b/f; do echo mine $f >$f; done && cp -a . ../../plain && "
-                    "cd ../../plain && bash ../mine/first && bash ../mine/second"),
-              0);
+    ASSERT_EQ(
+        shell("rm -rf mine/files plain; mkdir -p mine/files/{a/b/c,b} && cd mine/files && ln -s a/b l && "
+              "for f in f g a/f a/b/f a/b/c/f b/f; do echo mine $f >$f; done && cp -a . ../../plain && "
+              "cd ../../plain && bash ../mine/first && bash ../mine/second"),
+        0);
     const std::string truth = output;
-    script("cd ../files; if resumed; then bash ../second; elif (($3 == 5)); then bash ../first; fi >>\"$1/told\"; train");
+    script(
+        "cd ../files; if resumed; then bash ../second; elif (($3 == 5)); then bash ../first; fi "
+        ">>\"$1/told\"; train");
     const std::string before = snapshot();
     ASSERT_EQ(shell(check + " --keep"), 0) << output;
     EXPECT_EQ(told("second"), truth) << "with seed " << seed;
@@ -90,7 +110,8 @@ TEST_P(Isolated, NativeCodeIsHeldToo) {
   scratch.write("mine/project/files/held", "mine");
   const std::string calls = fmt::format(
       "for way in writes names threads mmap handles socket; do {} $way files; done; cd files; "
-      "find . -path ./common -prune -o -type f -printf '%p %m %s\\n' -o -printf '%p %y\\n' | sort; date -r held +%s",
+      "find . -path ./common -prune -o -type f -printf '%p %m %s\\n' -o -printf '%p %y\\n' | sort; date -r "
+      "held +%s",
       shell_line({program_path("../tests/file_calls")}));
   ASSERT_EQ(shell("set -e; cp -a mine/project plain; cd plain; " + calls), 0) << errors();
   const std::string truth = output;
@@ -102,7 +123,8 @@ TEST_P(Isolated, NativeCodeIsHeldToo) {
 }
 
 TEST_P(Isolated, AProgramThatARunWritesCanBeStartedAndDevicesWork) {
-  script(R"sh(mkdir -p bin; cp "$(type -P echo)" bin/echo; printf '#!/bin/sh\n"$(dirname "$0")/echo" $1' >bin/say
+  script(
+      R"sh(mkdir -p bin; cp "$(type -P echo)" bin/echo; printf '#!/bin/sh\n"$(dirname "$0")/echo" $1' >bin/say
 chmod +x bin/say; echo lost >/dev/null; exec 5<>/dev/ptmx; tell $(bin/say hello) $(head -c 3 /dev/zero | wc -c); train)sh");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "hello 3\n");
@@ -110,9 +132,10 @@ chmod +x bin/say; echo lost >/dev/null; exec 5<>/dev/ptmx; tell $(bin/say hello)
 
 TEST_P(Isolated, AFileCanBeRenamedFromTheProjectIntoTheOutputAndARealFolderCanBeRenamed) {
   scratch.write("mine/project/old/weights", "mine");
-  script(fmt::format("resumed || {{ echo toy >staged; {0} rename staged \"$1/moved\"; {0} rename old older; }}\n"
-                     "tell $(cat \"$1/moved\" older/weights) $(ls -d old staged 2>/dev/null); train",
-                     shell_line({program_path("../tests/file_calls")})));
+  script(
+      fmt::format("resumed || {{ echo toy >staged; {0} rename staged \"$1/moved\"; {0} rename old older; }}\n"
+                  "tell $(cat \"$1/moved\" older/weights) $(ls -d old staged 2>/dev/null); train",
+                  shell_line({program_path("../tests/file_calls")})));
   const std::string before = snapshot();
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("second"), "toy mine\ntoy mine\n");
@@ -121,12 +144,15 @@ TEST_P(Isolated, AFileCanBeRenamedFromTheProjectIntoTheOutputAndARealFolderCanBe
 
 TEST_P(Isolated, TheFilesAreSafeAndNothingIsLeftAfterAnInterruptOrAKill) {
   scratch.write("mine/project/best.pt", "mine");
-  script("echo toy >best.pt; mktemp; echo toy >/dev/shm/ckptcheck-test-left; : >\"$1/up\"; while :; do echo toy >best.pt; done");
+  script(
+      "echo toy >best.pt; mktemp; echo toy >/dev/shm/ckptcheck-test-left; : >\"$1/up\"; while :; do echo toy "
+      ">best.pt; done");
   const std::string before = snapshot();
   for (const char* signal : {"INT", "KILL"}) {
-    shell(fmt::format("set -m; {} & until ls tmp/*/*/out/up; do sleep 0.02; done; kill -{} $!; wait; "
-                      "for _ in $(seq 500); do rmdir tmp && break; sleep 0.02; done",
-                      check, signal));
+    shell(
+        fmt::format("set -m; {} & until ls tmp/*/*/out/up; do sleep 0.02; done; kill -{} $!; wait; "
+                    "for _ in $(seq 500); do rmdir tmp && break; sleep 0.02; done",
+                    check, signal));
     EXPECT_FALSE(fs::exists(scratch / "tmp")) << signal;
     EXPECT_FALSE(fs::remove("/dev/shm/ckptcheck-test-left"));
     EXPECT_EQ(snapshot(), before) << signal;
@@ -208,7 +234,8 @@ TEST_P(Isolated, ACheckpointBehindALinkIsTheRunsOwnAndNotTheUsersOlderOne) {
 
 TEST_P(Isolated, ATrainerWithNoStopFlagIsEndedAfterItsSave) {
   scratch.write("mine/project/t.toml",
-                "train = 'bash script.sh {out} {total} {total}'\nresume = 'bash script.sh {out} {total} {total} {checkpoint}'\n"
+                "train = 'bash script.sh {out} {total} {total}'\nresume = 'bash script.sh {out} {total} "
+                "{total} {checkpoint}'\n"
                 "checkpoint = '{out}/last.json'\nmetrics = '{out}/metrics.jsonl'\ntotal = 12\n");
   script("echo toy >best.pt; train");
   EXPECT_EQ(shell("BUGS=saves-often " + check), 0) << output;
@@ -228,7 +255,8 @@ cat staging/metrics.jsonl >>"$out/metrics.jsonl"; rm staging/metrics.jsonl; mv s
 }
 
 TEST_P(Isolated, AProgramThatIsMissingIsStillNamed) {
-  scratch.write("mine/project/t.toml", "train = 'no-such-program {out}'\nresume = 'x'\ncheckpoint = '{out}/a'\ntotal = 12");
+  scratch.write("mine/project/t.toml",
+                "train = 'no-such-program {out}'\nresume = 'x'\ncheckpoint = '{out}/a'\ntotal = 12");
   EXPECT_EQ(shell(check), 2);
   EXPECT_EQ(verdict(), "ERROR not_started");
 }
@@ -247,8 +275,8 @@ TEST_P(Unprotected, TheTrainerIsNotStartedUnlessItsFileAllowsThat) {
   EXPECT_EQ(shell(check), 0) << output;
 }
 
-INSTANTIATE_TEST_SUITE_P(Machines, Unprotected, testing::Values("namespaces ptrace", "mounts ptrace landlock"),
-                         machine_name);
+INSTANTIATE_TEST_SUITE_P(Machines, Unprotected,
+                         testing::Values("namespaces ptrace", "mounts ptrace landlock"), machine_name);
 
 class Means : public MachineTest {};
 
@@ -277,9 +305,13 @@ TEST_P(Means, AProjectWithAMountInsideItIsProtectedAndCanBeWritten) {
 
 TEST_P(Means, AKeptCopyOfADamagedCheckpointHoldsNothingThatItLinksTo) {
   scratch.write("mine/assets/.env", "mine");
-  scratch.write("mine/project/t.toml", "train = 'bash script.sh {out} {total} {stop}'\nresume = 'bash script.sh {out} {total} {stop} "
-                                       "{checkpoint}/last.json'\ncheckpoint = '{out}/ck'\ntotal = 12\noptions.verifies = ''");
-  script("mkdir -p \"$1/ck\"; ln -sfn \"$PROJECT/../assets\" \"$1/ck/assets\"; arguments[0]=$1/ck; resumed || train");
+  scratch.write(
+      "mine/project/t.toml",
+      "train = 'bash script.sh {out} {total} {stop}'\nresume = 'bash script.sh {out} {total} {stop} "
+      "{checkpoint}/last.json'\ncheckpoint = '{out}/ck'\ntotal = 12\noptions.verifies = ''");
+  script(
+      "mkdir -p \"$1/ck\"; ln -sfn \"$PROJECT/../assets\" \"$1/ck/assets\"; arguments[0]=$1/ck; resumed || "
+      "train");
   shell(harness + "--only '*damage_is_refused*' --keep");
   shell("find tmp -path '*/source/*' -name assets -printf '%y'; find tmp -name .env");
   EXPECT_THAT(output, testing::MatchesRegex("l+"));

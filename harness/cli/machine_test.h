@@ -40,9 +40,12 @@ tell() { echo "$@" >>"${arguments[0]}/told"; }
     return std::exchange(output, before);
   }
 
-  const std::string machine = fmt::format("{} {} -- ", shell_line({program_path("../tests/forbid")}), GetParam());
-  const std::string harness = "env -u XDG_CACHE_HOME -u HF_HOME -u HF_HUB_CACHE HOME=\"$PWD/mine/home\" "
-                              "PROJECT=\"$PWD/mine/project\" " + machine + "ckptcheck run --trainer mine/project/t.toml ";
+  const std::string machine =
+      fmt::format("{} {} -- ", shell_line({program_path("../tests/forbid")}), GetParam());
+  const std::string harness =
+      "env -u XDG_CACHE_HOME -u HF_HOME -u HF_HUB_CACHE HOME=\"$PWD/mine/home\" "
+      "PROJECT=\"$PWD/mine/project\" " +
+      machine + "ckptcheck run --trainer mine/project/t.toml ";
   const std::string check = harness + "case.toml --json";
 };
 

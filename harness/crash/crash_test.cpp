@@ -25,7 +25,8 @@ class Recorder : public testing::Test {
 
   Exit record(const Words& command, const Injection& injection = {}) {
     const fs::path folder = scratch / "runs" / std::to_string(++runs);
-    const Exit exit = run(supervised(command, program_path(""), std::nullopt, Orders{folder, out, "metrics.jsonl", injection}));
+    const Exit exit = run(
+        supervised(command, program_path(""), std::nullopt, Orders{folder, out, "metrics.jsonl", injection}));
     replay.emplace(read_recording(folder));
     return exit;
   }

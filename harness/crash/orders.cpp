@@ -28,11 +28,12 @@ Orders read_orders(const Words& arguments) {
   if (std::ssize(arguments) < kFixed || !contains(kind_names(), arguments[3]) || !is_digits(arguments[4]))
     throw Error("--record takes a recording, a folder, a log, an injection and its number");
   const auto kind = std::find(kind_names().begin(), kind_names().end(), arguments[3]) - kind_names().begin();
-  return {
-      fs::weakly_canonical(fs::absolute(arguments[0])),
-      fs::canonical(arguments[1]),
-      fs::path(arguments[2]).lexically_normal(),
-      {static_cast<Injection::Kind>(kind), std::stoull(arguments[4]), {arguments.begin() + kFixed, arguments.end()}}};
+  return {fs::weakly_canonical(fs::absolute(arguments[0])),
+          fs::canonical(arguments[1]),
+          fs::path(arguments[2]).lexically_normal(),
+          {static_cast<Injection::Kind>(kind),
+           std::stoull(arguments[4]),
+           {arguments.begin() + kFixed, arguments.end()}}};
 }
 
 }  // namespace ckptcheck::crash

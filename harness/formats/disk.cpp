@@ -58,7 +58,8 @@ void copy_tree(const fs::path& from, const fs::path& to) {
   if (fs::is_directory(status)) {
     fs::create_directory(to);
     fs::permissions(to, status.permissions() | fs::perms::owner_all);
-    for (const auto& entry : fs::directory_iterator(from)) copy_tree(entry.path(), to / entry.path().filename());
+    for (const auto& entry : fs::directory_iterator(from))
+      copy_tree(entry.path(), to / entry.path().filename());
   } else if (fs::is_regular_file(status)) {
     fs::copy_file(from, to);
   } else {

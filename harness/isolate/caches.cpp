@@ -34,7 +34,8 @@ bool is_present(const fs::path& path) {
 bool is_unchanged(const fs::path& copy, const fs::path& original) {
   std::error_code differs;
   if (fs::is_symlink(copy)) return fs::read_symlink(copy) == fs::read_symlink(original, differs);
-  return fs::last_write_time(copy) == fs::last_write_time(original, differs) && size_now(copy) == size_now(original);
+  return fs::last_write_time(copy) == fs::last_write_time(original, differs) &&
+         size_now(copy) == size_now(original);
 }
 
 // It appears whole or not at all, and replaces nothing. False if it stays where it is.
@@ -51,7 +52,8 @@ bool publish(const fs::path& from, const fs::path& to) {
     copy_tree(from, staging / "entry");
     // NFS lacks the flag. There a link replaces nothing either, and a rename only an empty folder.
     const fs::path copy = staging / "entry";
-    moved = move(copy) || (is_folder(copy) ? rename(copy.c_str(), to.c_str()) : link(copy.c_str(), to.c_str())) == 0;
+    moved = move(copy) ||
+            (is_folder(copy) ? rename(copy.c_str(), to.c_str()) : link(copy.c_str(), to.c_str())) == 0;
   } catch (const std::runtime_error&) {
     moved = false;
   }
@@ -59,7 +61,9 @@ bool publish(const fs::path& from, const fs::path& to) {
   return moved && discard_folder(from);
 }
 
-bool has_part(const fs::path& path, const char* name) { return std::find(path.begin(), path.end(), name) != path.end(); }
+bool has_part(const fs::path& path, const char* name) {
+  return std::find(path.begin(), path.end(), name) != path.end();
+}
 
 void warm_folder(const fs::path& from, const fs::path& to) {
   for (const fs::path& entry : entries_now(from)) {
@@ -71,7 +75,8 @@ void warm_folder(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
-Caches::Caches(fs::path store, const Variables& variables, const fs::path& project) : store_{std::move(store)} {
+Caches::Caches(fs::path store, const Variables& variables, const fs::path& project)
+    : store_{std::move(store)} {
   const auto chosen = [&](const char* name, const fs::path& usual = {}) {
     const auto found = variables.find(name);
     return found != variables.end() && !found->second.empty() ? project / found->second : usual;
@@ -88,17 +93,19 @@ Caches::Caches(fs::path store, const Variables& variables, const fs::path& proje
         list.push_back(real.has_filename() ? real : real.parent_path());
     }
   };
-  add(public_, {chosen("HF_HUB_CACHE", hugging_face / "hub"), chosen("HF_DATASETS_CACHE", hugging_face / "datasets"),
-                chosen("TORCH_HOME", cache / "torch") / "hub", cache / "torch/kernels",
-                chosen("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"), chosen("TORCHINDUCTOR_CACHE_DIR"),
-                chosen("TRITON_CACHE_DIR", chosen("TRITON_HOME", home) / ".triton/cache"),
-                chosen("CUDA_CACHE_PATH", home / ".nv/ComputeCache"), chosen("JAX_COMPILATION_CACHE_DIR"),
-                chosen("TIKTOKEN_CACHE_DIR"), chosen("DATA_GYM_CACHE_DIR"), keras / "datasets", keras / "models"});
-  add(shared_, {cache, home / ".cache", hugging_face, chosen("TORCH_HOME"), home / ".triton", home / ".cupy",
-                chosen("CCACHE_DIR", home / ".ccache"), chosen("NUMBA_CACHE_DIR"), chosen("PYTHONPYCACHEPREFIX"),
-                chosen("TRANSFORMERS_CACHE"), chosen("NLTK_DATA", home / "nltk_data"),
-                chosen("TFDS_DATA_DIR", home / "tensorflow_datasets"),
-                chosen("SCIKIT_LEARN_DATA", home / "scikit_learn_data")});
+  add(public_,
+      {chosen("HF_HUB_CACHE", hugging_face / "hub"), chosen("HF_DATASETS_CACHE", hugging_face / "datasets"),
+       chosen("TORCH_HOME", cache / "torch") / "hub", cache / "torch/kernels",
+       chosen("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"), chosen("TORCHINDUCTOR_CACHE_DIR"),
+       chosen("TRITON_CACHE_DIR", chosen("TRITON_HOME", home) / ".triton/cache"),
+       chosen("CUDA_CACHE_PATH", home / ".nv/ComputeCache"), chosen("JAX_COMPILATION_CACHE_DIR"),
+       chosen("TIKTOKEN_CACHE_DIR"), chosen("DATA_GYM_CACHE_DIR"), keras / "datasets", keras / "models"});
+  add(shared_,
+      {cache, home / ".cache", hugging_face, chosen("TORCH_HOME"), home / ".triton", home / ".cupy",
+       chosen("CCACHE_DIR", home / ".ccache"), chosen("NUMBA_CACHE_DIR"), chosen("PYTHONPYCACHEPREFIX"),
+       chosen("TRANSFORMERS_CACHE"), chosen("NLTK_DATA", home / "nltk_data"),
+       chosen("TFDS_DATA_DIR", home / "tensorflow_datasets"),
+       chosen("SCIKIT_LEARN_DATA", home / "scikit_learn_data")});
 }
 
 bool Caches::is_public(const fs::path& path) const {
@@ -122,7 +129,8 @@ void Caches::collect(const Layer& layer, bool finished) {
 }
 
 // What the run itself wrote also stays in its layer, so that its resume does not depend on other runs.
-void Caches::collect(const Layer& layer, const fs::path& path, const std::set<std::string>& removed, bool finished) {
+void Caches::collect(const Layer& layer, const fs::path& path, const std::set<std::string>& removed,
+                     bool finished) {
   const fs::path own = layer.place_of(path);
   const fs::path kept = store_.place_of(path);
   if (removed.contains(path)) return;

@@ -9,7 +9,8 @@ namespace ckptcheck::isolate {
 
 using Variables = std::map<std::string, std::string>;
 
-// Keeps downloads and compiled code from one run for the next. No real file is changed or removed. Thread-safe.
+// Keeps downloads and compiled code from one run for the next. No real file is changed or removed.
+// Thread-safe.
 class Caches {
  public:
   // `store` is a folder for this object alone. `variables` are all of a run's, and `project` is its folder.
@@ -27,7 +28,8 @@ class Caches {
 
   Layer store_;
   std::vector<fs::path> public_;  // of libraries that name an entry by its content: new entries become real
-  std::vector<fs::path> shared_;  // may hold anything, so they are shared by the runs of a suite and no further
+  std::vector<fs::path>
+      shared_;  // may hold anything, so they are shared by the runs of a suite and no further
   std::mutex mutex_;
 };
 

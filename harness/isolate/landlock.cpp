@@ -27,10 +27,10 @@ void restrict_writes(const Sandbox& sandbox) {
   constexpr std::uint64_t kTruncate = 1U << 14U;  // since version 3
   const std::uint64_t writing = LANDLOCK_ACCESS_FS_WRITE_FILE | (version() >= 3 ? kTruncate : 0);
   const landlock_ruleset_attr changes{
-      writing | LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_CHAR |
-      LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK |
-      LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_BLOCK | LANDLOCK_ACCESS_FS_MAKE_SYM |
-      LANDLOCK_ACCESS_FS_REFER};
+      writing | LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE |
+      LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG |
+      LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_BLOCK |
+      LANDLOCK_ACCESS_FS_MAKE_SYM | LANDLOCK_ACCESS_FS_REFER};
   const long rules = syscall(SYS_landlock_create_ruleset, &changes, sizeof changes, 0);
   if (rules < 0) fail_system_call("Landlock", "cannot make its rules");
   allow(rules, "/dev", writing);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/capability.h>
+#include <mntent.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -16,8 +17,6 @@
 #include <fstream>
 #include <map>
 #include <memory>
-
-#include <mntent.h>
 
 #include "harness/formats/disk.h"
 #include "harness/isolate/view.h"
@@ -36,8 +35,10 @@ std::map<fs::path, Mount> read_mounts() {
   std::map<fs::path, Mount> mounts;
   const std::unique_ptr<FILE, int (*)(FILE*)> table(setmntent("/proc/self/mounts", "re"), endmntent);
   std::vector<char> text(std::size_t{1} << 16U);
-  for (mntent entry{}; table && getmntent_r(table.get(), &entry, text.data(), static_cast<int>(text.size())) != nullptr;)
-    mounts[entry.mnt_dir] = {hasmntopt(&entry, MNTOPT_RO) != nullptr, std::string_view(entry.mnt_type) == "autofs"};
+  for (mntent entry{};
+       table && getmntent_r(table.get(), &entry, text.data(), static_cast<int>(text.size())) != nullptr;)
+    mounts[entry.mnt_dir] = {hasmntopt(&entry, MNTOPT_RO) != nullptr,
+                             std::string_view(entry.mnt_type) == "autofs"};
   return mounts;
 }
 
@@ -54,7 +55,8 @@ void add_overlays(const fs::path& folder, bool is_read_only, const std::map<fs::
   }
   for (const fs::path& entry : entries_now(folder)) {
     std::error_code gone;
-    if (fs::is_directory(fs::symlink_status(entry, gone))) add_overlays(entry, is_read_only, mounts, writable, overlays);
+    if (fs::is_directory(fs::symlink_status(entry, gone)))
+      add_overlays(entry, is_read_only, mounts, writable, overlays);
   }
 }
 
@@ -65,7 +67,8 @@ int require(long result, const fs::path& path, std::string_view action) {
 
 // No path needs escaping in a mount's options if it is given like this.
 std::string handle_of(const fs::path& folder) {
-  return fmt::format("/proc/self/fd/{}", require(open(folder.c_str(), O_PATH | O_CLOEXEC), folder, "cannot open"));
+  return fmt::format("/proc/self/fd/{}",
+                     require(open(folder.c_str(), O_PATH | O_CLOEXEC), folder, "cannot open"));
 }
 
 // A socket's name leads nowhere through an overlay.
@@ -105,7 +108,8 @@ class Clones {
 };
 
 fs::path work_folders(const Sandbox& sandbox, const fs::path& overlay) {
-  return (overlay == kSharedMemory && !sandbox.memory.empty() ? sandbox.memory : sandbox.layer.folder) / "work";
+  return (overlay == kSharedMemory && !sandbox.memory.empty() ? sandbox.memory : sandbox.layer.folder) /
+         "work";
 }
 
 // With these, a fork of the server can enter the mounts of a run. It then gives them up.
@@ -117,7 +121,8 @@ void keep_capabilities() {
   for (const int capability : kNeeded) sets[0].inheritable |= CAP_TO_MASK(capability);
   require(syscall(SYS_capset, &header, sets.data()), "capabilities", "cannot keep them");
   for (const int capability : kNeeded)
-    require(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0), "capabilities", "cannot keep them");
+    require(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0), "capabilities",
+            "cannot keep them");
 }
 
 void collect_marks(const Sandbox& sandbox, const fs::path& folder, const std::set<std::string>& known) {
@@ -152,7 +157,8 @@ std::vector<fs::path> plan_overlays(const std::vector<fs::path>& writable) {
 // All is made read-only first, so whatever is missed later cannot be changed.
 void enter_overlays(const Sandbox& sandbox) {
   const fs::path working_folder = fs::current_path();
-  const int users = require(open(sandbox.user_namespace.c_str(), O_RDONLY | O_CLOEXEC), "user namespace", "cannot open");
+  const int users =
+      require(open(sandbox.user_namespace.c_str(), O_RDONLY | O_CLOEXEC), "user namespace", "cannot open");
   require(setns(users, CLONE_NEWUSER), "user namespace", "cannot enter");
   require(unshare(CLONE_NEWNS), "mount namespace", "cannot make one");
   require(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "/", "cannot make its mounts private");
@@ -160,7 +166,8 @@ void enter_overlays(const Sandbox& sandbox) {
   const Clones sockets(sockets_under(sandbox.overlays));
   const Clones layers({sandbox.layer.folder, sandbox.memory});
   mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
-  require(mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &read_only, sizeof read_only), "/", "cannot make it read-only");
+  require(mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &read_only, sizeof read_only), "/",
+          "cannot make it read-only");
   layers.attach();
   Words options;
   for (const fs::path& overlay : sandbox.overlays) {
@@ -172,7 +179,8 @@ void enter_overlays(const Sandbox& sandbox) {
   }
   for (std::size_t i = 0; i < options.size(); ++i) {
     const fs::path& overlay = sandbox.overlays[i];
-    require(mount("overlay", overlay.c_str(), "overlay", 0, options[i].c_str()), overlay, "cannot mount an overlay");
+    require(mount("overlay", overlay.c_str(), "overlay", 0, options[i].c_str()), overlay,
+            "cannot mount an overlay");
   }
   sockets.attach();
   writable.attach();
@@ -189,7 +197,8 @@ void mark_removals(const Sandbox& sandbox) {
     if (is_inside_any(path, marked) || !fs::is_directory(fs::path(path).parent_path())) continue;
     const Found found = view.find(path, false);
     if (found.is_folder()) {
-      require(setxattr(sandbox.place_of(path).c_str(), kOpaque, "y", 1, 0), path, "cannot mark it as replaced");
+      require(setxattr(sandbox.place_of(path).c_str(), kOpaque, "y", 1, 0), path,
+              "cannot mark it as replaced");
       marked.emplace_back(path);
     } else if (!found.exists()) {
       require(mknod(view.for_making(found).c_str(), S_IFCHR, 0), path, "cannot mark it as removed");

@@ -5,8 +5,8 @@
 // Isolation by mounts: in a namespace of the run's own, overlays send writes to the layer.
 namespace ckptcheck::isolate {
 
-// The largest folders that hold no mount point, since a user may lay an overlay only over such a folder. Empty
-// if overlays cannot serve this machine.
+// The largest folders that hold no mount point, since a user may lay an overlay only over such a folder.
+// Empty if overlays cannot serve this machine.
 std::vector<fs::path> plan_overlays(const std::vector<fs::path>& writable);
 
 // Moves this process, which must have one thread, into new mounts. Throws an Error.

@@ -20,20 +20,23 @@ std::set<std::string> Layer::removed() const {
   return paths;
 }
 
-void Layer::add_removed(const std::string& path) const { File::append(folder / kRemovedFile).write(path + '\0'); }
+void Layer::add_removed(const std::string& path) const {
+  File::append(folder / kRemovedFile).write(path + '\0');
+}
 
 fs::path Sandbox::place_of(const fs::path& absolute) const {
   const std::string_view prefix = kSharedMemory;
   const std::string& path = absolute.native();
-  const bool in_memory =
-      !memory.empty() && path.starts_with(prefix) && (path.size() == prefix.size() || path[prefix.size()] == '/');
+  const bool in_memory = !memory.empty() && path.starts_with(prefix) &&
+                         (path.size() == prefix.size() || path[prefix.size()] == '/');
   return in_memory ? memory_files().native() + path.substr(prefix.size())
                    : layer.files().native() + (path == "/" ? "" : path);
 }
 
 Words arguments_for(const Sandbox& sandbox) {
-  Words words{sandbox.means == Means::kOverlays ? "overlays" : "tracing", sandbox.serves_forks ? "server" : "run",
-              sandbox.layer.folder, sandbox.memory, sandbox.user_namespace};
+  Words words{sandbox.means == Means::kOverlays ? "overlays" : "tracing",
+              sandbox.serves_forks ? "server" : "run", sandbox.layer.folder, sandbox.memory,
+              sandbox.user_namespace};
   words.insert(words.end(), sandbox.writable.begin(), sandbox.writable.end());
   words.emplace_back("over");
   words.insert(words.end(), sandbox.overlays.begin(), sandbox.overlays.end());

@@ -37,7 +37,8 @@ std::string joined(const std::string& folder, std::string_view name) {
 }
 
 bool is_under(std::string_view path, std::string_view folder) {
-  return !folder.empty() && path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
+  return !folder.empty() && path.starts_with(folder) &&
+         (path.size() == folder.size() || path[folder.size()] == '/');
 }
 
 // An entry of /proc that stands for a pipe, a socket or a file with no name. Only the kernel can follow it.
@@ -136,7 +137,8 @@ bool View::is_merged(const Entry& folder) const {
 std::map<std::string, View::Listed> View::list(const Entry& folder) const {
   std::map<std::string, Listed> entries;
   if (folder.is_real) add_entries(folder.path, entries);
-  std::erase_if(entries, [&](const auto& each) { return removed_.contains(joined(folder.path, each.first)); });
+  std::erase_if(entries,
+                [&](const auto& each) { return removed_.contains(joined(folder.path, each.first)); });
   if (folder.in_layer) add_entries(sandbox_.place_of(folder.path), entries);
   return entries;
 }
@@ -169,7 +171,8 @@ void View::copy_up(const Entry& entry, bool keeps_content) {
     require(symlink(link_text(entry.path).c_str(), place.c_str()));
   } else if (S_ISREG(entry.type) && keeps_content) {
     // Under another name, since a kill must not leave half a file in the place of a whole one.
-    const fs::path partial = (is_under(place, memory_files_) ? sandbox_.memory : sandbox_.layer.folder) / "partial";
+    const fs::path partial =
+        (is_under(place, memory_files_) ? sandbox_.memory : sandbox_.layer.folder) / "partial";
     std::error_code refused;
     fs::remove(partial, refused);
     if (!fs::copy_file(entry.path, partial, refused)) throw Refusal(refused.value());

@@ -20,7 +20,8 @@ bool is_private(const std::optional<Found>& found) { return found && (found->in_
 
 void mirror(View& view, const fs::path& from, const fs::path& to, std::set<fs::path>& entered) {
   std::error_code refused;
-  if (fs::is_symlink(from) && is_private(follow(view, from))) return mirror(view, locate(view, from), to, entered);
+  if (fs::is_symlink(from) && is_private(follow(view, from)))
+    return mirror(view, locate(view, from), to, entered);
   if (!fs::is_directory(fs::symlink_status(from))) {
     fs::create_hard_link(from, to, refused);
     if (refused) copy_tree(from, to);
@@ -45,7 +46,8 @@ std::vector<fs::path> links_into_layer(View& view, const fs::path& folder) {
   std::error_code gone;
   for (const auto& entry :
        fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied, gone)) {
-    if (entry.is_symlink() && is_private(follow(view, entry))) links.push_back(entry.path().lexically_relative(folder));
+    if (entry.is_symlink() && is_private(follow(view, entry)))
+      links.push_back(entry.path().lexically_relative(folder));
   }
   return links;
 }

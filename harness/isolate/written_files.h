@@ -11,7 +11,8 @@ fs::path locate(View& view, const fs::path& path);
 // The links under `folder`, relative to it, that lead to something in the layer.
 std::vector<fs::path> links_into_layer(View& view, const fs::path& folder);
 
-// Builds `folder` again at `mirror_path`, with each such link replaced by what it leads to. Files are hard links.
+// Builds `folder` again at `mirror_path`, with each such link replaced by what it leads to. Files are hard
+// links.
 void mirror_folder(View& view, const fs::path& folder, const fs::path& mirror_path);
 
 }  // namespace ckptcheck::isolate

@@ -39,7 +39,8 @@ std::array<std::int64_t, 4> last_written(const Saved& saved) {
 
 }  // namespace
 
-CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<std::string> except, Locate locate)
+CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<std::string> except,
+                                     Locate locate)
     : pattern_(pattern), except_(std::move(except)), locate_(std::move(locate)) {
   if (!pattern_.has_filename()) pattern_ = pattern_.parent_path();
 }
@@ -52,7 +53,8 @@ fs::path CheckpointPattern::spelt(std::int64_t step) const {
   return fill(pattern_.string(), {{"step", std::to_string(step)}});
 }
 
-void CheckpointPattern::add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps, int depth) const {
+void CheckpointPattern::add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps,
+                                   int depth) const {
   constexpr int kDeepest = 16;  // links may form a loop
   struct stat status{};
   const fs::path location = located(path);
@@ -62,7 +64,8 @@ void CheckpointPattern::add_stamps(const fs::path& path, const fs::path& except,
                     static_cast<std::int64_t>(status.st_ino)};
     return;
   }
-  for (const fs::path& entry : entries_now(location)) add_stamps(path / entry.filename(), except, stamps, depth + 1);
+  for (const fs::path& entry : entries_now(location))
+    add_stamps(path / entry.filename(), except, stamps, depth + 1);
 }
 
 std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {

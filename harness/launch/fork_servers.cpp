@@ -21,7 +21,8 @@ void ForkServers::start() {
   Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
   for (const Node& variable : served.fields_at("environment"))
     launch.environment[variable.key()] = variable.text();
-  for (const char* name : {"CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"}) launch.environment.erase(name);
+  for (const char* name : {"CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
+    launch.environment.erase(name);
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };
   for (std::size_t server = 0; server < kServers; ++server) {
@@ -32,7 +33,8 @@ void ForkServers::start() {
       sandbox->serves_forks = true;
     }
     launch.command = supervised(
-        {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(), home(server)}, bin_, sandbox);
+        {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(), home(server)},
+        bin_, sandbox);
     launch.log = home(server) / "log.txt";
     threads_.at(server) = std::jthread([this, launch, server]() mutable {
       try {

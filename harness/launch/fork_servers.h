@@ -18,7 +18,11 @@ class ForkServers {
  public:
   // The servers are isolated as runs are, unless `isolation` is null.
   ForkServers(fs::path folder, double timeout, fs::path bin, Isolation* isolation, TempFolders& temp_folders)
-      : folder_(std::move(folder)), timeout_(timeout), bin_(std::move(bin)), isolation_(isolation), temp_folders_(temp_folders) {}
+      : folder_(std::move(folder)),
+        timeout_(timeout),
+        bin_(std::move(bin)),
+        isolation_(isolation),
+        temp_folders_(temp_folders) {}
   ForkServers(const ForkServers&) = delete;
   ForkServers& operator=(const ForkServers&) = delete;
   ~ForkServers() { stopping_ = true; }

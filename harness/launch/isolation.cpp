@@ -20,7 +20,8 @@ using isolate::Sandbox;
 // `~` is the home folder, and a relative path starts in the project.
 fs::path real_path(const std::string& text, const fs::path& project, const isolate::Variables& variables) {
   const bool at_home = (text == "~" || text.starts_with("~/")) && variables.contains("HOME");
-  const fs::path path = fs::weakly_canonical(project / (at_home ? variables.at("HOME") + text.substr(1) : text));
+  const fs::path path =
+      fs::weakly_canonical(project / (at_home ? variables.at("HOME") + text.substr(1) : text));
   return path.has_filename() ? path : path.parent_path();
 }
 
@@ -37,16 +38,17 @@ bool changes_outside(const Layer& layer, const fs::path& folder, const std::vect
   const std::vector<fs::path> entries = entries_now(layer.place_of(folder));
   return std::any_of(entries.begin(), entries.end(), [&](const fs::path& entry) {
     const fs::path path = folder / entry.filename();
-    return !is_inside_any(path, overlays) && (!fs::is_directory(fs::symlink_status(entry)) || !fs::is_directory(path) ||
-                                              changes_outside(layer, path, overlays));
+    return !is_inside_any(path, overlays) &&
+           (!fs::is_directory(fs::symlink_status(entry)) || !fs::is_directory(path) ||
+            changes_outside(layer, path, overlays));
   });
 }
 
 bool fits(const Layer& layer, const std::vector<fs::path>& overlays) {
   const std::set<std::string> removed = layer.removed();
-  return !changes_outside(layer, "/", overlays) && std::all_of(removed.begin(), removed.end(), [&](const fs::path& path) {
-    return is_inside_any(path.parent_path(), overlays);
-  });
+  return !changes_outside(layer, "/", overlays) &&
+         std::all_of(removed.begin(), removed.end(),
+                     [&](const fs::path& path) { return is_inside_any(path.parent_path(), overlays); });
 }
 
 }  // namespace
@@ -75,7 +77,8 @@ Isolation::Isolation(const TrainerFile& trainer, const std::vector<fs::path>& ow
   try {
     users_.emplace();
     overlays_ = isolate::plan_overlays(writable_);
-    if (overlays_.empty() && !is_inside_any("/", writable_)) throw Error("this machine's mounts are automatic, or too many");
+    if (overlays_.empty() && !is_inside_any("/", writable_))
+      throw Error("this machine's mounts are automatic, or too many");
   } catch (const Error& error) {
     refusals_[Means::kOverlays] = error.what();
   }
@@ -143,7 +146,8 @@ void Isolation::refused(const Sandbox& sandbox, const std::string& why) {
 bool Isolation::met_a_limit(const Sandbox& sandbox, const fs::path& log) {
   if (sandbox.means != Means::kOverlays || choose(true) != Means::kTracing) return false;
   for (const int error : {EROFS, EXDEV, EOVERFLOW}) {
-    if (log_contains(log, std::generic_category().message(error), sandbox.layer.folder.parent_path().native()))
+    if (log_contains(log, std::generic_category().message(error),
+                     sandbox.layer.folder.parent_path().native()))
       return prefers_tracing_ = true;
   }
   return false;
@@ -153,7 +157,8 @@ Words supervised(const Words& command, const fs::path& bin, const std::optional<
                  const std::optional<crash::Orders>& recording) {
   if (!sandbox && !recording) return command;
   const char* search_path = std::getenv("PATH");
-  return supervisor::command_for(bin, {sandbox, recording, command, search_path != nullptr ? search_path : ""});
+  return supervisor::command_for(bin,
+                                 {sandbox, recording, command, search_path != nullptr ? search_path : ""});
 }
 
 }  // namespace ckptcheck

@@ -16,15 +16,17 @@ struct NotIsolated : Error {
   using Error::Error;
 };
 
-// Gives the commands of a suite their sandboxes, and learns which means of isolation serves it. Make it while no
-// other thread is at work; it is then thread-safe.
+// Gives the commands of a suite their sandboxes, and learns which means of isolation serves it. Make it while
+// no other thread is at work; it is then thread-safe.
 class Isolation {
  public:
   // `own` are the harness's folders, the workspace first. `variables` are all that a run gets.
-  Isolation(const TrainerFile& trainer, const std::vector<fs::path>& own, const isolate::Variables& variables);
+  Isolation(const TrainerFile& trainer, const std::vector<fs::path>& own,
+            const isolate::Variables& variables);
 
   // Lays out a new layer at `folder`, from that of a parent if one is given. Throws NotIsolated.
-  isolate::Sandbox open(const fs::path& folder, const std::optional<isolate::Layer>& parent, bool is_recorded);
+  isolate::Sandbox open(const fs::path& folder, const std::optional<isolate::Layer>& parent,
+                        bool is_recorded);
   // When the command is over. `finished` is whether it came to its own, good end.
   void close(const isolate::Sandbox& sandbox, bool finished);
 

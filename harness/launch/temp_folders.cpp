@@ -17,7 +17,8 @@ dev_t device_of(const fs::path& path) {
 
 }  // namespace
 
-TempFolders::Lease::Lease(fs::path folder, fs::path name) : folder_(std::move(folder)), name_(std::move(name)) {
+TempFolders::Lease::Lease(fs::path folder, fs::path name)
+    : folder_(std::move(folder)), name_(std::move(name)) {
   fs::create_directories(folder_);
 }
 

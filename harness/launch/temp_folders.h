@@ -7,8 +7,8 @@
 
 namespace ckptcheck {
 
-// The TMPDIR of each run. They are on the file system of the usual one, since that decides whether a move into
-// {out} is atomic. Make this while no other thread is at work; it is then thread-safe.
+// The TMPDIR of each run. They are on the file system of the usual one, since that decides whether a move
+// into {out} is atomic. Make this while no other thread is at work; it is then thread-safe.
 class TempFolders {
  public:
   // An empty folder, until this object goes.

@@ -83,8 +83,10 @@ void read_isolation(const Node& root, TrainerFile& trainer) {
   for (const std::string& path : trainer.writable) {
     const bool names_a_user = path.starts_with('~') && path != "~" && !path.starts_with("~/");
     if (!path.empty() && !names_a_user && path.find_first_of("$*{") == std::string::npos) continue;
-    root.at("writable").fail(fmt::format(
-        "\"{}\" is not a plain path; it may start with ~/, but globs, variables and placeholders are not expanded", path));
+    root.at("writable")
+        .fail(fmt::format("\"{}\" is not a plain path; it may start with ~/, but globs, variables and "
+                          "placeholders are not expanded",
+                          path));
   }
 }
 
@@ -127,9 +129,9 @@ TrainerFile read_trainer_file(const fs::path& path) {
   const Value value = read_toml(path);
   const Node root(value, path.string());
   check_file_version(root);
-  root.allow({"version", "train", "resume", "checkpoint", "metrics", "total", "steps_per_epoch", "timeout",
-              "ignore", "rtol", "atol", "probe", "ranks", "reshard_to", "options", "devices", "env",
-              "known_failures", "faults", "isolate", "writable"});
+  root.allow({"version", "train",   "resume", "checkpoint",     "metrics", "total",   "steps_per_epoch",
+              "timeout", "ignore",  "rtol",   "atol",           "probe",   "ranks",   "reshard_to",
+              "options", "devices", "env",    "known_failures", "faults",  "isolate", "writable"});
   TrainerFile trainer{
       .path = path,
       .train = read_command(root.at("train"),

@@ -37,7 +37,8 @@ Orders read_orders(const Words& arguments) {
     if (*flag == "--record") orders.recording = crash::read_orders(values);
     flag = next;
   }
-  if (arguments.end() - flag < 2 || *flag != "--") throw Error("this program serves `ckptcheck run`, which starts it");
+  if (arguments.end() - flag < 2 || *flag != "--")
+    throw Error("this program serves `ckptcheck run`, which starts it");
   orders.command.assign(flag + 1, arguments.end());
   return orders;
 }

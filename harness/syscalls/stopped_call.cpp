@@ -95,7 +95,8 @@ std::string StoppedCall::text_at(std::uint64_t address, std::size_t longest) con
     const std::size_t size = std::min<std::size_t>(kPiece - at % kPiece, longest - text.size());
     const iovec own{letters.data(), size};
     const iovec theirs{std::bit_cast<void*>(at), size};
-    if (process_vm_readv(thread_, &own, 1, &theirs, 1, 0) < 0) fail_system_call("ptrace", "cannot read memory");
+    if (process_vm_readv(thread_, &own, 1, &theirs, 1, 0) < 0)
+      fail_system_call("ptrace", "cannot read memory");
     const std::size_t length = strnlen(letters.data(), size);
     text.append(letters.data(), length);
     if (length < size) break;
@@ -128,7 +129,9 @@ StoppedCall::Opened StoppedCall::opened(int descriptor) const {
   return opened;
 }
 
-void StoppedCall::answer(std::int64_t value) const { set_registers(thread_, {-1, request_.arguments}, value); }
+void StoppedCall::answer(std::int64_t value) const {
+  set_registers(thread_, {-1, request_.arguments}, value);
+}
 
 void StoppedCall::replace(const Request& request) const { set_registers(thread_, request, std::nullopt); }
 

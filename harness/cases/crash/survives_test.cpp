@@ -326,8 +326,8 @@ TEST_F(Crashes, UnderAnotherTracerNothingThatNeedsARecordPasses) {
   fs::create_directories(scratch / "outer/out");
   more = "isolate = false";
   const Words command = supervised(
-      {program_path("ckptcheck"), "run", "crash", "--trainer", trainer("checksums"), "--work", "outer"}, program_path(""),
-      std::nullopt, crash::Orders{scratch / "outer/recording", scratch / "outer/out"});
+      {program_path("ckptcheck"), "run", "crash", "--trainer", trainer("checksums"), "--work", "outer"},
+      program_path(""), std::nullopt, crash::Orders{scratch / "outer/recording", scratch / "outer/out"});
   EXPECT_EQ(run_process({command, scratch.path(), {}, scratch / "log", 300}).code, 3);
   const std::string log = read_file(scratch / "log");
   EXPECT_THAT(log, HasSubstr("tracing is not permitted here"));

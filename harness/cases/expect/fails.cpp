@@ -56,7 +56,7 @@ Check fails(const Node& table, Scope& scope) {
           "Name the file and the cause in the error.");
     }
     const auto& metrics = evidence.trainer().metrics;
-    for (const fs::path& file : {run.trace_file(), metrics ? run.out() / *metrics : fs::path()}) {
+    for (const fs::path& file : {run.trace_file(), metrics ? run.written(*metrics) : fs::path()}) {
       if (!before_any_step || !ends_mid_line(file)) continue;
       throw Unproven(
           unobserved(fmt::format("Run \"{}\" died in the middle of a line of {}, which may be a step.",

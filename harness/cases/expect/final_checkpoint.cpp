@@ -148,7 +148,7 @@ void require_same_final_checkpoint(const Evidence& evidence, const RunResult& la
 
 void require_same_kept_files(const Evidence& evidence, const RunResult& last, const Control& control,
                              const Words& globs, const Tolerance& tolerance, Verdict& verdict) {
-  const fs::path out = control.run().out();
+  const fs::path out = control.run().written();
   const std::vector<Saved> checkpoints =
       CheckpointPattern(evidence.trainer().checkpoint, evidence.trainer().metrics).find(out);
   for (const std::string& glob : globs) {
@@ -158,7 +158,7 @@ void require_same_kept_files(const Evidence& evidence, const RunResult& last, co
                is_inside(each.relative, path);
       });
       if (in_checkpoint || any_glob_matches(evidence.trainer().ignore, path.string())) continue;
-      const auto open = [&](const RunResult& run) { return parsed_part(run.out() / path); };
+      const auto open = [&](const RunResult& run) { return parsed_part(run.written(path)); };
       if (open(control.run()).empty()) {
         verdict.unobserved.insert(path.string());
       } else {

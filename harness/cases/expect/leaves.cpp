@@ -143,10 +143,10 @@ Check leaves(const Node& table, Scope& scope) {
     Steps wanted;
     for (const StepRef& step : steps) wanted.insert(evidence.step(id, step));
     Steps found;
-    for (const Saved& saved : pattern.find(run.out())) {
+    for (const Saved& saved : pattern.find(run.written())) {
       if (saved.step == run.plan->block_save) continue;
       found.insert(saved.step.value());
-      if (const std::string damage = damage_in(run.out() / saved.relative); !damage.empty()) {
+      if (const std::string damage = damage_in(run.written(saved.relative)); !damage.empty()) {
         return verdict.findings.push_back(lost(fmt::format(
             "Run \"{}\" left a damaged checkpoint of step {}: {}.", run.name(), *saved.step, damage)));
       }
@@ -175,7 +175,7 @@ Check leaves(const Node& table, Scope& scope) {
       return;
     const RunResult& saver = evidence.run(*spec.resume);
     const Tree saved = evidence.checkpoint_tree(saver);
-    const Differences changes = compare(open_tree(run.out() / saver.saved->relative), saved);
+    const Differences changes = compare(open_tree(run.written(saver.saved->relative)), saved);
     if (!changes.empty()) {
       verdict.findings.push_back(lost(fmt::format(
           "Run \"{}\" changed the checkpoint that it resumed from: {}.", run.name(), summarise(changes))));

@@ -58,8 +58,7 @@ const std::map<int, Call>& calls() {
                                               {"io_uring_setup", kQueue},
                                               {"io_uring_enter", kQueue},
                                               {"io_submit", kQueue}}) {
-      if (const int number = syscalls::number_of(call.name); number >= 0)
-        all.emplace(number, call);
+      if (const int number = syscalls::number_of(call.name); number >= 0) all.emplace(number, call);
     }
     return all;
   }();
@@ -73,8 +72,7 @@ std::vector<std::vector<syscalls::Condition>> rules_for(const Call& call) {
     return {
         {has_bits(call.extra, O_CREAT)}, {has_bits(call.extra, O_TRUNC)}, {has_bits(call.extra, O_TMPFILE)}};
   if (call.kind == kMap) return {{has_bits(2, PROT_WRITE), has_bits(3, MAP_SHARED)}};
-  if (call.kind == kClone)
-    return {{{1, kLowWord, FICLONE}}, {{1, kLowWord, FICLONERANGE}}};
+  if (call.kind == kClone) return {{{1, kLowWord, FICLONE}}, {{1, kLowWord, FICLONERANGE}}};
   return {{}};
 }
 

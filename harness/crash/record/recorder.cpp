@@ -65,35 +65,35 @@ void Recorder::left(pid_t thread) {
   drop(thread);
 }
 
-  // True if the call is not to be made.
-  bool Recorder::interferes(const Pending& pending) {
-    using enum Injection::Kind;
-    const Operation& operation = pending.operation;
-    const Tracee& tracee = pending.tracee;
-    if (injection_.kind <= kLateRanks || operation.number < injection_.number) return false;
-    if (injection_.kind == kKill) {
-      for (const pid_t each : threads_.alive) kill(each, SIGKILL);
-      return true;
-    }
-    if (injection_.kind == kOneError && struck_) return false;
-    if (injection_.kind == kFullDisk) {
-      const bool grows = operation.action == Action::kWrite || operation.action == Action::kMakeFolder;
-      if (struck_ ? !grows : !operation.can_run_out_of_space()) return false;
-      const bool has_count = tracee.call()->name == "write" || tracee.call()->name == "pwrite64";
-      if (!struck_ && has_count && tracee.argument(2) > 1) {
-        syscalls::Request half = tracee.request();
-half.arguments[2] /= 2;
-tracee.replace(half);
-        shortened_ = tracee.thread();
-        struck_ = true;
-        return false;
-      }
-    }
-    const int error = injection_.kind == kFullDisk ? ENOSPC : EIO;
-    tracee.answer(-error);
-    observer_.refused(operation, error);
-    struck_ = true;
+// True if the call is not to be made.
+bool Recorder::interferes(const Pending& pending) {
+  using enum Injection::Kind;
+  const Operation& operation = pending.operation;
+  const Tracee& tracee = pending.tracee;
+  if (injection_.kind <= kLateRanks || operation.number < injection_.number) return false;
+  if (injection_.kind == kKill) {
+    for (const pid_t each : threads_.alive) kill(each, SIGKILL);
     return true;
   }
+  if (injection_.kind == kOneError && struck_) return false;
+  if (injection_.kind == kFullDisk) {
+    const bool grows = operation.action == Action::kWrite || operation.action == Action::kMakeFolder;
+    if (struck_ ? !grows : !operation.can_run_out_of_space()) return false;
+    const bool has_count = tracee.call()->name == "write" || tracee.call()->name == "pwrite64";
+    if (!struck_ && has_count && tracee.argument(2) > 1) {
+      syscalls::Request half = tracee.request();
+      half.arguments[2] /= 2;
+      tracee.replace(half);
+      shortened_ = tracee.thread();
+      struck_ = true;
+      return false;
+    }
+  }
+  const int error = injection_.kind == kFullDisk ? ENOSPC : EIO;
+  tracee.answer(-error);
+  observer_.refused(operation, error);
+  struck_ = true;
+  return true;
+}
 
 }  // namespace ckptcheck::crash

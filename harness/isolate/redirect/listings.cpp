@@ -26,13 +26,14 @@ std::optional<Listings::Piece> Listings::next(const syscalls::StoppedCall& stop,
   for (; piece.position < entries.size(); ++piece.position) {
     const auto& [name, listed] = entries[piece.position];
     constexpr std::size_t kHeader = offsetof(dirent64, d_name);
-    const std::size_t size = (kHeader + name.size() + alignof(dirent64)) / alignof(dirent64) * alignof(dirent64);
+    const std::size_t size =
+        (kHeader + name.size() + alignof(dirent64)) / alignof(dirent64) * alignof(dirent64);
     if (piece.records.size() + size > static_cast<unsigned>(stop.argument(2))) {
       if (piece.records.empty()) throw Refusal(EINVAL);
       break;
     }
-    const dirent64 header{listed.inode, static_cast<off64_t>(piece.position + 1), static_cast<std::uint16_t>(size),
-                          listed.type};
+    const dirent64 header{listed.inode, static_cast<off64_t>(piece.position + 1),
+                          static_cast<std::uint16_t>(size), listed.type};
     std::string record(size, '\0');
     std::memcpy(record.data(), &header, kHeader);
     piece.records += record.replace(kHeader, name.size(), name);

@@ -97,7 +97,9 @@ class Rewriter {
                                                : call_.links == Call::Links::kFollowed;
   }
 
-  syscalls::Request& request() { return rewrite_.request ? *rewrite_.request : rewrite_.request.emplace(stop_.request()); }
+  syscalls::Request& request() {
+    return rewrite_.request ? *rewrite_.request : rewrite_.request.emplace(stop_.request());
+  }
 
   // Below the thread's stack, where it stays until the call returns.
   std::uint64_t place(const std::string& bytes) {
@@ -122,12 +124,13 @@ class Rewriter {
 
   Named name(const Where& where, bool follow) {
     const std::uint64_t address = stop_.argument(where.path);
-    const std::uint64_t from = where.descriptor == kNoArgument ? kWorkingFolder : stop_.argument(where.descriptor);
+    const std::uint64_t from =
+        where.descriptor == kNoArgument ? kWorkingFolder : stop_.argument(where.descriptor);
     std::string text = address == 0 ? "" : stop_.text_at(address);
-    const bool means_descriptor =
-        where.descriptor != kNoArgument &&
-        (address == 0 || call_.kind == Kind::kReadLink ||
-         ((call_.kind == Kind::kLink || call_.links == Call::Links::kByFlag) && (flags() & AT_EMPTY_PATH) != 0));
+    const bool means_descriptor = where.descriptor != kNoArgument &&
+                                  (address == 0 || call_.kind == Kind::kReadLink ||
+                                   ((call_.kind == Kind::kLink || call_.links == Call::Links::kByFlag) &&
+                                    (flags() & AT_EMPTY_PATH) != 0));
     if (text.empty() && !means_descriptor) throw Refusal(address == 0 ? EFAULT : ENOENT);
     return {find(text, from, follow), where, std::move(text)};
   }
@@ -167,7 +170,8 @@ class Rewriter {
   }
 
   void list(Listings& listings) {
-    const std::optional<Listings::Piece> piece = listings.next(stop_, find("", stop_.argument(0), false), view_);
+    const std::optional<Listings::Piece> piece =
+        listings.next(stop_, find("", stop_.argument(0), false), view_);
     if (!piece) return;
     answer_with(piece->records, 1);
     request() = {SYS_lseek, {stop_.argument(0), piece->position, SEEK_SET}};
@@ -196,11 +200,13 @@ class Rewriter {
   // Its restrictions would refuse an absolute path, so a redirected call becomes a plain openat.
   void open_how() {
     const std::uint64_t how = stop_.word_at(flags() + offsetof(::open_how, flags));
-    if ((stop_.word_at(flags() + offsetof(::open_how, resolve)) & RESOLVE_IN_ROOT) != 0) throw Refusal(ENOSYS);
+    if ((stop_.word_at(flags() + offsetof(::open_how, resolve)) & RESOLVE_IN_ROOT) != 0)
+      throw Refusal(ENOSYS);
     open(how);
     if (!rewrite_.request) return;
-    request() = {SYS_openat,
-                 {kWorkingFolder, request().arguments[1], how, stop_.word_at(flags() + offsetof(::open_how, mode))}};
+    request() = {
+        SYS_openat,
+        {kWorkingFolder, request().arguments[1], how, stop_.word_at(flags() + offsetof(::open_how, mode))}};
   }
 
   // The name alone does not tell: the real file may have been opened before it was copied.
@@ -212,8 +218,10 @@ class Rewriter {
   void change() {
     const Named named = name(call_.first, follows_link());
     const bool by_descriptor = named.text.empty();
-    if (by_descriptor && (named.is_writable || is_open_in_layer(stop_.argument(call_.first.descriptor)))) return;
-    if (named.is_real && !named.is_writable && !S_ISREG(named.type) && !named.is_folder() && !S_ISLNK(named.type)) {
+    if (by_descriptor && (named.is_writable || is_open_in_layer(stop_.argument(call_.first.descriptor))))
+      return;
+    if (named.is_real && !named.is_writable && !S_ISREG(named.type) && !named.is_folder() &&
+        !S_ISLNK(named.type)) {
       rewrite_.result = 0;
       return;
     }
@@ -224,7 +232,8 @@ class Rewriter {
     const std::uint64_t path = place(location + '\0');
     request().number = syscalls::number_of(call_.by_path);
     request().arguments[0] = path;
-    if (call_.by_path.ends_with("at")) request().arguments = {kWorkingFolder, path, stop_.argument(1), stop_.argument(2)};
+    if (call_.by_path.ends_with("at"))
+      request().arguments = {kWorkingFolder, path, stop_.argument(1), stop_.argument(2)};
   }
 
   void make(const Named& named) {
@@ -256,7 +265,8 @@ class Rewriter {
     rewrite_.result = 0;
   }
 
-  // The layer may join what the real disks keep apart, and a save that is a copy in production must be one here.
+  // The layer may join what the real disks keep apart, and a save that is a copy in production must be one
+  // here.
   static void require_one_device(const Named& from, const Named& to) {
     if ((from.is_writable && to.is_writable) || from.path.starts_with("/proc/")) return;
     if (real_device(from.parent.path) != real_device(to.parent.path)) throw Refusal(EXDEV);
@@ -338,7 +348,8 @@ Rewrite rewritten(const StoppedCall& stop, const Call& call, View& view, Listing
 }
 
 bool only_reads(const StoppedCall& stop, const Call& call) {
-  if (call.kind == Kind::kOpen) return call.flags != kNoArgument && !opens_to_write(stop.argument(call.flags));
+  if (call.kind == Kind::kOpen)
+    return call.flags != kNoArgument && !opens_to_write(stop.argument(call.flags));
   return call.kind == Kind::kLook || call.kind == Kind::kReadLink || call.kind == Kind::kConnect ||
          call.kind == Kind::kList || call.kind == Kind::kWorkingFolder;
 }
