@@ -28,7 +28,7 @@ install(FILES ${PROJECT_BINARY_DIR}/installed/trainer.toml DESTINATION ${share}/
 install(DIRECTORY reference_impl/faults DESTINATION ${share}/reference_impl FILES_MATCHING PATTERN *.toml)
 install(DIRECTORY harness/python/ckptcheck_probe DESTINATION ${share}/python PATTERN __pycache__ EXCLUDE)
 install(FILES harness/python/sitecustomize.py DESTINATION ${share}/python)
-install(FILES LICENSE README.md DESTINATION share/doc/ckptcheck)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/doc/ckptcheck)
 install(DIRECTORY docs DESTINATION share/doc/ckptcheck PATTERN make_* EXCLUDE PATTERN __pycache__ EXCLUDE)
 
 include(CMakePackageConfigHelpers)

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "harness/compare/component.h"
+#include "harness/formats/disk.h"
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
 #include "harness/formats/replacement.h"
+#include "harness/isolate/sandbox.h"
 #include "harness/launch/checkpoint_pattern.h"
 #include "harness/secrets/secrets.h"
 
@@ -70,6 +72,28 @@ void mask_file(const fs::path& path) {
   masked.commit();
 }
 
+void list_written(const isolate::Layer& layer, const fs::path& folder, Words& lines) {
+  for (const fs::path& place : entries_now(layer.place_of(folder))) {
+    const fs::path path = folder / place.filename();
+    if (type_of(place) == fs::file_type::directory) {
+      list_written(layer, path, lines);
+    } else {
+      lines.push_back(fmt::format("wrote {}\n", printable(path.string())));
+    }
+  }
+}
+
+// A layer may hold a login that the trainer stored, or a copy of a real file to which it added a line.
+void replace_layer_by_list(const fs::path& run) {
+  const isolate::Layer layer{run / "layer"};
+  Words lines;
+  list_written(layer, "/", lines);
+  for (const std::string& path : layer.removed()) lines.push_back(fmt::format("removed {}\n", printable(path)));
+  discard_folder(layer.folder);
+  std::sort(lines.begin(), lines.end());
+  if (!lines.empty()) write_file(run / "written-elsewhere.txt", join(lines, ""));
+}
+
 class KeptFiles {
  public:
   explicit KeptFiles(const TrainerFile& trainer)
@@ -77,13 +101,20 @@ class KeptFiles {
 
   void add_case(const fs::path& folder) {
     add_out(folder / "out");  // of a run that did not end well
+    discard_folder(folder / "layer");
     for (const fs::path& run : entries_of(folder / "runs", fs::file_type::directory)) {
+      try {
+        replace_layer_by_list(run);
+      } catch (const std::runtime_error&) {
+        discard_folder(run / "layer");  // a full disk has no room for the list
+      }
       for (const fs::path& place : {run, run / "probe"}) {
         for (const fs::path& file : entries_of(place, fs::file_type::regular)) {
           if (file.filename() != "source" && file.extension() != ".safetensors") files.push_back(file);
         }
       }
       add_out(run / "out");
+      add_out(run / "out-through-links");
     }
   }
 

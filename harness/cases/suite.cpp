@@ -135,9 +135,9 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
   std::optional<Janitor> janitor;
   Workspace workspace(options.work, setup);
   janitor.emplace([&] {
-    // The fork servers' folder has a copy of the environment.
-    discard_folder(options.keep ? workspace.folder() / "fork" : workspace.folder());
-    if (options.keep) mask_kept_folders(workspace.folder(), setup.trainer);
+    if (!options.keep) return void(discard_folder(workspace.folder()));
+    workspace.remove_shared_files();
+    mask_kept_folders(workspace.folder(), setup.trainer);
   });
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);

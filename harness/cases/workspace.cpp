@@ -49,9 +49,13 @@ Workspace::~Workspace() {
   isolation_.reset();
   temp_folders_.reset();
   std::error_code ignored;
-  for (const char* part : {"caches", "fork", "python"}) discard_folder(folder_ / part);
+  remove_shared_files();
   if (entries_now(folder_) == std::vector{folder_ / "controls"}) discard_folder(folder_ / "controls");
   fs::remove(folder_, ignored);
+}
+
+void Workspace::remove_shared_files() const {
+  for (const char* part : {"caches", "fork", "python"}) discard_folder(folder_ / part);
 }
 
 Workspace::Control Workspace::control(const std::string& key,

@@ -24,6 +24,9 @@ class Workspace {
   // Removes all but the cases' folders, and the controls too if no case kept its folder.
   ~Workspace();
 
+  // What the runs shared, such as caches and a copy of the environment. No run may follow.
+  void remove_shared_files() const;
+
   const fs::path& folder() const { return folder_; }
   TempFolders& temp_folders() { return *temp_folders_; }
   // Null if the trainer file turns it off.

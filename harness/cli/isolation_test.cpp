@@ -47,10 +47,19 @@ TEST_P(Isolated, DataThatIsOnlyReadOrIsReplacedIsNotCopied) {
   for (const char* name : {"data", "replaced", "removed"})
     scratch.write(fs::path("mine/project") / name, std::string(1U << 20U, 'x'));
   script("tell $(wc -c <data); echo toy >new; mv new replaced; rm -f removed; train");
-  ASSERT_EQ(shell(check + " --keep"), 0) << output;
+  ASSERT_EQ(shell("ulimit -f 900; " + check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "1048576\n");
-  shell("find tmp -size +500k");
-  EXPECT_EQ(output, "");
+}
+
+TEST_P(Isolated, AKeptFolderNamesWhatARunWroteElsewhereAndHoldsNoneOfIt) {
+  scratch.write("mine/home/.netrc", "machine a password private\n");
+  scratch.write("mine/project/old", "");
+  script("echo more >>~/.netrc; mkdir -p ~/.cache/hub; echo private >~/.cache/hub/token; rm -f old; train");
+  ASSERT_EQ(shell(check + " --keep"), 0) << output;
+  const std::string mine = fs::canonical(scratch / "mine");
+  EXPECT_EQ(read_file(fs::path(json("cases/0/folder")) / "runs/whole/written-elsewhere.txt"),
+            fmt::format("removed {0}/project/old\nwrote {0}/home/.cache/hub/token\nwrote {0}/home/.netrc\n", mine));
+  EXPECT_EQ(shell("grep -rl private tmp"), 1) << output;
 }
 
 // Commands on a few names, of which many fail, each followed by its status.

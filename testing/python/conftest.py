@@ -32,6 +32,7 @@ CHECKPOINTS = {
 class Harness:
     def __init__(self, folder):
         self.folder = folder
+        self.prefix = []
 
     def trainer(self, script, flags="", resume_flags=None, more="", stop="--stop {stop}"):
         """A trainer file with no preset, for one of fixtures/trainers/ or a path."""
@@ -51,7 +52,8 @@ class Harness:
         return file
 
     def command(self, trainer, *arguments):
-        return [PROGRAM, "run", "--json", "--work", self.folder / "work", "--trainer", trainer, *arguments]
+        words = ["run", "--json", "--work", self.folder / "work", "--trainer", trainer, *arguments]
+        return [*self.prefix, PROGRAM, *words]
 
     def run(self, trainer, *arguments, **environment):
         done = subprocess.run(
