@@ -88,7 +88,8 @@ void replace_layer_by_list(const fs::path& run) {
   const isolate::Layer layer{run / "layer"};
   Words lines;
   list_written(layer, "/", lines);
-  for (const std::string& path : layer.removed()) lines.push_back(fmt::format("removed {}\n", printable(path)));
+  for (const std::string& path : layer.removed())
+    lines.push_back(fmt::format("removed {}\n", printable(path)));
   discard_folder(layer.folder);
   std::sort(lines.begin(), lines.end());
   if (!lines.empty()) write_file(run / "written-elsewhere.txt", join(lines, ""));

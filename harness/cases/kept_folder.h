@@ -6,7 +6,8 @@ namespace ckptcheck {
 
 // Masks the secrets in the commands, logs and traces of each run under a suite's working folder. Call it only
 // when every verdict is in, since the cases share controls. It follows no link, and leaves checkpoints and
-// recordings as they are. Of a layer it keeps only the names. A file that cannot be masked is removed; the result names those that remain.
+// recordings as they are. Of a layer it keeps only the names. A file that cannot be masked is removed; the
+// result names those that remain.
 Words mask_kept_folders(const fs::path& working_folder, const TrainerFile& trainer);
 
 }  // namespace ckptcheck

@@ -57,8 +57,9 @@ TEST_P(Isolated, AKeptFolderNamesWhatARunWroteElsewhereAndHoldsNoneOfIt) {
   script("echo more >>~/.netrc; mkdir -p ~/.cache/hub; echo private >~/.cache/hub/token; rm -f old; train");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   const std::string mine = fs::canonical(scratch / "mine");
-  EXPECT_EQ(read_file(fs::path(json("cases/0/folder")) / "runs/whole/written-elsewhere.txt"),
-            fmt::format("removed {0}/project/old\nwrote {0}/home/.cache/hub/token\nwrote {0}/home/.netrc\n", mine));
+  EXPECT_EQ(
+      read_file(fs::path(json("cases/0/folder")) / "runs/whole/written-elsewhere.txt"),
+      fmt::format("removed {0}/project/old\nwrote {0}/home/.cache/hub/token\nwrote {0}/home/.netrc\n", mine));
   EXPECT_EQ(shell("grep -rl private tmp"), 1) << output;
 }
 

@@ -6,6 +6,9 @@
 
 namespace ckptcheck {
 
+OwnFolder::OwnFolder(fs::path folder)
+    : path_(std::move(folder)), janitor_([this] { discard_folder(path_); }) {}
+
 OwnFolder::~OwnFolder() { discard_folder(path_); }
 
 void try_own_folder(std::optional<OwnFolder>& own, const fs::path& parent) {

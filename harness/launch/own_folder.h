@@ -11,7 +11,7 @@ namespace ckptcheck {
 class OwnFolder {
  public:
   // Takes over a folder that exists.
-  explicit OwnFolder(fs::path folder) : path_(std::move(folder)), janitor_(path_) {}
+  explicit OwnFolder(fs::path folder);
   ~OwnFolder();
 
   const fs::path& path() const { return path_; }
