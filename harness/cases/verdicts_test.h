@@ -27,10 +27,13 @@ class Verdicts : public testing::Test {
 
   std::string judge_with(const fs::path& trainer, const std::string& text) {
     cases = read_case_file(scratch.write("case.toml", text), "test/case");
-    const ckptcheck::Setup setup{
-        read_trainer_file(trainer), {"compile", "lr", "load_only"}, program_path("")};
+    ckptcheck::Setup setup{read_trainer_file(trainer), {"compile", "lr", "load_only"}, program_path("")};
+    // The case's folder outlasts the workspace here, and so lies outside it.
+    const fs::path folder = scratch / std::to_string(++runs);
+    fs::create_directory(folder);
+    setup.trainer.writable.push_back(folder);
     Workspace workspace(scratch.path(), setup);
-    result = run_case(cases.at(0), setup, workspace, scratch / std::to_string(++runs));
+    result = run_case(cases.at(0), setup, workspace, folder);
     std::string summary(name_of(result.status));
     if (result.verdict.findings.empty()) return summary;
     summary += " " + first().code;

@@ -108,6 +108,7 @@ TEST_F(Cli, AKnownFailureMayFailAndMustNotPass) {
 
 TEST_F(Cli, AUsersTrainerGetsOnlyCasesThatRunItAndSharesTheirControl) {
   write_counter("");
+  File::append(scratch / "t.toml").write("\nwritable = '.'\n");
   scratch.write("counted.sh", "echo $3 $4 >>runs; exec ./counter.sh \"$@\"");
   EXPECT_EQ(
       shell(

@@ -160,7 +160,7 @@ TEST_P(Isolated, TheFilesAreSafeAndNothingIsLeftAfterAnInterruptOrAKill) {
   const std::string before = snapshot();
   for (const char* signal : {"INT", "KILL"}) {
     shell(
-        fmt::format("set -m; {} & until ls tmp/*/*/out/up; do sleep 0.02; done; kill -{} $!; wait; "
+        fmt::format("set -m; {} & until find tmp -name up | grep .; do sleep 0.02; done; kill -{} $!; wait; "
                     "for _ in $(seq 500); do rmdir tmp && break; sleep 0.02; done",
                     check, signal));
     EXPECT_FALSE(fs::exists(scratch / "tmp")) << signal;

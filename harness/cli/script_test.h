@@ -16,7 +16,8 @@ class ScriptTest : public ShellTest {
 
   ScriptTest() {
     fs::copy_file(source_path("fixtures/trainers/counter.sh"), scratch / "counter.sh");
-    scratch.write("t.toml", kTrainer);
+    // The scripts tell the tests what they do through files beside them.
+    scratch.write("t.toml", kTrainer + std::string("writable = '.'\n"));
     expect("continues = 'whole'");
     script("train");
   }

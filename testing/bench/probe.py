@@ -39,7 +39,7 @@ def overhead(program: str, folder: Path) -> None:
         file = folder / "llama.toml"
         file.write_text(
             f"train = {command}\nresume = {command}\ncheckpoint = '{{out}}/last.pt'\n"
-            f"total = 60\nprobe = {probe}"
+            f"total = 60\nprobe = {probe}\nwritable = '.'"
         )
         whole[probe].append(timed([program, "run", folder / "one.toml", "--trainer", file]))
         loop[probe].append(float((folder / "seconds").read_text()))

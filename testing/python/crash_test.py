@@ -93,7 +93,9 @@ def test_a_durable_save_survives_everything(harness, kind):
 
 @FULL
 def test_a_write_error_that_first_hits_another_call_is_still_confirmed(harness):
-    _, causes = sweep(harness, with_saver(harness, OTHER_CALLS_FIRST), "write-error")
+    trainer = with_saver(harness, OTHER_CALLS_FIRST)
+    trainer.write_text(trainer.read_text() + "writable = '.'")
+    _, causes = sweep(harness, trainer, "write-error")
     assert causes == {"overwritten_in_place": "nothing_recoverable"}
     assert (harness.folder / "shifted").exists()
 
