@@ -1,6 +1,7 @@
 """What isolation adds to a suite: isolation.py CKPTCHECK."""
 
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,8 @@ SETTINGS = {"none": "false", "the default": "true", "tracing": '"tracing"'}
 
 
 def measure(program: str, folder: Path, flags: list[str]) -> None:
-    command = f"{sys.executable} {ROOT}/fixtures/trainers/torch_exact.py --out {{out}} --total {{total}} --stop {{stop}}"
+    script = shlex.join([sys.executable, str(ROOT / "fixtures/trainers/torch_exact.py")])
+    command = script + " --out {out} --total {total} --stop {stop}"
     seconds: dict[str, list[float]] = {name: [] for name in SETTINGS}
     for name in list(SETTINGS) * ROUNDS:
         file = folder / "trainer.toml"
@@ -24,7 +26,9 @@ def measure(program: str, folder: Path, flags: list[str]) -> None:
         )
         seconds[name].append(timed([program, "run", "restart/cuts", "--trainer", file, *flags]))
     for name in ("the default", "tracing"):
-        report(" ".join(["restart/cuts", *flags, f"with {name}, and with none"]), seconds[name], seconds["none"])
+        report(
+            " ".join(["restart/cuts", *flags, f"with {name}, and with none"]), seconds[name], seconds["none"]
+        )
 
 
 if __name__ == "__main__":

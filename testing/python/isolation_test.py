@@ -81,7 +81,9 @@ def test_ranks_share_one_layer(machine):
 
 @FULL
 def test_the_crash_family_sees_the_save_and_spares_the_project(machine):
-    trainer = edited(machine, "torch_exact", {"    torch.save(\n": '    torch.save(step, "best.pt")\n    torch.save(\n'})
+    trainer = edited(
+        machine, "torch_exact", {"    torch.save(\n": '    torch.save(step, "best.pt")\n    torch.save(\n'}
+    )
     (case,) = machine.run(trainer, "crash/kill", "--fast", "--crash-budget", "6")["cases"]
     assert case["findings"][0]["facts"]["cause"] == "overwritten_in_place"
 
