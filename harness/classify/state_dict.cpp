@@ -55,7 +55,7 @@ bool is_beside_the_weights(std::string_view file) {
   const std::string_view name = file.substr(file.rfind('/') + 1);
   return (is_weights_file(file) && !name.starts_with("adapter")) ||
          any_glob_matches({"optimizer*", "scheduler*", "scaler*", "sampler*", "rng_state*", "random_states*",
-                           "training_args*"},
+                           "training_args*", "custom_checkpoint_*"},
                           name);
 }
 

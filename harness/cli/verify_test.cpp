@@ -109,6 +109,54 @@ TEST_F(Verify, AModelFolderWithoutItsWeightsFails) {
   EXPECT_EQ(verdict_after("hf_trainer", "rm trainer_state.json"), "FAIL unfinished_save");
 }
 
+TEST_F(Verify, ASaveThatLacksWhatItsResumeNeedsIsUnfinished) {
+  const std::string killed =
+      "mkdir ../c; cp * ../c; mv ../c checkpoint-3; cp -r checkpoint-3 checkpoint-6; cd checkpoint-6; "
+      "rm optimizer.pt scheduler.pt rng_state.pth ";
+  for (const char* more : {"", "trainer_state.json", "trainer_state.json training_args.bin"}) {
+    EXPECT_EQ(verdict_after("hf_trainer", killed + more), "FAIL unfinished_save") << more;
+    EXPECT_EQ(verdict("d/checkpoint-6/"), "FAIL unfinished_save") << more;
+    EXPECT_EQ(verdict("d/checkpoint-3"), "PASS");
+  }
+  for (const auto& [sample, line] : std::vector<std::pair<std::string, std::string>>{
+           {"hf_trainer", "rm optimizer.pt"},
+           {"hf_trainer", "rm scheduler.pt"},
+           {"hf_trainer", "rm rng_state.pth"},
+           {"accelerate_state", "mv optimizer.bin optimizer_1.bin"},
+           {"accelerate_state", "cp model.safetensors model_2.safetensors"},
+           {"peft_lora", "rm adapter_config.json"}})
+    EXPECT_EQ(verdict_after(sample, line), "FAIL unfinished_save") << sample << ": " << line;
+}
+
+TEST_F(Verify, WeightsThatFromPretrainedWouldNotFindFail) {
+  scratch.write("d/config.json", R"({"model_type": "llama"})");
+  for (const char* key : {"_orig_mod.fc.weight", "model/fc.weight", "_flat_param", "fc.weight"}) {
+    save("d/pytorch_model.bin", {{key, floats({2}, {1, 2})}});
+    EXPECT_EQ(verdict(), key == "fc.weight"s ? "PASS" : "FAIL no_weights") << key;
+  }
+}
+
+TEST_F(Verify, LogsAndOtherCheckpointsDoNotMakeUpForTheWeights) {
+  const Tree moments{{"optimizer/state/0/exp_avg", floats({2}, {1, 2})}};
+  const auto with = [&](const char* key) {
+    Tree tensors = moments;
+    tensors.emplace(key, floats({2}, {1, 2}));
+    return tensors;
+  };
+  for (const char* key : {"train_losses", "hyper_parameters/class_weights", "sample_indices"}) {
+    save("a.pt", with(key));
+    EXPECT_EQ(verdict("a.pt"), "FAIL no_weights") << key;
+  }
+  for (const auto& [whole, half] : {std::pair{"best.pt", "last.pt"}, {"100/a.pt", "200/a.pt"}}) {
+    fs::remove_all(scratch / "d");
+    save("d/"s + whole, with("model/fc.weight"));
+    EXPECT_EQ(verdict(), "PASS");
+    save("d/"s + half, moments);
+    EXPECT_EQ(verdict(), "FAIL no_weights") << half;
+  }
+  EXPECT_EQ(verdict_of_files({"opt.125m.pt"}), "PASS");
+}
+
 TEST_F(Verify, WeightsPassWhereverTheirLoaderLooksForThem) {
   for (const char* line :
        {"rm optimizer.pt scheduler.pt rng_state.pth", "mv model.safetensors model.fp16.safetensors",
@@ -128,6 +176,8 @@ TEST_F(Verify, WeightsThatWereNotGatheredFail) {
   tensors.emplace("head.weight", Tensor::zeros(DType::kF32, {0}));
   save("d/model.safetensors", tensors);
   EXPECT_EQ(verdict(), "FAIL no_weights");
+  save("a.pt", tensors);
+  EXPECT_EQ(verdict("a.pt"), "FAIL no_weights");
   save("a.pt", {{"optimizer/state/0/exp_avg", floats({2}, {1, 2})}, {"loss", floats({}, {1})}});
   EXPECT_EQ(verdict("a.pt"), "FAIL no_weights");
 }
@@ -215,6 +265,10 @@ TEST_F(Verify, AGapInTheRanksIsAMissingShard) {
   for (const Words& names : std::vector<Words>{{"lora_rank_1.pt", "lora_rank_3.pt"},
                                                {"rank8/a.pt", "rank16/a.pt"},
                                                {"model_5.pt", "model_9.pt"},
+                                               {"epoch_3_of_10.pt"},
+                                               {"model_fold_2_of_5.pt"},
+                                               {"model.pt", "rng_state_1000.pth"},
+                                               {"best_rank1.pt", "best_rank2.pt"},
                                                {"shard_1.pt", "shard_2.pt"},
                                                {"a_rank0.pt", "b_rank0.pt", "b_rank1.pt", "b_rank2.pt"}})
     EXPECT_EQ(verdict_of_files(names), "PASS") << names[0];
@@ -250,6 +304,7 @@ TEST_F(Verify, AnInfiniteParameterIsNotExcusedByItsName) {
                          {{"logit_scale", floats({}, {kInf})}},
                          {{"logit_bias", floats({1}, {-kInf})}},
                          {{"gate", floats({}, {kInf})}},
+                         {{"relative_position_bias_table", floats({2, 2}, {0, 0, -kInf, -kInf})}},
                          {{"best_model/temperature", floats({}, {kInf})}},
                          {{"head.best_prior", floats({1}, {kInf})}},
                          {{"prune.mask", floats({3}, {0.3F, -kInf, 0.1F})}},
@@ -265,6 +320,8 @@ TEST_F(Verify, MasksBoundsAndBestScoresMayBeInfinite) {
   for (const Tree& tensors :
        std::vector<Tree>{{{"attn.bias", floats({1, 2, 2}, {0, -kInf, 0, 0})}},
                          {{"padding_mask", floats({2}, {0, -kInf})}},
+                         {{"attn_mask", floats({2, 2}, {0, -1, -kInf, 0})}},
+                         {{"bin_edges", floats({3}, {-kInf, 0, kInf})}},
                          {{"alibi", floats({3, 3}, {0, -kInf, -kInf, -1, 0, -kInf, -2, -1, 0})}},
                          {{"attn.masked_bias", floats({}, {-kInf})}},
                          {{"weight_fake_quant.min_val", floats({}, {kInf})},
@@ -282,12 +339,14 @@ TEST_F(Verify, ALearningRateAndALossScaleMustBeFinite) {
   for (const char* text :
        {R"({"param_groups": [{"lr": NaN}]})", R"({"param_groups": [{"betas": [NaN, 0.9]}]})",
         R"({"scaler": {"scale": Infinity}})", R"({"amp": {"cur_scale": NaN}})", R"({"_last_lr": [Infinity]})",
-        R"({"learning_rate": "nan"})", R"({"weights": [1.5, NaN]})"})
+        R"({"learning_rate": "nan"})", R"({"weights": [1.5, NaN]})", R"({"lr_backbone": NaN})",
+        R"({"loss_scaling": NaN})", R"({"kl_coef": NaN})", R"({"obs_rms": {"mean": NaN}})",
+        R"({"scaler": {"scale": 0.0, "growth_factor": 2.0}})"})
     EXPECT_EQ(verdict_of_scalars(text), "FAIL not_finite") << text;
   for (const char* text :
        {R"({"best_loss": Infinity, "scheduler": {"best": Infinity, "mode_worse": Infinity}})",
         R"({"log_history": [{"grad_norm": NaN}], "max_steps": Infinity, "lr_decay_steps": Infinity})",
-        R"({"param_groups": [{"max_grad_norm": Infinity}]})"})
+        R"({"param_groups": [{"max_grad_norm": Infinity}]})", R"({"fp16": {"loss_scale": 0}})"})
     EXPECT_EQ(verdict_of_scalars(text), "PASS") << text;
 }
 

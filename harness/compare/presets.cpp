@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/tree/glob.h"
 
@@ -76,8 +77,9 @@ class Pair {
   bool contradicts_log(const std::string& key) const {
     const std::size_t name = key.rfind('/') + 1;
     const auto [a, b] = values(key);
-    return a != nullptr && b != nullptr && !differs(key.substr(0, name) + "step") &&
-           contains({"eval_loss", "grad_norm", "learning_rate"}, key.substr(name));
+    if (a == nullptr || b == nullptr || differs(key.substr(0, name) + "step")) return false;
+    return contains({"eval_loss", "grad_norm", "learning_rate"}, key.substr(name)) ||
+           !std::isfinite(shift_of(key));
   }
 
   // Which checkpoint is the best is state. With no metric to monitor, Lightning's is merely the latest.
@@ -108,7 +110,8 @@ class Pair {
       // A resume sets these from the others.
       if (key.ends_with("/ready") || key.ends_with("/started")) return true;
       const double shift = shift_of("epoch");
-      return shift_of(key) == shift && shift_of(epochs + "current/completed") == shift;
+      return std::abs(shift) <= 1 && shift_of(key) == shift &&
+             shift_of(epochs + "current/completed") == shift;
     }
     const bool updates_moved =
         shift_of(loop + "automatic_optimization.optim_progress/optimizer/step/current/ready") != 0 ||
@@ -151,6 +154,10 @@ const std::vector<Preset>& presets() {
        {"trainer_state.json/log_history/*", "trainer_state.json/total_flos", "training_args.bin/*_dir",
         "training_args.bin/run_name", "training_args.bin/resume_from_checkpoint",
         "adapter_config.json/target_modules/*"}},
+      // What save_model writes.
+      {"",
+       "training_args.bin/save_only_model",
+       {"training_args.bin/*_dir", "training_args.bin/run_name", "training_args.bin/resume_from_checkpoint"}},
       {"lightning",
        "pytorch-lightning_version",
        // A stop inside an epoch validates and counts that epoch as done, and a resume begins another. The

@@ -8,7 +8,7 @@ namespace ckptcheck {
 
 // What a framework's checkpoints hold that may differ after an exact resume.
 struct Preset {
-  std::string framework;  // as `ckptcheck init` names it
+  std::string framework;  // as `ckptcheck init` names it, or empty
   std::string marker;     // a key that only its checkpoints have; the globs start where this does
   Words harmless;
 };

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "harness/compare/diff.h"
 #include "harness/formats/open.h"
 #include "testing/scratch.h"
@@ -31,7 +33,14 @@ TEST(Presets, AnExactlyResumedLightningRunEqualsTheUnbrokenOne) {
 TEST(Presets, LightningsCountersMayMoveOnlyTogetherAndItsBestModelMustStay) {
   const Tree run = open_tree(source_path("fixtures/pairs/unbroken.ckpt"));
   const std::string epochs = "loops/fit_loop/epoch_progress/current/";
-  EXPECT_TRUE(excuses(run, {{"epoch", Value(9)}, {epochs + "completed", Value(9)}}));
+  const auto moved_by = [&](std::int64_t shift) {
+    Tree changes;
+    for (const std::string& key : {std::string("epoch"), epochs + "completed"})
+      changes[key] = Value(*std::get<Value>(run.at(key)).as<std::int64_t>() + shift);
+    return changes;
+  };
+  EXPECT_TRUE(excuses(run, moved_by(1)));
+  EXPECT_FALSE(excuses(run, moved_by(-3)));
   EXPECT_FALSE(excuses(run, {{"epoch", Value(9)}}));
   EXPECT_FALSE(excuses(run, {{epochs + "completed", Value(9)}}));
   EXPECT_FALSE(excuses(run, {{"loops/fit_loop/epoch_loop.batch_progress/current/completed", Value(0)}}));
@@ -56,10 +65,13 @@ TEST(Presets, TrainersSpeedsAndFoldersAreExcusedAndItsStateIsNot) {
                             {modules + "1", Value("q")}}));
   for (const auto& change : Tree{{state + "log_history/1/learning_rate", Value(1.5)},
                                  {state + "best_model_checkpoint", Value("a/checkpoint-1")},
+                                 {state + "log_history/1/loss", Value(std::nan(""))},
                                  {state + "epoch", Value(9.0)},
                                  {state + "total_flos", Tensor::zeros(DType::kF32, {1})},
                                  {modules + "0", Value("k")}})
     EXPECT_FALSE(excuses(run, {change})) << change.first;
+  std::erase_if(run, [&](const auto& entry) { return entry.first.starts_with(state); });
+  EXPECT_TRUE(excuses(run, {{"training_args.bin/output_dir", Value("b")}}));
 }
 
 TEST(Presets, NoneAppliesUnlessBothSidesAreTheFrameworks) {

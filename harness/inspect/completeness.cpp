@@ -4,12 +4,11 @@
 
 #include "harness/formats/model_files.h"
 #include "harness/inspect/inventory.h"
+#include "harness/inspect/resume_files.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
 namespace {
-
-constexpr const char* kKeepTheLastOne = "Keep the previous checkpoint, and save or copy this one again.";
 
 Finding no_weights(std::string message, const std::string& key) {
   return {.code = "no_weights",
@@ -31,15 +30,30 @@ bool is_named_as_whole_model(std::string_view file) {
          !any_glob_matches({"*.tmp*", "*.temp*", "model_[0-9].safetensors"}, file);
 }
 
+bool is_named_by_a_step(std::string_view file) {
+  return any_glob_matches({"epoch*[0-9].pt*", "step*[0-9].pt*", "iter*[0-9].pt*"}, file);
+}
+
 // The key under `file` of a model that was saved as an empty dict, if there is one.
 std::string empty_model_in(const Tree& tree, std::string_view file) {
-  for (const char* name : {"", "model", "state_dict", "model_state_dict", "model_state"}) {
+  for (const char* name : {"", "model", "net", "network", "module", "weights", "state_dict",
+                           "model_state_dict", "model_state"}) {
     std::string key = join_key(file, name);
     if (const Value* value = find_value(tree, key); value != nullptr && *value == Value(Value::Table{}))
       return key;
   }
   return "";
 }
+
+Finding not_gathered(const std::string& key) {
+  Finding finding = no_weights(fmt::format("{} has the shape [0].", key), key);
+  finding.why = "A partitioned parameter looks so when it is saved without being gathered.";
+  finding.remedy = "Gather the parameters for the save, or consolidate the ranks' own files.";
+  return finding;
+}
+
+// A rank's own file has such placeholders by design.
+bool is_a_partition(std::string_view file) { return any_glob_matches({"*rank*", "*shard*"}, file); }
 
 // One folder of the checkpoint, held against what the library that wrote it loads.
 class ModelFolder {
@@ -52,7 +66,8 @@ class ModelFolder {
     if (const auto finding = missing_weights()) return findings.push_back(*finding);
     check_hollow_weights(findings);
     check_empty_files(findings);
-    check_trainer_state(findings);
+    check_key_names(findings);
+    find_missing_resume_files(checkpoint_, name_, folder_, findings);
   }
 
   bool has_loaded_weights() const {
@@ -151,7 +166,8 @@ class ModelFolder {
   std::optional<Finding> missing_from_numbered_checkpoint() const {
     const std::string_view own = last_part_of(name_);
     const bool is_checkpoint = any_glob_matches({"checkpoint*[0-9]", "ckpt*[0-9]", "global_step*[0-9]"}, own);
-    if (!is_checkpoint && !any_glob_matches({"step*[0-9]", "epoch*[0-9]", "iter*[0-9]"}, own))
+    if (!is_checkpoint && !any_glob_matches({"step*[0-9]", "epoch*[0-9]", "iter*[0-9]"}, own) &&
+        !is_beside_a_whole_checkpoint())
       return std::nullopt;
     const Contents all = contents_under(inventory_, name_);
     const bool is_empty = folder_.files.empty() && folder_.subfolders.empty();
@@ -159,6 +175,17 @@ class ModelFolder {
       return std::nullopt;
     return no_weights(
         fmt::format("{} {}.", name_, is_empty ? "is empty" : "holds training state, but no weights"), name_);
+  }
+
+  bool is_beside_a_whole_checkpoint() const {
+    const std::string_view own = last_part_of(name_);
+    if (!any_glob_matches({"*[0-9]", "last*", "latest*", "best*", "final*"}, own) ||
+        is_named_as_training_state(own) || is_a_partition(own))
+      return false;
+    const auto& siblings = inventory_.at(parent_of(name_)).subfolders;
+    return std::any_of(siblings.begin(), siblings.end(), [&](const std::string& other) {
+      return contents_under(inventory_, other).is_whole();
+    });
   }
 
   bool has_whole_model() const { return any_weights(is_named_as_whole_model); }
@@ -214,12 +241,8 @@ class ModelFolder {
 
   void check_hollow_weights(Findings& findings) const {
     for (const auto& [file, contents] : folder_.files) {
-      if (contents.hollow_weight.empty() || !(file.empty() || is_weights_file(file))) continue;
-      const std::string key = join_key(join_key(name_, file), contents.hollow_weight);
-      Finding finding = no_weights(fmt::format("{} has the shape [0].", key), key);
-      finding.why = "A partitioned parameter looks so when it is saved without being gathered.";
-      finding.remedy = "Gather the parameters for the save, or consolidate the ranks' own files.";
-      findings.push_back(std::move(finding));
+      if (!contents.hollow_weight.empty() && !is_a_partition(join_key(name_, file)))
+        findings.push_back(not_gathered(join_key(join_key(name_, file), contents.hollow_weight)));
     }
   }
 
@@ -228,30 +251,34 @@ class ModelFolder {
     for (const auto& [file, contents] : folder_.files) {
       if (contents.has_weights || contents.is_unread || file.find("rank") != std::string::npos ||
           file.ends_with(".json") || file.ends_with(".pkl") ||
-          !(is_weights_file(file) || is_named_as_whole_model(file)))
+          !(is_weights_file(file) || is_named_as_whole_model(file) || is_named_by_a_step(file)))
         continue;
       const std::string path = join_key(name_, file);
       const bool is_empty = !folder_.files.contains("") && is_weights_file(file);
-      if (is_empty || !empty_model_in(checkpoint_.tree, path).empty())
+      const bool lacks_its_half = contents.has_training_state && !file.starts_with("state") &&
+                                  std::any_of(folder_.files.begin(), folder_.files.end(),
+                                              [](const auto& other) { return other.second.is_whole(); });
+      if (is_empty || lacks_its_half || !empty_model_in(checkpoint_.tree, path).empty())
         findings.push_back(no_weights(fmt::format("{} holds no weights.", path), path));
     }
   }
 
-  // Trainer writes trainer_state.json last. Scripts that only borrow its file names save an
-  // argparse.Namespace.
-  void check_trainer_state(Findings& findings) const {
-    const std::string sign = file_like({"optimizer.pt", "scheduler.pt", "rng_state*.pth"});
-    const Value* arguments = value("training_args.bin/__class__");
-    if (sign.empty() || arguments == nullptr || *arguments == Value("argparse.Namespace") ||
-        folder_.files.contains("trainer_state.json"))
-      return;
-    findings.push_back(
-        {.code = "unfinished_save",
-         .message = fmt::format("{} has Trainer's {}, but no trainer_state.json.", subject(), sign),
-         .why = "Trainer writes that file last, and cannot resume without it.",
-         .remedy = kKeepTheLastOne,
-         .key = join_key(name_, "trainer_state.json"),
-         .component = Component::kStep});
+  // from_pretrained only warns if it knows none of the keys, and gives a model with random weights.
+  void check_key_names(Findings& findings) const {
+    if (!has_model_config()) return;
+    for (const auto& [file, contents] : folder_.files) {
+      if (!contents.has_weights || contents.has_plain_names || !(file.empty() || is_weights_file(file)) ||
+          folder_.files.contains(".metadata"))
+        continue;
+      const std::string path = join_key(name_, file);
+      Finding finding = no_weights(
+          fmt::format("No key in {} is a parameter's own name.", path.empty() ? "the shards" : path), path);
+      finding.why =
+          "from_pretrained finds no weights inside another dict, in a flat parameter or behind "
+          "_orig_mod., and starts from random ones.";
+      finding.remedy = "Save the unwrapped model with save_pretrained.";
+      findings.push_back(std::move(finding));
+    }
   }
 
   const Checkpoint& checkpoint_;
@@ -308,6 +335,12 @@ void check_whole(const Checkpoint& checkpoint, const Inventory& inventory, Findi
   if (checkpoint.is_branch) return;
   if (const std::string key = empty_model_in(checkpoint.tree, ""); !key.empty())
     return findings.push_back(no_weights(fmt::format("{} is empty.", key), key));
+  if (!checkpoint.is_folder && !checkpoint.files.empty() &&
+      !is_a_partition(last_part_of(checkpoint.files[0].name))) {
+    for (const auto& [file, contents] : inventory.at("").files) {
+      if (!contents.hollow_weight.empty()) return findings.push_back(not_gathered(contents.hollow_weight));
+    }
+  }
   // Whoever names an optimizer's own file asks about that part alone.
   const bool is_a_part =
       !checkpoint.is_folder &&

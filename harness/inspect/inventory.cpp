@@ -1,5 +1,7 @@
 #include "harness/inspect/inventory.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 
 #include "harness/compare/component.h"
@@ -19,6 +21,15 @@ bool is_training_state(std::string_view key, const Leaf& leaf) {
   return component == kRng || component == kScaler || component == kData || component == kStep;
 }
 
+// Such as train_losses or indices.pt. A layer's weight has a name of its own after any such word.
+bool is_bookkeeping(std::string_view name) {
+  static const RE2 kName(
+      R"((?i)(^|/)(hyper_parameters|hparams|args|config|history|metrics|callbacks|loops)/|)"
+      R"((^|[/_])(loss|losses|history|metrics|scores|accs|accuracies|indices|idx|perm|permutation|order))"
+      R"((\.np[yz]|\.pth?|/\d+)?$)");
+  return RE2::PartialMatch(name, kName) && !name.ends_with(".weight");
+}
+
 void add_tensor(Contents& contents, std::string_view file, std::string_view key, const Leaf& leaf) {
   const auto& tensor = std::get<Tensor>(leaf);
   if (tensor.opaque) {
@@ -31,13 +42,17 @@ void add_tensor(Contents& contents, std::string_view file, std::string_view key,
     return;
   }
   contents.has_tensors = true;
-  if (contents.has_weights) return;
+  if (!contents.has_plain_names)
+    contents.has_plain_names = !any_glob_matches({"*/*", "_orig_mod.*", "*_flat_param"}, key);
+  if (contents.is_whole()) return;
+  // The layers of a model that is called OPT.
+  const bool is_a_layers = file.starts_with("opt.") && key.ends_with(".weight");
   // ZeRO's third stage keeps the weights only among the optimizer's state.
   if (key.find("fp32_flat_groups") != std::string_view::npos) {
     contents.has_weights = true;
-  } else if (is_named_as_training_state(file) || is_training_state(key, leaf)) {
+  } else if ((is_named_as_training_state(file) && !is_a_layers) || is_training_state(key, leaf)) {
     contents.has_training_state = true;
-  } else {
+  } else if (!contents.has_weights && !is_bookkeeping(file) && !is_bookkeeping(key)) {
     // A single number, such as the last loss, is no model.
     contents.has_weights = !tensor.shape.empty() || component_of(key, leaf) == Component::kWeights;
   }

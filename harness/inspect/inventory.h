@@ -6,14 +6,19 @@
 
 namespace ckptcheck {
 
+inline constexpr const char* kKeepTheLastOne =
+    "Keep the previous checkpoint, and save or copy this one again.";
+
 // What the leaves of a file amount to.
 struct Contents {
   bool has_tensors = false;  // with at least one element
   bool has_weights = false;
   bool has_training_state = false;  // tensors of an optimizer, a generator or the like
   bool is_unread = false;           // bytes that may hold any of these
+  bool has_plain_names = false;     // some weight has a key that a plain model's state dict could have
   std::string hollow_weight;        // the key of a layer's weight that has the shape [0]
 
+  bool is_whole() const { return has_weights && has_training_state; }
   void add(const Contents& other);
 };
 

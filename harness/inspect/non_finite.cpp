@@ -7,6 +7,7 @@
 #include "harness/compare/compare.h"
 #include "harness/compare/component.h"
 #include "harness/formats/model_files.h"
+#include "harness/formats/python_types.h"
 #include "harness/inspect/inventory.h"
 #include "harness/inspect/survey.h"
 #include "harness/tree/glob.h"
@@ -77,9 +78,10 @@ bool has_any(const Words& words, const Words& wanted) {
 
 // Words that mark a learned parameter, whatever else its name says: mask_token, max_logit_scale.
 bool sounds_learned(const Words& words) {
-  static const Words kWords{"weight",     "weights",     "kernel", "token", "tokens", "embed", "embedding",
-                            "embeddings", "emb",         "scale",  "gamma", "beta",   "alpha", "gain",
-                            "temp",       "temperature", "proj",   "query", "logvar", "param", "lora"};
+  static const Words kWords{"weight",    "weights",    "kernel", "token",       "tokens", "embed",
+                            "embedding", "embeddings", "emb",    "scale",       "gamma",  "beta",
+                            "alpha",     "gain",       "temp",   "temperature", "proj",   "query",
+                            "logvar",    "param",      "lora",   "table"};
   return has_any(words, kWords);
 }
 
@@ -114,7 +116,8 @@ bool is_mask(const Words& words, const Tensor& tensor, const Census& census) {
     return !sounds_learned(words) && (has_any(words, {"inf", "ninf"}) ||
                                       (is_named_so && has_any(words, {"value", "val", "fill", "masked"})));
   if (!census.finite || (!is_named_so && sounds_learned(words))) return false;
-  if (census.is_causal) return true;
+  if (census.is_causal || (is_named_so && tensor.shape.size() > 1 && has_any(words, {"attn", "attention"})))
+    return true;
   if (!census.has_one_finite_value) return false;
   return *census.finite == 0 ? is_named_so || tensor.shape.size() > 1 : is_named_so && *census.finite == 1;
 }
@@ -146,6 +149,12 @@ bool is_bound(const Tree& tree, std::string_view key, const Words& words, const 
   return other.positive == census.negative && other.negative == census.positive;
 }
 
+// The edges of bins, of which the first and the last take all the rest.
+bool has_open_ends(const Words& words, const Tensor& tensor, const Census& census) {
+  return tensor.shape.size() == 1 && census.finite && census.positive <= 1 && census.negative <= 1 &&
+         contains({"bins", "edges", "boundaries", "buckets", "thresholds"}, words.back());
+}
+
 // A best score starts at infinity. Lightning's callbacks keep theirs under the paths of checkpoints too.
 bool is_score(const Tree& tree, std::string_view key, const Words& words) {
   if (key.find("best_k_models") != std::string_view::npos) return true;
@@ -162,12 +171,15 @@ bool is_score(const Tree& tree, std::string_view key, const Words& words) {
 bool is_infinite_by_design(const Checkpoint& checkpoint, const std::string& key, const Tensor& tensor,
                            const Census& census) {
   if (census.nans > 0) return false;
+  const std::string* type = find_entry(checkpoint.python_types, key, kTypeEntry);
+  if (type != nullptr && type->find(kRequiresGrad) != std::string::npos) return false;
   const Words words = name_words(key);
   // An optimizer may keep a moment under the name of its parameter.
   if (component_in(checkpoint, key, tensor) == Component::kOptimizer &&
       any_glob_matches({"*exp_avg*", "*momentum*", "*state[./]*", "*param_groups*"}, key))
     return tensor.elements() == 1 && contains(words, "best");
   return is_mask(words, tensor, census) || is_bound(checkpoint.tree, key, words, tensor, census) ||
+         has_open_ends(words, tensor, census) ||
          (tensor.elements() == 1 && is_score(checkpoint.tree, key, words));
 }
 
@@ -191,7 +203,8 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   const bool is_limit =
       !std::isnan(number) && has_any(words, {"max", "min", "best", "worse", "clip", "limit", "threshold"});
   const bool is_rate = contains({"lr", "lrs"}, words.back()) ||
-                       (words.size() == 2 && words[0] == "lr" && words[1].size() == 1) ||
+                       (words.size() == 2 && words[0] == "lr" &&
+                        !contains({"steps", "epochs", "patience", "drop"}, words[1])) ||
                        (contains(words, "learning") && words.back().starts_with("rate"));
   if (is_rate && (in_group || !is_limit || !contains(words, "max")))
     return std::pair(kSchedule, "a learning rate");
@@ -199,7 +212,14 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   const Component component = component_of_key(key);
   if (component == kScaler || (words.back() == "scale" && has_any(words, {"loss", "cur", "grad"})))
     return std::pair(kScaler, "the loss scaler's state");
-  if (words.back() == "scale") return std::pair(kOther, "a scale");
+  if (contains({"scale", "scaling"}, words.back())) return std::pair(kOther, "a scale");
+  const bool is_a_factor =
+      contains({"coef", "coeff", "coefficient", "decay", "momentum", "beta", "eps", "epsilon", "temperature"},
+               words.back());
+  const bool is_a_moment = contains({"mean", "var", "std"}, words.back()) &&
+                           has_any(path, {"rms", "running", "norm", "normalizer"});
+  if (!in_group && (is_a_factor || is_a_moment))
+    return std::pair(kOther, is_a_factor ? "a coefficient" : "a running moment");
   if (in_group ? std::isnan(number) || has_any(words, {"betas", "eps", "momentum", "decay"})
                : component == kOptimizer && any_glob_matches({"*exp_avg*", "*state[./][0-9]*"}, key))
     return std::pair(kOptimizer, "the optimizer's state");
@@ -237,7 +257,16 @@ void check_scalars(const Checkpoint& checkpoint, Verification& result) {
     }
   };
   for (const auto& [key, leaf] : checkpoint.tree) {
-    if (const auto* value = std::get_if<Value>(&leaf)) check(key, *value);
+    const auto* value = std::get_if<Value>(&leaf);
+    if (value == nullptr) continue;
+    check(key, *value);
+    // GradScaler halves its scale at each overflow, and never gets back from 0.
+    if (last_part_of(key) == "scale" && value->is_number() && value->number() == 0 &&
+        checkpoint.tree.contains(join_key(parent_of(key), "growth_factor"))) {
+      result.findings.push_back(not_finite(
+          key, fmt::format("{} is 0, so the next gradients would be divided by 0.", key), Component::kScaler,
+          Value::Table{{"nan", 0}, {"infinite", 0}, {"first_index", Value::List{}}}));
+    }
   }
   for (const Field& field : checkpoint.metadata) check(field.key, field.value);
   if (!harmless.empty())

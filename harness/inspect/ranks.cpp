@@ -136,7 +136,18 @@ Count count_of_siblings(const Series& series, const std::vector<Series>& all) {
               (checkpoint.folder / name).string(), more, reason);
 }
 
+// Such as epoch_3_of_10, the best models in their order, or rng_state_1000 of a step.
+bool counts_something_else(const Series& series) {
+  static const RE2 kCounter(
+      R"((?i)(epoch|step|iter|iteration|fold|round|trial|seed|run|(best|top)[-_]rank)[-_=]?$)");
+  constexpr std::int64_t kFewRanks = 8;
+  if (any_glob_matches({"*rng_state_", "*random_states_"}, series.before))
+    return *series.ranks.begin() > kFewRanks;
+  return RE2::PartialMatch(series.before, kCounter);
+}
+
 void require_whole(const Checkpoint& checkpoint, const Series& series, const std::vector<Series>& all) {
+  if (counts_something_else(series)) return;
   Count count = stated_count(checkpoint, series);
   if (count.ranks == 0 && !counts_processes(series)) return;
   if (count.ranks == 0) count = count_of_siblings(series, all);

@@ -1,0 +1,137 @@
+#include "harness/inspect/resume_files.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "harness/formats/file.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+class ResumeFiles {
+ public:
+  ResumeFiles(const Checkpoint& checkpoint, const std::string& name, const FolderContents& folder,
+              Findings& findings)
+      : checkpoint_(checkpoint), name_(name), folder_(folder), findings_(findings) {}
+
+  // Scripts that only borrow Trainer's file names save an argparse.Namespace.
+  void check_trainer() const {
+    const Value* arguments = value("training_args.bin/__class__");
+    const bool is_trainers = arguments != nullptr && *arguments != Value("argparse.Namespace");
+    const std::string sign = entry_like({"optimizer.pt", "scheduler.pt", "rng_state*.pth"});
+    const bool is_numbered = is_a_checkpoints_name(real_path());
+    if (!folder_.files.contains("trainer_state.json")) {
+      if (is_trainers ? !sign.empty() || is_numbered : is_numbered && is_beside_trainers()) {
+        add("is a checkpoint of Trainer's", "trainer_state.json",
+            "Trainer writes that file last, and cannot resume without it.", Component::kStep);
+      }
+      return;
+    }
+    // The model that is saved when training ends has no such files, and neither has one of save_only_model.
+    const Value* only_model = value("training_args.bin/save_only_model");
+    const bool saves_all = only_model != nullptr && *only_model == Value(false);
+    if (!is_trainers || (sign.empty() && !(is_numbered && saves_all))) return;
+    const auto require = [&](const Words& globs, Component component) {
+      if (entry_like(globs).empty())
+        add("is a checkpoint of Trainer's", globs.front(),
+            "Trainer resumes without it, and says little or nothing.", component);
+    };
+    // DeepSpeed keeps these two in its own folder, and FSDP has other names for the first.
+    require({"optimizer.pt", "*optim*", "global_step*"}, Component::kOptimizer);
+    require({"scheduler.pt", "global_step*"}, Component::kSchedule);
+    require({"rng_state.pth", "rng_state_*.pth"}, Component::kRng);
+  }
+
+  // Its second optimizer is optimizer_1.bin, and its first has no number.
+  void check_accelerate() const {
+    static const RE2 kLater(R"((model|pytorch_model|optimizer|scheduler)_([1-9])(\.bin|\.safetensors))");
+    if (entry_like({"random_states_[0-9]*.pkl"}).empty()) return;
+    for (const auto& [file, contents] : folder_.files) {
+      std::string stem, suffix;
+      int number = 0;
+      if (!RE2::FullMatch(file, kLater, &stem, &number, &suffix)) continue;
+      const std::string earlier =
+          number == 1 ? stem + suffix : fmt::format("{}_{}{}", stem, number - 1, suffix);
+      if (!folder_.files.contains(earlier))
+        add("has " + file, earlier, "Accelerate's load_state needs each of them.", component_of_stem(stem));
+    }
+  }
+
+  void check_adapter() const {
+    const std::string weights = entry_like({"adapter_model.safetensors", "adapter_model.bin"});
+    if (!weights.empty() && !folder_.files.contains("adapter_config.json")) {
+      add("has " + weights, "adapter_config.json", "PEFT writes that file last, and cannot load without it.",
+          Component::kWeights);
+    }
+  }
+
+ private:
+  static bool is_a_checkpoints_name(const fs::path& folder) {
+    static const RE2 kName(R"(checkpoint-\d+)");
+    return RE2::FullMatch(folder.filename().string(), kName);
+  }
+
+  static Component component_of_stem(const std::string& stem) {
+    return stem == "optimizer"   ? Component::kOptimizer
+           : stem == "scheduler" ? Component::kSchedule
+                                 : Component::kWeights;
+  }
+
+  const Value* value(std::string_view key) const {
+    return find_value(checkpoint_.tree, join_key(name_, key));
+  }
+
+  fs::path real_path() const {
+    std::error_code gone;
+    return fs::canonical(checkpoint_.folder / name_, gone);
+  }
+
+  // A save that was killed early has nothing of Trainer's own yet.
+  bool is_beside_trainers() const {
+    const std::vector<fs::path> siblings = entries_now(real_path().parent_path());
+    return std::any_of(siblings.begin(), siblings.end(), [](const fs::path& other) {
+      std::error_code refused;
+      return is_a_checkpoints_name(other) && fs::exists(other / "trainer_state.json", refused);
+    });
+  }
+
+  // The first file or subfolder that matches, or nothing.
+  std::string entry_like(const Words& globs) const {
+    for (const auto& [file, contents] : folder_.files) {
+      if (any_glob_matches(globs, file)) return file;
+    }
+    for (const std::string& inner : folder_.subfolders) {
+      if (any_glob_matches(globs, last_part_of(inner))) return inner;
+    }
+    return "";
+  }
+
+  void add(const std::string& sign, const std::string& missing, const char* why, Component component) const {
+    findings_.push_back(
+        {.code = "unfinished_save",
+         .message = fmt::format("{} {}, but has no {}.", name_.empty() ? "The folder" : name_, sign, missing),
+         .why = why,
+         .remedy = kKeepTheLastOne,
+         .key = join_key(name_, missing),
+         .component = component});
+  }
+
+  const Checkpoint& checkpoint_;
+  const std::string& name_;
+  const FolderContents& folder_;
+  Findings& findings_;
+};
+
+}  // namespace
+
+void find_missing_resume_files(const Checkpoint& checkpoint, const std::string& name,
+                               const FolderContents& folder, Findings& findings) {
+  const ResumeFiles files(checkpoint, name, folder, findings);
+  files.check_trainer();
+  files.check_accelerate();
+  files.check_adapter();
+}
+
+}  // namespace ckptcheck
