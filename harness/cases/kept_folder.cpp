@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "harness/compare/component.h"
 #include "harness/formats/disk.h"
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
 #include "harness/formats/replacement.h"
 #include "harness/isolate/sandbox.h"
 #include "harness/launch/checkpoint_pattern.h"
-#include "harness/secrets/secrets.h"
+#include "harness/launch/log.h"
+#include "harness/secrets/sources.h"
 
 namespace ckptcheck {
 namespace {
@@ -97,8 +97,7 @@ void replace_layer_by_list(const fs::path& run) {
 
 class KeptFiles {
  public:
-  explicit KeptFiles(const TrainerFile& trainer)
-      : metrics_(trainer.metrics), pattern_(trainer.checkpoint, trainer.metrics) {}
+  explicit KeptFiles(const TrainerFile& trainer) : pattern_(trainer.checkpoint, trainer.metrics) {}
 
   void add_case(const fs::path& folder) {
     add_out(folder / "out");  // of a run that did not end well
@@ -133,36 +132,27 @@ class KeptFiles {
     }
     for (const fs::path& checkpoint : checkpoints) {
       try {
-        open_checkpoint(checkpoint);
+        const Checkpoint opened = open_checkpoint(checkpoint);
+        keys_with_credentials(opened.tree, opened.metadata);
       } catch (const std::exception&) {
         continue;  // many are damaged on purpose
       }
     }
-    add_logs(out, out, checkpoints);
+    add_texts(out, checkpoints);
   }
 
-  void add_logs(const fs::path& out, const fs::path& folder, const Paths& checkpoints) {
+  void add_texts(const fs::path& folder, const Paths& checkpoints) {
     const auto is_checkpoint = [&](const fs::path& path) {
       return std::find(checkpoints.begin(), checkpoints.end(), path) != checkpoints.end();
     };
     for (const fs::path& file : entries_of(folder, fs::file_type::regular)) {
-      const std::string extension = file.extension().string();
-      const bool is_log = contains({".log", ".err", ".out"}, extension) ||
-                          (metrics_ && file == out / *metrics_) ||
-                          (contains({".txt", ".jsonl", ""}, extension) && is_named_as_a_log(file));
-      if (is_log && !is_checkpoint(file)) files.push_back(file);
+      if (!is_checkpoint(file) && !is_binary(file)) files.push_back(file);
     }
     for (const fs::path& inner : entries_of(folder, fs::file_type::directory)) {
-      if (!is_checkpoint(inner)) add_logs(out, inner, checkpoints);
+      if (!is_checkpoint(inner)) add_texts(inner, checkpoints);
     }
   }
 
-  static bool is_named_as_a_log(const fs::path& file) {
-    const Words words = words_in(file.filename().string());
-    return contains(words, "log") || contains(words, "stdout") || contains(words, "stderr");
-  }
-
-  std::optional<std::string> metrics_;
   CheckpointPattern pattern_;
 };
 
@@ -172,6 +162,13 @@ Words mask_kept_folders(const fs::path& working_folder, const TrainerFile& train
   KeptFiles kept(trainer);
   for (const fs::path& parent : {working_folder, working_folder / "controls"}) {
     for (const fs::path& folder : entries_of(parent, fs::file_type::directory)) kept.add_case(folder);
+  }
+  for (const fs::path& file : kept.files) {
+    try {
+      for_each_block(file, [](std::string_view text) { return learn_text(text), true; });
+    } catch (const std::exception&) {
+      continue;  // it cannot be masked either
+    }
   }
   Words unmasked;
   for (const fs::path& file : kept.files) {

@@ -109,12 +109,6 @@ void check_answers(const RunResult& run, Findings& findings) {
   }
 }
 
-bool is_binary(const fs::path& file) {
-  std::string start(std::size_t{64} << 10U, ' ');
-  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
-  return start.find('\0') != std::string::npos;
-}
-
 // A word inside a path, such as the case's own name, says nothing.
 std::int64_t complaints_in_file(const fs::path& log) {
   static const Words kStems{"error", "errno",  "fail", "exception", "traceback", "cannot",

@@ -66,6 +66,11 @@ TEST_F(Rotation, KeepingTheBestExcusesNoOtherLoss) {
   EXPECT_EQ(verdict("sorts-as-text names-step", "9"), "FAIL checkpoint_left");  // step 8
 }
 
+TEST_F(Rotation, AResumeMustSpareTheBestThatAnUnbrokenRunSpares) {
+  EXPECT_EQ(verdict("spares-best names-step forgets-best", "2"), "FAIL checkpoint_lost");
+  EXPECT_THAT(json("cases/0/findings/0/message"), HasSubstr("removed the best checkpoint, of step 2"));
+}
+
 TEST_F(Rotation, ACaseThatDoesNotAllowForTheBestStillWantsExactlyItsSteps) {
   scratch.write(
       "case.toml",

@@ -1,8 +1,11 @@
 #include "harness/cli/run_command.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "harness/cases/discover.h"
+#include "harness/formats/disk.h"
 #include "harness/launch/process.h"
 #include "harness/report/fault_report.h"
 #include "harness/report/files/files.h"
@@ -175,6 +178,11 @@ bool try_reports(const std::optional<std::string>& folder, Value& object) {
 
 // A run's own command is learnt when it starts. This serves what is said before that, or without it.
 void learn_trainer_file(const TrainerFile& trainer) {
+  constexpr std::uint64_t kLargestDotenv = 1 << 20;
+  const fs::path dotenv = trainer.folder() / ".env";
+  if (std::error_code absent; fs::is_regular_file(dotenv, absent) && size_now(dotenv) <= kLargestDotenv &&
+                              access(dotenv.c_str(), R_OK) == 0)
+    learn_dotenv(read_file(dotenv));
   for (const auto& [name, value] : trainer.environment) learn_variable(name, value);
   learn_command(trainer.train);
   learn_command(trainer.resume);

@@ -114,6 +114,25 @@ TEST_F(Leaks, AKeptFolderIsMaskedAfterASignalToo) {
   EXPECT_EQ(output, "***\n***\n");
 }
 
+TEST_F(Leaks, EveryTextBesideTheCheckpointIsMaskedAndADotenvFileIsKnown) {
+  scratch.write(".env", "WANDB_API_KEY=FAKE81aa11\n");
+  script(
+      R"(. ./.env; mkdir -p "$1/logs"; echo "$WANDB_API_KEY is no login" | tee "$1"/{logs/rank0.txt,log.csv,a.log.1}
+            resumed && exit 1; train)");
+  EXPECT_EQ(run_with(""), 1);
+  EXPECT_EQ(leaks(), "");
+}
+
+TEST_F(Leaks, AMistakeInATrainerFileQuotesNoPartOfASecret) {
+  for (const auto& [flags, more] :
+       {std::pair{"--password a{FAKE}9", ""}, {"", "env.DB_PASSWORD = 'a{FAKE}9'"}}) {
+    pass_flags(flags, more);
+    EXPECT_EQ(run_with(""), 2);
+    EXPECT_THAT(shown(), HasSubstr("double them"));
+    EXPECT_EQ(leaks("shown report"), "");
+  }
+}
+
 TEST_F(Leaks, MaskingWritesThroughNoLink) {
   scratch.write("mine/real.log", "FAKE111\n");
   script(R"(resumed || { train; exit; }; ln -s "$PWD/mine" "$1/logs"; ln -s "$PWD/mine/real.log" "$1/soft.log"

@@ -146,6 +146,15 @@ TEST_F(Unruly, AnInterruptGivesTheReasonAndTheFolderOfAnEarlierFailure) {
   EXPECT_THAT(output, Not(HasSubstr("later")));
 }
 
+TEST_F(Unruly, AnInterruptGivesTheCrashStatesThatHaveFailedSoFar) {
+  script(R"sh([[ -e broke ]] && : >hangs && sleep 600; resumed && [[ ! -s $4 ]] && : >broke && exit 1
+              train; state=$(<"$1/last.json"); echo "$state" >"$1/last.json")sh");
+  EXPECT_EQ(finish("ckptcheck run crash/kill --trainer t.toml & until [ -e hangs ]; do sleep 0.01; done; "
+                   "kill $!; wait $!"),
+            143);
+  EXPECT_THAT(output, HasSubstr("last.json is truncated before its replacement is complete"));
+}
+
 TEST_F(Unruly, OutputThatCannotBeWrittenIsNoSuccess) {
   for (const char* output_to : {">/dev/full", ">&-"}) {
     EXPECT_EQ(finish(fmt::format("ckptcheck run case.toml --trainer t.toml {}", output_to)), 2);

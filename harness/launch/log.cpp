@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "harness/formats/disk.h"
-#include "harness/secrets/secrets.h"
+#include "harness/secrets/sources.h"
 #include "harness/tree/text.h"
 
 namespace ckptcheck {
@@ -46,9 +46,16 @@ void shorten_log(const fs::path& log) {
   file.write(end);
 }
 
+bool is_binary(const fs::path& file) {
+  std::string start(std::size_t{64} << 10U, ' ');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find('\0') != std::string::npos;
+}
+
 std::string log_tail(const fs::path& log, std::size_t lines) {
   constexpr std::uint64_t kLongestTail = 4096;
   if (!fs::exists(log)) return "";
+  learn_text(last_bytes(log, 256 * kLongestTail));
   // Masked before it is cut, since the rest of a token no longer looks like one.
   std::string text = known_secrets().masked_text(last_bytes(log, 4 * kLongestTail));
   text.erase(0, text.size() - std::min<std::size_t>(text.size(), kLongestTail));

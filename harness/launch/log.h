@@ -24,4 +24,7 @@ std::string log_tail(const fs::path& log, std::size_t lines = 12);
 // Mentions of `unrelated`, such as the path of the working folder, do not count.
 bool log_contains(const fs::path& log, std::string_view text, std::string_view unrelated);
 
+// Whether its start has a zero byte, as no text does.
+bool is_binary(const fs::path& file);
+
 }  // namespace ckptcheck

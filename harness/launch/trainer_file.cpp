@@ -4,6 +4,7 @@
 
 #include "harness/compare/compare.h"
 #include "harness/formats/toml.h"
+#include "harness/secrets/sources.h"
 
 namespace ckptcheck {
 namespace {
@@ -11,6 +12,11 @@ namespace {
 void allow_placeholders(const Node& node, const Words& allowed) {
   for (const std::string& name : placeholders_in(node.text())) {
     if (contains(allowed, name)) continue;
+    Secrets secrets;
+    learn_variable(node.key(), node.text(), secrets);
+    learn_command({node.text()}, secrets);
+    if (secrets.masked_text(node.text()).find('{' + name + '}') == std::string::npos)
+      node.fail("a secret in it has braces, which would be read as a placeholder; double them");
     node.fail(fmt::format("{{{}}} is not a placeholder here; {}", name, suggest(name, allowed)));
   }
 }

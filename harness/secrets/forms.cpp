@@ -35,6 +35,7 @@ constexpr auto kSurrounded = std::to_array<const char*>({
     // What follows a colon and has only digits before a slash is a port.
     R"(://[^\s/:"<>]*:([^\s/"]+|[0-9]*[^\s/"0-9][^\s"@,]*)@)",
     R"(://([\w-]{20,})@)",
+    R"((?:^| )(?:--user[ =]|-u )[\w.@-]*[A-Za-z]:([^\s"'/$]*[^\s"'/$a-z][^\s"']*))",
     R"(-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----\s*((?:[^-]|-[^-])*[^-\s]))",
     R"((?i:authorization)["']?\s*[:=,]\s*b?["']?(?i:bearer|basic|token) +([\w.~+/=-]{4,}))",
     R"(\bBearer +([\w.~+/=-]{20,}))",
@@ -82,10 +83,10 @@ std::string_view name_around(std::string_view text, std::size_t inside, std::siz
   return text.substr(inside, end - inside);
 }
 
-// Such as `api_key=V`, `"token": "V"`, `password: V`, `--token V` and `'--token', 'V'`.
+// Such as `api_key=V`, `"token": "V"`, `password: V`, `--token V`, `'--token', 'V'` and `| token | V |`.
 void add_assigned(std::string_view text, Context context, Parts& parts) {
   static const RE2 kName(R"((?i)((?:token|key|secret|pass|pwd|credential|auth)[\w-]{0,40}))"
-                         R"((["']?[ \t]*[=:][ \t]*|["'], ?|[ \t]+))",
+                         R"((: ?str ?= ?|["']?\]?[ \t]*[=:][ \t]*|["'], ?| \.{3,} | +\| +|[ \t]+))",
                          for_any_bytes());
   static const RE2 kValue(R"re(b?"((?:[^"\\\n]|\\.)*)"|b?'((?:[^'\\\n]|\\.)*)'|([^\s"',;&)\]}`]+))re",
                           for_any_bytes());
@@ -95,16 +96,21 @@ void add_assigned(std::string_view text, Context context, Parts& parts) {
     at = end_in(text, found[0]);
     const std::string_view name = name_around(text, found[1].data() - text.data(), end_in(text, found[1]));
     const bool is_flag = name.starts_with("--");
-    const bool assigns =
-        std::string_view(found[2].data(), found[2].size()).find_first_of("=:") != std::string_view::npos;
-    // A bare `key` is nearly always a tensor's or a table's.
-    const bool is_bare_key = name.size() == 3 && std::tolower(name[0]) == 'k';
-    if ((!assigns && !is_flag) || is_bare_key || naming_of(name) == Naming::kOrdinary) continue;
+    const std::string_view sign(found[2].data(), found[2].size());
+    const bool assigns = sign.find_first_of("=:") != std::string_view::npos;
+    const bool is_listed = sign.find_first_of(",.|") != std::string_view::npos;  // in a pair or a table's row
+    if ((!assigns && !is_flag && !is_listed) || naming_of(name) == Naming::kOrdinary) continue;
     if (!kValue.Match(text, at, text.size(), RE2::ANCHOR_START, values.data(), values.size())) continue;
     const bool is_quoted = values[3].empty();
     const re2::StringPiece piece = !is_quoted ? values[3] : values[1].empty() ? values[2] : values[1];
     const std::string_view value(piece.data(), piece.size());
-    const bool is_a_value = is_quoted || context == Context::kCommand || looks_generated(value);
+    // A bare `key` is nearly always a tensor's or a table's.
+    const bool is_bare_key = name.size() == 3 && std::tolower(name[0]) == 'k';
+    static const RE2 kLongKey("[A-Za-z0-9]{32,}");
+    const bool is_a_value =
+        is_bare_key
+            ? RE2::FullMatch(piece, kLongKey)
+            : looks_generated(value) || ((assigns || is_flag) && (is_quoted || context == Context::kCommand));
     if (!is_a_value || value.starts_with("--") || value.starts_with("***") || !is_credential(name, value))
       continue;
     parts.push_back(value);

@@ -28,16 +28,20 @@ Words words_of(std::string_view name) {
 
 bool is(std::string_view word, const RE2& pattern) { return RE2::FullMatch(word, pattern); }
 
-// The noun that a name ends with, and the word before it.
-Naming naming_of_noun(const std::string& qualifier, const std::string& noun) {
-  static const RE2 kCertain(
-      ".*(password|passwd|passphrase|secret|credential)s?|creds|authorization|"
-      "(api|access|secret|private|license)keys?|(api|access|auth|hf|hub)tokens?");
+bool grants_access(const std::string& word) {
   static const RE2 kGrants(
       "api|access|secret|private|auth|oauth|bearer|refresh|session|licen[cs]e|encryption|signing|ssh|master|"
       "account|subscription|app|client|service|deploy|admin|root|db|smtp|mysql|redis|proxy|hf|hub|"
       "huggingface|"
       "github|gh|gitlab|wandb|comet|neptune|mlflow|kaggle|openai|anthropic|aws|azure|gcp|bot");
+  return is(word, kGrants);
+}
+
+// The noun that a name ends with, and the word before it.
+Naming naming_of_noun(const std::string& qualifier, const std::string& noun) {
+  static const RE2 kCertain(
+      ".*(password|passwd|passphrase|secret|credential)s?|creds|authorization|"
+      "(api|access|secret|private|license|wandb|openai)keys?|(api|access|auth|hf|hub|gh|github)tokens?");
   static const RE2 kOfAVocabulary(
       "[be]o[a-z]|so[st]|pad|padding|unk|unknown|oov|sep|separator|cls|class|mask|masked|special|added|start|"
       "begin|end|stop|blank|space|newline|delimiter|boundary|prefix|suffix|middle|fill|sentinel|placeholder|"
@@ -45,14 +49,14 @@ Naming naming_of_noun(const std::string& qualifier, const std::string& noun) {
   static const RE2 kOftenOfAVocabulary(
       "image|img|video|audio|vision|reg|dist|query|lang|language|task|context|prompt|instruction|response|"
       "think|thinking|tool|next|prev|previous|first|last|current|input|output|target|label|decoder|encoder|"
-      "modifier|initializer|trigger");
+      "modifier|initializer|trigger|instance|gen");
   static const RE2 kOfATable(
       "rng|prng|random|seed|dropout|cache|hash|sort|group|partition|foreign|public|attention|attn|self|query|"
       "state|dict|param|weight|missing|unexpected|source|target|label|text|feature|column|metric|monitor|"
       "loss|"
       "step|batch|index");
   if (is(noun, kCertain)) return Naming::kCredential;
-  const bool grants = is(qualifier, kGrants);
+  const bool grants = grants_access(qualifier);
   if (noun == "token" && !grants && is(qualifier, kOfAVocabulary)) return Naming::kOrdinary;
   if (noun == "token") return is(qualifier, kOftenOfAVocabulary) ? Naming::kAmbiguous : Naming::kCredential;
   if (noun == "key" && is(qualifier, kOfATable)) return Naming::kOrdinary;
@@ -72,7 +76,8 @@ Naming naming_of(std::string_view name) {
       "hint|prompt|helper|provider|store|backend|enabled|required");
   if (!RE2::PartialMatch(name, kHint)) return Naming::kOrdinary;
   if (name == "--key") return Naming::kCredential;
-  // The items of a list go by its name.
+  // Weights & Biases saves each setting as NAME/value, and the items of a list go by its name.
+  if (name.ends_with("/value")) name.remove_suffix(std::string_view("/value").size());
   name = name.substr(0, name.find_last_not_of("0123456789./~") + 1);
   const Words words = words_of(name);
   const std::size_t own = words_of(name.substr(name.find_last_of("./") + 1)).size();
@@ -84,8 +89,12 @@ Naming naming_of(std::string_view name) {
       own > 1 && contains({"use", "no", "with", "has", "is", "ask", "skip", "disable"}, words[first]);
   const Naming naming = ending_at(words.size() - 1);
   if (naming != Naming::kOrdinary) return is_a_switch ? Naming::kAmbiguous : naming;
-  const bool is_a_keys_id = own > 2 && words[words.size() - 2] == "key" && words.back() == "id";
-  if (is(words.back(), kDescribes) && !is_a_keys_id) return Naming::kOrdinary;
+  const std::string ending = own > 1 ? words[words.size() - 2] + " " + words.back() : "";
+  if (contains({"secret id", "webhook url"}, ending)) return Naming::kAmbiguous;
+  if (is(words.back(), kDescribes) && (own < 3 || ending != "key id")) return Naming::kOrdinary;
+  // Such as TOKEN_HF.
+  if (own == 2 && contains({"token", "key"}, words[first]) && grants_access(words.back()))
+    return Naming::kAmbiguous;
   // Such as HF_TOKEN_WRITE, or any key of a table named `secrets`.
   for (std::size_t i = first > 0 ? first - 1 : 0; i + 1 < words.size(); ++i) {
     const bool opens_with_token = i == first && words[i] == "token";
@@ -99,7 +108,7 @@ bool could_be_secret(std::string_view value) {
   static const RE2 kHarmless(
       R"((?i)\s*.?\s*|-?[0-9]{1,3}|true|false|yes|no|on|off|none|null|nil|auto|default|required|optional|)"
       R"(enabled|disabled|always|never|\*+|<[^<>]*>|\[[\w -]*\]|\{\w*\}|\$\{[^{}]*\}|\$\(.*|(?-i:\$[A-Z_]+)|)"
-      R"([\w./-]+\.(safetensors|bin|pt|pth|ckpt|json|ya?ml|toml|txt|pem|py|sh))");
+      R"([\w./-]+\.(safetensors|bin|pt|pth|ckpt|tar|json|ya?ml|toml|txt|pem|py|sh)|(?-i:[~.]*(/[a-z0-9_.-]+){2,}/?))");
   if (is(value, kHarmless)) return false;
   std::error_code unreadable;
   return !(value.starts_with('/') && std::filesystem::exists(value, unreadable));

@@ -49,7 +49,12 @@ TEST(Names, CredentialsAreKnownInEverySpelling) {
                            "CI_JOB_TOKEN",
                            "SLACK_BOT_TOKEN",
                            "INPUT_TOKEN",
-                           "MODEL_KEY"})
+                           "MODEL_KEY",
+                           "TOKEN_HF",
+                           "WANDBKEY",
+                           "VAULT_SECRET_ID",
+                           "SLACK_WEBHOOK_URL",
+                           "config/hub_token/value"})
     EXPECT_TRUE(is_credential(name, "FAKE111")) << name;
 }
 
@@ -99,7 +104,7 @@ TEST(Names, AWordIsASecretAsAVariablesKeyOrAsThePlainFlags) {
 
 TEST(Names, SwitchesPlaceholdersAndFilesAreNotSecrets) {
   for (const char* value : {"", "1", "true", "False", "None", "<HUB_TOKEN>", "<|im_end|>", "[PAD]", "{value}",
-                            "$HF_TOKEN", "model-00001-of-00002.safetensors", "/dev/null"})
+                            "$HF_TOKEN", "model-00001-of-00002.safetensors", "/dev/null", "/absent/gcp/adc"})
     EXPECT_FALSE(is_credential("HF_TOKEN", value)) << value;
 }
 
@@ -176,6 +181,13 @@ TEST(Masking, PasswordsInAddressesAndAssignmentsNeedNotBeKnown) {
            {"{'lr': 0.1, 'api_key': 'swordfish'}", "{'lr': 0.1, 'api_key': '***'}"},
            {"Namespace(hub_token='FAKE111', eos_token='END')", "Namespace(hub_token='***', eos_token='END')"},
            {"Authorization: Bearer FAKE111", "Authorization: Bearer ***"},
+           {R"(os.environ["WANDB_API_KEY"] = "FAKE111")", R"(os.environ["WANDB_API_KEY"] = "***")"},
+           {"api_key: str = 'FAKE111'", "api_key: str = '***'"},
+           {"login(key='" + token("", 40) + "')", "login(key='***')"},
+           {"[('api_key', 'FAKE111')]", "[('api_key', '***')]"},
+           {"hub_token ....... FAKE111", "hub_token ....... ***"},
+           {"| hub_token | FAKE111 |", "| hub_token | *** |"},
+           {"curl --user me:FAKE111 x", "curl --user me:*** x"},
            {"password: FAKE111\n", "password: ***\n"}})
     EXPECT_EQ(none.masked_text(text), shown);
 }
@@ -186,7 +198,8 @@ TEST(Masking, OrdinaryOutputStaysAsItIs) {
        {"http://host:8080/a@b ssh://git@host/repo", "login(token=args.hf_token)", "token = os.environ['X']",
         "error: --hub-token is required", "[--hub-token HUB_TOKEN]", "Unexpected token: comma", "token=None",
         "Missing key: h.0.attn.c_attn.bias", "sk-learn-baseline-of-the-second-try", "hf_trainer_checkpoint",
-        "task-0123456789abcdef0123", "loss per token: 2.345678", "100%|###| 5/5 \\x1b"})
+        "task-0123456789abcdef0123", "loss per token: 2.345678", "['token', 'label']",
+        "docker run --user me:staff -u 1000:1000", "100%|###| 5/5 \\x1b"})
     EXPECT_EQ(none.masked_text(text), text);
 }
 
@@ -199,6 +212,26 @@ TEST(Masking, AReportKeepsItsStructureWhateverASecretIs) {
   EXPECT_EQ(secrets.masked(report), report);
   const Value data = Value::Table{{"scalars", Value::Table{{"code", "optimizer"}, {"pin", 12345678}}}};
   EXPECT_EQ(secrets.masked(data).show(), R"({scalars = {code = "***", pin = "***"}})");
+}
+
+TEST(Masking, WhatALogOrADotenvFileNamesIsMaskedWhereItStandsAlone) {
+  Secrets secrets;
+  learn_text("+ export WANDB_API_KEY=FAKE81aa11\n", secrets);
+  learn_dotenv(
+      "LR=0.001\r\nexport DB_PASSWORD = 'sword fish'\r\nCKPT_KEY=encoder.layers.0\nTOKEN=halibut # mine",
+      secrets);
+  EXPECT_EQ(secrets.masked_text("FAKE81aa11 sword fish halibut 0.001 encoder.layers.0"),
+            "*** *** *** 0.001 encoder.layers.0");
+}
+
+TEST(Checkpoints, SavedCommandsAndPairsHoldCredentialsToo) {
+  const Tree tree{{"cmd", Value("python train.py --db-password sunshine1")},
+                  {"env/0/0", Value("HF_TOKEN")},
+                  {"env/0/1", Value("halibut")},
+                  {"overrides/0", Value("db.password=moonshine1")},
+                  {"overrides/1", Value("model.name=moonshine")}};
+  Secrets secrets;
+  EXPECT_EQ(keys_with_credentials(tree, {}, secrets), (Words{"cmd", "env/0/1", "overrides/0"}));
 }
 
 TEST(Checkpoints, TheKeysThatHoldCredentialsAreNamed) {

@@ -70,6 +70,7 @@ void learn_words(const Words& words, int depth, Secrets& secrets) {
 // Whether the key holds a secret of its own.
 bool learn_key(std::string_view key, const Value& value, Secrets& secrets) {
   constexpr std::size_t kShortestForm = 10;
+  constexpr std::size_t kLongestCommand = 16384;
   // Shorter numbers are a vocabulary's, which has entries such as "password".
   constexpr std::int64_t kSmallestSecret = 10'000'000;
   if (const auto* number = value.as<std::int64_t>()) {
@@ -81,11 +82,17 @@ bool learn_key(std::string_view key, const Value& value, Secrets& secrets) {
   if (text == nullptr) return false;
   const bool is_secret = is_credential(key, *text);
   if (is_secret) secrets.add(*text);
-  if (text->size() >= kShortestForm) learn_forms(*text, Context::kProse, secrets);
+  if (text->size() < kShortestForm) return is_secret;
+  learn_forms(*text, Context::kProse, secrets);
+  // A saved command, or one of Hydra's overrides.
+  static const RE2 kCommand(R"(^[+~]*[\w.]+=\S+$|(^| )--\w)");
+  if (text->size() <= kLongestCommand && RE2::PartialMatch(*text, kCommand))
+    learn_words(shell_words(*text), 0, secrets);
   return is_secret;
 }
 
-// A saved `sys.argv` has a flag and its value as two items. This is the flag before an item, if any.
+// A saved `sys.argv` has a flag and its value as two items, and so has a pair of a variable and its value.
+// This is the name before an item, if any.
 const std::string* flag_before(const Tree& tree, const std::string& key) {
   constexpr std::size_t kMostDigits = 3;
   const std::size_t start = key.rfind('/') + 1;
@@ -94,7 +101,10 @@ const std::string* flag_before(const Tree& tree, const std::string& key) {
   const auto item = tree.find(key.substr(0, start) + std::to_string(std::stoi(std::string(index)) - 1));
   const Value* value = item != tree.end() ? std::get_if<Value>(&item->second) : nullptr;
   const std::string* word = value != nullptr ? value->as<std::string>() : nullptr;
-  return word != nullptr && word->starts_with("--") ? word : nullptr;
+  static const RE2 kVariable("[A-Z]+(_[A-Z]+)+");
+  const bool names =
+      word != nullptr && (word->starts_with("--") || (index == "1" && RE2::FullMatch(*word, kVariable)));
+  return names ? word : nullptr;
 }
 
 // Learns from each scalar, and gives the keys that are named like what they hold.
@@ -136,7 +146,9 @@ std::string text_in(const Leaf& leaf) {
 void learn_variable(std::string_view name, std::string_view value, Secrets& secrets) {
   learn_named(name, unquoted(value), secrets);
   // Unlike a setting, a variable is seldom the key of a table.
-  if ((name.ends_with("_KEY") || name.ends_with("_PASS")) && naming_of(name) != Naming::kOrdinary)
+  const bool is_a_path = value.find_first_of("./") != std::string_view::npos;
+  if ((name.ends_with("_KEY") || name.ends_with("_PASS")) && !is_a_path &&
+      naming_of(name) != Naming::kOrdinary)
     secrets.add(value);
   learn_forms(value, Context::kProse, secrets);
   if (value.starts_with('-')) learn_words(shell_words(value), 0, secrets);
@@ -148,6 +160,21 @@ void learn_inherited_variables(Secrets& secrets) {
     if (const std::size_t sign = variable.find('='); sign != std::string_view::npos)
       learn_variable(variable.substr(0, sign), variable.substr(sign + 1), secrets);
   }
+}
+
+void learn_text(std::string_view text, Secrets& secrets) {
+  constexpr std::size_t kShortest = 8;
+  for (const std::string_view part : credentials_by_form(text)) {
+    if (part.size() >= kShortest && looks_generated(part)) secrets.add(part);
+  }
+}
+
+void learn_dotenv(std::string_view text, Secrets& secrets) {
+  static const RE2 kLine(R"re((?m)^\W*(?:export +)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(\S*)))re");
+  re2::StringPiece rest(text.data(), text.size());
+  for (std::string name, first, second, third;
+       RE2::FindAndConsume(&rest, kLine, &name, &first, &second, &third);)
+    learn_variable(name, first.append(second).append(third), secrets);
 }
 
 void learn_command(const Words& words, Secrets& secrets) { learn_words(words, 0, secrets); }
@@ -167,6 +194,7 @@ Words keys_with_credentials(const Tree& tree, const Value::Table& metadata, Secr
         const std::string text = text_in(leaf);
         if (text.empty()) continue;
         const bool is_bytes = std::holds_alternative<Tensor>(leaf);
+        if (is_bytes) learn_text(text, secrets);
         if (secrets.masked_text(text) != text || (is_bytes && is_utf8(text) && is_credential(key, text)))
           keys.insert(key);
       } catch (const Error&) {

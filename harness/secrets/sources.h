@@ -9,6 +9,12 @@ namespace ckptcheck {
 void learn_variable(std::string_view name, std::string_view value, Secrets& secrets = known_secrets());
 void learn_inherited_variables(Secrets& secrets = known_secrets());
 
+// The lines of a .env file.
+void learn_dotenv(std::string_view text, Secrets& secrets = known_secrets());
+
+// What a log or a file of settings shows as a credential, so that it is masked where it stands alone too.
+void learn_text(std::string_view text, Secrets& secrets = known_secrets());
+
 // Flags, assignments such as Hydra's, and the same inside a word that is a shell's script.
 void learn_command(const Words& words, Secrets& secrets = known_secrets());
 

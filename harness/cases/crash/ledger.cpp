@@ -93,13 +93,23 @@ Finding Ledger::finding_for(const Group& group) const {
   return finding;
 }
 
-void Ledger::conclude(Verdict& verdict) && {
+void Ledger::fill(const std::function<void()>& try_states, Verdict& verdict) {
+  try {
+    try_states();
+  } catch (const Unproven&) {
+    if (interrupt_signal() != 0 && !groups_.empty()) conclude(verdict);
+    throw;
+  }
+  conclude(verdict);
+}
+
+void Ledger::conclude(Verdict& verdict) {
   std::vector<const Group*> groups;
   groups.reserve(groups_.size());
   for (const auto& [name, group] : groups_) groups.push_back(&group);
   std::stable_sort(groups.begin(), groups.end(),
                    [](const Group* a, const Group* b) { return rank_of(a->example) < rank_of(b->example); });
-  sweep_.confirmed = !groups.empty();
+  sweep_.confirmed = !groups.empty() && interrupt_signal() == 0;
   std::set<Outcome> tried;
   for (const Group* group : groups) {
     const Judgement& judgement = group->example.judgement;

@@ -32,9 +32,13 @@ class Ledger {
   // For the state that was added last. True if it is now the one that stands for its cause.
   bool explain(Example example);
 
-  void conclude(Verdict& verdict) &&;
+  // Calls `try_states`, and then adds the findings. After an interrupt it adds the failures so far, and
+  // throws.
+  void fill(const std::function<void()>& try_states, Verdict& verdict);
 
  private:
+  void conclude(Verdict& verdict);
+
   struct Group {
     Example example;
     std::map<Outcome, std::size_t> counts;

@@ -40,16 +40,18 @@ void try_states(Examination& save, const crash::Listing& listing, Sweep sweep, V
   sweep.found = listing.states.size();
   sweep.whole = listing.whole;
   Ledger ledger(std::move(sweep), save.evidence());
-  for (const Recipe& recipe : listing.states) {
-    if (!ledger.wants_more()) break;
-    const Judgement judgement = judge(save, recipe);
-    ledger.add(recipe.text(), recipe.after, join(crash::describe_losses(save.replay(), recipe)), judgement);
-    if (!is_failure(judgement.outcome)) continue;
-    ledger.explain({judgement, cause_of(save, recipe), crash::story_of(save.replay(), recipe),
-                    save.replay().recording().folder, recipe,
-                    [&save, recipe] { return judge(save, recipe, false).outcome; }});
-  }
-  std::move(ledger).conclude(verdict);
+  const auto try_each = [&] {
+    for (const Recipe& recipe : listing.states) {
+      if (!ledger.wants_more()) break;
+      const Judgement judgement = judge(save, recipe);
+      ledger.add(recipe.text(), recipe.after, join(crash::describe_losses(save.replay(), recipe)), judgement);
+      if (!is_failure(judgement.outcome)) continue;
+      ledger.explain({judgement, cause_of(save, recipe), crash::story_of(save.replay(), recipe),
+                      save.replay().recording().folder, recipe,
+                      [&save, recipe] { return judge(save, recipe, false).outcome; }});
+    }
+  };
+  ledger.fill(try_each, verdict);
 }
 
 }  // namespace

@@ -183,22 +183,24 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
   const std::vector<Injection> injections = injector.injections(sweep.seed);
   sweep.found = injections.size();
   Ledger ledger(std::move(sweep), save.evidence());
-  for (const Injection& injection : injections) {
-    if (!ledger.wants_more()) break;
-    const std::string name = fmt::format(
-        "{}-{}", injection.kind == Injection::Kind::kFullDisk ? "ENOSPC" : "EIO", injection.number);
-    std::optional<Trial> trial = injector.attempt(injection, name, true);
-    if (trial) ledger.add(name, trial->failed_at, trial->failed_call, trial->example.judgement);
-    if (trial && is_failure(trial->example.judgement.outcome)) {
-      trial->example.in_fresh_processes = [&injector, injection, name,
-                                           outcome = trial->example.judgement.outcome] {
-        return injector.repeat(injection, name, outcome);
-      };
-      if (ledger.explain(std::move(trial->example))) continue;
+  const auto try_each = [&] {
+    for (const Injection& injection : injections) {
+      if (!ledger.wants_more()) break;
+      const std::string name = fmt::format(
+          "{}-{}", injection.kind == Injection::Kind::kFullDisk ? "ENOSPC" : "EIO", injection.number);
+      std::optional<Trial> trial = injector.attempt(injection, name, true);
+      if (trial) ledger.add(name, trial->failed_at, trial->failed_call, trial->example.judgement);
+      if (trial && is_failure(trial->example.judgement.outcome)) {
+        trial->example.in_fresh_processes = [&injector, injection, name,
+                                             outcome = trial->example.judgement.outcome] {
+          return injector.repeat(injection, name, outcome);
+        };
+        if (ledger.explain(std::move(trial->example))) continue;
+      }
+      remove_folder(save.evidence().folder() / "runs" / name);
     }
-    remove_folder(save.evidence().folder() / "runs" / name);
-  }
-  std::move(ledger).conclude(verdict);
+  };
+  ledger.fill(try_each, verdict);
 }
 
 }  // namespace ckptcheck

@@ -120,6 +120,19 @@ Spared spared_by(Evidence& evidence, RunId id, const Steps& found, const Steps& 
   return spared;
 }
 
+// A best one from before the cut that an unbroken run keeps to its end.
+std::optional<std::int64_t> lost_best(Evidence& evidence, RunId id, const Steps& found) {
+  const RunResult& run = evidence.run(id);
+  if (!run.spec().resume || run.plan->block_save || run.was_ended()) return std::nullopt;
+  const Steps gone =
+      without(steps_named_as_best(evidence.run(*run.spec().resume), evidence.trainer()), found);
+  if (gone.empty()) return std::nullopt;
+  for (const std::int64_t step : steps_named_as_best(evidence.unbroken(id).run(), evidence.trainer())) {
+    if (gone.contains(step)) return step;
+  }
+  return std::nullopt;
+}
+
 // The newest is needed whatever else is kept. The best ones may count towards the limit, as in Trainer.
 Steps still_wanted(Steps wanted, const Steps& found, std::size_t best) {
   for (; best > 0 && wanted.size() > 1 && !found.contains(*wanted.begin()); --best)
@@ -150,6 +163,15 @@ Check leaves(const Node& table, Scope& scope) {
         return verdict.findings.push_back(lost(fmt::format(
             "Run \"{}\" left a damaged checkpoint of step {}: {}.", run.name(), *saved.step, damage)));
       }
+    }
+    if (const auto best = and_best ? lost_best(evidence, id, found) : std::nullopt) {
+      Finding finding =
+          lost(fmt::format("Run \"{}\" removed the best checkpoint, of step {}, which an unbroken run keeps.",
+                           run.name(), *best));
+      finding.why = "The best model of the whole run is gone.";
+      finding.remedy =
+          "Save the best score and its checkpoint's name, and restore both before the first rotation.";
+      return verdict.findings.push_back(finding);
     }
     const Spared spared = and_best ? spared_by(evidence, id, found, wanted) : Spared{};
     const Steps due = still_wanted(wanted, found, spared.best.size());
