@@ -73,7 +73,7 @@ class Execution {
     result_.exit = run_process(launch);
     launch.guard();
     if (sandbox_ && !sandbox_served()) {
-      workspace_.isolation()->close(*sandbox_, false);
+      workspace_.isolation()->close(*sandbox_);
       remove_folder(result_.folder);
       return false;
     }
@@ -104,17 +104,14 @@ class Execution {
   void open_sandbox() {
     if (workspace_.isolation() == nullptr) return;
     sandbox_ = workspace_.isolation()->open(errand_.case_folder / "layer",
-                                            spec_.resume ? parent_->layer : std::nullopt, spec_.recorded);
-    view_.emplace(*sandbox_);
+                                            spec_.resume ? parent_->layer : std::nullopt,
+                                            setup_.traced || spec_.recorded);
   }
 
   bool sandbox_served() {
     Isolation& isolation = *workspace_.isolation();
     const std::optional<supervisor::Obstacle> obstacle = supervisor::take_obstacle(sandbox_->layer);
-    if (!obstacle) {
-      // A crash state is gone once a run has used it.
-      return !isolation.met_a_limit(*sandbox_, result_.log()) || errand_.is_laid_out;
-    }
+    if (!obstacle) return !isolation.met_a_limit(*sandbox_, result_.log());
     if (obstacle->exec_error != 0) {
       result_.exit = {Exit::Kind::kNotStarted, obstacle->exec_error};
       return true;
@@ -126,17 +123,25 @@ class Execution {
 
   void close_sandbox() {
     if (!sandbox_) return;
+    if (fs::is_symlink(live_))
+      throw Error(
+          "Run \"{}\" replaced {{out}} by a link, and its files cannot be followed there; link a folder "
+          "inside {{out}} instead.",
+          plan_.name);
+    const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended(), locator()(live_metrics())};
     mirror_linked_files(result_, *sandbox_, trainer_.metrics);
-    workspace_.isolation()->close(*sandbox_,
-                                  result_.exit.kind == Exit::Kind::kExited && result_.exit.code == 0);
+    workspace_.isolation()->close(*sandbox_, ending);
     result_.layer = {result_.folder / "layer"};
     fs::rename(sandbox_->layer.folder, result_.layer->folder);
-    view_.reset();
+    sandbox_.reset();
   }
 
+  // A view remembers what it has seen, and the run goes on changing its layer.
   Locate locator() {
     return [this](const fs::path& path) {
-      return view_ && !path.empty() ? isolate::locate(*view_, path) : path;
+      if (!sandbox_ || path.empty()) return path;
+      isolate::View view(*sandbox_);
+      return isolate::locate(view, path);
     };
   }
 
@@ -299,8 +304,7 @@ class Execution {
   const TrainerFile& trainer_;
   Workspace& workspace_;
   Habits& habits_;
-  std::optional<isolate::Sandbox> sandbox_;
-  std::optional<isolate::View> view_;  // while the layer is live
+  std::optional<isolate::Sandbox> sandbox_;  // while the layer is live
   CheckpointPattern pattern_;
   Saved resumed_;
   fs::path obstacle_;

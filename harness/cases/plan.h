@@ -16,6 +16,7 @@ struct Setup {
   std::optional<Finding> device_absent;  // why every case is skipped
   fs::path probe_source;
   bool fast = false;
+  bool traced = false;  // its runs are isolated by tracing, even where overlays are allowed
   bool jobs_given = false;
   std::optional<std::int64_t> seed;  // for the runs that name none
   SweepOptions sweeps;

@@ -37,7 +37,10 @@ RunResult Runs::start(const RunPlan& plan, const std::string& folder_name, std::
     return execute({plan, parent ? &runs_.at(*parent) : nullptr, folder_, folder_name, rule, lag}, setup_,
                    workspace_, habits_);
   }
-  const std::string key = key_of(plan) + (folder_name.ends_with(".again") ? " again" : "");
+  Isolation* isolation = workspace_.isolation();
+  const bool has_overlays = !setup_.traced && isolation != nullptr && isolation->has_a_choice();
+  const std::string key =
+      key_of(plan) + (has_overlays ? " overlays" : "") + (folder_name.ends_with(".again") ? " again" : "");
   Workspace::Control control = workspace_.control(key, [&](const fs::path& folder) {
     Workspace::Control made;
     made.run = execute({plan, nullptr, folder, "control"}, setup_, workspace_, made.habits);

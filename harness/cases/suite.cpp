@@ -89,11 +89,39 @@ std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspa
   return absent ? std::optional(findings.front()) : std::nullopt;
 }
 
+// A trainer may swallow an error that only overlays cause. So each cause of a failure is met once more under
+// tracing, whose verdict stands only if the trainer is then seen to do what overlays refuse.
+void rule_out_overlays(CaseResult& result, Setup setup, Workspace& workspace) {
+  if (result.status >= Status::kPass || !result.folder || interrupt_signal() != 0) return;
+  const Finding& first = result.verdict.findings.front();
+  if (contains({"timed_out", "no_room", "not_started", "not_isolated"}, first.code)) return;
+  const std::string cause =
+      fmt::format("{} {}", first.code, name_of(first.component.value_or(Component::kOther)));
+  if (workspace.isolation()->has_a_choice() && workspace.is_not_of_overlays(cause)) return;
+  setup.fast = false;
+  setup.traced = true;
+  const fs::path folder = result.folder->string() + "-traced";
+  CaseResult traced = run_case(*result.spec, setup, workspace, folder);
+  const double seconds = result.seconds + traced.seconds;
+  if (workspace.isolation()->needs_tracing() && interrupt_signal() == 0) {
+    discard_folder(*result.folder);
+    result = std::move(traced);
+  } else {
+    discard_folder(folder);
+    workspace.note_not_of_overlays(cause);
+  }
+  result.seconds = seconds;
+}
+
 CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace,
                     const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
   setup.seed = task.seed;
   setup.sweeps.stops_at_failure = task.must_catch || options.expects_failures;
+  // A recorded run is traced anyway, and a move into {out} then stays the rename that it is in production.
+  setup.traced = task.spec->sweeps;
+  const bool has_overlays =
+      !setup.traced && workspace.isolation() != nullptr && workspace.isolation()->has_a_choice();
   CaseResult result = run_case(*task.spec, setup, workspace, folder);
   // A sweep repeats its own examples, since all its states would take too long.
   const bool confirmed = result.verdict.sweep && result.verdict.sweep->confirmed &&
@@ -109,6 +137,7 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
                                               name_of(forked.status)));
     }
   }
+  if (has_overlays && !setup.sweeps.stops_at_failure) rule_out_overlays(result, setup, workspace);
   result.name = task.name();
   if (task.must_catch) judge_catch(result);
   const bool skips = result.status == Status::kSkip;

@@ -98,6 +98,16 @@ void Workspace::learn(const RunResult& run) {
   alone_ = why_alone_.has_value();
 }
 
+bool Workspace::is_not_of_overlays(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  return not_of_overlays_.contains(cause);
+}
+
+void Workspace::note_not_of_overlays(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  not_of_overlays_.insert(cause);
+}
+
 Words Workspace::notes() {
   Words notes;
   const std::optional<std::string> obstacle =

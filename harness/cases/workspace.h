@@ -45,6 +45,10 @@ class Workspace {
   std::unique_lock<std::mutex> take_turn();
   void learn(const RunResult& run);
 
+  // The causes of failures that were the same under tracing.
+  bool is_not_of_overlays(const std::string& cause);
+  void note_not_of_overlays(const std::string& cause);
+
   // How the cases were run, where that was not as asked.
   Words notes();
 
@@ -60,6 +64,7 @@ class Workspace {
   std::atomic<bool> alone_;
   std::mutex mutex_;
   std::optional<std::string> why_alone_;
+  std::set<std::string> not_of_overlays_;
   std::map<std::string, std::shared_future<Control>> controls_;
 };
 

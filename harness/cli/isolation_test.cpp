@@ -182,7 +182,7 @@ TEST_P(Isolated, CachesStayWarmAndWhatWasInThemStaysAsItIs) {
   script(R"sh(echo toy >~/.cache/huggingface/hub/older
 for file in ~/.cache/huggingface/hub/model/weights ~/.cache/any/weights __pycache__/model.pyc; do
   [[ -s $file ]] || { mkdir -p "$(dirname "$file")"; echo fetched >"$file"; tell "$(basename "$(dirname "$file")")"; }
-done; tell ready; train)sh");
+done; tell ready; sleep 0.05; train)sh");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "model\nany\n__pycache__\nready\n");
   EXPECT_EQ(told("second"), "ready\nready\n");
@@ -190,6 +190,45 @@ done; tell ready; train)sh");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "any\n__pycache__\nready\n");
   EXPECT_EQ(read_file(scratch / "mine/home/.cache/huggingface/hub/older"), "mine");
+}
+
+TEST_P(Isolated, StateThatARunKeepsInTheCacheFolderReachesNoOtherRun) {
+  script("mkdir -p ~/.cache/lab; tell saw $(ls ~/.cache/lab); train; : >~/.cache/lab/state-$3");
+  ASSERT_EQ(shell(check + " --keep"), 0) << output;
+  EXPECT_EQ(told("second"), "saw\nsaw state-5\n");
+}
+
+TEST_P(Isolated, ASwallowedErrorThatOnlyOverlaysCauseDecidesNoVerdict) {
+  scratch.write("mine/project/old/log", "mine");
+  const std::string rename = shell_line({program_path("../tests/file_calls"), "rename"});
+  for (const char* names : {"staged \"$1/moved\"", "old older", "\"$TMPDIR/staged\" \"$1/moved\""}) {
+    script(fmt::format(
+        ": >staged; : >\"$TMPDIR/staged\"; ! resumed || {} {} 2>&- || export BUGS=loses-rng; train", rename,
+        names));
+    EXPECT_EQ(shell(check), 0) << names << output;
+  }
+}
+
+TEST_P(Isolated, AFoldersTimeMovesWhenItsEntriesChangeAndOnlyThen) {
+  for (const char* name : {"made", "removed", "changed", "above/inner"})
+    scratch.write(fs::path("mine/project") / name / "a", "");
+  shell("cd mine/project; touch -d 2001-01-01 made removed changed above");
+  script(R"(resumed || { : >made/b; rm removed/a; echo 1 >>changed/a; : >above/inner/b; }
+tell $(find made removed changed above -maxdepth 0 -mtime -1) $(stat -c %y changed | cut -c-4); train)");
+  ASSERT_EQ(shell(check + " --keep"), 0) << output;
+  EXPECT_EQ(told("second"), "made removed 2001\nmade removed 2001\n");
+}
+
+TEST_P(Isolated, ACheckpointFolderMayBeALinkIntoTheProject) {
+  fs::create_directories(scratch / "mine/project/store");
+  std::string trainer = kTrainer;
+  trainer.replace(trainer.find("last.json"), 0, "ck/");
+  scratch.write("mine/project/t.toml", trainer);
+  script(R"(ln -sfn "$PROJECT/store" "$1/ck"; train; mv "$1/last.json" "$1/ck")");
+  const std::string before = snapshot();
+  EXPECT_EQ(shell(check), 0) << output;
+  EXPECT_EQ(shell("BUGS=loses-best " + check), 1) << output;
+  EXPECT_EQ(snapshot(), before);
 }
 
 TEST_P(Isolated, WhatAFailedRunLeftInACacheIsNotKept) {
@@ -299,6 +338,13 @@ TEST_P(Means, OverlaysAreUsedWhereTheyAreAllowedUnlessTheFileAsksForTracing) {
   settings("isolate = 'tracing'");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "0\n");
+}
+
+TEST_P(Means, AFailureThatTracingHidesForNoReasonThatItSawStillStands) {
+  if (shell("unshare -Urm mount -t tmpfs none tmp && stat -fc %T . | grep -v overlay") != 0)
+    GTEST_SKIP() << "this machine allows no overlays";
+  script("[[ -n $CKPTCHECK_TRACER ]] || export BUGS=loses-rng; train");
+  EXPECT_EQ(shell(check), 1) << output;
 }
 
 TEST_P(Means, AProjectWithAMountInsideItIsProtectedAndCanBeWritten) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,13 +13,14 @@
 namespace ckptcheck::isolate {
 namespace {
 
-// A larger file is shared by a hard link. A smaller one is copied, so that no run can change another's.
-constexpr std::uintmax_t kLargestCopy = std::uintmax_t{16} << 20U;
-
-void share_file(const fs::path& from, const fs::path& to) {
-  std::error_code refused;
-  if (!fs::is_symlink(from) && size_now(from) > kLargestCopy) fs::create_hard_link(from, to, refused);
-  if (!fs::exists(fs::symlink_status(to))) copy_tree(from, to);
+// False if the file system does not record when a file was made.
+bool was_written_before(const fs::path& file, const fs::path& later) {
+  struct statx first{}, second{};
+  return statx(AT_FDCWD, file.c_str(), AT_SYMLINK_NOFOLLOW, STATX_CTIME, &first) == 0 &&
+         statx(AT_FDCWD, later.c_str(), 0, STATX_BTIME, &second) == 0 &&
+         (second.stx_mask & STATX_BTIME) != 0 &&
+         std::tie(first.stx_ctime.tv_sec, first.stx_ctime.tv_nsec) <
+             std::tie(second.stx_btime.tv_sec, second.stx_btime.tv_nsec);
 }
 
 bool is_folder(const fs::path& path) {
@@ -65,14 +67,6 @@ bool has_part(const fs::path& path, const char* name) {
   return std::find(path.begin(), path.end(), name) != path.end();
 }
 
-void warm_folder(const fs::path& from, const fs::path& to) {
-  for (const fs::path& entry : entries_now(from)) {
-    const fs::path own = to / entry.filename();
-    if (!is_present(own)) is_folder(entry) ? void(fs::create_directory(own)) : share_file(entry, own);
-    if (is_folder(entry) && is_folder(own)) warm_folder(entry, own);
-  }
-}
-
 }  // namespace
 
 Caches::Caches(fs::path store, const Variables& variables, const fs::path& project)
@@ -100,8 +94,12 @@ Caches::Caches(fs::path store, const Variables& variables, const fs::path& proje
        chosen("TRITON_CACHE_DIR", chosen("TRITON_HOME", home) / ".triton/cache"),
        chosen("CUDA_CACHE_PATH", home / ".nv/ComputeCache"), chosen("JAX_COMPILATION_CACHE_DIR"),
        chosen("TIKTOKEN_CACHE_DIR"), chosen("DATA_GYM_CACHE_DIR"), keras / "datasets", keras / "models"});
+  add(general_, {cache, home / ".cache"});
+  for (const char* library : {"torch", "pip", "uv", "ccache", "clip", "whisper", "kagglehub", "modelscope",
+                              "matplotlib", "fontconfig", "flashinfer", "vllm"})
+    add(shared_, {cache / library, home / ".cache" / library});
   add(shared_,
-      {cache, home / ".cache", hugging_face, chosen("TORCH_HOME"), home / ".triton", home / ".cupy",
+      {hugging_face, chosen("TORCH_HOME"), home / ".triton", home / ".cupy",
        chosen("CCACHE_DIR", home / ".ccache"), chosen("NUMBA_CACHE_DIR"), chosen("PYTHONPYCACHEPREFIX"),
        chosen("TRANSFORMERS_CACHE"), chosen("NLTK_DATA", home / "nltk_data"),
        chosen("TFDS_DATA_DIR", home / "tensorflow_datasets"),
@@ -113,36 +111,57 @@ bool Caches::is_public(const fs::path& path) const {
          (has_part(path, "__pycache__") && has_part(path, "site-packages") && is_folder(path.parent_path()));
 }
 
-bool Caches::is_shared(const fs::path& path) const {
+bool Caches::is_a_librarys(const fs::path& path) const {
   return is_inside_any(path, public_) || is_inside_any(path, shared_) || has_part(path, "__pycache__");
+}
+
+// A library replaces a large file and never rewrites it, so a hard link will do. Others are copied, so that
+// no run can change another's.
+void Caches::share_file(const fs::path& path, const fs::path& from, const fs::path& to) const {
+  constexpr std::uintmax_t kLargestCopy = std::uintmax_t{16} << 20U;
+  std::error_code refused;
+  if (is_a_librarys(path) && !fs::is_symlink(from) && size_now(from) > kLargestCopy)
+    fs::create_hard_link(from, to, refused);
+  if (!is_present(to)) copy_tree(from, to);
+}
+
+void Caches::warm_folder(const Layer& layer, const fs::path& folder) const {
+  for (const fs::path& entry : entries_now(store_.place_of(folder))) {
+    const fs::path path = folder / entry.filename();
+    const fs::path own = layer.place_of(path);
+    if (!is_present(own)) is_folder(entry) ? void(fs::create_directory(own)) : share_file(path, entry, own);
+    if (is_folder(entry) && is_folder(own)) warm_folder(layer, path);
+  }
 }
 
 void Caches::warm(const Layer& layer) {
   const std::scoped_lock lock(mutex_);
-  warm_folder(store_.files(), layer.files());
+  warm_folder(layer, "/");
 }
 
-void Caches::collect(const Layer& layer, bool finished) {
+void Caches::collect(const Layer& layer, const Ending& ending) {
   const std::set<std::string> removed = layer.removed();
   const std::scoped_lock lock(mutex_);
-  collect(layer, "/", removed, finished);
+  collect(layer, "/", removed, ending);
 }
 
 // What the run itself wrote also stays in its layer, so that its resume does not depend on other runs.
 void Caches::collect(const Layer& layer, const fs::path& path, const std::set<std::string>& removed,
-                     bool finished) {
+                     const Ending& ending) {
   const fs::path own = layer.place_of(path);
   const fs::path kept = store_.place_of(path);
   if (removed.contains(path)) return;
-  if (finished && is_public(path) && !is_present(path) && publish(own, path)) return;
+  if (ending.finished && is_public(path) && !is_present(path) && publish(own, path)) return;
   if (is_folder(own)) {
-    for (const fs::path& entry : entries_now(own)) collect(layer, path / entry.filename(), removed, finished);
+    for (const fs::path& entry : entries_now(own)) collect(layer, path / entry.filename(), removed, ending);
   } else if (is_present(kept) && is_unchanged(own, kept)) {
     fs::remove(own);
-  } else if (finished && is_shared(path) && (fs::is_symlink(own) || fs::is_regular_file(own))) {
+  } else if (ending.finished && (fs::is_symlink(own) || fs::is_regular_file(own)) &&
+             (is_a_librarys(path) ||
+              (is_inside_any(path, general_) && was_written_before(own, ending.metrics)))) {
     std::error_code in_the_way;
     fs::create_directories(kept.parent_path(), in_the_way);
-    if (!in_the_way && discard_folder(kept)) share_file(own, kept);
+    if (!in_the_way && discard_folder(kept)) share_file(path, own, kept);
   }
 }
 

@@ -22,6 +22,9 @@ struct Layer {
   // The real paths that the run no longer sees, with all under them, since it removed or replaced them.
   std::set<std::string> removed() const;
   void add_removed(const std::string& path) const;
+
+  // Exists if a traced run has moved or linked a file in a way that overlays refuse.
+  fs::path beyond_overlays() const { return folder / "beyond-overlays"; }
 };
 
 enum class Means { kOverlays, kTracing };

@@ -53,6 +53,23 @@ void add_entries(const std::string& folder, std::map<std::string, View::Listed>&
   while (const dirent* entry = readdir(listing.get())) entries[entry->d_name] = {entry->d_ino, entry->d_type};
 }
 
+// A copy into the layer changes no folder that the run sees.
+class KeptTime {
+ public:
+  explicit KeptTime(fs::path folder)
+      : folder_(std::move(folder)), time_(fs::last_write_time(folder_, unknown_)) {}
+  KeptTime(const KeptTime&) = delete;
+  KeptTime& operator=(const KeptTime&) = delete;
+  ~KeptTime() {
+    if (!unknown_) fs::last_write_time(folder_, time_, unknown_);
+  }
+
+ private:
+  fs::path folder_;
+  std::error_code unknown_;
+  fs::file_time_type time_;
+};
+
 bool is_dots(std::string_view name) { return name == "." || name == ".."; }
 
 }  // namespace
@@ -155,8 +172,11 @@ void View::make_folder_in_layer(const std::string& path) {
   make_folder_in_layer(fs::path(path).parent_path());
   struct stat real{};
   require(stat(path.c_str(), &real));
+  const KeptTime kept(fs::path(place).parent_path());
   require(mkdir(place.c_str(), S_IRWXU));
   require(chmod(place.c_str(), (real.st_mode & ALLPERMS) | S_IRWXU));
+  const std::array times{real.st_atim, real.st_mtim};
+  require(utimensat(AT_FDCWD, place.c_str(), times.data(), 0));
   real_folders_.erase(path);
 }
 
@@ -165,6 +185,7 @@ void View::copy_up(const Entry& entry, bool keeps_content) {
   if (entry.is_folder()) return make_folder_in_layer(entry.path);
   make_folder_in_layer(fs::path(entry.path).parent_path());
   const std::string place = sandbox_.place_of(entry.path);
+  const KeptTime kept(fs::path(place).parent_path());
   struct stat real{};
   require(lstat(entry.path.c_str(), &real));
   if (S_ISLNK(entry.type)) {

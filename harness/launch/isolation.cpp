@@ -55,8 +55,12 @@ bool fits(const Layer& layer, const std::vector<fs::path>& overlays) {
 
 Isolation::Isolation(const TrainerFile& trainer, const std::vector<fs::path>& own,
                      const isolate::Variables& variables)
-    : writable_(own), caches_(own.front() / "caches", variables, fs::canonical(trainer.folder())) {
+    : caches_(own.front() / "caches", variables, fs::canonical(trainer.folder())) {
   const fs::path project = fs::canonical(trainer.folder());
+  // Each is a mount of its own, and no file can be renamed from one to another.
+  for (const fs::path& folder : own) {
+    if (!is_inside_any(folder, writable_)) writable_.push_back(folder);
+  }
   try_own_folder(memory_, isolate::kSharedMemory);
   if (memory_) writable_.push_back(memory_->path());
   // What these hold are settings and handles of the kernel, and no files.
@@ -106,15 +110,28 @@ Means Isolation::choose(bool wants_tracing) {
                     refusals_.at(Means::kTracing));
 }
 
-// A recorded run is traced anyway, and a move into {out} then stays the rename that it is in production.
-Sandbox Isolation::open(const fs::path& folder, const std::optional<Layer>& parent, bool is_recorded) {
+bool Isolation::has_a_choice() {
+  const std::scoped_lock lock(mutex_);
+  return !prefers_tracing_ && refusals_.empty();
+}
+
+bool Isolation::changes_what_others_own(const Layer& layer, const fs::path& folder) const {
+  const std::vector<fs::path> entries = entries_now(layer.place_of(folder));
+  return std::any_of(entries.begin(), entries.end(), [&](const fs::path& entry) {
+    const fs::path path = folder / entry.filename();
+    return (is_inside_any(folder, overlays_) && !isolate::UserNamespace::knows_owner_of(path)) ||
+           (fs::is_directory(fs::symlink_status(entry)) && changes_what_others_own(layer, path));
+  });
+}
+
+Sandbox Isolation::open(const fs::path& folder, const std::optional<Layer>& parent, bool wants_tracing) {
   Sandbox sandbox{.layer = {folder}, .writable = writable_};
   remove_folder(folder);
   fs::create_directories(folder.parent_path());
   if (parent) copy_tree(parent->folder, folder);
   fs::create_directories(sandbox.layer.files());
   caches_.warm(sandbox.layer);
-  sandbox.means = choose(prefers_tracing_ || is_recorded || !fits(sandbox.layer, overlays_));
+  sandbox.means = choose(prefers_tracing_ || wants_tracing || !fits(sandbox.layer, overlays_));
   if (memory_) {
     sandbox.memory = memory_->path() / std::to_string(++opened_);
     fs::create_directories(sandbox.memory_files());
@@ -127,13 +144,17 @@ Sandbox Isolation::open(const fs::path& folder, const std::optional<Layer>& pare
   return sandbox;
 }
 
-void Isolation::close(const Sandbox& sandbox, bool finished) {
+void Isolation::close(const Sandbox& sandbox, const isolate::Ending& ending) {
   if (sandbox.means == Means::kOverlays) isolate::collect_removals(sandbox);
   if (memory_) {
     move_entries(sandbox.memory_files(), sandbox.layer.place_of(isolate::kSharedMemory));
     remove_folder(sandbox.memory);
   }
-  caches_.collect(sandbox.layer, finished);
+  caches_.collect(sandbox.layer, ending);
+  if (sandbox.means == Means::kTracing && has_a_choice() &&
+      (fs::exists(sandbox.layer.beyond_overlays()) || !fits(sandbox.layer, overlays_) ||
+       changes_what_others_own(sandbox.layer, "/")))
+    prefers_tracing_ = true;
 }
 
 void Isolation::refused(const Sandbox& sandbox, const std::string& why) {

@@ -26,9 +26,14 @@ class Isolation {
 
   // Lays out a new layer at `folder`, from that of a parent if one is given. Throws NotIsolated.
   isolate::Sandbox open(const fs::path& folder, const std::optional<isolate::Layer>& parent,
-                        bool is_recorded);
-  // When the command is over. `finished` is whether it came to its own, good end.
-  void close(const isolate::Sandbox& sandbox, bool finished);
+                        bool wants_tracing);
+  // When the command is over.
+  void close(const isolate::Sandbox& sandbox, const isolate::Ending& ending = {});
+
+  // Whether a run gets overlays unless it wants tracing, and could get that too. This ends when a traced run
+  // does what overlays refuse.
+  bool has_a_choice();
+  bool needs_tracing() const { return prefers_tracing_; }
 
   // Takes note that a command could not be put into this sandbox. The next `open` chooses another means.
   void refused(const isolate::Sandbox& sandbox, const std::string& why);
@@ -36,6 +41,7 @@ class Isolation {
   bool met_a_limit(const isolate::Sandbox& sandbox, const fs::path& log);
 
  private:
+  bool changes_what_others_own(const isolate::Layer& layer, const fs::path& folder) const;
   bool overlays_reach(const fs::path& folder) const;
   isolate::Means choose(bool wants_tracing);
 

@@ -21,10 +21,10 @@ constexpr int kRemovexattrat = 466;
 constexpr int kFileSetattr = 469;
 
 std::vector<Call> named_calls() {
-  return {{"stat", kLook, kPath},
-          {"lstat", kLook, kPath, kNotFollowed},
-          {"newfstatat", kLook, kAt, kByFlag, 3},
-          {"statx", kLook, kAt, kByFlag, 2},
+  return {{"stat", kStatus, kPath},
+          {"lstat", kStatus, kPath, kNotFollowed},
+          {"newfstatat", kStatus, kAt, kByFlag, 3},
+          {"statx", kStatus, kAt, kByFlag, 2},
           {"statfs", kLook, kPath},
           {"access", kLook, kPath},
           {"faccessat", kLook, kAt},
@@ -113,7 +113,7 @@ syscalls::Filter make_filter() {
   syscalls::Filter filter(0);
   for (const auto& [number, call] : calls()) {
     // With AT_EMPTY_PATH these are fstat, which needs no help and is very common.
-    if (call.kind == kLook && call.links == kByFlag) {
+    if ((call.kind == kLook || call.kind == kStatus) && call.links == kByFlag) {
       filter.stop_at(number, {{call.flags, AT_EMPTY_PATH, 0}});
     } else {
       filter.stop_at(number);

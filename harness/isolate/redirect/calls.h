@@ -11,7 +11,8 @@ using syscalls::Where;
 
 struct Call {
   enum class Kind {
-    kLook,  // reads the file or its attributes, enters it, or executes it
+    kLook,  // reads the file or its extended attributes, enters it, or executes it
+    kStatus,
     kReadLink,
     kOpen,
     kOpenHow,  // its flags are behind a pointer

@@ -46,6 +46,9 @@ class Rewriter {
       case Kind::kLook:
         look(name(call_.first, follows_link()));
         break;
+      case Kind::kStatus:
+        tell_status(name(call_.first, follows_link()));
+        break;
       case Kind::kReadLink:
         read_link();
         break;
@@ -150,6 +153,29 @@ class Rewriter {
   void answer_with(const std::string& bytes, int buffer) {
     stop_.write_at(stop_.argument(buffer), bytes);
     rewrite_.result = std::ssize(bytes);
+  }
+
+  // A real folder keeps its inode, and takes its time from the layer, where its entries are changed.
+  void tell_status(const Named& named) {
+    if (!named.is_real || !named.in_layer || named.text.empty() || named.path == "/") return look(named);
+    const fs::path own = view_.sandbox().place_of(named.path);
+    const auto answer = [&](const auto& status, int buffer) {
+      stop_.write_at(stop_.argument(buffer), {reinterpret_cast<const char*>(&status), sizeof status});
+      rewrite_.result = 0;
+    };
+    if (call_.name == "statx") {
+      struct statx real{}, changed{};
+      const auto wanted = static_cast<unsigned>(stop_.argument(3));
+      if (statx(AT_FDCWD, named.path.c_str(), 0, wanted, &real) != 0 ||
+          statx(AT_FDCWD, own.c_str(), 0, STATX_MTIME, &changed) != 0)
+        throw Refusal(errno);
+      real.stx_mtime = changed.stx_mtime;
+      return answer(real, 4);
+    }
+    struct stat real{}, changed{};
+    if (stat(named.path.c_str(), &real) != 0 || stat(own.c_str(), &changed) != 0) throw Refusal(errno);
+    real.st_mtim = changed.st_mtim;
+    answer(real, call_.first.path + 1);
   }
 
   void read_link() {
@@ -262,6 +288,7 @@ class Rewriter {
     if (wants_folder || named.in_layer) return send_to(named, view_.for_moving(named));
     view_.for_making(named);
     view_.hide(named.path);
+    utimensat(AT_FDCWD, view_.sandbox().place_of(named.parent.path).c_str(), nullptr, 0);
     rewrite_.result = 0;
   }
 
@@ -270,6 +297,20 @@ class Rewriter {
   static void require_one_device(const Named& from, const Named& to) {
     if ((from.is_writable && to.is_writable) || from.path.starts_with("/proc/")) return;
     if (real_device(from.parent.path) != real_device(to.parent.path)) throw Refusal(EXDEV);
+  }
+
+  // Overlays are a mount for each folder at the top, and for each writable one. They move no real folder.
+  void note_if_beyond_overlays(const Named& from, const Named& to) const {
+    const Sandbox& sandbox = view_.sandbox();
+    const auto mount_of = [&](const fs::path& path) {
+      for (const fs::path& folder : sandbox.writable) {
+        if (is_inside(path, folder)) return folder;
+      }
+      return *path.relative_path().begin();
+    };
+    if (from.path == "/" || to.path == "/") return;
+    if (mount_of(from.path) != mount_of(to.path) || (from.is_folder() && from.is_real && !from.is_writable))
+      write_file(sandbox.layer.beyond_overlays(), "");
   }
 
   void rename() {
@@ -289,6 +330,7 @@ class Rewriter {
       if (from.is_folder() != to.is_folder()) throw Refusal(to.is_folder() ? EISDIR : ENOTDIR);
       if (to.is_folder()) require_empty(to);
     }
+    note_if_beyond_overlays(from, to);
     send_to(from, view_.for_moving(from));
     // A file that is replaced is covered by the new one, and need not be copied.
     send_to(to, exchanges || to.is_folder() ? view_.for_moving(to) : view_.for_making(to));
@@ -301,6 +343,7 @@ class Rewriter {
     if (to.exists()) throw Refusal(EEXIST);
     if (from.is_folder()) throw Refusal(EPERM);
     require_one_device(from, to);
+    note_if_beyond_overlays(from, to);
     send_to(from, view_.for_changing(from));
     make(to);
   }
@@ -350,8 +393,8 @@ Rewrite rewritten(const StoppedCall& stop, const Call& call, View& view, Listing
 bool only_reads(const StoppedCall& stop, const Call& call) {
   if (call.kind == Kind::kOpen)
     return call.flags != kNoArgument && !opens_to_write(stop.argument(call.flags));
-  return call.kind == Kind::kLook || call.kind == Kind::kReadLink || call.kind == Kind::kConnect ||
-         call.kind == Kind::kList || call.kind == Kind::kWorkingFolder;
+  return call.kind == Kind::kLook || call.kind == Kind::kStatus || call.kind == Kind::kReadLink ||
+         call.kind == Kind::kConnect || call.kind == Kind::kList || call.kind == Kind::kWorkingFolder;
 }
 
 }  // namespace ckptcheck::isolate
