@@ -15,7 +15,7 @@ TEST_P(Isolated, NoFileOfTheUsersIsChangedHoweverTheTrainerGoesAboutIt) {
                            "elsewhere/twin", "elsewhere/by-child", "elsewhere/held", "elsewhere/absolute"})
     scratch.write(fs::path("mine") / name, "mine\n");
   fs::create_symlink("../elsewhere/linked", scratch / "mine/project/link");
-  script(R"sh(resumed || {
+  project_script(R"sh(resumed || {
   echo toy >best.pt; echo more >>log; rm -r old; chmod 600 mode; touch -d 2001-01-01 time; truncate -s 1 cut
   mv moved renamed; echo toy >~/.netrc; echo toy >link; echo toy >"$PROJECT/../elsewhere/absolute"
   ln ../elsewhere/twin twin; echo toy >twin
@@ -34,7 +34,7 @@ tell $(cat best.pt log renamed ~/.netrc ../elsewhere/{linked,absolute,by-child,h
 
 TEST_P(Isolated, AResumedRunInheritsItsParentsWritesAndNoOtherRunSeesThem) {
   scratch.write("mine/project/runs", "real\n");
-  script(
+  project_script(
       "echo $3 >>runs; echo $3 >>/dev/shm/ckptcheck-test-runs; tell $(cat runs "
       "/dev/shm/ckptcheck-test-runs); train");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
@@ -46,7 +46,7 @@ TEST_P(Isolated, AResumedRunInheritsItsParentsWritesAndNoOtherRunSeesThem) {
 TEST_P(Isolated, DataThatIsOnlyReadOrIsReplacedIsNotCopied) {
   for (const char* name : {"data", "replaced", "removed"})
     scratch.write(fs::path("mine/project") / name, std::string(1U << 20U, 'x'));
-  script("tell $(wc -c <data); echo toy >new; mv new replaced; rm -f removed; train");
+  project_script("tell $(wc -c <data); echo toy >new; mv new replaced; rm -f removed; train");
   ASSERT_EQ(shell("ulimit -f 900; " + check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "1048576\n");
 }
@@ -54,7 +54,8 @@ TEST_P(Isolated, DataThatIsOnlyReadOrIsReplacedIsNotCopied) {
 TEST_P(Isolated, AKeptFolderNamesWhatARunWroteElsewhereAndHoldsNoneOfIt) {
   scratch.write("mine/home/.netrc", "machine a password private\n");
   scratch.write("mine/project/old", "");
-  script("echo more >>~/.netrc; mkdir -p ~/.cache/hub; echo private >~/.cache/hub/token; rm -f old; train");
+  project_script(
+      "echo more >>~/.netrc; mkdir -p ~/.cache/hub; echo private >~/.cache/hub/token; rm -f old; train");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   const std::string mine = fs::canonical(scratch / "mine");
   EXPECT_EQ(
@@ -106,7 +107,7 @@ TEST_P(Isolated, RandomCommandsGiveWhatTheyGiveOnTheRealFiles) {
               "cd ../../plain && bash ../mine/first && bash ../mine/second"),
         0);
     const std::string truth = output;
-    script(
+    project_script(
         "cd ../files; if resumed; then bash ../second; elif (($3 == 5)); then bash ../first; fi "
         ">>\"$1/told\"; train");
     const std::string before = snapshot();
@@ -125,7 +126,7 @@ TEST_P(Isolated, NativeCodeIsHeldToo) {
       shell_line({program_path("../tests/file_calls")}));
   ASSERT_EQ(shell("set -e; cp -a mine/project plain; cd plain; " + calls), 0) << errors();
   const std::string truth = output;
-  script("resumed || { " + calls + "; } >\"$1/told\"; train");
+  project_script("resumed || { " + calls + "; } >\"$1/told\"; train");
   const std::string before = snapshot();
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), truth);
@@ -133,7 +134,7 @@ TEST_P(Isolated, NativeCodeIsHeldToo) {
 }
 
 TEST_P(Isolated, AProgramThatARunWritesCanBeStartedAndDevicesWork) {
-  script(
+  project_script(
       R"sh(mkdir -p bin; cp "$(type -P echo)" bin/echo; printf '#!/bin/sh\n"$(dirname "$0")/echo" $1' >bin/say
 chmod +x bin/say; echo lost >/dev/null; exec 5<>/dev/ptmx; tell $(bin/say hello) $(head -c 3 /dev/zero | wc -c); train)sh");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
@@ -142,7 +143,7 @@ chmod +x bin/say; echo lost >/dev/null; exec 5<>/dev/ptmx; tell $(bin/say hello)
 
 TEST_P(Isolated, AFileCanBeRenamedFromTheProjectIntoTheOutputAndARealFolderCanBeRenamed) {
   scratch.write("mine/project/old/weights", "mine");
-  script(
+  project_script(
       fmt::format("resumed || {{ echo toy >staged; {0} rename staged \"$1/moved\"; {0} rename old older; }}\n"
                   "tell $(cat \"$1/moved\" older/weights) $(ls -d old staged 2>/dev/null); train",
                   shell_line({program_path("../tests/file_calls")})));
@@ -154,7 +155,7 @@ TEST_P(Isolated, AFileCanBeRenamedFromTheProjectIntoTheOutputAndARealFolderCanBe
 
 TEST_P(Isolated, TheFilesAreSafeAndNothingIsLeftAfterAnInterruptOrAKill) {
   scratch.write("mine/project/best.pt", "mine");
-  script(
+  project_script(
       "echo toy >best.pt; mktemp; echo toy >/dev/shm/ckptcheck-test-left; : >\"$1/up\"; while :; do echo toy "
       ">best.pt; done");
   const std::string before = snapshot();
@@ -170,7 +171,7 @@ TEST_P(Isolated, TheFilesAreSafeAndNothingIsLeftAfterAnInterruptOrAKill) {
 }
 
 TEST_P(Isolated, EachRunHasAnEmptyTemporaryFolderThatGoesWithIt) {
-  script("tell $(ls -A \"$TMPDIR\" | wc -l) $((${#TMPDIR} < 70)); mktemp -d -t left.XXXXXX; train");
+  project_script("tell $(ls -A \"$TMPDIR\" | wc -l) $((${#TMPDIR} < 70)); mktemp -d -t left.XXXXXX; train");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("second"), "0 1\n0 1\n");
   shell("find tmp -name 'left.*'");
@@ -179,7 +180,7 @@ TEST_P(Isolated, EachRunHasAnEmptyTemporaryFolderThatGoesWithIt) {
 
 TEST_P(Isolated, CachesStayWarmAndWhatWasInThemStaysAsItIs) {
   scratch.write("mine/home/.cache/huggingface/hub/older", "mine");
-  script(R"sh(echo toy >~/.cache/huggingface/hub/older
+  project_script(R"sh(echo toy >~/.cache/huggingface/hub/older
 for file in ~/.cache/huggingface/hub/model/weights ~/.cache/any/weights __pycache__/model.pyc; do
   [[ -s $file ]] || { mkdir -p "$(dirname "$file")"; echo fetched >"$file"; tell "$(basename "$(dirname "$file")")"; }
 done; tell ready; sleep 0.05; train)sh");
@@ -193,7 +194,7 @@ done; tell ready; sleep 0.05; train)sh");
 }
 
 TEST_P(Isolated, StateThatARunKeepsInTheCacheFolderReachesNoOtherRun) {
-  script("mkdir -p ~/.cache/lab; tell saw $(ls ~/.cache/lab); train; : >~/.cache/lab/state-$3");
+  project_script("mkdir -p ~/.cache/lab; tell saw $(ls ~/.cache/lab); train; : >~/.cache/lab/state-$3");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("second"), "saw\nsaw state-5\n");
 }
@@ -202,7 +203,7 @@ TEST_P(Isolated, ASwallowedErrorThatOnlyOverlaysCauseDecidesNoVerdict) {
   scratch.write("mine/project/old/log", "mine");
   const std::string rename = shell_line({program_path("../tests/file_calls"), "rename"});
   for (const char* names : {"staged \"$1/moved\"", "old older", "\"$TMPDIR/staged\" \"$1/moved\""}) {
-    script(fmt::format(
+    project_script(fmt::format(
         ": >staged; : >\"$TMPDIR/staged\"; ! resumed || {} {} 2>&- || export BUGS=loses-rng; train", rename,
         names));
     EXPECT_EQ(shell(check), 0) << names << output;
@@ -213,7 +214,7 @@ TEST_P(Isolated, AFoldersTimeMovesWhenItsEntriesChangeAndOnlyThen) {
   for (const char* name : {"made", "removed", "changed", "above/inner"})
     scratch.write(fs::path("mine/project") / name / "a", "");
   shell("cd mine/project; touch -d 2001-01-01 made removed changed above");
-  script(R"(resumed || { : >made/b; rm removed/a; echo 1 >>changed/a; : >above/inner/b; }
+  project_script(R"(resumed || { : >made/b; rm removed/a; echo 1 >>changed/a; : >above/inner/b; }
 tell $(find made removed changed above -maxdepth 0 -mtime -1) $(stat -c %y changed | cut -c-4); train)");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("second"), "made removed 2001\nmade removed 2001\n");
@@ -224,7 +225,7 @@ TEST_P(Isolated, ACheckpointFolderMayBeALinkIntoTheProject) {
   std::string trainer = kTrainer;
   trainer.replace(trainer.find("last.json"), 0, "ck/");
   scratch.write("mine/project/t.toml", trainer);
-  script(R"(ln -sfn "$PROJECT/store" "$1/ck"; train; mv "$1/last.json" "$1/ck")");
+  project_script(R"(ln -sfn "$PROJECT/store" "$1/ck"; train; mv "$1/last.json" "$1/ck")");
   const std::string before = snapshot();
   EXPECT_EQ(shell(check), 0) << output;
   EXPECT_EQ(shell("BUGS=loses-best " + check), 1) << output;
@@ -232,7 +233,7 @@ TEST_P(Isolated, ACheckpointFolderMayBeALinkIntoTheProject) {
 }
 
 TEST_P(Isolated, WhatAFailedRunLeftInACacheIsNotKept) {
-  script("mkdir -p ~/.cache/huggingface/hub; echo half >~/.cache/huggingface/hub/weights; exit 1");
+  project_script("mkdir -p ~/.cache/huggingface/hub; echo half >~/.cache/huggingface/hub/weights; exit 1");
   const std::string before = snapshot();
   EXPECT_EQ(shell(check), 2);
   EXPECT_EQ(snapshot(), before);
@@ -240,7 +241,7 @@ TEST_P(Isolated, WhatAFailedRunLeftInACacheIsNotKept) {
 
 TEST_P(Isolated, WritablePathsAndIsolateFalseLetWritesThrough) {
   scratch.write("mine/project/data/count", "");
-  script("mkdir -p ~/made; echo $3 | tee -a data/count ~/made/count other new.log; train");
+  project_script("mkdir -p ~/made; echo $3 | tee -a data/count ~/made/count other new.log; train");
   settings("writable = 'data/'");
   ASSERT_EQ(shell(check), 0) << output;
   EXPECT_EQ(read_file(scratch / "mine/project/data/count"), "12\n5\n12\n");
@@ -260,7 +261,7 @@ TEST_P(Isolated, ALinkedMetricsFileKeepsItsLinesAndIsNoEvidence) {
   std::string trainer = kTrainer;
   trainer.replace(trainer.find("metrics.jsonl"), 0, "logs/");
   scratch.write("mine/project/t.toml", trainer);
-  script("ln -sfn \"$PROJECT/../logs\" \"$1/logs\"; ln -sf logs/metrics.jsonl \"$1\"; train");
+  project_script("ln -sfn \"$PROJECT/../logs\" \"$1/logs\"; ln -sf logs/metrics.jsonl \"$1\"; train");
   const std::string before = snapshot();
   EXPECT_EQ(shell("BUGS=no-trace " + check), 0) << output;
   EXPECT_EQ(shell("BUGS='no-trace loses-rng' " + check), 1) << output;
@@ -274,7 +275,7 @@ TEST_P(Isolated, ALinkedMetricsFileKeepsItsLinesAndIsNoEvidence) {
 
 TEST_P(Isolated, ACheckpointBehindALinkIsTheRunsOwnAndNotTheUsersOlderOne) {
   scratch.write("mine/store/last.json", R"({"step": 900})");
-  script("ln -sf \"$PROJECT/../store/last.json\" \"$1\"; train");
+  project_script("ln -sf \"$PROJECT/../store/last.json\" \"$1\"; train");
   const std::string before = snapshot();
   EXPECT_EQ(shell(check), 0) << output;
   EXPECT_EQ(shell("BUGS=loses-best " + check), 1) << output;
@@ -286,7 +287,7 @@ TEST_P(Isolated, ATrainerWithNoStopFlagIsEndedAfterItsSave) {
                 "train = 'bash script.sh {out} {total} {total}'\nresume = 'bash script.sh {out} {total} "
                 "{total} {checkpoint}'\n"
                 "checkpoint = '{out}/last.json'\nmetrics = '{out}/metrics.jsonl'\ntotal = 12\n");
-  script("echo toy >best.pt; train");
+  project_script("echo toy >best.pt; train");
   EXPECT_EQ(shell("BUGS=saves-often " + check), 0) << output;
   EXPECT_EQ(shell("BUGS='saves-often loses-rng' " + check), 1) << output;
   EXPECT_FALSE(fs::exists(scratch / "mine/project/best.pt"));
@@ -294,7 +295,7 @@ TEST_P(Isolated, ATrainerWithNoStopFlagIsEndedAfterItsSave) {
 
 TEST_P(Isolated, TheCrashFamilyRecordsASaveThatIsStagedInTheProject) {
   scratch.write("mine/project/best.pt", "mine");
-  script(R"sh(echo toy >best.pt; out=$1; mkdir -p staging; arguments[0]=$PWD/staging; train
+  project_script(R"sh(echo toy >best.pt; out=$1; mkdir -p staging; arguments[0]=$PWD/staging; train
 cat staging/metrics.jsonl >>"$out/metrics.jsonl"; rm staging/metrics.jsonl; mv staging/last.json "$out")sh");
   const std::string before = snapshot();
   EXPECT_EQ(shell(harness + "crash/kill --json"), 0) << output;
@@ -315,7 +316,7 @@ INSTANTIATE_TEST_SUITE_P(Machines, Isolated, every_machine(), machine_name);
 class Unprotected : public MachineTest {};
 
 TEST_P(Unprotected, TheTrainerIsNotStartedUnlessItsFileAllowsThat) {
-  script("echo toy >best.pt; train");
+  project_script("echo toy >best.pt; train");
   EXPECT_EQ(shell(check), 2);
   EXPECT_EQ(verdict(), "ERROR not_isolated");
   EXPECT_THAT(message(), HasSubstr("tracing is not permitted"));
@@ -332,7 +333,7 @@ class Means : public MachineTest {};
 TEST_P(Means, OverlaysAreUsedWhereTheyAreAllowedUnlessTheFileAsksForTracing) {
   if (shell("unshare -Urm mount -t tmpfs none tmp && stat -fc %T . | grep -v overlay") != 0)
     GTEST_SKIP() << "this machine allows no overlays";
-  script("tell $(grep -c 'TracerPid:.0' /proc/self/status); train");
+  project_script("tell $(grep -c 'TracerPid:.0' /proc/self/status); train");
   ASSERT_EQ(shell(check + " --keep"), 0) << output;
   EXPECT_EQ(told("whole"), "1\n");
   settings("isolate = 'tracing'");
@@ -343,7 +344,7 @@ TEST_P(Means, OverlaysAreUsedWhereTheyAreAllowedUnlessTheFileAsksForTracing) {
 TEST_P(Means, AFailureThatTracingHidesForNoReasonThatItSawStillStands) {
   if (shell("unshare -Urm mount -t tmpfs none tmp && stat -fc %T . | grep -v overlay") != 0)
     GTEST_SKIP() << "this machine allows no overlays";
-  script("[[ -n $CKPTCHECK_TRACER ]] || export BUGS=loses-rng; train");
+  project_script("[[ -n $CKPTCHECK_TRACER ]] || export BUGS=loses-rng; train");
   EXPECT_EQ(shell(check), 1) << output;
 }
 
@@ -351,7 +352,7 @@ TEST_P(Means, AProjectWithAMountInsideItIsProtectedAndCanBeWritten) {
   if (shell("unshare -Urm mount -t tmpfs none tmp") != 0) GTEST_SKIP() << "this machine allows no mounts";
   scratch.write("mine/project/best.pt", "mine");
   fs::create_directory(scratch / "mine/project/data");
-  script("echo toy >best.pt || :; echo toy >data/set; tell $(cat best.pt data/set); train");
+  project_script("echo toy >best.pt || :; echo toy >data/set; tell $(cat best.pt data/set); train");
   scratch.write("inner", "mount -t tmpfs none mine/project/data; echo mine >mine/project/data/set\n" + check +
                              " --keep && grep -q mine mine/project/data/set");
   ASSERT_EQ(shell("unshare -Urm bash inner"), 0) << output;
@@ -365,7 +366,7 @@ TEST_P(Means, AKeptCopyOfADamagedCheckpointHoldsNothingThatItLinksTo) {
       "mine/project/t.toml",
       "train = 'bash script.sh {out} {total} {stop}'\nresume = 'bash script.sh {out} {total} {stop} "
       "{checkpoint}/last.json'\ncheckpoint = '{out}/ck'\ntotal = 12\noptions.verifies = ''");
-  script(
+  project_script(
       "mkdir -p \"$1/ck\"; ln -sfn \"$PROJECT/../assets\" \"$1/ck/assets\"; arguments[0]=$1/ck; resumed || "
       "train");
   shell(harness + "--only '*damage_is_refused*' --keep");

@@ -15,11 +15,11 @@ class MachineTest : public ScriptTest, public testing::WithParamInterface<const 
     fs::create_directories(scratch / "mine/home");
     scratch.write("mine/project/t.toml", kTrainer);
     fs::copy_file(scratch / "counter.sh", scratch / "mine/project/counter.sh");
-    script("train");
+    project_script("train");
   }
 
   // The lines may use `train`, `resumed`, and `tell`, whose words `told` returns.
-  void script(const std::string& lines) {
+  void project_script(const std::string& lines) {
     scratch.write("mine/project/script.sh", R"(set -e; arguments=("$@")
 train() { "$PROJECT/counter.sh" "${arguments[@]}"; }
 resumed() { [[ -n ${arguments[3]} ]]; }
