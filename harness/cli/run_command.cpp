@@ -147,7 +147,7 @@ std::optional<std::string> report_folder(const RunArguments& arguments) {
   if (!arguments.test) return arguments.report;
   std::string name = *arguments.test + (arguments.catches ? "+catches" : "");
   std::replace(name.begin(), name.end(), '/', '+');
-  const fs::path folder = fs::path(*arguments.report) / name;
+  fs::path folder = fs::path(*arguments.report) / name;
   if (name == "." || name == "..") throw Error("--test {}: no case has this name", name);
   if (std::error_code absent; fs::is_symlink(folder, absent)) {
     throw Error("{}: it is a link, and was left as it is; move it, or pass --report another folder",

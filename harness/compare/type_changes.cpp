@@ -110,7 +110,8 @@ class Finder {
     if (a_.python_types.empty() || b_.python_types.empty()) return;
     for (const auto& [key, leaf] : a_.tree) {
       const auto* a = std::get_if<Value>(&leaf);
-      const auto twin = a != nullptr && a->is_number() ? b_.tree.find(key) : b_.tree.end();
+      if (a == nullptr || !a->is_number()) continue;
+      const auto twin = b_.tree.find(key);
       const auto* b = twin != b_.tree.end() ? std::get_if<Value>(&twin->second) : nullptr;
       if (b != nullptr && plain_type_of(*a) != plain_type_of(*b) && *a == *b &&
           stated_type(a_, key) == nullptr && stated_type(b_, key) == nullptr)

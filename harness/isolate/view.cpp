@@ -129,7 +129,7 @@ Found View::find(std::string_view path, bool follow_last, pid_t process) {
       continue;
     }
     if (next.starts_with('/')) trail.resize(1);
-    rest = next + rest.substr(end);
+    rest.replace(0, end, next);
     at = 0;
   }
   return {trail.back(), trail[trail.size() > 1 ? trail.size() - 2 : 0], diverted};
