@@ -279,6 +279,7 @@ def test_an_interrupted_matrix_says_so_and_blames_no_case(tmp_path):
     slow.write_text('#!/bin/sh\ncase "$*" in *--fault*) touch started; sleep 60;; esac\nexec "$@"\n')
     slow.chmod(0o755)
     text = (ROOT / "reference_impl/trainer.toml").read_text().replace('cpu = "', f'cpu = "{slow} ')
+    text = "writable = '.'\n" + text
     (tmp_path / "trainer.toml").write_text(text.replace('"faults/', f'"{ROOT}/reference_impl/faults/'))
     words = ["restart/compiled_again", "--trainer", "trainer.toml", "--faults", "--fault", "rng-not-restored"]
     with subprocess.Popen(
