@@ -230,7 +230,7 @@ def test_forked_runs_leave_no_file_of_openmp_behind(harness):
         "    print(name, file=open(f'{__file__}.names', 'a'), flush=True)\n"
     )
     script = edited(harness, "import argparse\n", registers)
-    [case] = harness.cuts(harness.trainer(script), "7", "--fast")
+    [case] = harness.cuts(harness.trainer(script, more="isolate = false"), "7", "--fast")
     assert (case["status"], case["forked"]) == ("PASS", True)
     names = Path(f"{script}.names").read_text().split()
     assert names
@@ -360,7 +360,7 @@ def test_ctrl_c_leaves_no_process_behind_even_of_forked_ranks(harness):
     hang = "if args.resume:\n        __import__('signal').signal(15, lambda *_: 0); "
     hang += "Path('hanging').touch(); __import__('time').sleep(600)"
     script.write_text((TRAINERS / script.name).read_text().replace("if args.resume:", hang))
-    trainer = harness.trainer("dcp_torchrun")
+    trainer = harness.trainer("dcp_torchrun", more="writable = '.'")
     trainer.write_text(trainer.read_text().replace(str(TRAINERS / script.name), script.name))
     command = harness.command(trainer, "roundtrip/whole_state", "--fast")
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as process:
