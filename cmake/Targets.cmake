@@ -2,7 +2,7 @@
 
 find_program(CKPTCHECK_CCACHE ccache)
 if(CKPTCHECK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CKPTCHECK_CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CKPTCHECK_CCACHE})
 endif()
 
 # Settings that every target shares. Contraction is off so that a result's bits do not depend on whether the
@@ -16,11 +16,31 @@ target_compile_options(ckptcheck_settings INTERFACE
   # GCC's flow analysis raises these falsely inside std::string and std::variant.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized;-Wno-dangling-reference>")
 
+# Each source would otherwise spend about a second on the standard headers, and a test two more on GoogleTest's.
+function(ckptcheck_precompiled name)
+  set(source ${PROJECT_BINARY_DIR}/precompiled.cpp)
+  file(CONFIGURE OUTPUT ${source} CONTENT "")
+  add_library(ckptcheck_${name} STATIC ${source})
+  target_link_libraries(ckptcheck_${name} PRIVATE ckptcheck_settings)
+  target_precompile_headers(ckptcheck_${name} PRIVATE <algorithm> <array> <atomic> <chrono> <deque> <filesystem>
+    <fstream> <functional> <future> <map> <memory> <mutex> <optional> <set> <span> <string> <thread> <unordered_map>
+    <variant> <vector> <fmt/format.h> ${ARGN})
+endfunction()
+ckptcheck_precompiled(headers)
+if(CKPTCHECK_TESTS)
+  ckptcheck_precompiled(test_headers <gmock/gmock.h>)
+  target_link_libraries(ckptcheck_test_headers PRIVATE GTest::gmock)
+  target_compile_options(ckptcheck_test_headers PRIVATE -O0)
+endif()
+
 # ckptcheck_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) makes the static library ckptcheck_NAME.
 function(ckptcheck_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(ckptcheck_${name} STATIC ${arg_SOURCES})
   target_link_libraries(ckptcheck_${name} PUBLIC ckptcheck_settings ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  if(NOT name MATCHES "^backend")
+    target_precompile_headers(ckptcheck_${name} REUSE_FROM ckptcheck_headers)
+  endif()
 endfunction()
 
 # ckptcheck_test(NAME SOURCES ... LINK ... [NEEDS ...]) makes the GoogleTest program NAME_test, labelled "unit".
@@ -35,6 +55,9 @@ function(ckptcheck_test name)
   target_link_libraries(${name}_test PRIVATE ckptcheck_testing ${arg_LINK} GTest::gtest_main)
   # Optimising test bodies costs more time than it saves.
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  if(NOT name MATCHES "cuda|emulation")
+    target_precompile_headers(${name}_test REUSE_FROM ckptcheck_test_headers)
+  endif()
   if(arg_NEEDS)
     add_dependencies(${name}_test ${arg_NEEDS})
   endif()

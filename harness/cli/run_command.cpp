@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "harness/cases/discover.h"
 #include "harness/formats/disk.h"
 #include "harness/launch/process.h"
 #include "harness/report/fault_report.h"
@@ -14,6 +13,7 @@
 #include "harness/report/style.h"
 #include "harness/report/terminal.h"
 #include "harness/secrets/sources.h"
+#include "harness/suite/find_cases.h"
 #include "harness/tree/glob.h"
 #include "harness/tree/parallel.h"
 

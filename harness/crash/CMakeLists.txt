@@ -3,7 +3,7 @@ ckptcheck_library(crash
   PUBLIC ckptcheck_formats
   PRIVATE PkgConfig::xxhash)
 
-ckptcheck_library(record
+ckptcheck_library(crash_recorder
   SOURCES record/calls.cpp record/laggards.cpp record/observer.cpp record/queues.cpp record/recorder.cpp
     record/tracee.cpp
   PUBLIC ckptcheck_crash ckptcheck_syscalls)

@@ -4,7 +4,7 @@ ckptcheck_library(report
     read_progress.cpp style.cpp terminal.cpp
     files/annotations.cpp files/digest.cpp files/divergence_figure.cpp files/files.cpp files/junit.cpp
     files/markdown.cpp files/markup.cpp files/page.cpp files/tables.cpp
-  PUBLIC ckptcheck_cases ckptcheck_inspect
+  PUBLIC ckptcheck_suite ckptcheck_inspect
   PRIVATE PkgConfig::re2 pugixml::pugixml)
 
 # The page carries its style and its script.

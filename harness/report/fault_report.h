@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/cases/fault_matrix.h"
+#include "harness/suite/fault_matrix.h"
 
 // What `run --faults` adds to a report.
 namespace ckptcheck {

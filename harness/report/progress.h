@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "harness/cases/runner.h"
+#include "harness/suite/runner.h"
 
 namespace ckptcheck {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/cases/suite.h"
+#include "harness/suite/suite.h"
 
 namespace ckptcheck {
 

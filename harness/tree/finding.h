@@ -51,6 +51,7 @@ struct Finding {
   std::optional<Component> component;
   std::optional<std::int64_t> rank;  // in a run of several
   Place place;                       // of the run or expectation in its case file
+  bool is_symptom = false;           // of another finding of the same case
 };
 
 using Findings = std::vector<Finding>;

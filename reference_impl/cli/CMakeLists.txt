@@ -3,7 +3,7 @@ target_compile_definitions(ckptcheck_trainer_cli PRIVATE CKPTCHECK_VERSION="${PR
 
 add_executable(ckptcheck-trainer cpu_main.cpp)
 target_link_libraries(ckptcheck-trainer PRIVATE ckptcheck_trainer_cli ckptcheck_backend_cpu)
-ckptcheck_test(trainer SOURCES trainer_test.cpp LINK ckptcheck_launch ckptcheck_trace NEEDS ckptcheck-trainer)
+ckptcheck_test(trainer SOURCES trainer_test.cpp LINK ckptcheck_launch ckptcheck_judge NEEDS ckptcheck-trainer)
 
 add_executable(ckptcheck-trainer-cuda cuda_main.cpp)
 target_link_libraries(ckptcheck-trainer-cuda PRIVATE ckptcheck_trainer_cli ckptcheck_backend_cuda)

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "harness/trace/writer.h"
+#include "harness/record/writer.h"
 #include "reference_impl/faults/faults.h"
 #include "reference_impl/train/loop.h"
 

@@ -4,9 +4,9 @@
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
 #include "harness/formats/safetensors.h"
+#include "harness/judge/divergence.h"
 #include "harness/launch/process.h"
-#include "harness/trace/divergence.h"
-#include "harness/trace/metrics.h"
+#include "harness/record/metrics.h"
 #include "harness/tree/vectors.h"
 #include "testing/scratch.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/trace/writer.h"
+#include "harness/record/writer.h"
 #include "reference_impl/train/load.h"
 
 namespace ckptcheck::reference {

@@ -1,0 +1,66 @@
+#include "harness/compare/component.h"
+#include "harness/expect/expectations.h"
+#include "harness/expect/explain.h"
+
+namespace ckptcheck::expect {
+namespace {
+
+// The step that the run says it started after, from each witness that it has.
+std::vector<std::int64_t> claimed_starts(const RunResult& run, std::int64_t expected) {
+  std::vector<std::int64_t> claims;
+  if (run.is_probed()) {
+    // The probe sees no step numbers. If steps can be skipped, a wrong count is left to a check that sees
+    // why.
+    const RunPlan& plan = *run.plan;
+    const std::int64_t due = run.due_updates.value_or(plan.steps());
+    const bool right = run.was_ended() || run.updates() == due || !run.steady;
+    claims.push_back(right ? plan.start
+                           : plan.stop - (due > 0 ? run.updates() * plan.steps() / due : run.updates()));
+  } else if (run.trace) {
+    const Trace& trace = *run.trace;
+    if (trace.start && trace.start->step) claims.push_back(*trace.start->step);
+    if (!trace.steps.empty() && trace.steps.front().after.step)
+      claims.push_back(*trace.steps.front().after.step - 1);
+    // Counted back from the stop, this does not rely on the trainer's own numbers.
+    if (run.exit.succeeded() && trace.end && !run.was_ended())
+      claims.push_back(run.plan->stop - std::ssize(trace.steps));
+  } else if (!run.metrics.empty()) {
+    // A later first line may only mean that the script logs rarely, and one at the cut may be an evaluation.
+    const std::int64_t first = run.metrics.front().step;
+    const bool logs_next = run.metrics.size() > 1 && run.metrics[1].step == expected + 1;
+    if (first < expected || first == expected + 1) claims.push_back(std::max<std::int64_t>(first - 1, 0));
+    if (first == expected && logs_next) claims.push_back(expected);
+  }
+  return claims;
+}
+
+}  // namespace
+
+Check starts_after_step(const Node& table, Scope& scope) {
+  const RunId id = scope.run(table.at("run"));
+  return [id, step = scope.step(id, table.at("starts_after_step"))](Evidence& evidence, Verdict& verdict) {
+    const RunResult& run = evidence.run(id);
+    const std::int64_t expected = evidence.step(id, step);
+    const std::vector<std::int64_t> claims = claimed_starts(run, expected);
+    if (claims.empty()) {
+      throw Unproven(unobserved(
+          fmt::format("Neither a trace nor the metrics show at which step run \"{}\" started.", run.name())));
+    }
+    for (const std::int64_t claim : claims) {
+      if (claim == expected) continue;
+      verdict.findings.push_back(
+          {.code = "wrong_start_step",
+           .message = fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name(), claim,
+                                  expected),
+           .why = std::string(harm_of_losing(Component::kStep)),
+           .remedy = std::string(remedy_for_losing(Component::kStep)),
+           .facts = Value::Table{{"expected", expected}, {"actual", claim}},
+           .step = expected,
+           .key = "step",
+           .component = Component::kStep});
+      return;
+    }
+  };
+}
+
+}  // namespace ckptcheck::expect

@@ -1,0 +1,4 @@
+ckptcheck_library(explain
+  SOURCES
+    advice.cpp divergence_timeline.cpp root_cause.cpp save_side_effects.cpp
+  PUBLIC ckptcheck_judge ckptcheck_expect)

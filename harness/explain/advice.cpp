@@ -1,0 +1,93 @@
+#include "harness/explain/advice.h"
+
+#include <algorithm>
+#include <array>
+
+#include "harness/compare/component.h"
+
+namespace ckptcheck {
+namespace {
+
+using enum Component;
+
+struct Advice {
+  Component component;
+  std::string_view framework;  // empty for any; such entries come last
+  std::string_view remedy;
+};
+
+constexpr auto kAdvice = std::to_array<Advice>({
+    {kRng, "lightning",
+     "Lightning saves no random state. Add a Callback whose state_dict() returns torch.get_rng_state(), and "
+     "set it "
+     "again in on_train_start."},
+    {kRng, "trainer",
+     "Trainer restores the global streams from rng_state.pth: keep that file, leave save_only_model off, and "
+     "save any "
+     "generator of your own in a callback."},
+    {kRng, "accelerate",
+     "Resume with accelerator.load_state(), and pass any generator of your own, wrapped with a state_dict(), "
+     "to "
+     "register_for_checkpointing()."},
+    {kRng, "",
+     "Save it with torch.get_rng_state(), torch.cuda.get_rng_state_all(), random.getstate() or "
+     "numpy.random.get_state(), and set it again as the last thing before the first step."},
+    {kData, "lightning",
+     "Lightning starts the loader again. Give it state_dict() and load_state_dict(), which Lightning then "
+     "saves, and "
+     "seed its own generator from the epoch."},
+    {kData, "trainer",
+     "Leave ignore_data_skip off, and make the dataset's order depend only on a seed and the epoch."},
+    {kData, "accelerate",
+     "Pass DataLoaderConfiguration(use_seedable_sampler=True), give the DataLoader its own generator, call "
+     "set_epoch(), "
+     "and resume through skip_first_batches()."},
+    {kData, "",
+     "Save it with the epoch and the number of batches consumed. Give the DataLoader its own generator, seed "
+     "that from "
+     "the epoch, and skip those batches on resume."},
+    {kOptimizer, "",
+     "Save it with optimizer.state_dict(), and call load_state_dict() on the optimizer that trains, after "
+     "the "
+     "scheduler is built."},
+    {kSchedule, "",
+     "Save it with scheduler.state_dict(), after scheduler.step(), and load it once the scheduler is built. "
+     "Compute a "
+     "rate that is set by hand from the restored step."},
+    {kScaler, "", "Save it with scaler.state_dict(), after scaler.update(), and load it on resume."},
+    {kKeys, "",
+     "Save and load the model inside its wrappers (_orig_mod after torch.compile, module under DDP), and "
+     "load with "
+     "strict=True."},
+    {kOther, "",
+     "Set it on resume as an unbroken run has it there; call model.train() after any evaluation. If it is "
+     "not "
+     "training state, list it under `ignore` in the trainer file."},
+});
+
+}  // namespace
+
+std::string remedy_for(Component lost, const Trace* trace) {
+  if (trace == nullptr || !trace->probe) return std::string(remedy_for_losing(lost));
+  const auto* const advice = std::find_if(kAdvice.begin(), kAdvice.end(), [&](const Advice& each) {
+    return each.component == lost && (each.framework.empty() || each.framework == trace->probe->framework);
+  });
+  std::string remedy(advice != kAdvice.end() ? advice->remedy : remedy_for_losing(lost));
+  if (lost == kRng && trace->ranks > 1)
+    remedy += " Each rank needs a key of its own, such as f\"rng_{rank}\".";
+  return remedy;
+}
+
+std::string remedy_for_moved_stream(const Trace& trace) {
+  if (trace.probe->framework == "trainer") {
+    return "Inside an epoch, Trainer restores the random state only after it has fetched the next batch. Let "
+           "the "
+           "collator and the dataset draw from a generator that is seeded from the sample, not from the "
+           "global one.";
+  }
+  return "Draw as much between the restore and the first step as an unbroken run does. iter(loader) draws a "
+         "seed "
+         "unless the DataLoader has its own generator, and building or evaluating a model may draw too.";
+}
+
+}  // namespace ckptcheck

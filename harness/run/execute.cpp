@@ -1,0 +1,327 @@
+#include "harness/run/execute.h"
+
+#include <algorithm>
+
+#include "harness/case/matrix.h"
+#include "harness/formats/disk.h"
+#include "harness/formats/json.h"
+#include "harness/formats/safetensors.h"
+#include "harness/isolate/written_files.h"
+#include "harness/record/writer.h"
+#include "harness/run/disk_space.h"
+#include "harness/run/observations.h"
+#include "harness/run/run_files.h"
+#include "harness/run/runs.h"
+#include "harness/secrets/sources.h"
+
+namespace ckptcheck {
+namespace {
+
+constexpr std::string_view kObstacle = "This blocks a save on purpose.\n";
+
+class Execution {
+ public:
+  Execution(const RunRequest& request, const Setup& setup, Workspace& workspace, TrainerTraits& traits)
+      : request_(request),
+        plan_(request.plan),
+        spec_(*request.plan.spec),
+        parent_(request.parent),
+        setup_(setup),
+        trainer_(setup.trainer),
+        workspace_(workspace),
+        traits_(traits),
+        pattern_(trainer_.checkpoint, trainer_.metrics, locator()),
+        live_(request.case_folder / "out"),
+        result_{.plan = &plan_, .folder = request.case_folder / "runs" / request.folder_name, .live = live_} {
+  }
+
+  // Nothing, if the run must be made again with another means of isolation.
+  std::optional<RunResult> run() && {
+    try {
+      if (!carry_out()) return std::nullopt;
+    } catch (const NotIsolated& error) {
+      throw Unproven(not_isolated(error));
+    } catch (const std::runtime_error&) {
+      require_room(result_);
+      throw;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  bool carry_out() {
+    fs::create_directories(result_.folder);
+    // The first run's caches are there for the others only when it is over.
+    const auto turn = workspace_.take_turn();
+    const TempFolders::Lease temp = workspace_.temp_folders().lease(request_.case_folder);
+    open_sandbox();
+    prepare_out();
+    prepare_source();
+    Launch launch = make_launch(temp.name());
+    result_.command = launch.command;
+    learn_command(launch.command);
+    for (const auto& [name, value] : launch.environment) learn_variable(name, value);
+    write_file(result_.folder / "command.txt",
+               known_secrets().masked_text(shell_line(launch.command)) + "\n");
+    launch.command = supervised(launch.command, setup_.bin, sandbox_, recording());
+
+    const std::vector<Saved> before = pattern_.find(live_);
+    for (const Saved& each : before) result_.found.insert(each.stamps.begin(), each.stamps.end());
+    launch.guard = [this] {
+      require_room(result_);
+      require_no_flood(result_, locator()(live_metrics()));
+    };
+    result_.exit = run_process(launch);
+    launch.guard();
+    if (sandbox_ && !sandbox_served()) {
+      workspace_.isolation()->close(*sandbox_);
+      remove_folder(result_.folder);
+      return false;
+    }
+    result_.forked = fs::exists(result_.probe_folder() / "forked");
+    const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
+    result_.saved =
+        latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
+    if (result_.saved)
+      traits_.saves_a_folder = fs::is_directory(locator()(live_path(result_.saved->relative)));
+    const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
+    close_sandbox();
+    if (result_.saved) {
+      result_.checkpoint = after_move(result_.saved->relative);
+      traits_.example = result_.saved;
+    }
+    if (request_.injection.kind <= crash::Injection::Kind::kLateRanks)
+      judge_complaints_of_room(result_, traits_);
+    fs::create_directories(live_);  // the trainer may have removed it
+    fs::rename(live_, result_.out());
+    if (unblocked)
+      cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
+    read_observations(result_, parent_, trainer_, traits_);
+    workspace_.learn(result_);
+    return true;
+  }
+
+  // The layer is outside the run's folder while the run goes on, so that the recorder follows its files.
+  void open_sandbox() {
+    if (workspace_.isolation() == nullptr) return;
+    sandbox_ = workspace_.isolation()->open(request_.case_folder / "layer",
+                                            spec_.resume ? parent_->layer : std::nullopt,
+                                            setup_.traced || spec_.recorded);
+  }
+
+  bool sandbox_served() {
+    Isolation& isolation = *workspace_.isolation();
+    const std::optional<supervisor::Obstacle> obstacle = supervisor::take_obstacle(sandbox_->layer);
+    if (!obstacle) return !isolation.met_a_limit(*sandbox_, result_.log());
+    if (obstacle->exec_error != 0) {
+      result_.exit = {Exit::Kind::kNotStarted, obstacle->exec_error};
+      return true;
+    }
+    require_room(result_);
+    isolation.refused(*sandbox_, obstacle->not_isolated);
+    return false;
+  }
+
+  void close_sandbox() {
+    if (!sandbox_) return;
+    if (fs::is_symlink(live_))
+      throw Error(
+          "Run \"{}\" replaced {{out}} by a link, and its files cannot be followed there; link a folder "
+          "inside {{out}} instead.",
+          plan_.name);
+    const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended(), locator()(live_metrics())};
+    mirror_linked_files(result_, *sandbox_, trainer_.metrics);
+    workspace_.isolation()->close(*sandbox_, ending);
+    result_.layer = {result_.folder / "layer"};
+    fs::rename(sandbox_->layer.folder, result_.layer->folder);
+    sandbox_.reset();
+  }
+
+  // A view remembers what it has seen, and the run goes on changing its layer.
+  Locate locator() {
+    return [this](const fs::path& path) {
+      if (!sandbox_ || path.empty()) return path;
+      isolate::View view(*sandbox_);
+      return isolate::locate(view, path);
+    };
+  }
+
+  Finding not_isolated(const NotIsolated& error) const {
+    return {
+        .status = Status::kError,
+        .code = "not_isolated",
+        .message = fmt::format(
+            "The trainer was not started, since your files cannot be protected from it: {}.", error.what()),
+        .why = "A trainer may write anywhere, and a short test run would replace real results.",
+        .remedy =
+            "Allow user namespaces or ptrace here, and run it outside any debugger. If the trainer can harm "
+            "nothing, as in a container that is thrown away, put isolate = false into the trainer file.",
+        .place = {trainer_.path.string()}};
+  }
+
+  fs::path live_metrics() const { return trainer_.metrics ? live_ / *trainer_.metrics : fs::path(); }
+  fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
+  fs::path resumed_path() const { return spec_.resume ? live_path(resumed_.relative) : fs::path(); }
+
+  std::optional<crash::Orders> recording() const {
+    if (!spec_.recorded) return std::nullopt;
+    return crash::Orders{result_.recording(), live_, trainer_.metrics.value_or(""), request_.injection};
+  }
+
+  [[noreturn]] void cannot_block(std::string reason) const {
+    Finding finding = skipped(std::move(reason),
+                              "A save can be blocked only at a path that is new, and that an earlier run of "
+                              "the case lets us foresee.");
+    finding.place = spec_.block_save->place();
+    throw Unproven(finding);
+  }
+
+  // The name of a checkpoint may have parts that we cannot foresee.
+  bool got_past_obstacle(const std::vector<Saved>& before) const {
+    return !fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle ||
+           latest_change(before, pattern_.find(live_), plan_.block_save).has_value();
+  }
+
+  // A run that must find its own checkpoint is not told which that is.
+  const Words& pattern_of_command() const {
+    const bool searches = std::any_of(plan_.options.begin(), plan_.options.end(),
+                                      [](const OptionUse& use) { return use.name == "auto_resume"; });
+    const bool is_told =
+        uses_placeholder(trainer_.resume, "checkpoint") || uses_placeholder(trainer_.resume, "step");
+    return spec_.resume && !(searches && is_told) ? trainer_.resume : trainer_.train;
+  }
+
+  Launch make_launch(const fs::path& temp) {
+    Placeholders values{{"out", live_.string()},
+                        {"total", std::to_string(plan_.total)},
+                        {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
+                        {"step", std::to_string(spec_.resume ? resumed_.step.value_or(plan_.start) : 0)},
+                        {"checkpoint", resumed_path().string()},
+                        {"ranks", std::to_string(plan_.ranks.value_or(1))},
+                        {"bin", setup_.bin.string()}};
+    if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
+    Launch launch{command(values), trainer_.folder(), workspace_.cache_variables(), result_.log(),
+                  plan_.timeout};
+    // Otherwise the log of a Python script that hangs would lack its last lines.
+    launch.environment["PYTHONUNBUFFERED"] = "1";
+    launch.environment["TMPDIR"] = temp;
+    for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
+    launch.environment[kTraceVariable] = result_.trace_file().string();
+    const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
+    if (request_.stop_rule)
+      launch.watch = stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, locator(), is_traced);
+    if (!setup_.probes()) return launch;
+    Value settings = Value::Table{{"gather", plan_.gathers}};
+    if (request_.stop_rule && request_.stop_rule->updates)
+      settings["pause_from"] = *request_.stop_rule->updates;
+    if (request_.stop_rule && request_.stop_rule->runs_free) settings["runs_free"] = true;
+    if (plan_.probe_answers) settings["attributes"] = spec_.attribute_requests;
+    fs::create_directory(result_.probe_folder());
+    write_file(result_.probe_folder() / "settings.json", to_json(settings));
+    // A control is never forked, so a forked run passes only if it equals one from a fresh process.
+    const bool unprobed_stop = request_.stop_rule && !request_.stop_rule->updates;
+    workspace_.observe(result_, setup_.fast && !plan_.is_control && !unprobed_stop, launch.environment);
+    return launch;
+  }
+
+  // Resolves links first, since one such as `latest` may point into the folder that is about to move.
+  fs::path after_move(const fs::path& relative) const {
+    if (is_inside(result_.written(relative), result_.mirror())) return result_.written(relative);
+    const fs::path real = fs::canonical(live_path(relative));
+    return is_inside(real, live_) ? (result_.out() / real.lexically_relative(live_)).lexically_normal()
+                                  : real;
+  }
+
+  void prepare_out() {
+    if (!request_.is_laid_out) remove_folder(live_);  // what a run that ended in an error has left
+    if (spec_.resume) {
+      if (!request_.is_laid_out) copy_tree(parent_->out(), live_);
+      pattern_.order_change_times(live_);
+      resumed_ = (request_.takes_newest ? pattern_.newest(live_) : std::nullopt).value_or(*parent_->saved);
+      // Emptied, not skipped over: a script that retrains from step 0 would write the same first lines again.
+      if (trainer_.metrics) empty_metrics(result_, live_metrics(), sandbox_);
+    } else {
+      fs::create_directories(live_);
+    }
+    if (!plan_.block_save) return;
+    // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
+    const fs::path obstacle = live_path(traits_.example ? respelt(*traits_.example, *plan_.block_save)
+                                                        : pattern_.spelt(*plan_.block_save));
+    if (fs::exists(fs::symlink_status(obstacle)))
+      cannot_block("Something is already where the save would be blocked.");
+    if (!is_inside(fs::weakly_canonical(locator()(obstacle)), live_))
+      cannot_block("A link leads from the save's path out of the working folder, and nothing is put there.");
+    obstacle_ = traits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
+    fs::create_directories(obstacle_.parent_path());
+    write_file(obstacle_, kObstacle);
+  }
+
+  void prepare_source() {
+    result_.source = parent_ != nullptr ? parent_->checkpoint : spec_.init_path;
+    if (!result_.source || (spec_.alterations.empty() && !spec_.init_run)) return;
+    const fs::path kept = result_.folder / "source";
+    const fs::path used = spec_.resume ? resumed_path() : kept;
+    std::vector<fs::path> followed{workspace_.folder(), request_.case_folder};
+    if (parent_ == nullptr) followed = files_named_by(*result_.source);
+    if (!spec_.resume) copy_checkpoint(*result_.source, kept, followed);
+    for (const Alteration& alteration : spec_.alterations) alter(used, alteration, request_.case_folder);
+    if (spec_.resume) copy_checkpoint(used, kept, followed);
+    result_.source = kept;
+  }
+
+  // The value of an option that stands for a file, which is written now if the harness makes it.
+  std::string file_for(const std::string& option) const {
+    if (option == "init") return result_.source->string();
+    if (option == "outputs") return result_.outputs().string();
+    const fs::path path = result_.folder / (option == "batch" ? "batch.safetensors" : "attributes.json");
+    option == "batch" ? write_safetensors(*spec_.inline_batch, path)
+                      : write_file(path, to_json(spec_.attribute_requests, 2));
+    return path.string();
+  }
+
+  Words command(const Placeholders& values) const {
+    Words options;
+    for (const OptionUse& use : plan_.options) {
+      Placeholders with_value = values;
+      with_value["value"] = use.value.is_null() ? file_for(use.name) : plain_text(use.value);
+      for (const std::string& word : trainer_.options.at(use.name)) options.push_back(fill(word, with_value));
+    }
+    Words pattern = pattern_of_command();
+    if (!contains(pattern, "{options}")) pattern.emplace_back("{options}");
+    Words words;
+    for (const std::string& word : pattern) {
+      Words filled = word == "{device}" ? trainer_.devices.at(plan_.device) : Words{word};
+      for (std::string& each : filled) each = fill(each, values);
+      if (word == "{options}") filled = options;
+      words.insert(words.end(), filled.begin(), filled.end());
+    }
+    return words;
+  }
+
+  const RunRequest& request_;
+  const RunPlan& plan_;
+  const RunSpec& spec_;
+  const RunResult* parent_;
+  const Setup& setup_;
+  const TrainerFile& trainer_;
+  Workspace& workspace_;
+  TrainerTraits& traits_;
+  std::optional<isolate::Sandbox> sandbox_;  // while the layer is live
+  CheckpointPattern pattern_;
+  Saved resumed_;
+  fs::path obstacle_;
+  fs::path live_;
+  RunResult result_;
+};
+
+}  // namespace
+
+RunResult execute(const RunRequest& request, const Setup& setup, Workspace& workspace,
+                  TrainerTraits& traits) {
+  // Each repeat rules a means of isolation out.
+  while (true) {
+    if (auto result = Execution(request, setup, workspace, traits).run()) return std::move(*result);
+  }
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,197 @@
+#include "harness/run/stop_after_save.h"
+
+#include <fcntl.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+namespace ckptcheck {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+class Saves {
+ public:
+  Saves(const RunResult& run, const TrainerFile& trainer, const Locate& locate)
+      : pattern_(trainer.checkpoint, trainer.metrics, locate),
+        locate_(locate),
+        live_(run.live),
+        seen_(pattern_.find(live_)) {}
+
+  // The checkpoint that changed since the last call, if one did.
+  std::optional<Saved> look() {
+    const std::vector<Saved> before = std::exchange(seen_, pattern_.find(live_));
+    return latest_change(before, seen_);
+  }
+
+  bool is_open(const Saved& saved, const ProcessTree& tree) const {
+    const std::vector<fs::path> open = tree.files_being_written();
+    return std::any_of(saved.stamps.begin(), saved.stamps.end(), [&](const auto& stamp) {
+      std::error_code gone;
+      // Under an overlay, an open file goes by the name that the run sees.
+      const std::string name = fs::weakly_canonical(locate_(stamp.first), gone);
+      return std::any_of(open.begin(), open.end(),
+                         [&](const fs::path& file) { return name.ends_with(file.native()); });
+    });
+  }
+
+ private:
+  CheckpointPattern pattern_;
+  Locate locate_;
+  fs::path live_;
+  std::vector<Saved> seen_;
+};
+
+// The probe holds every rank between two updates, so no step is under way when the checkpoint is looked at.
+class AtPauses {
+ public:
+  AtPauses(const StopRule& rule, const RunResult& run, Saves saves, bool is_traced)
+      : rule_(rule),
+        first_step_(run.plan->stop),
+        folder_(run.probe_folder()),
+        saves_(std::move(saves)),
+        is_traced_(is_traced) {}
+
+  bool operator()(const ProcessTree& tree) {
+    std::vector<fs::path> paused = entries_now(folder_);
+    std::erase_if(paused, [](const fs::path& file) { return file.extension() != ".paused"; });
+    if (paused.empty()) waiting_since_ = Clock::now();
+    // One stage of a pipeline cannot begin its step while the stage before it is held.
+    if (paused.empty() || (paused.size() < rule_.ranks && Clock::now() - waiting_since_ < kLongestWait))
+      return false;
+    const std::string name = paused.front().stem().string();  // RANK-UPDATES
+    const std::optional<Saved> saved = saves_.look();
+    const bool too_early = rule_.runs_free && saved && saved->step.value_or(first_step_) < first_step_;
+    if (saved && !too_early && std::stoll(name.substr(name.find('-') + 1)) >= rule_.updates &&
+        settles(*saved, tree))
+      return true;
+    for (const fs::path& file : paused) fs::remove(file);
+    waiting_since_ = Clock::now();
+    return false;
+  }
+
+ private:
+  static constexpr auto kLongestWait = 30s;
+
+  // Another process may still be writing it.
+  bool settles(Saved saved, const ProcessTree& tree) {
+    const auto quiet = tree.members().size() > (is_traced_ ? 2 : 1) ? 500ms : 0ms;
+    for (const auto start = Clock::now(); Clock::now() - start < kLongestWait && interrupt_signal() == 0;) {
+      std::this_thread::sleep_for(quiet + 10ms);
+      const std::optional<Saved> again = saves_.look();
+      if (!again && !saves_.is_open(saved, tree)) return true;
+      saved = again.value_or(saved);
+    }
+    return false;
+  }
+
+  StopRule rule_;
+  std::int64_t first_step_;
+  fs::path folder_;
+  Saves saves_;
+  bool is_traced_;
+  Clock::time_point waiting_since_ = Clock::now();
+};
+
+// The kernel stops the trainer whenever it makes or closes a file or logs a step, however fast it runs. A
+// save is complete once a step is logged after it.
+class AtFileEvents {
+ public:
+  AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const TrainerTraits& traits,
+               const Locate& locate)
+      : files_(rule.files),
+        run_(run),
+        locate_(locate),
+        log_(trainer.metrics ? run.live / *trainer.metrics : run.trace_file()),
+        first_step_(traits.counts_from_zero.value_or(false) ? 1 : 0),
+        saves_(run, trainer, locate),
+        events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
+    if (events_ < 0) fail_system_call(run.live, "cannot watch it");
+    if (!trainer.metrics) write_file(log_, "");
+    add_watches(run.live);
+  }
+  AtFileEvents(const AtFileEvents&) = delete;
+  AtFileEvents& operator=(const AtFileEvents&) = delete;
+  ~AtFileEvents() { close(events_); }
+
+  bool operator()(const ProcessTree& tree) {
+    if (!std::exchange(armed_, true)) {
+      const f_owner_ex group{F_OWNER_PGRP, tree.leader};
+      fcntl(events_, F_SETOWN_EX, &group);
+      fcntl(events_, F_SETSIG, SIGSTOP);
+      fcntl(events_, F_SETFL, O_NONBLOCK | O_ASYNC);
+    }
+    std::array<char, 4096> ignored{};
+    bool stirred = false;
+    while (read(events_, ignored.data(), ignored.size()) > 0) stirred = true;
+    if (stirred) {
+      killpg(tree.leader, SIGSTOP);
+      add_watches(run_.live);
+      if (is_complete(tree)) return true;
+    }
+    // The kernel's signal may come just after its event was read, so one more follows the last event.
+    if (stirred || std::exchange(stirred_before_, false)) {
+      if (int waiting = 0; ioctl(events_, FIONREAD, &waiting) != 0 || waiting == 0)
+        killpg(tree.leader, SIGCONT);
+    }
+    stirred_before_ = stirred;
+    return false;
+  }
+
+ private:
+  void add_watches(const fs::path& folder) const {
+    if (folder == run_.live) inotify_add_watch(events_, locate_(log_).c_str(), IN_MODIFY);
+    if (inotify_add_watch(events_, folder.c_str(),
+                          IN_CREATE | IN_CLOSE_WRITE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW) < 0)
+      return;
+    for (const fs::path& entry : entries_now(folder)) add_watches(entry);
+  }
+
+  std::int64_t logged_step() const {
+    const fs::path log = locate_(log_);
+    if (!fs::exists(log)) return run_.plan->start;
+    if (log_ == run_.trace_file()) return run_.plan->start + std::ssize(read_trace(log_, true).steps);
+    const std::vector<LoggedLoss> losses = read_metrics(log, true);
+    return losses.empty() ? run_.plan->start : losses.back().step + first_step_;
+  }
+
+  bool is_complete(const ProcessTree& tree) {
+    if (const auto changed = saves_.look()) {
+      run_.step_at_save = logged_step();
+      // A script may save a step before it logs it.
+      const bool late_enough = changed->step.value_or(run_.step_at_save + 1) >= run_.plan->stop;
+      pending_ = late_enough ? changed : std::nullopt;
+      return false;
+    }
+    return pending_ && pending_->stamps.size() >= files_ && logged_step() > run_.step_at_save &&
+           !saves_.is_open(*pending_, tree);
+  }
+
+  std::size_t files_;
+  RunResult& run_;
+  Locate locate_;
+  fs::path log_;
+  std::int64_t first_step_;
+  Saves saves_;
+  int events_;
+  bool armed_ = false;
+  bool stirred_before_ = false;
+  std::optional<Saved> pending_;
+};
+
+}  // namespace
+
+Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
+                        const TrainerTraits& traits, const Locate& locate, bool is_traced) {
+  if (rule.updates) return AtPauses(rule, run, Saves(run, trainer, locate), is_traced);
+  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, traits, locate)](
+             const ProcessTree& tree) { return (*watch)(tree); };
+}
+
+}  // namespace ckptcheck

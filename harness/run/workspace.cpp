@@ -1,0 +1,121 @@
+#include "harness/run/workspace.h"
+
+#include <unistd.h>
+
+#include "harness/formats/disk.h"
+#include "harness/launch/frameworks.h"
+
+namespace ckptcheck {
+namespace {
+
+fs::path new_folder_in(const fs::path& parent) {
+  std::error_code refused;
+  fs::create_directories(parent, refused);
+  if (refused)
+    throw Error("{}: cannot make the working folder: {}; pass --work another", parent.string(),
+                refused.message());
+  return make_unique_folder(fs::canonical(parent) / "ckptcheck-");
+}
+
+Environment variables_of(const TrainerFile& trainer) {
+  Environment variables = trainer.environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const auto equals = text.find('='); equals != std::string_view::npos)
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return variables;
+}
+
+}  // namespace
+
+Workspace::Workspace(const fs::path& parent, const Setup& setup)
+    : setup_(setup),
+      folder_(new_folder_in(parent)),
+      alone_(setup.probes() || uses_launcher(setup.trainer.train)) {
+  temp_folders_.emplace(folder_);
+  Environment variables = variables_of(setup.trainer);
+  cache_variables_ = isolate::caches_outside_temp(variables, temp_folders_->usual());
+  variables.insert(cache_variables_.begin(), cache_variables_.end());
+  if (setup.trainer.isolate != Isolate::kNo)
+    isolation_.emplace(setup.trainer, std::vector{folder_, temp_folders_->folder()}, variables);
+  if (setup.fast && setup.probes())
+    servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(),
+                     *temp_folders_);
+}
+
+Workspace::~Workspace() {
+  servers_.reset();
+  isolation_.reset();
+  temp_folders_.reset();
+  std::error_code ignored;
+  remove_shared_files();
+  if (entries_now(folder_) == std::vector{folder_ / "controls"}) discard_folder(folder_ / "controls");
+  fs::remove(folder_, ignored);
+}
+
+void Workspace::remove_shared_files() const {
+  for (const char* part : {"caches", "fork", "python"}) discard_folder(folder_ / part);
+}
+
+Workspace::Control Workspace::control(const std::string& key,
+                                      const std::function<Control(const fs::path&)>& execute) {
+  std::unique_lock lock(mutex_);
+  if (controls_.contains(key)) {
+    const std::shared_future<Control> result = controls_.at(key);
+    lock.unlock();
+    return result.get();
+  }
+  const fs::path folder = folder_ / "controls" / std::to_string(controls_.size() + 1);
+  std::packaged_task<Control(const fs::path&)> task(execute);
+  const std::shared_future<Control> own = controls_[key] = task.get_future().share();
+  lock.unlock();
+  task(folder);
+  return own.get();
+}
+
+void Workspace::observe(const RunResult& run, bool may_fork, Environment& environment) {
+  std::call_once(installed_, [&] { install_probe(setup_.probe_source, folder_ / "python"); });
+  inject_probe(folder_ / "python", run.probe_folder(), environment);
+  if (!servers_) return;
+  may_fork ? servers_->serve(run.plan->generation, environment) : servers_->learn_from(environment);
+}
+
+std::unique_lock<std::mutex> Workspace::take_turn() {
+  std::unique_lock turn(turn_);
+  if (!alone_) turn.unlock();
+  return turn;
+}
+
+void Workspace::learn(const RunResult& run) {
+  const TrainerFile& trainer = setup_.trainer;
+  const bool has_ranks = uses_launcher(trainer.train) || (run.is_probed() && run.trace->ranks);
+  const bool own_port = trainer.passes(trainer.train, "port") || contains(trainer.train, "--standalone");
+  const bool on_device = run.is_probed() && !run.trace->backend.empty() && run.trace->backend != "cpu";
+  const std::scoped_lock lock(mutex_);
+  if (has_ranks && !own_port) why_alone_ = "their ranks would meet on one port; pass {port} to the launcher";
+  if (on_device && !setup_.jobs_given) why_alone_ = "they share a GPU; pass --jobs if it has room for more";
+  alone_ = why_alone_.has_value();
+}
+
+bool Workspace::is_not_of_overlays(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  return not_of_overlays_.contains(cause);
+}
+
+void Workspace::note_not_of_overlays(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  not_of_overlays_.insert(cause);
+}
+
+Words Workspace::notes() {
+  Words notes;
+  const std::optional<std::string> obstacle =
+      servers_ ? servers_->obstacle() : "it works through the probe, which the trainer file turns off";
+  if (setup_.fast && obstacle) notes.push_back(fmt::format("--fast used fresh processes: {}.", *obstacle));
+  const std::scoped_lock lock(mutex_);
+  if (why_alone_) notes.push_back(fmt::format("The runs went one at a time, since {}.", *why_alone_));
+  return notes;
+}
+
+}  // namespace ckptcheck

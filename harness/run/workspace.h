@@ -1,0 +1,71 @@
+#pragma once
+
+#include <future>
+
+#include "harness/launch/fork_servers.h"
+#include "harness/launch/isolation.h"
+#include "harness/launch/temp_folders.h"
+#include "harness/run/run_result.h"
+
+namespace ckptcheck {
+
+// What the cases of one invocation share: a folder, the probe, control runs, and the machine. Thread-safe.
+class Workspace {
+ public:
+  struct Control {
+    RunResult run;
+    TrainerTraits traits;
+  };
+
+  // Makes a new folder inside `parent`. No other thread may be at work.
+  Workspace(const fs::path& parent, const Setup& setup);
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  // Removes all but the cases' folders, and the controls too if no case kept its folder.
+  ~Workspace();
+
+  // What the runs shared, such as caches and a copy of the environment. No run may follow.
+  void remove_shared_files() const;
+
+  const fs::path& folder() const { return folder_; }
+  TempFolders& temp_folders() { return *temp_folders_; }
+  // Null if the trainer file turns it off.
+  Isolation* isolation() { return isolation_ ? &*isolation_ : nullptr; }
+  // What a run needs so that its own TMPDIR costs it no cache.
+  const Environment& cache_variables() const { return cache_variables_; }
+
+  // Executes each key once, in a folder of its own, and has later callers wait for that.
+  Control control(const std::string& key, const std::function<Control(const fs::path& folder)>& execute);
+
+  // Injects the probe into a run. With --fast, the run is forked if `may_fork`.
+  void observe(const RunResult& run, bool may_fork, Environment& environment);
+
+  // A run holds this while it goes on, and `learn`s from what it leaves. The first run is alone, since it may
+  // download or compile something. Later ones are too if they would compete for a port or a GPU.
+  std::unique_lock<std::mutex> take_turn();
+  void learn(const RunResult& run);
+
+  // The causes of failures that were the same under tracing.
+  bool is_not_of_overlays(const std::string& cause);
+  void note_not_of_overlays(const std::string& cause);
+
+  // How the cases were run, where that was not as asked.
+  Words notes();
+
+ private:
+  const Setup& setup_;
+  fs::path folder_;
+  std::optional<TempFolders> temp_folders_;
+  Environment cache_variables_;
+  std::optional<Isolation> isolation_;
+  std::once_flag installed_;
+  std::optional<ForkServers> servers_;
+  std::mutex turn_;
+  std::atomic<bool> alone_;
+  std::mutex mutex_;
+  std::optional<std::string> why_alone_;
+  std::set<std::string> not_of_overlays_;
+  std::map<std::string, std::shared_future<Control>> controls_;
+};
+
+}  // namespace ckptcheck

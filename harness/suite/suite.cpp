@@ -1,0 +1,210 @@
+#include "harness/suite/suite.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+#include <chrono>
+#include <mutex>
+#include <thread>
+
+#include "harness/formats/disk.h"
+#include "harness/launch/janitor.h"
+#include "harness/suite/kept_folder.h"
+#include "harness/suite/known_failures.h"
+
+namespace ckptcheck {
+namespace {
+
+struct Task {
+  const Case* spec;
+  std::optional<std::string> must_catch;
+
+  std::optional<std::int64_t> seed;
+
+  std::string name() const {
+    return spec->name + (must_catch ? "+" + *must_catch : "") + (seed ? fmt::format("#{}", *seed) : "");
+  }
+};
+
+std::vector<Task> tasks_for(const std::vector<Case>& cases, const SuiteOptions& options) {
+  std::vector<Task> tasks;
+  const auto add = [&](const Case& each, const std::optional<std::string>& fault) {
+    constexpr std::size_t kMostTasks = 200'000;
+    if (tasks.size() + (each.runs.empty() ? 1 : std::max<std::size_t>(1, options.seeds.size())) > kMostTasks)
+      throw Error("with their seeds and faults these are more than {} cases; choose fewer, or pass --shard",
+                  kMostTasks);
+    if (options.seeds.empty() || each.runs.empty()) return tasks.push_back({&each, fault});
+    for (const std::int64_t seed : options.seeds) tasks.push_back({&each, fault, seed});
+  };
+  for (const Case& each : cases) {
+    if (!options.catches || each.invalid) add(each, std::nullopt);
+    if (!options.catches) continue;
+    for (const std::string& fault : each.catches) add(each, fault);
+  }
+  if (tasks.empty() && options.catches) throw Error("none of these cases has a `catches` list");
+  return tasks;
+}
+
+// Plain, because trainers pass their paths on to globs, templates and shells.
+std::string folder_name(std::size_t index, std::string name) {
+  std::replace_if(
+      name.begin(), name.end(),
+      [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; }, '-');
+  return fmt::format("{}-{}", index + 1, name.substr(0, 100));
+}
+
+// Turns the result of a case under a fault into the verdict on whether the case catches it.
+void judge_catch(CaseResult& result) {
+  Findings& findings = result.verdict.findings;
+  if (result.caught_its_fault()) {
+    result.status = Status::kPass;
+    result.caught_by = findings.front();
+    findings.clear();
+  } else if (result.status != Status::kError && result.status != Status::kSkip) {
+    findings.insert(
+        findings.begin(),
+        {.code = "fault_not_caught",
+         .message = fmt::format("The case does not catch \"{}\": with it injected, {}.", *result.fault,
+                                result.status == Status::kFail
+                                    ? "no run finishes"
+                                    : fmt::format("the result is {}", name_of(result.status))),
+         .why = "A trainer with this bug would get through the case.",
+         .remedy = "Strengthen the case's expectations, or take the fault off its `catches` list.",
+         .place = {result.spec->file.string()}});
+    result.status = Status::kFail;
+  }
+}
+
+// Tries one step on the device that was asked for. If the machine lacks it, even a case that starts no
+// trainer is skipped, or the suite would pass without it.
+std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspace) {
+  const fs::path folder = workspace.folder() / "device";
+  if (!setup.device) return std::nullopt;
+  const Value one_step = 1;
+  const Case probe{.runs = {{.name = "probe", .stop = StepRef(Node(one_step, ""))}}};
+  const Findings findings = run_case(probe, setup, workspace, folder).verdict.findings;
+  discard_folder(folder);
+  const bool absent =
+      status_of(findings) == Status::kSkip && findings.front().facts.find("device") != nullptr;
+  return absent ? std::optional(findings.front()) : std::nullopt;
+}
+
+// A trainer may swallow an error that only overlays cause. So each cause of a failure is met once more under
+// tracing, whose verdict stands only if the trainer is then seen to do what overlays refuse.
+void rule_out_overlays(CaseResult& result, Setup setup, Workspace& workspace) {
+  if (result.status >= Status::kPass || !result.folder || interrupt_signal() != 0) return;
+  const Finding& first = result.verdict.findings.front();
+  if (contains({"timed_out", "no_room", "not_started", "not_isolated"}, first.code)) return;
+  const std::string cause =
+      fmt::format("{} {}", first.code, name_of(first.component.value_or(Component::kOther)));
+  if (workspace.isolation()->has_a_choice() && workspace.is_not_of_overlays(cause)) return;
+  setup.fast = false;
+  setup.traced = true;
+  const fs::path folder = result.folder->string() + "-traced";
+  CaseResult traced = run_case(*result.spec, setup, workspace, folder);
+  const double seconds = result.seconds + traced.seconds;
+  if (workspace.isolation()->needs_tracing() && interrupt_signal() == 0) {
+    discard_folder(*result.folder);
+    result = std::move(traced);
+  } else {
+    discard_folder(folder);
+    workspace.note_not_of_overlays(cause);
+  }
+  result.seconds = seconds;
+}
+
+CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace,
+                    const fs::path& folder) {
+  if (task.must_catch) setup.fault = task.must_catch;
+  setup.seed = task.seed;
+  setup.sweeps.stops_at_failure = task.must_catch || options.expects_failures;
+  // A recorded run is traced anyway, and a move into {out} then stays the rename that it is in production.
+  setup.traced = task.spec->sweeps;
+  const bool has_overlays =
+      !setup.traced && workspace.isolation() != nullptr && workspace.isolation()->has_a_choice();
+  CaseResult result = run_case(*task.spec, setup, workspace, folder);
+  // A sweep repeats its own examples, since all its states would take too long.
+  const bool confirmed = result.verdict.sweep && result.verdict.sweep->confirmed &&
+                         result.verdict.findings.front().facts.find("cause") != nullptr;
+  if (result.forked && result.status < Status::kPass && !options.expects_failures && !confirmed &&
+      interrupt_signal() == 0) {
+    discard_folder(folder);
+    setup.fast = false;
+    const CaseResult forked = std::exchange(result, run_case(*task.spec, setup, workspace, folder));
+    result.seconds += forked.seconds;
+    if (result.status != forked.status) {
+      result.verdict.notes.insert(fmt::format("Forked runs gave {}; this is the verdict of fresh processes.",
+                                              name_of(forked.status)));
+    }
+  }
+  if (has_overlays && !setup.sweeps.stops_at_failure) rule_out_overlays(result, setup, workspace);
+  result.name = task.name();
+  if (task.must_catch) judge_catch(result);
+  const bool skips = result.status == Status::kSkip;
+  if (skips && options.no_skip) {
+    result.status = result.verdict.findings.front().status = Status::kFail;
+    result.verdict.findings.front().message += " With --no-skip, that is a failure.";
+  }
+  if (!task.must_catch && !skips && !options.expects_failures)
+    apply_known_failures(result, setup.trainer.known_failures);
+  const std::string cause = result.verdict.findings.empty() ? "" : result.verdict.findings.front().code;
+  const bool shows_nothing = result.status >= Status::kPass || cause == "interrupted" || cause == "no_room";
+  if (result.folder && !options.keep && (shows_nothing || options.expects_failures) &&
+      discard_folder(*result.folder))
+    result.folder.reset();
+  return result;
+}
+
+}  // namespace
+
+SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
+                      const SuiteListener& listener) {
+  const auto began = std::chrono::steady_clock::now();
+  const std::vector<Task> tasks = tasks_for(cases, options);
+  std::optional<Janitor> janitor;
+  Workspace workspace(options.work, setup);
+  janitor.emplace([&] {
+    if (!options.keep) return void(discard_folder(workspace.folder()));
+    workspace.remove_shared_files();
+    mask_kept_folders(workspace.folder(), setup.trainer);
+  });
+  Setup checked = setup;
+  checked.device_absent = find_device_absent(setup, workspace);
+  SuiteResult suite{std::vector<CaseResult>(tasks.size())};
+  std::atomic<std::size_t> next{0};
+  std::mutex reporting;
+  const auto serve = [&] {
+    for (std::size_t index = next++; index < tasks.size(); index = next++) {
+      const Task& task = tasks[index];
+      {
+        const std::scoped_lock lock(reporting);
+        listener.started(task.name());
+      }
+      suite.cases[index] =
+          run_task(task, checked, options, workspace, workspace.folder() / folder_name(index, task.name()));
+      const std::scoped_lock lock(reporting);
+      listener.finished(suite.cases[index], tasks.size());
+    }
+  };
+  {
+    std::vector<std::jthread> workers(std::min<std::size_t>(options.jobs, tasks.size()));
+    for (std::jthread& worker : workers) worker = std::jthread(serve);
+  }
+  suite.notes = workspace.notes();
+  // Without a case's folder, the controls go with the workspace.
+  const auto is_kept = [](const CaseResult& each) { return each.folder.has_value(); };
+  if (std::any_of(suite.cases.begin(), suite.cases.end(), is_kept)) {
+    if (const Words left = mask_kept_folders(workspace.folder(), setup.trainer); !left.empty())
+      suite.notes.push_back(fmt::format("Any secrets in {} could not be masked.", join_some(left)));
+  }
+  MovedCuts moved;
+  for (const CaseResult& each : suite.cases) {
+    suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
+    moved.insert(moved.end(), each.moved_cuts.begin(), each.moved_cuts.end());
+  }
+  if (!moved.empty()) suite.notes.push_back(advice_on(moved));
+  suite.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return suite;
+}
+
+}  // namespace ckptcheck

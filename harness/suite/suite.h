@@ -1,0 +1,35 @@
+#pragma once
+
+#include "harness/suite/runner.h"
+
+namespace ckptcheck {
+
+struct SuiteOptions {
+  unsigned jobs = 1;
+  fs::path work;         // a new folder is made in it for the cases' working folders
+  bool keep = false;     // keep those of cases that pass, too
+  bool no_skip = false;  // a skip is a failure
+  bool catches = false;  // run each case under each fault that it names; it passes if that makes it fail
+  bool expects_failures = false;    // so they keep no folder, and are not run again in fresh processes
+  std::vector<std::int64_t> seeds;  // each case that has runs is run under each
+};
+
+// Called for one case at a time, from any thread.
+struct SuiteListener {
+  std::function<void(const std::string& name)> started = [](const std::string& /*name*/) {};
+  std::function<void(const CaseResult&, std::size_t total)> finished = [](const CaseResult& /*result*/,
+                                                                          std::size_t /*total*/) {};
+};
+
+struct SuiteResult {
+  std::vector<CaseResult> cases;  // in the order given
+  Status status = Status::kSkip;
+  Words notes;
+  double seconds = 0;
+};
+
+// The result points into `cases`.
+SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
+                      const SuiteListener& listener = {});
+
+}  // namespace ckptcheck

@@ -1,0 +1,4 @@
+ckptcheck_library(sweep
+  SOURCES
+    examination.cpp likeness.cpp offline.cpp recoveries.cpp sweep_tally.cpp write_errors.cpp
+  PUBLIC ckptcheck_run)

@@ -1,0 +1,286 @@
+#include "harness/sweep/recoveries.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "harness/compare/component.h"
+#include "harness/expect/explain.h"
+#include "harness/formats/disk.h"
+#include "harness/run/run_checks.h"
+#include "harness/sweep/likeness.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = Recovery::Kind;
+
+// A lost scheduler moves the loss only at the third.
+constexpr std::int64_t kStepsAfterwards = 3;
+
+constexpr double kShortestTimeout = 60;
+constexpr double kPatience = 20;
+
+Finding not_resumed(const RunResult& run, std::string_view how) {
+  return {.code = std::string(name_of(Outcome::kLostFinishedWork)),
+          .message = fmt::format("Even without a crash, the resume does not go on from step {}: {}.",
+                                 run.plan->start, how),
+          .why = "Every restart repeats work that was saved.",
+          .remedy =
+              "Take the highest complete step, comparing steps as numbers. If a file names the latest "
+              "checkpoint, update it at every save.",
+          .facts = facts_of(run),
+          .step = run.plan->start,
+          .component = Component::kStep};
+}
+
+// The same for states that differ only in how a file was harmed.
+crash::Digest shape_of(const crash::Image& state) {
+  crash::Digest shape = 0;
+  for (const auto& [path, item] : state) shape = crash::digest_of(shape, path, item.loss ? 1 : item.digest);
+  return shape;
+}
+
+}  // namespace
+
+Recoveries::Recoveries(Evidence& evidence, RunId saver, bool told, Verdict& verdict)
+    : evidence_(evidence), verdict_(verdict), chain_(evidence.chain(saver)), spec_(chain_.back()->spec()) {
+  const TrainerFile& trainer = evidence.trainer();
+  const RunResult& newer = *chain_.back();
+  const RunResult& older = **(chain_.end() - 2);
+  const bool stops = evidence.setup().can_stop() && trainer.passes(trainer.resume, "stop");
+  spec_.recorded = false;
+  plan_ = *newer.plan;
+  plan_.spec = &spec_;
+  plan_.ended_by_harness = false;
+  plan_.is_control = true;
+
+  intact_.push_back({plan_.start, &older});
+  for (std::int64_t step = plan_.start + 1; step < plan_.stop && !newer.was_ended(); ++step) {
+    RunPlan shorter = plan_;
+    shorter.name = fmt::format("{}.to-{}", newer.name(), step);
+    shorter.stop = step;
+    intact_.push_back({step, &keep(shorter, &older)});
+  }
+  intact_.push_back({plan_.stop, &newer});
+
+  plan_.stop = stops ? std::min(plan_.total, plan_.stop + kStepsAfterwards) : plan_.total;
+  ++plan_.generation;
+  std::erase_if(plan_.options, [](const OptionUse& use) { return use.name == "auto_resume"; });
+  const auto finds = trainer.options.find("auto_resume");
+  const bool searches = !told && finds != trainer.options.end() && !uses_placeholder(finds->second, "value");
+  if (searches) plan_.options.push_back({"auto_resume", true, spec_.place});
+  is_told_ = !searches &&
+             (uses_placeholder(trainer.resume, "checkpoint") || uses_placeholder(trainer.resume, "step"));
+
+  const auto began = std::chrono::steady_clock::now();
+  for (Intact& each : intact_) each.resumed = &resume_intact(each, plan_.stop);
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
+  plan_.timeout = std::min(plan_.timeout, std::max(kShortestTimeout, kPatience * took.count()));
+  // Where every save has the same name, the next one meets whatever a crash has left.
+  skips_the_save_ = stops && plan_.stop > intact_.back().step &&
+                    newer.saved->relative != older.saved->relative &&
+                    !fs::exists(intact_.front().resumed->out() / newer.saved->relative);
+  require_resumes();
+}
+
+const RunResult& Recoveries::keep(RunPlan plan, const RunResult* parent, const std::string& suffix) {
+  const std::string name = plan.name + suffix;
+  if (!runs_.contains(name)) {
+    runs_.emplace(name, evidence_.execute_aside({.plan = plans_.emplace_back(std::move(plan)),
+                                                 .parent = parent,
+                                                 .case_folder = evidence_.folder(),
+                                                 .folder_name = name,
+                                                 .takes_newest = true}));
+  }
+  if (auto failure = check_finished(runs_.at(name), evidence_.trainer())) throw Unproven(*failure);
+  return runs_.at(name);
+}
+
+const RunResult& Recoveries::resume_intact(const Intact& intact, std::int64_t stop,
+                                           const std::string& suffix) {
+  RunPlan plan = plan_;
+  plan.name = (stop == plan_.stop ? "after." : "repeat.") + intact.saver->name();
+  plan.start = intact.step;
+  plan.stop = stop;
+  return keep(plan, intact.saver, suffix);
+}
+
+// Step numbers are not trusted: each later checkpoint must leave less to do.
+void Recoveries::require_resumes() const {
+  const RunResult& saver = *chain_.back();
+  const RunResult& from_old = *intact_.front().resumed;
+  const RunResult& from_new = *intact_.back().resumed;
+  const char* unit = saver.trace ? "update" : "logged step";
+  const auto makes = [&](const RunResult& run, std::string_view comparison) {
+    return fmt::format("it makes {}, {}", counted(progress_of(run), unit), comparison);
+  };
+  std::int64_t whole = progress_of(from_new);
+  for (const RunResult* run : chain_) whole += progress_of(*run);
+  for (const Intact& each : intact_) {
+    const RunResult& run = *each.resumed;
+    if (!run.trace && !run.metrics.empty() && run.metrics.front().step < each.step - 1)
+      throw Unproven(not_resumed(run, "it logs " + span_of(steps_of(run.metrics))));
+  }
+  if (!saver.trace && !saver.logs_every_step) return;
+  if (progress_of(saver) > 0 && progress_of(from_new) >= progress_of(from_old)) {
+    throw Unproven(not_resumed(
+        from_new, makes(from_new, fmt::format("no fewer than from step {}", intact_.front().step))));
+  }
+  if (progress_of(*chain_.front()) > 0 && progress_of(from_old) >= whole)
+    throw Unproven(not_resumed(from_old, makes(from_old, "as many as a fresh run")));
+}
+
+Control Recoveries::control(const Intact& intact, std::int64_t stop) {
+  return {{&resume_intact(intact, stop)},
+          [this, &intact, stop]() -> const RunResult& { return resume_intact(intact, stop, ".again"); }};
+}
+
+Control Recoveries::from_scratch() {
+  RunPlan plan = *chain_.front()->plan;
+  plan.name = "after.nothing";
+  plan.stop = plan_.stop;
+  plan.ended_by_harness = false;
+  plan.is_control = true;
+  const auto parent = plan.spec->parent();
+  const RunResult* source = parent ? &evidence_.run(*parent) : nullptr;
+  return {{&keep(plan, source)}, [=, this]() -> const RunResult& { return keep(plan, source, ".again"); }};
+}
+
+// A run that keeps some state and starts its count again is wrong, although it makes as many steps as a fresh
+// one.
+void Recoveries::judge_earlier(const RunResult& run, Recovery& recovery) {
+  const Control fresh = from_scratch();
+  const bool restarts = progress_of(run) >= progress_of(fresh.run());
+  recovery.kind = Kind::kEarlier;
+  recovery.finding.message =
+      restarts ? "It starts again from step 0." : "It goes back to an older checkpoint.";
+  if (!restarts) return;
+  try {
+    Verdict unused;
+    if (progress_of(run) == progress_of(fresh.run())) require_same_ending(evidence_, run, fresh, unused);
+  } catch (const Unproven& unproven) {
+    if (unproven.finding.status != Status::kFail) return;
+    recovery.kind = Kind::kWrong;
+    recovery.finding = unproven.finding;
+  }
+}
+
+void Recoveries::judge(const RunResult& run, Recovery& recovery) {
+  if (run.blind) {
+    recovery.finding = unobserved(fmt::format("The probe's trace was not used: {}.", *run.blind));
+    return;
+  }
+  if (progress_of(run) > progress_of(*intact_.front().resumed)) return judge_earlier(run, recovery);
+  recovery.kind = Kind::kWrong;
+  recovery.finding = {.message = fmt::format("It makes {}, which no intact checkpoint leaves to be made.",
+                                             counted(progress_of(run), run.trace ? "update" : "logged step")),
+                      .component = Component::kStep};
+  std::vector<std::int64_t> steps;
+  for (const Intact& each : intact_) {
+    if (progress_of(*each.resumed) != progress_of(run)) continue;
+    try {
+      require_same_ending(evidence_, run, control(each, plan_.stop), verdict_);
+      steps.push_back(each.step);
+    } catch (const Unproven& unproven) {
+      if (unproven.finding.code == "interrupted") throw;
+      if (recovery.kind == Kind::kUnknown) continue;
+      recovery.finding = unproven.finding;
+      if (unproven.finding.status != Status::kFail) recovery.kind = Kind::kUnknown;
+    }
+  }
+  if (steps.empty()) return;
+  // A script that retrains from step 0 ends well too.
+  if (!run.trace && chain_.front()->metrics.empty()) {
+    recovery.kind = Kind::kUnknown;
+    recovery.finding = unobserved(
+        "The trainer writes no trace and logs no loss before its first save, so a resume cannot be told from "
+        "a "
+        "fresh start.");
+    return;
+  }
+  recovery = {Kind::kExact,
+              steps.front(),
+              steps.back(),
+              {.message = fmt::format("It goes on from step {}.", steps.back())}};
+}
+
+void Recoveries::judge_repeat(const RunResult& run, const Intact& origin, Recovery& recovery) {
+  try {
+    require_same_ending(evidence_, run, control(origin, run.plan->stop), verdict_);
+    recovery.kind = Kind::kExact;
+  } catch (const Unproven& unproven) {
+    if (unproven.finding.code == "interrupted") throw;
+    recovery.kind = unproven.finding.status == Status::kFail ? Kind::kWrong : Kind::kUnknown;
+    recovery.finding = unproven.finding;
+  }
+}
+
+// A restarted job comes to the interrupted save again, and only there meets what that left.
+Recovery Recoveries::recover(const crash::Replay& replay, const crash::Image& state, bool may_fork) {
+  RunPlan plan = plan_;
+  plan.name = "recovery";
+  plan.is_control = !may_fork;
+  Recovery recovery =
+      attempt(replay, state, plan, [&](const RunResult& run, Recovery& each) { judge(run, each); });
+  if (!skips_the_save_ || recovery.kind != Kind::kExact || recovery.most == intact_.back().step)
+    return recovery;
+  if (harmless_shapes_.contains(shape_of(state))) return recovery;
+  const Intact& origin = intact_.at(recovery.most - intact_.front().step);
+  plan.stop = intact_.back().step;
+  Recovery repeat = attempt(replay, state, plan,
+                            [&](const RunResult& run, Recovery& each) { judge_repeat(run, origin, each); });
+  if (repeat.kind == Kind::kExact) {
+    harmless_shapes_.insert(shape_of(state));
+    return recovery;
+  }
+  repeat.finding.message.insert(0, fmt::format("It is to save step {} again. ", plan.stop));
+  repeat.in_the_next_save = true;
+  return repeat;
+}
+
+Recovery Recoveries::attempt(const crash::Replay& replay, const crash::Image& state, const RunPlan& plan,
+                             const std::function<void(const RunResult&, Recovery&)>& judge_success) {
+  const fs::path live = chain_.back()->live;
+  remove_folder(live);
+  replay.build(state, live);
+  Recovery recovery;
+  std::optional<RunResult> run;
+  try {
+    run = evidence_.execute_aside({.plan = plan,
+                                   .parent = intact_.front().saver,
+                                   .case_folder = evidence_.folder(),
+                                   .folder_name = plan.name,
+                                   .takes_newest = true,
+                                   .is_laid_out = true});
+  } catch (const PlacedError& error) {
+    recovery.finding = unobserved(fmt::format("What the resume logged cannot be read: {}.", error.what()));
+  }
+  if (run) {
+    const Exit::Kind end = run->exit.kind;
+    if (end == Exit::Kind::kInterrupted || end == Exit::Kind::kNotStarted)
+      throw Unproven(check_finished(*run, evidence_.trainer()).value());
+    if (run->exit.succeeded()) {
+      judge_success(*run, recovery);
+    } else {
+      recovery.kind = end == Exit::Kind::kTimedOut ? Kind::kHung : Kind::kFailed;
+      recovery.finding.message = fmt::format("It {}.", run->exit.text());
+    }
+    recovery.finding.facts = facts_of(*run);
+    recovery.complained = complaints_in(*run) > complaints_in(*intact_.back().resumed);
+    recovery.forked = run->forked;
+  }
+  remove_folder(evidence_.folder() / "runs" / plan.name);
+  return recovery;
+}
+
+const Recovery& Recoveries::from(const crash::Replay& replay, const crash::Image& state,
+                                 crash::Digest digest) {
+  if (!known_.contains(digest)) known_.emplace(digest, recover(replay, state, true));
+  return known_.at(digest);
+}
+
+Recovery Recoveries::in_a_fresh_process(const crash::Replay& replay, const crash::Image& state) {
+  return recover(replay, state, false);
+}
+
+}  // namespace ckptcheck
