@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -118,10 +119,15 @@ struct Expectation {
   Check check;
 };
 
+// The files that a case names, by the paths that it gives for them.
+using CaseInputs = std::map<std::string, fs::path>;
+
 struct Case {
   std::string name;  // "restart/cuts@cut=1"
   std::string family;
   fs::path file;
+  std::shared_ptr<const std::string> text;
+  CaseInputs inputs;
   std::string title;
   std::string title_pattern;  // as the file has it, with the matrix's placeholders
   Value::Table choice;        // the value of each axis of the matrix

@@ -4,15 +4,16 @@
 
 #include "harness/case/matrix.h"
 #include "harness/case/run_spec.h"
-#include "harness/expect/expectations.h"
 #include "harness/formats/toml.h"
 #include "harness/launch/trainer_file.h"
 
 namespace ckptcheck {
 namespace {
 
-fs::path path_beside(const Case& owner, const Node& name) {
-  fs::path path = fs::weakly_canonical(fs::canonical(owner.file).parent_path() / name.text());
+fs::path path_beside(Case& owner, const Node& name) {
+  const auto [known, is_new] = owner.inputs.try_emplace(name.text());
+  fs::path& path = known->second;
+  if (is_new) path = fs::weakly_canonical(fs::canonical(owner.file).parent_path() / name.text());
   if (!fs::exists(path))
     name.fail(fmt::format("{} does not exist; paths are relative to the case file", path.string()));
   return path;
@@ -25,7 +26,7 @@ void read_files(const Node& root, Case& into) {
   }
 }
 
-Rules rules_of(const Node& table, const Case& owner) {
+Rules rules_of(const Node& table, Case& owner) {
   const auto file = table.find("rules");
   if (!file) return read_rules(table);
   for (const std::string& key : rule_keys()) {
@@ -96,7 +97,7 @@ void require_variants_for_catches(const Node& root) {
   }
 }
 
-void read_case(const Node& root, Case& into) {
+void read_case(const Node& root, const ExpectationKinds& kinds, Case& into) {
   into.title = root.find("title") ? root.at("title").text() : "";
   into.catches = root.texts_at("catches");
   into.custom_options = root.texts_at("custom_options");
@@ -116,7 +117,7 @@ void read_case(const Node& root, Case& into) {
     expect->fail("write [[expect]], with two brackets");
   bool states_status = false;
   for (const Node& table : root.items_at("expect")) {
-    into.expectations.push_back(read_expectation(table, into));
+    into.expectations.push_back(read_expectation(table, into, kinds));
     states_status = states_status || table.find("status");
   }
   if (into.expectations.empty()) {
@@ -169,11 +170,14 @@ Finding error_finding(std::string code, const std::exception& error, const Place
           .place = in_place ? placed->place : fallback};
 }
 
-std::vector<Case> read_case_file(const fs::path& file, const std::string& name, const Axes& axes) {
-  const Case blank{.name = name, .family = name.substr(0, name.find('/')), .file = file};
+std::vector<Case> read_cases(const CaseSource& source, const std::string& name, const Axes& axes,
+                             const ExpectationKinds& kinds) {
+  const fs::path& file = source.file;
+  Case blank{.name = name, .family = name.substr(0, name.find('/')), .file = file, .inputs = source.inputs.value_or(CaseInputs{})};
   std::vector<Case> cases;
   try {
-    const Value document = read_toml(file);
+    const Value document = source.text ? parse_toml(*source.text, file) : read_toml(file);
+    blank.text = std::make_shared<std::string>(source.text ? *source.text : read_text(file));
     const Node root(document, file.string());
     check_file_version(root);
     if (root.find("train") && root.find("resume"))
@@ -183,7 +187,7 @@ std::vector<Case> read_case_file(const fs::path& file, const std::string& name, 
     require_variants_for_catches(root);
     for (const Variant& variant : expand_matrix(root, axes)) {
       cases.emplace_back(blank).name += variant.suffix;
-      read_case(Node(variant.document, file.string()), cases.back());
+      read_case(Node(variant.document, file.string()), kinds, cases.back());
       note_matrix(root, variant, cases.back());
       cases.back().catches = faults_to_catch(cases.back().catches, variant.suffix);
     }

@@ -1,4 +1,4 @@
-add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp rebuild_command.cpp run_command.cpp)
+add_executable(ckptcheck file_commands.cpp init_command.cpp judge_command.cpp main.cpp rebuild_command.cpp run_command.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
 add_dependencies(ckptcheck ckptcheck-supervisor)
 add_executable(ckptcheck::ckptcheck ALIAS ckptcheck)

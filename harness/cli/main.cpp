@@ -8,6 +8,7 @@
 
 #include "harness/cli/file_commands.h"
 #include "harness/cli/init_command.h"
+#include "harness/cli/judge_command.h"
 #include "harness/cli/rebuild_command.h"
 #include "harness/cli/run_command.h"
 #include "harness/launch/template.h"
@@ -87,6 +88,12 @@ void define_init(CLI::App& init, InitArguments& arguments) {
   init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")
       ->type_name("FILE");
   init.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+}
+
+void define_judge(CLI::App& judge, JudgeArguments& arguments) {
+  judge.footer("Example:\n  ckptcheck judge /tmp/ckptcheck-x/1-restart-cuts");
+  judge.add_option("folder", arguments.folder, "A case's kept folder, wherever it is now")->required();
+  judge.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
 void define_rebuild(CLI::App& rebuild, RebuildArguments& arguments) {
@@ -225,6 +232,8 @@ int run_program(const Words& words) {
                    output);
     define_diff(*app.add_subcommand("diff", "Compare two checkpoints, in any formats"), diff, output);
     define_classify(*app.add_subcommand("classify", "Account for every key of a load"), classify, output);
+    JudgeArguments judge;
+    define_judge(*app.add_subcommand("judge", "Judge a kept case again, without starting the trainer"), judge);
     RebuildArguments rebuild;
     define_rebuild(*app.add_subcommand("rebuild", "Build a state that a crash can leave in a folder"),
                    rebuild);
@@ -240,7 +249,8 @@ int run_program(const Words& words) {
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
                      : app.got_subcommand("init")     ? init_command(init)
-                     : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
+                     : app.got_subcommand("judge") ? judge_command(judge)
+ : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
                                                       : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       return fail("cannot write to standard output", false);

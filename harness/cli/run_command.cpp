@@ -227,13 +227,15 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
                              .keep = arguments.keep,
                              .no_skip = arguments.no_skip,
                              .catches = arguments.catches,
-                             .seeds = seeds};
+                             .seeds = seeds,
+ .program = {arguments.program, "run"},
+ .flags = verdict_flags(arguments)};
   const bool colour = wants_colour();
   Progress progress(arguments.json || arguments.faults ? nullptr : stdout, stderr, colour);
   catch_interrupts();
   const SuiteResult suite = run_suite(cases, setup, options, listener_for(progress));
 
-  const Report report{suite, setup.trainer.path, {arguments.program, "run"}, verdict_flags(arguments)};
+  const Report report{suite, setup.trainer.path, options.program, options.flags};
   Value object = json_report(report);
   Status status = suite.status;
   std::string closing = closing_text(report, colour);

@@ -8,3 +8,14 @@ set_source_files_properties(scan.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-ma
 ckptcheck_test(compare SOURCES compare_test.cpp diff_test.cpp presets_test.cpp type_changes_test.cpp
   LINK ckptcheck_compare)
 ckptcheck_benchmark(diff LINK ckptcheck_compare ckptcheck_testing)
+
+# The programs carry the presets.
+file(GLOB files CONFIGURE_DEPENDS presets/*.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+foreach(file IN LISTS files)
+  file(READ ${file} text)
+  get_filename_component(name ${file} NAME)
+  string(APPEND presets "{\"${name}\", R\"toml(${text})toml\"},\n")
+endforeach()
+configure_file(preset_files.h.in preset_files.h @ONLY)
+target_include_directories(ckptcheck_compare PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

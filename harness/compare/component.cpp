@@ -28,17 +28,17 @@ constexpr std::array<Advice, 12> kAdvice{{
     {"the optimizer's state",
      "The updates after the resume have the wrong size and direction; the loss shows it a step late.",
      "Save the optimizer's moments and step counts, and load them after the optimizer is built."},
-    {"the schedule", "The rate warms up again or decays at the wrong time.",
+    {"the schedule", "The learning rate warms up again or decays at the wrong time.",
      "Save the scheduler's position after it has stepped, and restore it after the scheduler is built."},
-    {"the random state",
+    {"the RNG state",
      "Dropout masks and other draws repeat earlier ones, or differ from an unbroken run's.",
      "Save every generator's state, restore it last, and draw nothing between that and the first step."},
     {"the data position", "Some samples are trained on twice and others never.",
      "Save the epoch, the position in it and the shuffle's seed, and skip to that position on resume."},
     {"the loss scaler", "The scale must be found again, and the steps that overflow meanwhile are skipped.",
      "Save the scale together with its growth counter."},
-    {"the averaged weights", "The model that is evaluated and exported forgets its history.",
-     "Save the averaged weights and their update counter apart from the live ones."},
+    {"the EMA", "The model that is evaluated and exported forgets its history.",
+     "Save the EMA's weights and its update counter apart from the live ones."},
     {"the gradients",
      "The batch and the observed state agree, so something that the trace does not show differs.",
      "Look for state outside the checkpoint: a generator, a buffer, a mode flag or pending gradients."},
@@ -126,18 +126,13 @@ Words words_in(std::string_view key) {
   return words;
 }
 
-bool is_about_time(std::string_view key) {
-  const Words clock{"time",   "timestamp", "runtime", "walltime", "date",
-                    "second", "seconds",   "elapsed", "duration", "at"};
-  return has_any(words_in(key.substr(key.rfind('/') + 1)), clock);
-}
-
 Component component_of_key(std::string_view whole_key) {
   const std::string_view key = without_run_names(whole_key);
   if (key.ends_with("state/inc")) return Component::kRng;  // NumPy's PCG64
   const Words words = words_in(key);
   // Lightning's loops count the steps of the optimizer and the scheduler, and may hold the loader's state.
   if (contains(words, "loops")) return contains(words, "loader") ? Component::kData : Component::kOther;
+  if (key.ends_with("/last_epoch") || key.ends_with("/_step_count")) return Component::kSchedule;
   if (is_optimizer_state(key)) return Component::kOptimizer;
   if (is_description(key) && !has_any(words, {"ema", "averaged", "swa"})) return Component::kOther;
   for (const Marker& marker : markers()) {

@@ -7,10 +7,8 @@
 
 namespace ckptcheck {
 
-// Guess from the words of a checkpoint's key which part of the state it belongs to, and whether it is a
-// reading of a clock.
+// Guesses from the words of a checkpoint's key which part of the state it belongs to.
 Component component_of_key(std::string_view whole_key);
-bool is_about_time(std::string_view key);
 
 // The same guess, knowing the leaf: a tensor that nothing else claims is a weight, and a scalar is not.
 Component component_of(std::string_view key, const Leaf& leaf);

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
+#include "harness/formats/toml.h"
 #include "harness/tree/glob.h"
+#include "preset_files.h"
 
 namespace ckptcheck {
 namespace {
@@ -144,40 +147,57 @@ void align_best_models(const Tree& a, Tree& b, const std::string& prefix) {
   }
 }
 
+std::vector<Preset::Key> keys_at(const Preset& preset, const Tree& tree, const std::string& prefix,
+                                 const Value& versions) {
+  const auto stored = tree.find(prefix + preset.version_key);
+  const Value* version = stored != tree.end() ? std::get_if<Value>(&stored->second) : versions.find(preset.library);
+  const auto* release = version != nullptr ? version->as<std::string>() : nullptr;
+  const auto is_before = [&](const std::string& other) {
+    return release != nullptr && strverscmp(release->c_str(), other.c_str()) < 0;
+  };
+  std::vector<Preset::Key> keys = preset.keys;
+  std::erase_if(keys, [&](const Preset::Key& key) {
+    return is_before(key.since) || (key.before && !is_before(*key.before));
+  });
+  return keys;
+}
+
 }  // namespace
 
+Preset read_preset(const Node& root) {
+  root.allow({"framework", "marker", "library", "version_key", "key"});
+  Preset preset{root.find("framework") ? root.at("framework").text() : "", root.at("marker").text(),
+                root.at("library").text(), root.at("version_key").text()};
+  for (const Node& key : root.at("key").items()) {
+    key.allow({"glob", "reason", "since", "before"});
+    preset.keys.push_back({key.at("glob").text(), key.at("reason").text(), key.at("since").text()});
+    if (const auto before = key.find("before")) preset.keys.back().before = before->text();
+  }
+  return preset;
+}
+
 const std::vector<Preset>& presets() {
-  static const std::vector<Preset> kPresets{
-      {"trainer",
-       "trainer_state.json/global_step",
-       // A logged loss is a mean since the last log or the resume, and evaluations log their speed.
-       {"trainer_state.json/log_history/*", "trainer_state.json/total_flos", "training_args.bin/*_dir",
-        "training_args.bin/run_name", "training_args.bin/resume_from_checkpoint",
-        "adapter_config.json/target_modules/*"}},
-      // What save_model writes.
-      {"",
-       "training_args.bin/save_only_model",
-       {"training_args.bin/*_dir", "training_args.bin/run_name", "training_args.bin/resume_from_checkpoint"}},
-      {"lightning",
-       "pytorch-lightning_version",
-       // A stop inside an epoch validates and counts that epoch as done, and a resume begins another. The
-       // totals of batches and updates must still agree.
-       {"epoch", "loops/*epoch_progress/*", "loops/*_progress*/current/*", "loops/*/is_last_batch",
-        "loops/*val_loop*", "callbacks/ModelCheckpoint*path", "callbacks/Timer/*",
-        // It is saved, but never loaded or read.
-        "callbacks/ModelCheckpoint*/current_score"}},
-  };
+  static const std::vector<Preset> kPresets = [] {
+    std::vector<Preset> all;
+    for (const auto& [name, text] : kPresetFiles) {
+      const Value document = parse_toml(text, name);
+      all.push_back(read_preset(Node(document, std::string(name))));
+    }
+    return all;
+  }();
   return kPresets;
 }
 
-Words harmless_keys(const Tree& checkpoint) {
-  Words globs;
-  for (const Preset& preset : presets()) {
+std::vector<Preset::Key> preset_keys(const std::vector<Preset>& from, const Tree& checkpoint,
+                                     const Value& versions) {
+  std::vector<Preset::Key> keys;
+  for (const Preset& preset : from) {
     for (const std::string& prefix : prefixes_of(preset, checkpoint)) {
-      for (const std::string& glob : preset.harmless) globs.push_back(glob_for(prefix) + glob);
+      for (const Preset::Key& key : keys_at(preset, checkpoint, prefix, versions))
+        keys.emplace_back(key).glob.insert(0, glob_for(prefix));
     }
   }
-  return globs;
+  return keys;
 }
 
 std::set<std::string> harmless_differences(const Tree& a, Tree& b) {
@@ -187,10 +207,12 @@ std::set<std::string> harmless_differences(const Tree& a, Tree& b) {
       if (!b.contains(prefix + preset.marker)) continue;
       align_best_models(a, b, prefix);
       const Pair pair(a, b, prefix);
+      Words globs;
+      for (const Preset::Key& key : keys_at(preset, a, prefix, {})) globs.push_back(key.glob);
       const auto examine = [&](const std::string& whole, const Leaf& leaf) {
         if (!std::holds_alternative<Value>(leaf)) return;
         const std::string key = whole.substr(prefix.size());
-        if (pair.differs(key) && pair.is_harmless(key, any_glob_matches(preset.harmless, key)))
+        if (pair.differs(key) && pair.is_harmless(key, any_glob_matches(globs, key)))
           keys.insert(whole);
       };
       for_each_under(a, prefix, examine);

@@ -2,21 +2,34 @@
 
 #include <set>
 
+#include "harness/tree/node.h"
 #include "harness/tree/tree.h"
 
 namespace ckptcheck {
 
-// What a framework's checkpoints hold that may differ after an exact resume.
+// What a framework's checkpoints hold that may differ after an exact resume: the files in presets/.
 struct Preset {
+  struct Key {
+    std::string glob;
+    std::string reason;
+    std::string since;                  // the first release of the library for which that holds
+    std::optional<std::string> before;  // the first for which it does not
+  };
+
   std::string framework;  // as `ckptcheck init` names it, or empty
   std::string marker;     // a key that only its checkpoints have; the globs start where this does
-  Words harmless;
+  std::string library;
+  std::string version_key;  // where a checkpoint may give the library's release
+  std::vector<Key> keys;
 };
 
+Preset read_preset(const Node& root);
 const std::vector<Preset>& presets();
 
-// The globs of every preset whose marker the checkpoint has.
-Words harmless_keys(const Tree& checkpoint);
+// The keys of each preset whose marker the checkpoint has, with their globs moved to that place. The release
+// comes from the checkpoint, or else from `versions`. If neither gives it, the keys of the newest apply.
+std::vector<Preset::Key> preset_keys(const std::vector<Preset>& from, const Tree& checkpoint,
+                                     const Value& versions = {});
 
 // The keys that differ as an exact resume makes them differ, in checkpoints that both have a preset's marker.
 // No run vouches for two files, so beyond a preset's globs their values must fit that cause. Keys that hold a

@@ -1,5 +1,5 @@
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 #include "harness/run/run_checks.h"
 
 namespace ckptcheck::expect {
@@ -17,7 +17,7 @@ Check complains(const Node& table, Scope& scope) {
         {.code = "not_reported",
          .message = fmt::format(
              "Run \"{}\" exited with code 0, and logged no more errors or warnings than run \"{}\".",
-             run.name(), evidence.run(calm).name()),
+             run.name, evidence.run(calm).name),
          .why = "Nobody learns of the failure until a resume needs what was lost.",
          .remedy = "Wait for a background writer, and print its error or let it reach the exit code.",
          .facts = facts_of(run),

@@ -1,7 +1,7 @@
 #include "harness/expect/evidence.h"
 
 #include "harness/classify/state_dict.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 #include "harness/expect/traced_load.h"
 #include "harness/formats/open.h"
 
@@ -62,13 +62,10 @@ Classification Evidence::classification() const {
 
 Tree Evidence::checkpoint_tree(const RunResult& run) const {
   if (!run.checkpoint)
-    throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint of its own.", run.name())));
+    throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint of its own.", run.name)));
   Tree tree = open_or_unproven(*run.checkpoint);
   // When the checkpoint is the whole output folder, the log of this one run is not part of it.
-  if (trainer().metrics) {
-    for (const fs::path& out : {run.out(), run.mirror()})
-      tree.erase((out / *trainer().metrics).lexically_relative(*run.checkpoint).string());
-  }
+  for (const std::string& log : run.files.at(run.last_save.value()).logs) tree.erase(log);
   return tree;
 }
 
@@ -79,10 +76,10 @@ Tree Evidence::whole_tree(const View& view) const {
   const RunResult& result = run(view.run);
   if (view.kind == Kind::kCheckpoint) return checkpoint_tree(result);
   if (view.kind == Kind::kSource) return open_or_unproven(result.source.value());
-  if (view.kind == Kind::kTrace) return ckptcheck::tree_of(trace_of(result), result.plan->start + 1);
+  if (view.kind == Kind::kTrace) return ckptcheck::tree_of(trace_of(result), result.start + 1);
   if (view.kind == Kind::kAttributes) return answers_of(trace_of(result));
   if (!fs::exists(result.outputs()))
-    throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no outputs.", result.name())));
+    throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no outputs.", result.name)));
   return open_or_unproven(result.outputs());
 }
 

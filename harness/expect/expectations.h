@@ -1,34 +1,15 @@
 #pragma once
 
+#include "harness/case/case_file.h"
 #include "harness/expect/evidence.h"
 
 namespace ckptcheck {
 
-// What an expectation's table can name. It notes each use, so that the expectation is checked only when its
-// runs have left evidence.
-class Scope {
- public:
-  Scope(Case& owner, Expectation& expectation) : case_(owner), expectation_(expectation) {}
+const ExpectationKinds& expectation_kinds();
 
-  RunId run(const Node& name);
-  RunId control(const Node& name);
-  RunSpec& spec(RunId run) { return case_.runs[run]; }
-  StepRef step(RunId run, const Node& step);
-  View view(const Node& text);
-  void use_classification(const Node& where);
-  void use_sweep(const Node& where);
+// `read_cases` of a file, with those kinds.
+std::vector<Case> read_case_file(const fs::path& file, const std::string& name, const Axes& axes = {});
 
-  // Both sides of a comparison, which must not be one and the same.
-  std::pair<View, View> views(const Node& table, std::string_view other);
-
- private:
-  Case& case_;
-  Expectation& expectation_;
-};
-
-Expectation read_expectation(const Node& table, Case& owner);
-
-// Each kind validates its table now, and returns the check to make when the runs are over.
 namespace expect {
 
 Check agrees_with(const Node& table, Scope& scope);

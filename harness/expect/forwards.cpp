@@ -1,5 +1,5 @@
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 
 namespace ckptcheck::expect {
 
@@ -16,7 +16,7 @@ Check forwards(const Node& table, Scope& scope) {
     const auto answer = trace_of(run).answers.find("*");
     if (answer == trace_of(run).answers.end()) return;  // a finding of the run itself
     if (const auto& error = answer->second.error) {
-      throw Unproven(skipped(fmt::format("Run \"{}\" has no wrapper to examine ({}).", run.name(), *error),
+      throw Unproven(skipped(fmt::format("Run \"{}\" has no wrapper to examine ({}).", run.name, *error),
                              "A compiled function or model.compile() needs none."));
     }
     Differences problems;
@@ -24,11 +24,11 @@ Check forwards(const Node& table, Scope& scope) {
     for (const Node& name : names) {
       if (!name.text().empty()) problems.push_back({Difference::Kind::kValues, name.key(), name.text()});
     }
-    if (names.empty()) throw Unproven(unobserved(fmt::format("Run \"{}\" tried no {}.", run.name(), kind)));
+    if (names.empty()) throw Unproven(unobserved(fmt::format("Run \"{}\" tried no {}.", run.name, kind)));
     if (problems.empty()) return;
     verdict.findings.push_back(
         {.code = "attribute_failed",
-         .message = fmt::format("In run \"{}\", {} {}.", run.name(), kind == "reads" ? "reading" : "writing",
+         .message = fmt::format("In run \"{}\", {} {}.", run.name, kind == "reads" ? "reading" : "writing",
                                 summarise(problems)),
          .why = kind == "reads"
                     ? "Code that works on the plain model breaks when the model is wrapped."

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck::expect {

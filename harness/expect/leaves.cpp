@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 #include "harness/formats/open.h"
 #include "harness/run/best_checkpoints.h"
 
@@ -54,9 +54,9 @@ std::int64_t save_interval(const RunPlan& plan) {
 bool keeps_one_too_many(const Chain& chain, std::size_t count, const TrainerFile& trainer) {
   bool unexplained = false;
   for (const RunResult* run : chain) {
-    const std::int64_t span = static_cast<std::int64_t>(count) * save_interval(*run->plan);
+    const std::int64_t span = static_cast<std::int64_t>(count) * save_interval(run->plan());
     // A run that was killed may not have rotated yet.
-    if (run->was_ended() || run->plan->stop <= span) continue;
+    if (run->was_ended || run->stop <= span) continue;
     const Steps left = steps_left_by(*run, trainer);
     if (left.size() != count + 1 || *left.rbegin() - *left.begin() != span) return false;
     unexplained = unexplained || !steps_named_as_best(*run, trainer).contains(*left.begin());
@@ -69,11 +69,11 @@ bool keeps_the_lowest_loss(const Chain& chain, std::int64_t last_kept, const Tra
   std::optional<LoggedLoss> lowest;
   for (const RunResult* run : chain) {
     for (const LoggedLoss& each : run->metrics) {
-      const bool was_saved = each.step % save_interval(*run->plan) == 0 && each.step > run->plan->start &&
-                             each.step <= run->plan->stop && each.step != run->plan->block_save;
+      const bool was_saved = each.step % save_interval(run->plan()) == 0 && each.step > run->start &&
+                             each.step <= run->stop && each.step != run->plan().block_save;
       if (was_saved && (!lowest || each.loss < lowest->loss)) lowest = each;
     }
-    if (!lowest || (!run->was_ended() && !steps_left_by(*run, trainer).contains(lowest->step))) return false;
+    if (!lowest || (!run->was_ended && !steps_left_by(*run, trainer).contains(lowest->step))) return false;
   }
   return lowest && lowest->step == last_kept;
 }
@@ -92,7 +92,7 @@ Spared spared_by(Evidence& evidence, RunId id, const Steps& found, const Steps& 
   Steps older(found.begin(), wanted.empty() ? found.end() : found.lower_bound(*wanted.rbegin()));
   older = without(older, wanted);
   // A trainer that calls most of its checkpoints the best rotates nothing.
-  if (older.empty() || 2 * std::ssize(older) * save_interval(*run.plan) > run.plan->stop ||
+  if (older.empty() || 2 * std::ssize(older) * save_interval(run.plan()) > run.stop ||
       keeps_one_too_many(chain, wanted.size(), trainer))
     return {};
 
@@ -106,14 +106,14 @@ Spared spared_by(Evidence& evidence, RunId id, const Steps& found, const Steps& 
   for (const std::int64_t step : named) spare(spared.best, step, "which it names as a best one");
   if (!older.empty() && spares_its_source(run, trainer)) {
     for (const RunResult* each : chain)
-      spare(spared.others, each->plan->start, "since Lightning never removes the one that it resumed from");
+      spare(spared.others, each->start, "since Lightning never removes the one that it resumed from");
   }
   if (older.size() != 1 || !named.empty()) return spared;
 
   // Nothing says which is the best. One that a resume forgot to remove is not there without the resume.
   const std::int64_t step = *older.begin();
-  const bool follows_parent = run.plan->block_save && chain.size() > 1;
-  const RunResult& witness = follows_parent ? **(chain.end() - 2) : evidence.unbroken(id).run();
+  const bool follows_parent = run.plan().block_save && chain.size() > 1;
+  const RunResult& witness = follows_parent ? **(chain.end() - 2) : evidence.unbroken(id);
   if (!steps_left_by(witness, trainer).contains(step)) return spared;
   if (keeps_the_lowest_loss(chain, step, trainer)) spare(spared.best, step, "which has the lowest loss");
   spare(spared.others, step, "as a run that is not resumed does");
@@ -123,11 +123,11 @@ Spared spared_by(Evidence& evidence, RunId id, const Steps& found, const Steps& 
 // A best one from before the cut that an unbroken run keeps to its end.
 std::optional<std::int64_t> lost_best(Evidence& evidence, RunId id, const Steps& found) {
   const RunResult& run = evidence.run(id);
-  if (!run.spec().resume || run.plan->block_save || run.was_ended()) return std::nullopt;
+  if (!run.spec().resume || run.plan().block_save || run.was_ended) return std::nullopt;
   const Steps gone =
       without(steps_named_as_best(evidence.run(*run.spec().resume), evidence.trainer()), found);
   if (gone.empty()) return std::nullopt;
-  for (const std::int64_t step : steps_named_as_best(evidence.unbroken(id).run(), evidence.trainer())) {
+  for (const std::int64_t step : steps_named_as_best(evidence.unbroken(id), evidence.trainer())) {
     if (gone.contains(step)) return step;
   }
   return std::nullopt;
@@ -157,17 +157,17 @@ Check leaves(const Node& table, Scope& scope) {
     for (const StepRef& step : steps) wanted.insert(evidence.step(id, step));
     Steps found;
     for (const Saved& saved : pattern.find(run.written())) {
-      if (saved.step == run.plan->block_save) continue;
+      if (saved.step == run.plan().block_save) continue;
       found.insert(saved.step.value());
       if (const std::string damage = damage_in(run.written(saved.relative)); !damage.empty()) {
         return verdict.findings.push_back(lost(fmt::format(
-            "Run \"{}\" left a damaged checkpoint of step {}: {}.", run.name(), *saved.step, damage)));
+            "Run \"{}\" left a damaged checkpoint of step {}: {}.", run.name, *saved.step, damage)));
       }
     }
     if (const auto best = and_best ? lost_best(evidence, id, found) : std::nullopt) {
       Finding finding =
           lost(fmt::format("Run \"{}\" removed the best checkpoint, of step {}, which an unbroken run keeps.",
-                           run.name(), *best));
+                           run.name, *best));
       finding.why = "The best model of the whole run is gone.";
       finding.remedy =
           "Save the best score and its checkpoint's name, and restore both before the first rotation.";
@@ -177,7 +177,7 @@ Check leaves(const Node& table, Scope& scope) {
     const Steps due = still_wanted(wanted, found, spared.best.size());
     if (without(without(found, spared.best), spared.others) != due) {
       Finding finding = lost(
-          fmt::format("Run \"{}\" left the checkpoints of these steps: {}. It should leave {}{}.", run.name(),
+          fmt::format("Run \"{}\" left the checkpoints of these steps: {}. It should leave {}{}.", run.name,
                       steps_text(found), steps_text(wanted), and_best ? ", and may keep its best" : ""));
       if (without(due, found).empty()) {
         finding.code = "checkpoint_left";
@@ -191,16 +191,16 @@ Check leaves(const Node& table, Scope& scope) {
       return verdict.findings.push_back(finding);
     }
     for (const std::string& reason : spared.reasons)
-      verdict.notes.insert(fmt::format("Run \"{}\" also keeps the checkpoint of {}.", run.name(), reason));
+      verdict.notes.insert(fmt::format("Run \"{}\" also keeps the checkpoint of {}.", run.name, reason));
     const RunSpec& spec = run.spec();
-    if (!spec.resume || !spec.alterations.empty() || run.plan->steps() == 0 || !due.contains(run.plan->start))
+    if (!spec.resume || !spec.alterations.empty() || run.steps() == 0 || !due.contains(run.start))
       return;
     const RunResult& saver = evidence.run(*spec.resume);
     const Tree saved = evidence.checkpoint_tree(saver);
     const Differences changes = compare(open_tree(run.written(saver.saved->relative)), saved);
     if (!changes.empty()) {
       verdict.findings.push_back(lost(fmt::format(
-          "Run \"{}\" changed the checkpoint that it resumed from: {}.", run.name(), summarise(changes))));
+          "Run \"{}\" changed the checkpoint that it resumed from: {}.", run.name, summarise(changes))));
     }
   };
 }

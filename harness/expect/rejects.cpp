@@ -1,5 +1,5 @@
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 
 namespace ckptcheck::expect {
 
@@ -26,7 +26,7 @@ Check rejects(const Node& table, Scope& scope) {
       verdict.findings.push_back(
           {.code = "not_rejected",
            .message = fmt::format("Run \"{}\" answered \"{}\" with {}, not with an error that says \"{}\".",
-                                  run.name(), request,
+                                  run.name, request,
                                   error ? "the error " + Value(*error).show() : value.show(), text),
            .why = "A misspelt or misplaced name would go unnoticed.",
            .remedy = "Raise an error for a name that neither the wrapper nor the model has.",

@@ -3,8 +3,9 @@
 #include "harness/case/matrix.h"
 #include "harness/compare/component.h"
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
-#include "harness/judge/harmless.h"
+#include "harness/expect/tree_findings.h"
+#include "harness/judge/live_state.h"
+#include "harness/judge/noise.h"
 
 namespace ckptcheck::expect {
 namespace {
@@ -40,37 +41,38 @@ Check resumes_samples_of(const Node& table, Scope& scope) {
   if (scope.spec(whole).resume) table.at("resumes_samples_of").fail("the control must be an unbroken run");
   return [id, whole](Evidence& evidence, Verdict& verdict) {
     const RunResult& run = evidence.run(id);
-    const Control control = evidence.control(whole);
+    const RunResult& control = evidence.run(whole);
     std::int64_t cut = -run.updates();
     for (const RunResult* link : evidence.chain(id)) cut += link->updates();
     const Words got = samples_at(run, 0);
-    const Words due = samples_at(control.run(), cut);
+    const Words due = samples_at(control, cut);
     if (got.empty() || due.empty()) {
       throw Unproven(
           unobserved(fmt::format("Runs \"{}\" and \"{}\" do not both show the indices of their samples.",
-                                 run.name(), control.run().name())));
+                                 run.name, control.name)));
     }
     Words used;
     for (std::int64_t update = 0; update < cut; ++update) {
-      for (const std::string& sample : samples_at(control.run(), update)) used.push_back(sample);
+      for (const std::string& sample : samples_at(control, update)) used.push_back(sample);
     }
     if (overlap(due, used)) {
       throw Unproven(skipped("The unbroken run repeats samples at the cut, so a repeat would prove nothing.",
                              "Train on enough samples for the cut to lie inside the first epoch."));
     }
     if (overlap(got, due) && !overlap(got, used)) return;
-    if (samples_at(control.again(), cut) != due)
-      throw Unproven(not_reproducible(control.run().name(), "they get other samples", run.plan->start + 1));
+    const bool varies = samples_at(*evidence.grant(Request::kThirdControl, {}, control), cut) != due;
+    if (noise_or_loss({.controls_differ = varies, .training_varies = varies}).disposition == Disposition::kNoisy)
+      throw Unproven(not_reproducible(control.name, "they get other samples", run.start + 1));
     verdict.findings.push_back(
         {.code = "diverged",
          .message = fmt::format(
              "Run \"{}\" resumed after step {} with the samples {}, where run \"{}\" goes on with {}. {}.",
-             run.name(), run.plan->start, join_some(got, 8), control.run().name(), join_some(due, 8),
+             run.name, run.start, join_some(got, 8), control.name, join_some(due, 8),
              overlap(got, used) ? "It repeats samples" : "It skips samples"),
          .why = std::string(harm_of_losing(Component::kData)),
          .remedy =
              "Save the number of samples consumed, not of steps, and derive each rank's position from it.",
-         .step = run.plan->start + 1,
+         .step = run.start + 1,
          .key = std::string(kSamplesKey),
          .component = Component::kData});
   };

@@ -1,6 +1,6 @@
 #include "harness/compare/component.h"
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/run/hearing.h"
 
 namespace ckptcheck::expect {
 namespace {
@@ -11,19 +11,18 @@ std::vector<std::int64_t> claimed_starts(const RunResult& run, std::int64_t expe
   if (run.is_probed()) {
     // The probe sees no step numbers. If steps can be skipped, a wrong count is left to a check that sees
     // why.
-    const RunPlan& plan = *run.plan;
-    const std::int64_t due = run.due_updates.value_or(plan.steps());
-    const bool right = run.was_ended() || run.updates() == due || !run.steady;
-    claims.push_back(right ? plan.start
-                           : plan.stop - (due > 0 ? run.updates() * plan.steps() / due : run.updates()));
+    const std::int64_t due = run.due_updates.value_or(run.steps());
+    const bool right = run.was_ended || run.updates() == due || !run.steady;
+    claims.push_back(right ? run.start
+                           : run.stop - (due > 0 ? run.updates() * run.steps() / due : run.updates()));
   } else if (run.trace) {
     const Trace& trace = *run.trace;
     if (trace.start && trace.start->step) claims.push_back(*trace.start->step);
     if (!trace.steps.empty() && trace.steps.front().after.step)
       claims.push_back(*trace.steps.front().after.step - 1);
     // Counted back from the stop, this does not rely on the trainer's own numbers.
-    if (run.exit.succeeded() && trace.end && !run.was_ended())
-      claims.push_back(run.plan->stop - std::ssize(trace.steps));
+    if (run.exit.succeeded() && trace.end && !run.was_ended)
+      claims.push_back(run.stop - std::ssize(trace.steps));
   } else if (!run.metrics.empty()) {
     // A later first line may only mean that the script logs rarely, and one at the cut may be an evaluation.
     const std::int64_t first = run.metrics.front().step;
@@ -41,16 +40,22 @@ Check starts_after_step(const Node& table, Scope& scope) {
   return [id, step = scope.step(id, table.at("starts_after_step"))](Evidence& evidence, Verdict& verdict) {
     const RunResult& run = evidence.run(id);
     const std::int64_t expected = evidence.step(id, step);
-    const std::vector<std::int64_t> claims = claimed_starts(run, expected);
+    std::vector<std::int64_t> claims = claimed_starts(run, expected);
+    const bool is_plain = !claims.empty() && claims == std::vector(claims.size(), expected);
+    if (!is_plain && !run.trace && run.resumes && expected == run.start) {
+      const std::optional<bool> went_on = went_on_from_its_cut(evidence, id);
+      if (went_on.value_or(false)) return;
+      if (!went_on && run.rewrote_log) claims.clear();
+    }
     if (claims.empty()) {
       throw Unproven(unobserved(
-          fmt::format("Neither a trace nor the metrics show at which step run \"{}\" started.", run.name())));
+          fmt::format("Neither a trace nor the metrics show at which step run \"{}\" started.", run.name)));
     }
     for (const std::int64_t claim : claims) {
       if (claim == expected) continue;
       verdict.findings.push_back(
           {.code = "wrong_start_step",
-           .message = fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name(), claim,
+           .message = fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name, claim,
                                   expected),
            .why = std::string(harm_of_losing(Component::kStep)),
            .remedy = std::string(remedy_for_losing(Component::kStep)),

@@ -1,5 +1,5 @@
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 
 namespace ckptcheck::expect {
 

@@ -35,8 +35,8 @@ Check survives(const Node& table, Scope& scope) {
     Examination save(evidence, id, told, verdict);
     const SweepOptions& options = evidence.setup().sweeps;
     Sweep sweep{.kind = kind,
-                .old_step = save.saver().plan->start,
-                .new_step = save.saver().plan->stop,
+                .old_step = save.saver().start,
+                .new_step = save.saver().stop,
                 .budget = options.budget.value_or(budget),
                 .seed = options.seed};
     const crash::Recording& recording = save.replay().recording();

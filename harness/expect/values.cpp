@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "harness/expect/expectations.h"
-#include "harness/expect/explain.h"
+#include "harness/expect/tree_findings.h"
 
 namespace ckptcheck::expect {
 namespace {

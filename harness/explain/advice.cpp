@@ -18,11 +18,11 @@ struct Advice {
 
 constexpr auto kAdvice = std::to_array<Advice>({
     {kRng, "lightning",
-     "Lightning saves no random state. Add a Callback whose state_dict() returns torch.get_rng_state(), and "
+     "Lightning saves no RNG state. Add a Callback whose state_dict() returns torch.get_rng_state(), and "
      "set it "
      "again in on_train_start."},
     {kRng, "trainer",
-     "Trainer restores the global streams from rng_state.pth: keep that file, leave save_only_model off, and "
+     "Trainer restores the global RNGs from rng_state.pth: keep that file, leave save_only_model off, and "
      "save any "
      "generator of your own in a callback."},
     {kRng, "accelerate",
@@ -53,7 +53,7 @@ constexpr auto kAdvice = std::to_array<Advice>({
     {kSchedule, "",
      "Save it with scheduler.state_dict(), after scheduler.step(), and load it once the scheduler is built. "
      "Compute a "
-     "rate that is set by hand from the restored step."},
+     "learning rate that is set by hand from the restored step."},
     {kScaler, "", "Save it with scaler.state_dict(), after scaler.update(), and load it on resume."},
     {kKeys, "",
      "Save and load the model inside its wrappers (_orig_mod after torch.compile, module under DDP), and "
@@ -78,9 +78,9 @@ std::string remedy_for(Component lost, const Trace* trace) {
   return remedy;
 }
 
-std::string remedy_for_moved_stream(const Trace& trace) {
+std::string remedy_for_moved_generator(const Trace& trace) {
   if (trace.probe->framework == "trainer") {
-    return "Inside an epoch, Trainer restores the random state only after it has fetched the next batch. Let "
+    return "Inside an epoch, Trainer restores the RNG state only after it has fetched the next batch. Let "
            "the "
            "collator and the dataset draw from a generator that is seeded from the sample, not from the "
            "global one.";

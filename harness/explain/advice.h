@@ -8,7 +8,7 @@ namespace ckptcheck {
 // The general remedy, if the trace is not the probe's.
 std::string remedy_for(Component lost, const Trace* trace);
 
-// For a stream that was restored, and is out of step all the same.
-std::string remedy_for_moved_stream(const Trace& trace);
+// For an RNG that was restored, and is out of step all the same.
+std::string remedy_for_moved_generator(const Trace& trace);
 
 }  // namespace ckptcheck

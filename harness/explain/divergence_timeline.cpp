@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/expect/history.h"
+
+#include "harness/judge/steps.h"
 
 namespace ckptcheck {
 namespace {
@@ -19,7 +20,7 @@ struct Column {
   std::map<Component, std::string> differs;
 
   bool loss_differs() const { return loss && control_loss && !(Value(*loss) == Value(*control_loss)); }
-  bool parts() const { return !differs.empty() || loss_differs(); }
+  bool diverges() const { return !differs.empty() || loss_differs(); }
 };
 
 using Columns = std::vector<Column>;
@@ -30,16 +31,16 @@ void note_shared(const State& a, const State& b, Column& column) {
   }
 }
 
-Columns traced(const HistoryCheck& check) {
-  const History& actual = check.actual();
-  const History& expected = check.expected();
+Columns traced(const RankComparison& comparison, const Lineage& runs) {
+  const History& actual = comparison.actual;
+  const History& expected = comparison.expected;
   Columns columns;
   for (std::size_t i = 0; i < std::max(actual.steps.size(), expected.steps.size()); ++i) {
     const Step* own = i < actual.steps.size() ? actual.steps[i] : nullptr;
     const Step* other = i < expected.steps.size() ? expected.steps[i] : nullptr;
     const auto update = static_cast<std::int64_t>(i + 1);
     const bool in_step = actual.steps.size() == expected.steps.size();
-    Column& column = columns.emplace_back(Column{"step", in_step ? check.step_of(update) : update});
+    Column& column = columns.emplace_back(Column{"step", in_step ? step_of(runs, update) : update});
     if (own != nullptr) column.loss = own->loss;
     if (other != nullptr) column.control_loss = other->loss;
     if (own == nullptr || other == nullptr) continue;
@@ -48,51 +49,51 @@ Columns traced(const HistoryCheck& check) {
     note_shared(own->after.state, other->after.state, column);
     if (own->gradients && other->gradients) column.seen.insert(Component::kGradients);
   }
-  columns.push_back({"end", check.chain().back()->plan->stop});
+  columns.push_back({"end", runs.back()->stop});
   if (actual.end != nullptr && expected.end != nullptr && actual.steps.size() == expected.steps.size()) {
     note_shared(actual.end->state, expected.end->state, columns.back());
-    // What the check lets pass at the end need not be equal.
+    // What the judge lets pass at the end need not be equal.
     for (const Divergence& each : compare_states(actual.end->state, expected.end->state, 0, Phase::kEnd))
       columns.back().seen.erase(each.component);
   }
-  for (const Divergence& each : check.differences()) {
+  for (const Divergence& each : comparison.exact) {
     const bool is_the_loss = each.phase == Phase::kGradients && each.differences.front().key == "loss";
     if (each.phase == Phase::kStart || is_the_loss) continue;
     Column& column = each.phase == Phase::kEnd ? columns.back() : columns.at(each.step - 1);
     column.differs.emplace(each.component, summarise(each.differences));
   }
   std::int64_t cut = 0;
-  for (std::size_t link = 1; link < check.chain().size(); ++link) {
-    cut += check.chain()[link - 1]->updates();
-    columns.insert(columns.begin() + cut++, {"resume", check.chain()[link]->plan->start});
+  for (std::size_t link = 1; link < runs.size(); ++link) {
+    cut += runs[link - 1]->updates();
+    columns.insert(columns.begin() + cut++, {"resume", runs[link]->start});
   }
   return columns;
 }
 
-Columns untraced(const Chain& chain, const RunResult& control) {
+Columns untraced(const Lineage& runs, const Record& control) {
   std::map<std::pair<std::int64_t, bool>, Column> by_step;
   const auto at = [&](std::int64_t step) -> Column& {
     return by_step.try_emplace({step, false}, Column{"step", step}).first->second;
   };
   for (const LoggedLoss& each : control.metrics) at(each.step).control_loss = each.loss;
-  for (const RunResult* run : chain) {
+  for (const Record* run : runs) {
     for (const LoggedLoss& each : run->metrics) at(each.step).loss = each.loss;
-    if (run != chain.front()) by_step[{run->plan->start, true}] = {"resume", run->plan->start};
+    if (run != runs.front()) by_step[{run->start, true}] = {"resume", run->start};
   }
   Columns columns;
   for (auto& [step, column] : by_step) columns.push_back(std::move(column));
-  columns.push_back({"end", chain.back()->plan->stop});
+  columns.push_back({"end", runs.back()->stop});
   return columns;
 }
 
 // What a resume lost shows at its cut, and what only the last checkpoint shows, at the end.
 void add_findings(const Findings& findings, Columns& columns) {
-  const bool parts = std::any_of(columns.begin(), columns.end(), std::mem_fn(&Column::parts));
+  const bool diverges = std::any_of(columns.begin(), columns.end(), std::mem_fn(&Column::diverges));
   for (const Finding& finding : findings) {
     const auto cut = std::find_if(columns.begin(), columns.end(), [&](const Column& each) {
       return each.kind == "resume" && each.step == finding.step;
     });
-    if (!finding.component || (finding.code == "diverged" ? parts : cut == columns.end())) continue;
+    if (!finding.component || (finding.code == "diverged" ? diverges : cut == columns.end())) continue;
     (finding.code == "diverged" ? columns.back() : *cut).differs.emplace(*finding.component, finding.message);
   }
 }
@@ -118,24 +119,18 @@ Value to_value(const Column& column) {
 
 }  // namespace
 
-Value course_of(const Chain& chain, const Control& control, const Words& ignore, const Findings& findings) {
-  const RunResult& whole = control.run();
-  const bool has_traces =
-      whole.trace && std::all_of(chain.begin(), chain.end(), [&](const RunResult* run) {
-        return run->ranks().size() == whole.ranks().size() && run->is_probed() == whole.is_probed();
-      });
-  if (!has_traces && whole.metrics.empty()) return {};
-  std::size_t rank = 0;
-  for (std::size_t i = 0; i < whole.ranks().size(); ++i) {
-    if (whole.ranks()[i]->rank == findings.front().rank) rank = i;
-  }
-  Columns columns =
-      has_traces ? traced(HistoryCheck(chain, control, rank, {}, ignore)) : untraced(chain, whole);
+Value divergence_timeline(const Judgement& judgement, const Trial& trial, const Findings& findings) {
+  const Record& whole = trial.whole();
+  const Lineage& runs = trial.runs;
+  if (judgement.ranks.empty() && whole.metrics.empty()) return {};
+
+  const std::size_t rank = judgement.grounds.front().rank.value_or(0);
+  Columns columns = judgement.ranks.empty() ? untraced(runs, whole) : traced(judgement.ranks.at(rank), runs);
   add_findings(findings, columns);
 
   std::vector<std::ptrdiff_t> marks{
       std::find_if(columns.begin(), columns.end(),
-                   [](const Column& each) { return each.kind == "step" && each.parts(); }) -
+                   [](const Column& each) { return each.kind == "step" && each.diverges(); }) -
       columns.begin()};
   for (std::ptrdiff_t i = 0; i < std::ssize(columns); ++i) {
     if (columns[i].kind == "resume") marks.push_back(i);
@@ -153,7 +148,7 @@ Value course_of(const Chain& chain, const Control& control, const Words& ignore,
       ++omitted;
     }
   }
-  return Value::Table{{"run", chain.back()->name()}, {"control", whole.name()}, {"moments", moments}};
+  return Value::Table{{"run", runs.back()->name}, {"control", whole.name}, {"moments", moments}};
 }
 
 }  // namespace ckptcheck

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "harness/expect/evidence.h"
+#include "harness/judge/judgement.h"
+#include "harness/judge/trial.h"
 
 namespace ckptcheck {
 
 // Both runs side by side, for reports: the `divergence` of docs/reports.md. `findings` are why they differ.
-// Null if neither a trace nor the metrics show a step.
-Value course_of(const Chain& chain, const Control& control, const Words& ignore, const Findings& findings);
+// Null if neither a trace nor a log shows a step.
+Value divergence_timeline(const Judgement& judgement, const Trial& trial, const Findings& findings);
 
 }  // namespace ckptcheck

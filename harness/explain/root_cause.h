@@ -1,12 +1,11 @@
 #pragma once
 
-#include "harness/expect/history.h"
+#include "harness/judge/judgement.h"
+#include "harness/judge/trial.h"
 
 namespace ckptcheck {
 
-// Names the root causes in the probe's trace, and leaves out what follows from them. The run at `link` of the
-// chain resumed after `cut` updates, without `lost`, and `causes` are the first differences after that.
-Findings explain_probed(HistoryCheck& check, std::size_t link, std::int64_t cut, Divergences lost,
-                        Divergences causes);
+// Names the root causes of a divergence in the probe's trace, and leaves out what follows from them.
+Findings explain_probed(const Ground& ground, const RankComparison& comparison, const Trial& trial);
 
 }  // namespace ckptcheck

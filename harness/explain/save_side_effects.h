@@ -1,12 +1,13 @@
 #pragma once
 
-#include "harness/expect/history.h"
+#include "harness/judge/judgement.h"
+#include "harness/judge/trial.h"
 
 namespace ckptcheck {
 
 // Gradients that differ although the inputs and the last update agree follow from what happened between the
 // steps, such as a save. These are the components that the run shows to have changed there, and the control
 // does not. Empty for other causes, and for the probe's traces, which do not show the control between steps.
-Findings changed_between_steps(const HistoryCheck& check, const Divergence& cause);
+Findings changed_between_steps(const Divergence& cause, const RankComparison& comparison, const Trial& trial);
 
 }  // namespace ckptcheck

@@ -28,6 +28,24 @@ bool has_no_room_for_a_file(const fs::path& folder) {
   return false;
 }
 
+void duplicate(const fs::path& from, const fs::path& to, bool may_link) {
+  const fs::file_status status = fs::symlink_status(from);
+  if (fs::is_symlink(status)) return fs::copy_symlink(from, to);
+  if (fs::is_directory(status)) {
+    fs::create_directory(to);
+    fs::permissions(to, status.permissions() | fs::perms::owner_all);
+    for (const auto& entry : fs::directory_iterator(from))
+      duplicate(entry.path(), to / entry.path().filename(), may_link);
+  } else if (fs::is_regular_file(status)) {
+    std::error_code unsupported;
+    if (may_link) fs::create_hard_link(from, to, unsupported);
+    if (!may_link || unsupported) fs::copy_file(from, to);
+  } else {
+    return;
+  }
+  fs::last_write_time(to, fs::last_write_time(from));
+}
+
 }  // namespace
 
 std::uint64_t size_now(const fs::path& file) {
@@ -52,21 +70,9 @@ bool is_disk_full(const fs::path& folder) {
          (disk.f_files > 0 && disk.f_ffree == 0 && has_no_room_for_a_file(folder));
 }
 
-void copy_tree(const fs::path& from, const fs::path& to) {
-  const fs::file_status status = fs::symlink_status(from);
-  if (fs::is_symlink(status)) return fs::copy_symlink(from, to);
-  if (fs::is_directory(status)) {
-    fs::create_directory(to);
-    fs::permissions(to, status.permissions() | fs::perms::owner_all);
-    for (const auto& entry : fs::directory_iterator(from))
-      copy_tree(entry.path(), to / entry.path().filename());
-  } else if (fs::is_regular_file(status)) {
-    fs::copy_file(from, to);
-  } else {
-    return;
-  }
-  fs::last_write_time(to, fs::last_write_time(from));
-}
+void copy_tree(const fs::path& from, const fs::path& to) { duplicate(from, to, false); }
+
+void link_tree(const fs::path& from, const fs::path& to) { duplicate(from, to, true); }
 
 void remove_folder(const fs::path& folder) {
   std::error_code refused;

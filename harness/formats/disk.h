@@ -17,6 +17,9 @@ bool is_disk_full(const fs::path& folder);
 // times are kept, since a trainer may pick its newest checkpoint by them.
 void copy_tree(const fs::path& from, const fs::path& to);
 
+// The same with hard links, for files that nothing will change.
+void link_tree(const fs::path& from, const fs::path& to);
+
 // Also if a trainer has made parts of it read-only. Links are not followed.
 void remove_folder(const fs::path& folder);
 // The same, where a failure is no error. False if something is left.

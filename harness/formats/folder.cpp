@@ -49,7 +49,7 @@ std::string loaded_weights(const fs::path& folder, const Words& files) {
 
 class FolderReader {
  public:
-  explicit FolderReader(const fs::path& root) : root_(root) {}
+  FolderReader(const fs::path& root, const std::set<std::string>& except) : root_(root), except_(except) {}
 
   Checkpoint read() {
     visit("");
@@ -69,6 +69,7 @@ class FolderReader {
     Words folders;
     std::error_code error;
     for (const auto& entry : fs::directory_iterator(folder, error)) {
+      if (except_.contains(join_key(relative, entry.path().filename().string()))) continue;
       std::error_code unknown;
       if (entry.is_symlink() && !fs::exists(entry, unknown)) {
         add_broken_link(entry, join_key(relative, entry.path().filename().string()));
@@ -237,6 +238,7 @@ class FolderReader {
   }
 
   const fs::path& root_;
+  const std::set<std::string>& except_;
   Checkpoint result_{.format = "folder", .folder = root_, .is_folder = true};
   std::set<fs::path> above_;
   std::set<std::string> taken_;  // the files that a set has read
@@ -244,6 +246,8 @@ class FolderReader {
 
 }  // namespace
 
-Checkpoint open_folder(const fs::path& folder) { return FolderReader(folder).read(); }
+Checkpoint open_folder(const fs::path& folder, const std::set<std::string>& except) {
+  return FolderReader(folder, except).read();
+}
 
 }  // namespace ckptcheck

@@ -231,9 +231,9 @@ void require_parsed(const Checkpoint& checkpoint, const fs::path& path) {
                            printable(file.start(16))));
 }
 
-Checkpoint open_checkpoint(const fs::path& path) {
+Checkpoint open_checkpoint(const fs::path& path, const std::set<std::string>& except) {
   if (std::error_code error; fs::is_directory(path, error))
-    return naming(path, [&] { return open_folder(path); });
+    return naming(path, [&] { return open_folder(path, except); });
   if (path.extension() == ".distcp")
     throw Error("{}: is one part of a distributed checkpoint; give its folder", path.string());
   return naming(path, [&] {

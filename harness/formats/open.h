@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "harness/formats/checkpoint.h"
 
 // Opening a checkpoint in any format: docs/formats.md. Each function throws an Error that names the file and
@@ -7,7 +9,8 @@
 namespace ckptcheck {
 
 // A file or a folder. A file in no known format is one leaf of opaque bytes.
-Checkpoint open_checkpoint(const fs::path& path);
+// Of a folder, the files in `except` are left out.
+Checkpoint open_checkpoint(const fs::path& path, const std::set<std::string>& except = {});
 
 // Its tree alone. A file inside it that we know only by name is refused too.
 Tree open_tree(const fs::path& path);

@@ -106,8 +106,11 @@ Value convert(const toml::node& node, const std::string& file) {
 
 Value read_toml(const fs::path& path) {
   require_size_within(path, kLargestFile, "a TOML file");
+  return parse_toml(read_text(path), path);
+}
+
+Value parse_toml(std::string_view text, const fs::path& path) {
   const Place start{path.string(), 1};
-  const std::string text = read_text(path);
   refuse_nul(text, start, "TOML");
   refuse_other_encodings(text, start);
   Survey(text, start).enforce_limits();

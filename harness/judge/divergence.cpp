@@ -107,11 +107,4 @@ bool any_difference(const Divergences& found, const DifferenceTest& test) {
   });
 }
 
-const Value* value_in(const State& state, Component component, std::string_view key) {
-  const auto part = state.find(component);
-  if (part == state.end()) return nullptr;
-  const auto leaf = part->second.find(key);
-  return leaf != part->second.end() ? std::get_if<Value>(&leaf->second) : nullptr;
-}
-
 }  // namespace ckptcheck

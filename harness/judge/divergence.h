@@ -55,7 +55,4 @@ using DifferenceTest = std::function<bool(const Divergence&, const Difference&)>
 void drop_differences(Divergences& found, const DifferenceTest& test);
 bool any_difference(const Divergences& found, const DifferenceTest& test);
 
-// Null if it was not observed.
-const Value* value_in(const State& state, Component component, std::string_view key);
-
 }  // namespace ckptcheck

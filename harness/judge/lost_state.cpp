@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/judge/harmless.h"
+#include "harness/judge/live_state.h"
 
 namespace ckptcheck {
 namespace {
@@ -106,14 +106,14 @@ States saved_states(const Trace& saver) {
   return states;
 }
 
-bool was_restored(std::string_view stream, const Trace& resumed, const Trace& saver) {
+bool was_restored(std::string_view generator, const Trace& resumed, const Trace& saver) {
   // A script may keep the state of an epoch's start, and draw its way from there.
   States saved = saved_states(saver);
   for (const Look& look : saver.looks) {
     if (look.updates > 0) saved.push_back(&look.state);
   }
   const auto matches = [&](const State& state) {
-    return any_has(saved, kRng, stream, value_in(state, kRng, stream));
+    return any_has(saved, kRng, generator, value_in(state, kRng, generator));
   };
   return (resumed.start && matches(resumed.start->state)) ||
          std::any_of(resumed.looks.begin(), resumed.looks.end(),

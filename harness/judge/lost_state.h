@@ -10,8 +10,8 @@ namespace ckptcheck {
 // the probe's traces these are only suspicions, since the save cannot be seen exactly.
 Divergences lost_state(const Trace& resumed, const std::vector<const Trace*>& savers, std::size_t rank);
 
-// Whether a random stream was ever set to a state that `saver` had when it saved.
-bool was_restored(std::string_view stream, const Trace& resumed, const Trace& saver);
+// Whether an RNG was ever set to a state that `saver` had when it saved.
+bool was_restored(std::string_view generator, const Trace& resumed, const Trace& saver);
 
 // The states in which a run may have been saved, the latest last.
 std::vector<const State*> saved_states(const Trace& saver);

@@ -21,12 +21,17 @@ void ForkServers::start() {
   Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
   for (const Node& variable : served.fields_at("environment"))
     launch.environment[variable.key()] = variable.text();
-  for (const char* name : {"CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
+  for (const char* name : {"CKPTCHECK_FAST_CLOCK", "CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
     launch.environment.erase(name);
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };
+  const bool has_our_seed = std::ranges::any_of(kHashSeeds, [&](int seed) {
+    const auto given = launch.environment.find(kHashSeedVariable);
+    return given != launch.environment.end() && given->second == std::to_string(seed);
+  });
   for (std::size_t server = 0; server < kServers; ++server) {
     fs::create_directories(home(server));
+    if (has_our_seed) launch.environment[kHashSeedVariable] = std::to_string(kHashSeeds.at(server));
     std::optional<isolate::Sandbox> sandbox;
     if (isolation_ != nullptr) {
       sandbox = isolation_->open(home(server) / "layer", std::nullopt, false);
@@ -57,7 +62,7 @@ void ForkServers::start() {
   }
 }
 
-void ForkServers::serve(std::size_t generation, Environment& environment) {
+void ForkServers::serve(std::size_t hash_seed, Environment& environment) {
   const std::scoped_lock lock(mutex_);
   if (!fs::exists(import_list())) return learn_from(environment);
   try {
@@ -66,7 +71,7 @@ void ForkServers::serve(std::size_t generation, Environment& environment) {
     obstacle_ = error.what();
     stopping_ = true;
   }
-  if (!obstacle_) environment["CKPTCHECK_FORK_FROM"] = home(generation % kServers).string();
+  if (!obstacle_) environment["CKPTCHECK_FORK_FROM"] = home(hash_seed).string();
 }
 
 std::optional<std::string> ForkServers::obstacle() {

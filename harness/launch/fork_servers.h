@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include "harness/launch/hash_seed.h"
 #include "harness/launch/isolation.h"
 #include "harness/launch/probe.h"
 #include "harness/launch/temp_folders.h"
@@ -30,15 +31,15 @@ class ForkServers {
   // Has a run in a fresh process list what it imports, unless one has.
   void learn_from(Environment& environment) const;
 
-  // Has a run forked, if the servers can be started. A child has its server's hash seed, so a run and the run
-  // that resumes it, which is one `generation` later, get different servers.
-  void serve(std::size_t generation, Environment& environment);
+  // Has a run forked, if the servers can be started. A child has its server's hash seed, so there is a server
+  // for each of kHashSeeds.
+  void serve(std::size_t hash_seed, Environment& environment);
 
   // Why no run can be forked, if that is so.
   std::optional<std::string> obstacle();
 
  private:
-  static constexpr std::size_t kServers = 2;
+  static constexpr std::size_t kServers = kHashSeeds.size();
 
   fs::path import_list() const { return folder_ / "imports.json"; }
   fs::path home(std::size_t server) const { return folder_ / std::to_string(server); }

@@ -153,7 +153,7 @@ TrainerTemplate trainer_template(const std::string& framework, const std::string
   for (const Preset& preset : presets()) {
     if (preset.framework != framework) continue;
     ignore = "  # These apply to any checkpoint of this framework, even if they are not listed.\n";
-    for (const std::string& glob : preset.harmless) ignore += fmt::format("  {},\n", to_json(glob));
+    for (const Preset::Key& key : preset.keys) ignore += fmt::format("  {},\n", to_json(key.glob));
   }
   made.text =
       fmt::format(kText, fmt::arg("how_to_stop", chosen->how_to_stop), fmt::arg("train", to_json(train)),

@@ -96,6 +96,20 @@ void read_isolation(const Node& root, TrainerFile& trainer) {
   }
 }
 
+void read_metrics_keys(const Node& root, TrainerFile& trainer) {
+  if (const auto metrics = root.find("metrics")) trainer.metrics = read_output_path(*metrics, {"out"});
+  if (const auto pattern = root.find("metrics_pattern")) {
+    check_log_pattern(*pattern);
+    trainer.log_format.pattern = pattern->text();
+  }
+  for (const auto& [key, column] : {std::pair{"metrics_step", &trainer.log_format.step}, {"metrics_loss", &trainer.log_format.loss}}) {
+    const auto name = root.find(key);
+    if (!name) continue;
+    if (!trainer.metrics || trainer.log_format.pattern) name->fail("names a column, so it needs `metrics` and no `metrics_pattern`");
+    *column = name->text();
+  }
+}
+
 KnownFailure read_known_failure(const Node& entry) {
   const bool is_table = entry.value().as<Value::Table>() != nullptr;
   if (is_table) entry.allow({"reason", "component"});
@@ -133,13 +147,17 @@ double read_timeout(const Node& node) { return node.number(0.001, 1e7); }
 
 TrainerFile read_trainer_file(const fs::path& path) {
   const Value value = read_toml(path);
-  const Node root(value, path.string());
+  return read_trainer(Node(value, path.string()), path);
+}
+
+TrainerFile read_trainer(const Node& root, const fs::path& path) {
   check_file_version(root);
   root.allow({"version", "train",   "resume", "checkpoint",     "metrics", "total",   "steps_per_epoch",
               "timeout", "ignore",  "rtol",   "atol",           "probe",   "ranks",   "reshard_to",
-              "options", "devices", "env",    "known_failures", "faults",  "isolate", "writable"});
+              "options", "devices", "env",    "known_failures", "faults",  "isolate", "writable", "metrics_step", "metrics_loss", "metrics_pattern"});
   TrainerFile trainer{
       .path = path,
+      .document = root.value(),
       .train = read_command(root.at("train"),
                             {"out", "total", "stop", "options", "device", "bin", "ranks", "port"}),
       .resume = read_command(root.at("resume"), {"out", "total", "stop", "options", "device", "bin", "ranks",
@@ -151,7 +169,7 @@ TrainerFile read_trainer_file(const fs::path& path) {
   if (const auto probe = root.find("probe")) trainer.probe = probe->boolean();
   for (const Node& entry : root.fields_at("known_failures"))
     trainer.known_failures.push_back(read_known_failure(entry));
-  if (const auto metrics = root.find("metrics")) trainer.metrics = read_output_path(*metrics, {"out"});
+  read_metrics_keys(root, trainer);
   if (const auto steps = root.find("steps_per_epoch"))
     trainer.steps_per_epoch = steps->integer(1, kMostRunSteps);
   if (const auto timeout = root.find("timeout")) trainer.timeout = read_timeout(*timeout);

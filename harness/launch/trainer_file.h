@@ -8,6 +8,7 @@
 #include "harness/formats/file.h"
 #include "harness/launch/catalogue.h"
 #include "harness/launch/command.h"
+#include "harness/record/metrics/logs.h"
 #include "harness/tree/finding.h"
 
 namespace ckptcheck {
@@ -27,11 +28,13 @@ enum class Isolate { kNo, kByAnyMeans, kByTracing };
 
 // How to start one trainer: docs/trainer-files.md. Commands are split into words and still hold placeholders.
 struct TrainerFile {
-  fs::path path;  // as the user gave it
+  fs::path path;   // as the user gave it
+  Value document;  // as it was read
   Words train;
   Words resume;
   std::string checkpoint;  // relative to the run's output folder, like `metrics`
   std::optional<std::string> metrics;
+  LogFormat log_format;
   std::int64_t total = 0;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;
@@ -51,6 +54,7 @@ struct TrainerFile {
   std::map<std::string, std::string> environment;
 
   fs::path folder() const { return fs::absolute(path).parent_path(); }
+  bool logs_losses() const { return metrics || log_format.pattern; }
   Words option_names() const;
   Words device_names() const;
   // Whether a placeholder reaches a run of this command, through its words or the environment.
@@ -58,6 +62,7 @@ struct TrainerFile {
 };
 
 TrainerFile read_trainer_file(const fs::path& path);
+TrainerFile read_trainer(const Node& root, const fs::path& path);
 
 bool uses_placeholder(const Words& words, std::string_view name);
 

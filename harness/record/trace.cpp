@@ -100,10 +100,17 @@ void add_moment(Tree& tree, const std::string& key, const Moment& moment) {
 
 }  // namespace
 
-bool Step::draws(std::string_view stream, std::string_view where) const {
+bool Step::draws(std::string_view generator, std::string_view where) const {
   return std::any_of(drew.begin(), drew.end(), [&](const auto& place) {
-    return (where.empty() || place.first == where) && contains(place.second, stream);
+    return (where.empty() || place.first == where) && contains(place.second, generator);
   });
+}
+
+const Value* value_in(const State& state, Component component, std::string_view key) {
+  const auto part = state.find(component);
+  if (part == state.end()) return nullptr;
+  const auto leaf = part->second.find(key);
+  return leaf != part->second.end() ? std::get_if<Value>(&leaf->second) : nullptr;
 }
 
 double read_loss(const Node& node) {

@@ -15,6 +15,9 @@ namespace ckptcheck {
 // A component that is absent was not observed. One that is present and empty was seen to hold nothing.
 using State = std::map<Component, Tree>;
 
+// Null if it was not observed.
+const Value* value_in(const State& state, Component component, std::string_view key);
+
 struct Moment {
   std::optional<std::int64_t> step;  // as the trainer counts it
   State state;
@@ -27,9 +30,9 @@ struct Step {
   std::optional<Tree> gradients;
   Moment after;
   std::map<std::string, Words>
-      drew;  // the random streams that moved, by where: "step", "loader" or "between"
+      drew;  // the RNGs that moved, by where: "step", "loader" or "between"
 
-  bool draws(std::string_view stream, std::string_view where = "") const;
+  bool draws(std::string_view generator, std::string_view where = "") const;
 };
 
 // State that was seen between two updates, such as at a save.

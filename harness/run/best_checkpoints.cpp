@@ -13,7 +13,7 @@ namespace {
 std::vector<Saved> checkpoints_of(const RunResult& run, const TrainerFile& trainer) {
   const CheckpointPattern pattern(trainer.checkpoint, trainer.metrics);
   std::vector<Saved> found = pattern.find(run.written());
-  std::erase_if(found, [&](const Saved& each) { return !each.step || each.step == run.plan->block_save; });
+  std::erase_if(found, [&](const Saved& each) { return !each.step || each.step == run.plan().block_save; });
   std::sort(found.begin(), found.end(), [](const Saved& a, const Saved& b) {
     return std::tie(a.step, a.relative) < std::tie(b.step, b.relative);
   });
@@ -163,18 +163,18 @@ bool spares_its_source(const RunResult& run, const TrainerFile& trainer) {
 }
 
 std::optional<Finding> check_only_best_is_left(const RunResult& run, const TrainerFile& trainer) {
-  const std::vector<OptionUse>& options = run.plan->options;
+  const std::vector<OptionUse>& options = run.plan().options;
   const bool keeps_one = std::any_of(options.begin(), options.end(), [](const OptionUse& use) {
     return use.name == "keep_last" && use.value == Value(1);
   });
   if (!keeps_one) return std::nullopt;
   const std::set<std::int64_t> left = steps_left_by(run, trainer);
-  if (left.size() != 1 || *left.begin() >= run.plan->stop || left != steps_named_as_best(run, trainer))
+  if (left.size() != 1 || *left.begin() >= run.stop || left != steps_named_as_best(run, trainer))
     return std::nullopt;
   Finding finding = skipped(
       fmt::format("With one checkpoint kept, run \"{}\" ends with its best, of step {}, and not with that of "
                   "step {}, which the case needs.",
-                  run.name(), *left.begin(), run.plan->stop),
+                  run.name, *left.begin(), run.stop),
       "Keep the newest beside the best, or a run that is stopped loses every step since its best. With "
       "Trainer, set save_total_limit to 2 or more.");
   finding.place = run.spec().place;

@@ -8,17 +8,16 @@
 #include "harness/formats/disk.h"
 #include "harness/formats/json.h"
 #include "harness/run/run_checks.h"
-#include "harness/run/runs.h"
 
 namespace ckptcheck {
 namespace {
 
-[[noreturn]] void no_room(const RunResult& run, std::string_view cause) {
+[[noreturn]] void no_disk_space(const RunResult& run, std::string_view cause) {
   throw Unproven(
       {.status = Status::kError,
        .code = "no_room",
-       .message = fmt::format("Run \"{}\" had no room to write: {}.", run.name(), cause),
-       .why = "What a trainer does without room says nothing about its checkpoints.",
+       .message = fmt::format("Run \"{}\" had no disk space to write: {}.", run.name, cause),
+       .why = "What a trainer does without disk space says nothing about its checkpoints.",
        .remedy = "Free some space or raise the limit, pass --work a folder on another disk, or lower --jobs.",
        .facts = facts_of(run)});
 }
@@ -41,23 +40,22 @@ Words unexpected_complaints(const RunSpec& spec) {
 
 // Without what differs from run to run: times, process numbers and the working folder.
 std::string gist_of(std::string line, const std::string& folder) {
-  for (auto at = line.find(folder); at != std::string::npos; at = line.find(folder, at))
-    line.erase(at, folder.size());
+  line = replaced(std::move(line), folder, "");
   std::erase_if(line, [](char each) { return each >= '0' && each <= '9'; });
   return line;
 }
 
 }  // namespace
 
-void require_room(const RunResult& run) {
+void require_disk_space(const RunResult& run) {
   const fs::path folder = run.live.parent_path();
-  if (is_disk_full(folder)) no_room(run, fmt::format("the disk of {} is full", folder.string()));
+  if (is_disk_full(folder)) no_disk_space(run, fmt::format("the disk of {} is full", folder.string()));
 }
 
-void judge_complaints_of_room(const RunResult& run, TrainerTraits& traits) {
+void judge_disk_space_complaints(const RunResult& run, TrainerTraits& traits) {
   const int signal = run.exit.kind == Exit::Kind::kSignalled ? run.exit.code : run.exit.code - 128;
   if (signal == SIGXFSZ && has_file_size_limit())
-    no_room(run, "a file reached the limit that `ulimit -f` sets");
+    no_disk_space(run, "a file reached the limit that `ulimit -f` sets");
 
   const bool is_sound = run.exit.succeeded() && run.saved && !run.spec().expected_to_fail;
   const Words complaints = unexpected_complaints(run.spec());
@@ -67,7 +65,7 @@ void judge_complaints_of_room(const RunResult& run, TrainerTraits& traits) {
     for (const std::string& complaint : complaints) {
       if (gist.find(complaint) == std::string::npos) continue;
       if (is_sound) traits.idle_complaints.insert(gist);
-      if (!traits.idle_complaints.contains(gist)) no_room(run, fmt::format("its log says \"{}\"", complaint));
+      if (!traits.idle_complaints.contains(gist)) no_disk_space(run, fmt::format("its log says \"{}\"", complaint));
     }
   }
 }
@@ -83,7 +81,7 @@ void require_no_flood(const RunResult& run, const fs::path& metrics) {
     if (size_now(file) <= kLargestJsonLines) continue;
     if (is_inside(fs::canonical(file), run.live.parent_path())) fs::resize_file(file, kKept);
     throw Error("Run \"{}\" wrote more than {} into {}, which is the limit for a trace or a metrics file.",
-                run.name(), show_bytes(kLargestJsonLines), file.filename().string());
+                run.name, show_bytes(kLargestJsonLines), file.filename().string());
   }
 }
 

@@ -7,15 +7,23 @@
 #include "harness/formats/json.h"
 #include "harness/formats/safetensors.h"
 #include "harness/isolate/written_files.h"
+#include "harness/launch/hash_seed.h"
 #include "harness/record/writer.h"
 #include "harness/run/disk_space.h"
 #include "harness/run/observations.h"
 #include "harness/run/run_files.h"
-#include "harness/run/runs.h"
+#include "harness/run/file_watch.h"
+#include "harness/run/logs.h"
+#include "harness/run/stop_after_save.h"
+#include "harness/run/stored_run.h"
 #include "harness/secrets/sources.h"
 
 namespace ckptcheck {
 namespace {
+
+std::int64_t microseconds_now() {
+  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 constexpr std::string_view kObstacle = "This blocks a save on purpose.\n";
 
@@ -24,7 +32,7 @@ class Execution {
   Execution(const RunRequest& request, const Setup& setup, Workspace& workspace, TrainerTraits& traits)
       : request_(request),
         plan_(request.plan),
-        spec_(*request.plan.spec),
+        spec_(request.plan().spec),
         parent_(request.parent),
         setup_(setup),
         trainer_(setup.trainer),
@@ -32,8 +40,7 @@ class Execution {
         traits_(traits),
         pattern_(trainer_.checkpoint, trainer_.metrics, locator()),
         live_(request.case_folder / "out"),
-        result_{.plan = &plan_, .folder = request.case_folder / "runs" / request.folder_name, .live = live_} {
-  }
+        result_(RunResult::of(request)) {}
 
   // Nothing, if the run must be made again with another means of isolation.
   std::optional<RunResult> run() && {
@@ -42,7 +49,7 @@ class Execution {
     } catch (const NotIsolated& error) {
       throw Unproven(not_isolated(error));
     } catch (const std::runtime_error&) {
-      require_room(result_);
+      require_disk_space(result_);
       throw;
     }
     return std::move(result_);
@@ -57,7 +64,7 @@ class Execution {
     open_sandbox();
     prepare_out();
     prepare_source();
-    Launch launch = make_launch(temp.name());
+    Launch launch = make_launch(temp.name);
     result_.command = launch.command;
     learn_command(launch.command);
     for (const auto& [name, value] : launch.environment) learn_variable(name, value);
@@ -66,12 +73,15 @@ class Execution {
     launch.command = supervised(launch.command, setup_.bin, sandbox_, recording());
 
     const std::vector<Saved> before = pattern_.find(live_);
-    for (const Saved& each : before) result_.found.insert(each.stamps.begin(), each.stamps.end());
     launch.guard = [this] {
-      require_room(result_);
+      require_disk_space(result_);
       require_no_flood(result_, locator()(live_metrics()));
     };
+    const FileWatch watch(live_);
+    result_.began = microseconds_now();
     result_.exit = run_process(launch);
+    result_.ended = microseconds_now();
+    result_.was_ended = result_.exit.kind == Exit::Kind::kEnded;
     launch.guard();
     if (sandbox_ && !sandbox_served()) {
       workspace_.isolation()->close(*sandbox_);
@@ -79,6 +89,7 @@ class Execution {
       return false;
     }
     result_.forked = fs::exists(result_.probe_folder() / "forked");
+    note_inherited(watch, before);
     const bool told_to_stop = setup_.can_stop() && !plan_.ended_by_harness;
     result_.saved =
         latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
@@ -91,14 +102,28 @@ class Execution {
       traits_.example = result_.saved;
     }
     if (request_.injection.kind <= crash::Injection::Kind::kLateRanks)
-      judge_complaints_of_room(result_, traits_);
+      judge_disk_space_complaints(result_, traits_);
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
     if (unblocked)
       cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
-    read_observations(result_, parent_, trainer_, traits_);
+    collect_traces(result_);
+    read_logs_and_files(result_, trainer_, traits_);
+    store_run(result_);
     workspace_.learn(result_);
     return true;
+  }
+
+  void note_inherited(const FileWatch& watch, const std::vector<Saved>& before) {
+    result_.opened = watch.opened_for_reading();
+    result_.inherited = watch.unchanged();
+    // A link stays as it is while what it leads to changes.
+    if (trainer_.metrics && fs::is_symlink(live_metrics())) result_.inherited.erase(*trainer_.metrics);
+    for (const Saved& each : pattern_.find(live_)) {
+      const bool is_old = std::find(before.begin(), before.end(), each) != before.end();
+      if (!is_old) result_.inherited.erase(each.relative);
+      for (const auto& [file, stamp] : is_old ? each.stamps : Stamps{}) result_.inherited.insert(file.lexically_relative(live_));
+    }
   }
 
   // The layer is outside the run's folder while the run goes on, so that the recorder follows its files.
@@ -117,7 +142,7 @@ class Execution {
       result_.exit = {Exit::Kind::kNotStarted, obstacle->exec_error};
       return true;
     }
-    require_room(result_);
+    require_disk_space(result_);
     isolation.refused(*sandbox_, obstacle->not_isolated);
     return false;
   }
@@ -129,8 +154,8 @@ class Execution {
           "Run \"{}\" replaced {{out}} by a link, and its files cannot be followed there; link a folder "
           "inside {{out}} instead.",
           plan_.name);
-    const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended(), locator()(live_metrics())};
-    mirror_linked_files(result_, *sandbox_, trainer_.metrics);
+    const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended, locator()(live_metrics())};
+    mirror_linked_files(result_, *sandbox_, trainer_);
     workspace_.isolation()->close(*sandbox_, ending);
     result_.layer = {result_.folder / "layer"};
     fs::rename(sandbox_->layer.folder, result_.layer->folder);
@@ -206,6 +231,8 @@ class Execution {
     launch.environment["PYTHONUNBUFFERED"] = "1";
     launch.environment["TMPDIR"] = temp;
     for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
+    const std::size_t seed = (plan_.generation + (plan_.other_hash_seed ? 1 : 0)) % kHashSeeds.size();
+    if (choose_hash_seed(seed, launch.environment)) result_.hash_seed = kHashSeeds.at(seed);
     launch.environment[kTraceVariable] = result_.trace_file().string();
     const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
     if (request_.stop_rule)
@@ -216,11 +243,13 @@ class Execution {
       settings["pause_from"] = *request_.stop_rule->updates;
     if (request_.stop_rule && request_.stop_rule->runs_free) settings["runs_free"] = true;
     if (plan_.probe_answers) settings["attributes"] = spec_.attribute_requests;
+    launch.environment["CKPTCHECK_OUT"] = live_;
+    if (plan_.fast_clock) launch.environment["CKPTCHECK_FAST_CLOCK"] = "1";
     fs::create_directory(result_.probe_folder());
     write_file(result_.probe_folder() / "settings.json", to_json(settings));
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.
     const bool unprobed_stop = request_.stop_rule && !request_.stop_rule->updates;
-    workspace_.observe(result_, setup_.fast && !plan_.is_control && !unprobed_stop, launch.environment);
+    workspace_.observe(result_, seed, setup_.fast && !plan_.is_control && !unprobed_stop, launch.environment);
     return launch;
   }
 
@@ -233,13 +262,13 @@ class Execution {
   }
 
   void prepare_out() {
-    if (!request_.is_laid_out) remove_folder(live_);  // what a run that ended in an error has left
+    remove_folder(live_);  // what a run that ended in an error has left
     if (spec_.resume) {
-      if (!request_.is_laid_out) copy_tree(parent_->out(), live_);
+      request_.lay_out ? request_.lay_out(live_) : copy_tree(parent_->out(), live_);
       pattern_.order_change_times(live_);
       resumed_ = (request_.takes_newest ? pattern_.newest(live_) : std::nullopt).value_or(*parent_->saved);
-      // Emptied, not skipped over: a script that retrains from step 0 would write the same first lines again.
-      if (trainer_.metrics) empty_metrics(result_, live_metrics(), sandbox_);
+      result_.resumed_from = resumed_path();
+      prepare_logs();
     } else {
       fs::create_directories(live_);
     }
@@ -254,6 +283,19 @@ class Execution {
     obstacle_ = traits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
     fs::create_directories(obstacle_.parent_path());
     write_file(obstacle_, kObstacle);
+  }
+
+  void prepare_logs() {
+    if (!trainer_.metrics) return;
+    const fs::path log = live_metrics();
+    const fs::path earlier = parent_->out() / *trainer_.metrics;
+    if (std::error_code loops; fs::is_symlink(log) || fs::weakly_canonical(log, loops) != log) {
+      empty_metrics(result_, log, sandbox_);
+    } else if (request_.lay_out && fs::is_regular_file(log) && fs::is_regular_file(fs::symlink_status(earlier))) {
+      // A crash state has an empty log, and a script may write its header only in a fresh run.
+      fs::copy_file(earlier, log, fs::copy_options::overwrite_existing);
+    }
+    result_.log_ends = mark_logs(live_, trainer_, parent_->was_ended);
   }
 
   void prepare_source() {

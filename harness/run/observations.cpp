@@ -1,5 +1,8 @@
 #include "harness/run/observations.h"
 
+#include "harness/run/file_list.h"
+#include "harness/run/logs.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -49,14 +52,9 @@ Traces probe_traces(RunResult& run, bool cut_short) {
   return run.blind ? Traces{} : traces;
 }
 
-void read_traces(RunResult& run, const RunResult* parent, bool cut_short) {
-  Traces traces = own_traces(run, cut_short);
-  if (traces.empty()) {
-    traces = probe_traces(run, cut_short);
-    // A script that updates its weights by hand shows the probe no step. Its load may still explain a crash.
-    const bool expects_steps = parent != nullptr ? parent->is_probed() : run.plan->steps() == 0;
-    if (!traces.empty() && traces.front().steps.empty() && !expects_steps && !cut_short) traces.clear();
-  }
+bool is_cut_short(const RunResult& run) { return !run.exit.succeeded() || run.was_ended; }
+
+void take(RunResult& run, Traces traces) {
   if (traces.empty()) return;
   run.trace = std::move(traces.front());
   run.other_ranks.assign(std::make_move_iterator(traces.begin() + 1), std::make_move_iterator(traces.end()));
@@ -64,19 +62,47 @@ void read_traces(RunResult& run, const RunResult* parent, bool cut_short) {
 
 }  // namespace
 
-void read_observations(RunResult& run, const RunResult* parent, const TrainerFile& trainer,
-                       TrainerTraits& traits) {
-  const bool cut_short = !run.exit.succeeded() || run.was_ended();
-  read_traces(run, parent, cut_short);
+void collect_traces(RunResult& run) {
+  Traces traces = own_traces(run, is_cut_short(run));
+  if (traces.empty()) {
+    traces = probe_traces(run, is_cut_short(run));
+    // A script that updates its weights by hand shows the probe no step. Its load may still explain a crash.
+    const RunResult* parent = run.request.parent;
+    const bool expects_steps = parent != nullptr ? parent->is_probed() : run.steps() == 0;
+    if (!traces.empty() && traces.front().steps.empty() && !expects_steps && !is_cut_short(run)) traces.clear();
+  }
+  take(run, std::move(traces));
+}
+
+void read_kept_traces(RunResult& run) {
+  // A run that died may lack the traces of some ranks.
+  std::map<std::int64_t, Trace> by_rank;
+  const std::string stem = run.trace_file().filename();
+  for (const fs::path& file : entries_now(run.folder)) {
+    const std::string name = file.filename();
+    if (!name.starts_with(stem) || !has_content(file)) continue;
+    const std::string rank = name == stem ? "0" : name.substr(stem.size() + 1);
+    if (is_digits(rank) && rank.size() < 10) by_rank[std::stoll(rank)] = read_trace(file, is_cut_short(run) || !read_file(file).ends_with("}"));
+  }
+  if (by_rank.empty()) throw Error("{}: is missing, so the kept folder is not whole", run.trace_file().string());
+  Traces traces;
+  for (auto& [rank, trace] : by_rank) traces.emplace_back(std::move(trace)).rank = rank;
+  take(run, std::move(traces));
+}
+
+void read_logs_and_files(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
+  run.files = list_files(run, trainer);
+  if (run.saved) run.last_save = run.saved->relative;
   run.logs_every_step = traits.logs_every_step;
-  if (!trainer.metrics || !fs::exists(run.written(*trainer.metrics))) return;
-  std::vector<LoggedLoss>& metrics = run.metrics = read_metrics(run.written(*trainer.metrics), cut_short);
+
+  OwnRows rows = own_rows(run, run.written(), trainer, is_cut_short(run));
+  run.rewrote_log = rows.rewritten;
+  std::vector<LoggedLoss>& metrics = run.metrics = std::move(rows.losses);
   // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
-  if (!traits.counts_from_zero.has_value() && !run.spec().resume && !cut_short && !metrics.empty()) {
-    const std::int64_t stop = run.plan->stop;
-    const bool from_zero = logs_all(metrics, 0, stop - 1) && metrics.back().step < stop;
+  if (!traits.counts_from_zero.has_value() && !run.resumes && !is_cut_short(run) && !metrics.empty()) {
+    const bool from_zero = logs_all(metrics, 0, run.stop - 1) && metrics.back().step < run.stop;
     traits.counts_from_zero = from_zero;
-    traits.logs_every_step = stop > 1 && (from_zero || logs_all(metrics, 1, stop));
+    traits.logs_every_step = run.stop > 1 && (from_zero || logs_all(metrics, 1, run.stop));
   }
   for (LoggedLoss& logged : metrics) logged.step += traits.counts_from_zero.value_or(false) ? 1 : 0;
 }

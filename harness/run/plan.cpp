@@ -222,14 +222,6 @@ const ListedFault::Rules* Setup::faulty_rules() const {
   return nullptr;
 }
 
-Finding skipped(std::string reason, std::string remedy) {
-  return {.status = Status::kSkip,
-          .code = "skipped",
-          .message = std::move(reason),
-          .why = "The case did not run, so it says nothing about the trainer.",
-          .remedy = std::move(remedy)};
-}
-
 Plan make_plan(const Case& spec, const Setup& setup) { return Planner(spec, setup).make(); }
 
 }  // namespace ckptcheck

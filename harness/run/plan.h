@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/case/case.h"
+#include "harness/explain/findings.h"
 #include "harness/launch/trainer_file.h"
 
 namespace ckptcheck {
@@ -18,6 +19,7 @@ struct Setup {
   bool fast = false;
   bool traced = false;  // its runs are isolated by tracing, even where overlays are allowed
   bool jobs_given = false;
+  bool keeps_every_run = false;  // of a sweep, however large
   std::optional<std::int64_t> seed;  // for the runs that name none
   SweepOptions sweeps;
 
@@ -46,6 +48,8 @@ struct RunPlan {
   bool gathers = false;           // whole tensors, to be compared with those of another number of ranks
   bool probe_answers = false;     // its attribute requests
   bool is_control = false;
+  bool other_hash_seed = false;  // than its generation has
+  bool fast_clock = false;
   bool shared = false;  // with the other cases that have the same control
 
   std::int64_t steps() const { return stop - start; }
@@ -55,9 +59,6 @@ struct Plan {
   std::vector<RunPlan> runs;
   std::optional<Finding> skip;  // what the trainer lacks
 };
-
-// The reason why a case does not run.
-Finding skipped(std::string reason, std::string remedy);
 
 // Throws a PlacedError for a mistake in the case, even if the case would be skipped.
 Plan make_plan(const Case& spec, const Setup& setup);

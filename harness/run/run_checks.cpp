@@ -4,13 +4,12 @@
 #include <fstream>
 
 #include "harness/compare/component.h"
-#include "harness/expect/explain.h"
+#include "harness/explain/findings.h"
+#include "harness/judge/steps.h"
 #include "harness/launch/log.h"
 
 namespace ckptcheck {
 namespace {
-
-constexpr std::string_view kSetupWhy = "No checkpoint was being loaded, so this says nothing about resuming.";
 
 Finding about(const RunResult& run, Finding finding) {
   finding.place = run.spec().place;
@@ -23,13 +22,13 @@ Finding ended_badly(const RunResult& run) {
   Finding finding{
       .status = Status::kError,
       .code = "run_failed",
-      .message = fmt::format("Run \"{}\" {}.", run.name(), run.exit.text()),
+      .message = fmt::format("Run \"{}\" {}.", run.name, run.exit.text()),
       .why = std::string(kSetupWhy),
       .remedy = "Run the command by hand in the trainer file's folder, and correct it or the trainer file.",
       .facts = facts_of(run)};
   if (kind == Kind::kNotStarted) {
     finding.code = "not_started";
-    finding.message = fmt::format("Run \"{}\": \"{}\" {}.", run.name(), run.command.front(), run.exit.text());
+    finding.message = fmt::format("Run \"{}\": \"{}\" {}.", run.name, run.command.front(), run.exit.text());
     finding.why = "The trainer never ran.";
   } else if (kind == Kind::kInterrupted) {
     finding.code = "interrupted";
@@ -42,10 +41,10 @@ Finding ended_badly(const RunResult& run) {
         "The checkpoint that the trainer saved does not get it running again, so a preemption loses the run.";
     finding.remedy = "Read the log for the cause. What is saved and what is loaded must match.";
     if (run.spec().falls_back_to && run.updates() == 0 && run.metrics.empty()) {
-      finding.message += fmt::format(" It should have gone on from step {}.", run.plan->start);
+      finding.message += fmt::format(" It should have gone on from step {}.", run.start);
       finding.why = "One damaged checkpoint stops every later resume, although a good checkpoint remains.";
       finding.remedy = "Take the highest step whose checkpoint is complete, and warn of those that are not.";
-      finding.step = run.plan->start;
+      finding.step = run.start;
       finding.component = Component::kStep;
     }
     if (auto keys = unmatched_keys(run)) {
@@ -57,7 +56,7 @@ Finding ended_badly(const RunResult& run) {
   if (kind == Kind::kTimedOut) {
     finding.code = "timed_out";
     finding.message =
-        fmt::format("Run \"{}\" did not finish in {} s, and was ended.", run.name(), run.plan->timeout);
+        fmt::format("Run \"{}\" did not finish in {} s, and was ended.", run.name, run.plan().timeout);
     finding.remedy =
         "Look in the log for where it hangs. If it is only slow, raise timeout in the trainer file or pass "
         "--timeout.";
@@ -74,8 +73,8 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
       .status = resumed ? Status::kFail : Status::kError,
       .code = "no_checkpoint",
       .message = fmt::format(
-          "Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.", run.name(),
-          CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.plan->stop).string(),
+          "Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.", run.name,
+          CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.stop).string(),
           found.empty() ? "nothing" : join_some(found, 6)),
       .why =
           std::string(resumed ? "The resumed run did not save the step that it was to stop at." : kSetupWhy),
@@ -84,7 +83,7 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
                   : "Make `checkpoint` in the trainer file name what the script saves after step {stop}; * "
                     "matches any text.",
       .facts = facts_of(run),
-      .step = run.plan->stop};
+      .step = run.stop};
 }
 
 void check_answers(const RunResult& run, Findings& findings) {
@@ -93,14 +92,14 @@ void check_answers(const RunResult& run, Findings& findings) {
     const std::string id = field("id");
     if (!run.trace || !run.trace->answers.contains(id)) {
       findings.push_back(
-          unobserved(fmt::format("Run \"{}\" did not answer the attribute request \"{}\".", run.name(), id)));
+          unobserved(fmt::format("Run \"{}\" did not answer the attribute request \"{}\".", run.name, id)));
       return;
     }
     const std::optional<std::string>& error = run.trace->answers.at(id).error;
     if (!error || run.spec().expected_rejections.contains(id)) continue;
     findings.push_back(
         {.code = "attribute_failed",
-         .message = fmt::format("Run \"{}\" could not {} \"{}\": {}", run.name(), field("action"),
+         .message = fmt::format("Run \"{}\" could not {} \"{}\": {}", run.name, field("action"),
                                 field("name"), *error),
          .why = "Code that works on the plain model breaks when the model is wrapped.",
          .remedy = "Forward every name that is not the wrapper's own to the model that it holds.",
@@ -134,7 +133,7 @@ std::int64_t complaints_in_file(const fs::path& log) {
 
 Value facts_of(const RunResult& run) {
   return Value::Table{
-      {"run", run.name()},
+      {"run", run.name},
       {"command", shell_line(run.command)},
       {"log", run.exit.kind == Exit::Kind::kTimedOut ? run.exit.last_words : log_tail(run.log())}};
 }
@@ -160,80 +159,46 @@ std::int64_t complaints_in(const RunResult& run) {
 std::optional<Finding> check_device(const RunResult& run) {
   const bool declined = run.exit.kind == Exit::Kind::kExited && run.exit.code == exit_code(Status::kSkip);
   const std::string backend = run.trace ? run.trace->backend : "";
-  if (run.plan->device == "cuda" && (backend == "cpu" || backend == "emulated cuda")) {
+  if (run.plan().device == "cuda" && (backend == "cpu" || backend == "emulated cuda")) {
     return about(
         run, {.status = Status::kError,
               .code = "wrong_device",
-              .message = fmt::format("Run \"{}\" was to use the device \"cuda\", but ran on {}.", run.name(),
+              .message = fmt::format("Run \"{}\" was to use the device \"cuda\", but ran on {}.", run.name,
                                      backend),
               .why = "A pass would be taken for evidence about a GPU.",
               .remedy = "Correct [devices] in the trainer file, or keep the trainer from falling back."});
   }
-  if (!declined || run.plan->device.empty()) return std::nullopt;
+  if (!declined || run.plan().device.empty()) return std::nullopt;
   return about(run, {.status = Status::kSkip,
                      .code = "skipped",
-                     .message = fmt::format("The device \"{}\" is not available ({}).", run.plan->device,
+                     .message = fmt::format("The device \"{}\" is not available ({}).", run.plan().device,
                                             log_tail(run.log(), 1)),
                      .why = "The case did not run, so it says nothing about that device.",
                      .remedy = "Run it on a machine that has the device.",
-                     .facts = Value::Table{{"device", run.plan->device}}});
+                     .facts = Value::Table{{"device", run.plan().device}}});
 }
 
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
   if (!run.exit.succeeded()) return about(run, ended_badly(run));
-  if (run.plan->ended_by_harness && !run.was_ended()) {
+  if (run.plan().ended_by_harness && !run.was_ended) {
     return about(
         run, skipped(fmt::format("Run \"{}\" completed no save from step {} on before its last step.",
-                                 run.name(), run.plan->stop),
+                                 run.name, run.stop),
                      "Save more often, raise total, or pass {stop}. Without the probe, a save is seen to be "
                      "complete by the next line in the metrics file, so flush that."));
   }
   // A resumed run that miscounts is left to the expectations, which can name the cause.
   if (!made_planned_steps(run))
     return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
-  if (run.checkpoint || run.plan->steps() == 0) return std::nullopt;  // with nothing to do it need not save
+  if (run.checkpoint || run.steps() == 0) return std::nullopt;  // with nothing to do it need not save
   if (run.spec().resume && !trainer.passes(trainer.resume, "stop"))
     return std::nullopt;  // it saves when it likes
   return about(run, no_checkpoint(run, trainer));
 }
 
-bool made_planned_steps(const RunResult& run) {
-  const RunPlan& plan = *run.plan;
-  if (run.was_ended()) return true;
-  if (run.trace) return run.updates() == run.due_updates.value_or(plan.steps());
-  if (!run.metrics.empty() && (run.metrics.front().step < plan.start || run.metrics.back().step > plan.stop))
-    return false;
-  return !run.logs_every_step || logs_all(run.metrics, plan.start + 1, plan.stop);
-}
-
-Finding wrong_step_count(const RunResult& run) {
-  const RunPlan& plan = *run.plan;
-  const std::set<std::int64_t> logged = steps_of(run.metrics);
-  const std::int64_t made = run.trace ? std::ssize(run.trace->steps) : std::ssize(logged);
-  const std::string seen = run.trace ? "made " + counted(made, "update") : "logged " + span_of(logged);
-  const std::int64_t due = run.due_updates.value_or(plan.steps());
-  Finding finding{.code = "wrong_step_count",
-                  .message = fmt::format("Run \"{}\" {}, but going from step {} to step {} takes {}.",
-                                         run.name(), seen, plan.start, plan.stop, due),
-                  .why = std::string(harm_of_losing(Component::kStep)),
-                  .remedy = std::string(remedy_for_losing(Component::kStep)),
-                  .facts = Value::Table{{"expected_updates", due}, {"updates", made}},
-                  .step = plan.start,
-                  .component = Component::kStep};
-  if (!run.spec().parent()) {
-    finding.status = Status::kError;
-    finding.why = kSetupWhy;
-    finding.remedy =
-        "Check that {total} and {stop} reach the script, that both count in one unit, and that it exits "
-        "after step {stop}.";
-  }
-  return about(run, finding);
-}
-
-Findings check_conduct(const RunResult& run) {
+Findings check_requests(const RunResult& run) {
   Findings findings;
-  if (!run.spec().expected_to_fail && !made_planned_steps(run)) findings.push_back(wrong_step_count(run));
   check_answers(run, findings);
   for (Finding& finding : findings) finding.place = run.spec().place;
   return findings;

@@ -13,13 +13,8 @@ std::optional<Finding> check_device(const RunResult& run);
 // FAIL; for any other it is an ERROR in the set-up.
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer);
 
-// False if the trace or the metrics show other updates than the planned ones. Sparse metrics may show
-// nothing.
-bool made_planned_steps(const RunResult& run);
-Finding wrong_step_count(const RunResult& run);
-
-// The number of updates, and the answers to attribute requests.
-Findings check_conduct(const RunResult& run);
+// The answers to attribute requests.
+Findings check_requests(const RunResult& run);
 
 // INCONCLUSIVE, for a verdict that needs all of an overlong log.
 Finding unsearchable(const fs::path& log);

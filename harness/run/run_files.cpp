@@ -23,19 +23,17 @@ void copy_following(const fs::path& from, const fs::path& to, const std::vector<
 }
 
 // A fresh run that appends to a linked file finds the user's own lines there.
-void drop_older_lines(const fs::path& own, const fs::path& real) {
+std::uint64_t older_bytes(const fs::path& own, const fs::path& real, const LogFormat& format) {
   const std::uint64_t older = size_now(real);
-  if (older == 0 || older >= size_now(own) || size_now(own) > kLargestJsonLines) return;
+  if (older == 0 || older >= size_now(own) || size_now(own) > kLargestJsonLines) return 0;
   const std::string text = read_file(own);
-  if (!text.starts_with(read_file(real))) return;
-  const fs::path rest = own.string() + ".rest";
-  write_file(rest, std::string_view(text).substr(older));
+  if (!text.starts_with(read_file(real))) return 0;
   // A run that replaced the file may have written the same first lines, and then the rest goes on from them.
-  const std::vector<LoggedLoss> losses = read_metrics(rest, true);
-  const std::vector<LoggedLoss> before = read_metrics(own, true);
+  const std::vector<LoggedLoss> losses = read_log(own, format, older, true);
+  const std::vector<LoggedLoss> before = read_log(own, format, 0, true);
   const bool goes_on = !losses.empty() && before.size() > losses.size() &&
                        before[before.size() - losses.size() - 1].step < losses.front().step;
-  goes_on ? void(fs::remove(rest)) : fs::rename(rest, own);
+  return goes_on ? 0 : older;
 }
 
 }  // namespace
@@ -68,20 +66,21 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
     throw Error(
         "Run \"{}\" must start with an empty metrics file, but a link leads from {{out}}/{} to {}, which is "
         "left alone.",
-        run.name(), metrics.lexically_relative(run.live).string(), own.string());
+        run.name, metrics.lexically_relative(run.live).string(), own.string());
   }
   fs::resize_file(own, 0);
 }
 
 void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox,
-                         const std::optional<std::string>& metrics) {
+                         const TrainerFile& trainer) {
   isolate::View view(sandbox);
   run.links_into_layer = isolate::links_into_layer(view, run.live);
   if (run.links_into_layer.empty()) return;
   isolate::mirror_folder(view, run.live, run.mirror());
+  const std::optional<std::string>& metrics = trainer.metrics;
   if (metrics && !run.spec().resume && run.written(*metrics) == run.mirror() / *metrics &&
       is_inside(fs::weakly_canonical(run.mirror() / *metrics), run.mirror()))
-    drop_older_lines(run.mirror() / *metrics, run.live / *metrics);
+    run.log_ends[*metrics] = older_bytes(run.mirror() / *metrics, run.live / *metrics, trainer.log_format);
 }
 
 }  // namespace ckptcheck

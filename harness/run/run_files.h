@@ -12,7 +12,7 @@ void copy_checkpoint(const fs::path& from, const fs::path& to, const std::vector
 // A checkpoint that a case names, and the files that its own entries link to, as in a hub's cache.
 std::vector<fs::path> files_named_by(const fs::path& checkpoint);
 
-// Empties the metrics file that a run is about to find in its live folder. If a link leads out of that, it is
+// Empties a metrics file that a run is about to find through a link. If that leads out of its folder, it is
 // emptied in the sandbox; with no such sandbox, this throws unless the file is empty.
 void empty_metrics(const RunResult& run, const fs::path& metrics,
                    const std::optional<isolate::Sandbox>& sandbox);
@@ -20,6 +20,6 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
 // If links in the live folder lead to files that the run wrote in its sandbox, makes those readable through
 // `RunResult::written`. Lines that a linked metrics file had before the run are left out.
 void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox,
-                         const std::optional<std::string>& metrics);
+                         const TrainerFile& trainer);
 
 }  // namespace ckptcheck

@@ -1,71 +1,83 @@
 #pragma once
 
+#include "harness/crash/orders.h"
 #include "harness/isolate/sandbox.h"
 #include "harness/launch/checkpoint_pattern.h"
 #include "harness/launch/process.h"
-#include "harness/record/metrics.h"
-#include "harness/record/trace.h"
+#include "harness/record/record.h"
 #include "harness/run/plan.h"
 
 namespace ckptcheck {
 
-// What one run left. Every path is in the run's own folder, and holds only what this run wrote.
-struct RunResult {
-  const RunPlan* plan = nullptr;
+// Thrown when a run or a check cannot go on. The finding says why, and is never a pass.
+struct Unproven : std::exception {
+  explicit Unproven(Finding reason) : finding(std::move(reason)) {}
+  Finding finding;
+};
+
+// Ending a script that has no {stop}, just after it has completed a save.
+struct StopRule {
+  // If the probe sees the updates: how many must come first, and how many ranks it holds between them.
+  std::optional<std::int64_t> updates;
+  std::size_t ranks = 1;
+  // Whether the probe lets the script run until then, so that a background save overlaps a step.
+  bool runs_free = false;
+  std::size_t files = 0;  // without the probe: the fewest that a complete checkpoint has, if that is known
+};
+
+struct RunResult;
+
+// Every run of a case works in CASE_FOLDER/out, which is then moved to CASE_FOLDER/runs/NAME. So a run
+// resumes at the path at which its parent stopped.
+struct RunRequest {
+  RunPlan plan;
+  const RunResult* parent = nullptr;  // which must have succeeded
+  fs::path case_folder;
+  std::string folder_name;
+  std::optional<StopRule> stop_rule;  // for a trainer with no {stop}
+  crash::Injection injection;         // for a run that is recorded
+  // It is given the newest path that looks like a checkpoint, as a restart script would be.
+  bool takes_newest = false;
+  // Fills its output folder, which is otherwise a copy of its parent's.
+  std::function<void(const fs::path& out)> lay_out;
+};
+
+// By path: where the rows of a log that a run inherited end.
+using LogEnds = std::map<std::string, std::uint64_t>;
+
+// A run's record, with where it lies and how its process ended. Every path is in the run's own folder.
+struct RunResult : Record {
+  RunRequest request;
   fs::path folder;
-  fs::path live;  // what {out} was while it ran
-  Words command;
   Exit exit;
   bool forked = false;  // from a process that had imported its libraries
-
-  std::optional<Trace> trace;  // of the first rank
-  std::vector<Trace> other_ranks;
-  std::optional<std::string> blind;  // why the probe's traces were set aside
-  std::vector<LoggedLoss> metrics;   // counted from 1, even if the trainer counts from 0
-  bool logs_every_step = false;      // as a fresh run of this case did
-
-  // The probe counts optimizer updates, of which a script's step may have several or none.
-  std::optional<std::int64_t> due_updates;
-  bool steady = true;  // every step has the same number of them
-
   std::optional<Saved> saved;
-  Stamps found;                   // of the checkpoints that were there when it started
   std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
   std::optional<fs::path> checkpoint;
   std::optional<fs::path> source;  // the checkpoint that it started from, after any edit or damage
-
   std::optional<isolate::Layer> layer;     // what it wrote outside the harness's folders, if it was isolated
   std::vector<fs::path> links_into_layer;  // relative to `out()`
+  std::set<std::string> inherited;         // the files in `out()` that it found, and left as they were
+  std::set<std::string> opened;            // those that it found, and read
+  LogEnds log_ends;
 
-  const RunSpec& spec() const { return *plan->spec; }
-  const std::string& name() const { return plan->name; }
+  // As it is before the run starts.
+  static RunResult of(const RunRequest& request);
+
+  // As it was asked for. A cut may have moved since, so `start` and `stop` are the record's.
+  const RunPlan& plan() const { return request.plan; }
+  const RunSpec& spec() const { return request.plan().spec; }
+
   fs::path log() const { return folder / "log.txt"; }
   fs::path out() const { return folder / "out"; }
   fs::path mirror() const { return folder / "out-through-links"; }
   // Where to read what the run saw at a path in {out}. That is in `out()`, unless a link leads into its
   // layer.
-  fs::path written(const fs::path& relative = ".") const {
-    bool linked = false;
-    for (const fs::path& link : links_into_layer)
-      linked = linked || is_inside(relative, link) || is_inside(link, relative);
-    const fs::path root = linked ? mirror() : out();
-    return relative == "." ? root : root / relative;
-  }
+  fs::path written(const fs::path& relative = ".") const;
   fs::path outputs() const { return folder / "outputs.safetensors"; }
   fs::path trace_file() const { return folder / "trace.jsonl"; }
   fs::path recording() const { return folder / "recording"; }
   fs::path probe_folder() const { return folder / "probe"; }
-
-  bool is_probed() const { return trace && trace->probe; }
-  bool was_ended() const { return exit.kind == Exit::Kind::kEnded; }
-  std::int64_t updates() const { return trace ? std::ssize(trace->steps) : 0; }
-
-  std::vector<const Trace*> ranks() const {
-    std::vector<const Trace*> all;
-    if (trace) all.push_back(&*trace);
-    for (const Trace& each : other_ranks) all.push_back(&each);
-    return all;
-  }
 };
 
 // Runs that resume each other, earliest first.
@@ -77,7 +89,7 @@ struct TrainerTraits {
   bool logs_every_step = false;
   std::optional<bool> saves_a_folder;
   std::optional<Saved> example;           // of a checkpoint's name
-  std::set<std::string> idle_complaints;  // lines about room that did not keep a run from succeeding
+  std::set<std::string> idle_complaints;  // lines about disk space that did not keep a run from succeeding
 };
 
 }  // namespace ckptcheck

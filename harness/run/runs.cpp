@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/run/actual_cut.h"
+#include "harness/record/cuts.h"
 #include "harness/run/run_checks.h"
 
 namespace ckptcheck {
@@ -18,76 +18,99 @@ std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
   return fewest.value_or(0);
 }
 
-// Runs with equal keys would do the same.
-std::string key_of(const RunPlan& plan) {
-  Value::Table options;
-  for (const OptionUse& use : plan.options) options.push_back({use.name, use.value});
-  std::sort(options.begin(), options.end(), [](const Field& a, const Field& b) { return a.key < b.key; });
-  return fmt::format("{} {} {} {} {} {} {}", plan.total, plan.stop, plan.ranks.value_or(0), plan.gathers,
-                     plan.timeout, plan.device, Value(options).show());
-}
-
 }  // namespace
 
-RunResult Runs::start(const RunPlan& plan, const std::string& folder_name, std::optional<StopRule> rule) {
-  const auto parent = plan.spec->parent();
-  if (!plan.shared) {
-    // A pause in a save could be taken for its end by the rule that stops the run.
-    const crash::Injection lag{rule ? crash::Injection::Kind::kNone : crash::Injection::Kind::kLateRanks};
-    return execute({plan, parent ? &runs_.at(*parent) : nullptr, folder_, folder_name, rule, lag}, setup_,
-                   workspace_, traits_);
-  }
-  Isolation* isolation = workspace_.isolation();
-  const bool has_overlays = !setup_.traced && isolation != nullptr && isolation->has_a_choice();
-  const std::string key =
-      key_of(plan) + (has_overlays ? " overlays" : "") + (folder_name.ends_with(".again") ? " again" : "");
-  Workspace::Control control = workspace_.control(key, [&](const fs::path& folder) {
-    Workspace::Control made;
-    made.run = execute({plan, nullptr, folder, "control"}, setup_, workspace_, made.traits);
-    return made;
-  });
+RunResult Runs::start(RunRequest request, std::string_view repeat) {
+  request.case_folder = folder_;
+  if (!request.plan.shared) return source_.run(request, traits_);
+  Workspace::Control control = source_.shared(request, repeat);
   if (!traits_.counts_from_zero.has_value()) traits_ = control.traits;
-  fs::create_directories(folder_ / "runs");
-  fs::create_directory_symlink(control.run.folder, folder_ / "runs" / folder_name);
-  control.run.plan = &plan;
   return std::move(control.run);
 }
 
-const RunResult& Runs::extra(const RunPlan& like, std::int64_t stop, bool again) {
-  const bool same = stop == like.stop && !like.ended_by_harness;
-  const std::string name = same ? like.name : fmt::format("{}.to-{}", like.name, stop);
-  const std::string folder_name = name + (again ? ".again" : same ? ".control" : "");
-  if (!extras_.contains(folder_name)) {
-    RunPlan& plan = plans_.emplace_back(like);
-    plan.name = name;
-    plan.stop = stop;
-    plan.is_control = true;
-    plan.ended_by_harness = false;
-    plan.shared = like.shared || (!same && like.spec->is_plain());
-    RunResult& run = extras_.emplace(folder_name, start(plan, folder_name)).first->second;
-    if (run.is_probed() && run.updates() > 0) run.due_updates = run.updates();
-  }
-  const RunResult& run = extras_.at(folder_name);
-  if (auto failure = check_finished(run, setup_.trainer)) throw Unproven(*failure);
+RunResult Runs::execute_aside(RunRequest request) {
+  request.plan.shared = false;
+  return start(std::move(request));
+}
+
+const RunResult& Runs::extra(RunRequest request, std::string_view repeat) {
+  const std::string name = request.folder_name += repeat;
+  if (extras_.contains(name)) return extras_.at(name);
+  request.plan.is_control = true;
+  request.plan.ended_by_harness = false;
+  request.stop_rule.reset();
+  RunResult& run = extras_.emplace(name, start(std::move(request), repeat)).first->second;
+  if (run.is_probed() && run.updates() > 0) run.due_updates = run.updates();
   return run;
 }
 
-const RunResult& Runs::unbroken(RunId run, std::int64_t stop, bool again) {
+const RunResult& Runs::unbroken(RunId run, std::int64_t stop) {
   while (const auto parent = plans_[run].spec->resume) run = *parent;
-  if (!again && runs_.contains(run) && plans_[run].stop == stop && !plans_[run].ended_by_harness)
-    return runs_.at(run);
-  return extra(plans_[run], stop, again);
+  RunPlan plan = plans_[run];
+  const bool same = plan.stop == stop && !plan.ended_by_harness;
+  if (same && runs_.contains(run)) return runs_.at(run);
+
+  if (!same) plan.name = fmt::format("{}.to-{}", plan.name, stop);
+  plan.stop = stop;
+  plan.shared = plan.shared || (!same && plan.spec->is_plain());
+  const auto source = plan.spec->parent();
+  const RunResult& whole = extra({.plan = plan,
+                                  .parent = source ? &runs_.at(*source) : nullptr,
+                                  .folder_name = plan.name + (same ? ".control" : "")});
+  if (auto failure = check_finished(whole, trainer())) throw Unproven(*failure);
+  return whole;
 }
 
-Control Runs::unbroken(RunId run) {
-  const std::int64_t stop = setup_.can_stop() ? plans_[run].stop : plans_[run].total;
-  return {{&unbroken(run, stop)},
-          [this, run, stop]() -> const RunResult& { return unbroken(run, stop, true); }};
+const RunResult& Runs::unbroken(RunId run) {
+  return unbroken(run, setup_.can_stop() ? plans_[run].stop : plans_[run].total);
 }
 
-Control Runs::control(RunId run) {
-  return {chain(run),
-          [this, run]() -> const RunResult& { return extra(plans_[run], plans_[run].stop, true); }};
+const RunResult* Runs::grant(Request request, const Chain& chain, const RunResult& control) {
+  if (request == Request::kResumeFromEnd) return resume_from_end(chain, control);
+  RunRequest again = control.request;
+  again.plan.stop = control.stop;
+  again.plan.other_hash_seed = request == Request::kSecondControl;
+  again.plan.fast_clock = request == Request::kShiftedClock;
+  const bool is_needed = request == Request::kSecondControl || request == Request::kThirdControl;
+  again.plan.shared = again.plan.shared && is_needed;
+  const std::string repeat = request == Request::kSecondControl  ? ".again"
+                             : request == Request::kThirdControl ? ".third"
+                                                                 : fmt::format(".later-{}", extras_.size());
+
+  const RunResult& run = extra(std::move(again), repeat);
+  const std::optional<Finding> failure = check_finished(run, trainer());
+  if (failure && (is_needed || failure->code == "interrupted")) throw Unproven(*failure);
+  const RunResult* answer = failure ? nullptr : &run;
+  if (!is_needed) clock_controls_[control.request.folder_name][request] = answer;
+  return answer;
+}
+
+std::map<Request, const Record*> Runs::granted_before(const RunResult& control) const {
+  const auto known = clock_controls_.find(control.request.folder_name);
+  return known != clock_controls_.end() ? known->second : std::map<Request, const Record*>{};
+}
+
+const RunResult* Runs::resume_from_end(const Chain& chain, const RunResult& control) {
+  const bool has_stop = trainer().passes(trainer().resume, "stop");
+  if (!control.saved || chain.front()->stop >= control.stop || (!has_stop && !trainer().passes(trainer().resume, "total")))
+    return nullptr;
+
+  RunPlan plan = chain.back()->plan();
+  plan.spec = &specs_.emplace_back(RunSpec{.name = plan.name, .place = plan.spec->place, .resume = plan.spec->resume});
+  std::erase_if(plan.options, [](const OptionUse& use) { return use.value.is_null(); });
+  plan.name += ".from-end";
+  plan.block_save.reset();
+  plan.start = control.stop;
+  plan.stop = chain.front()->stop;
+  if (!has_stop) plan.total = plan.stop;
+  // A loop that tests its step for equality never ends here, and one that trains again is faster than the control.
+  constexpr double kShortestTimeout = 20;
+  plan.timeout = std::min(plan.timeout, std::max(kShortestTimeout, 10e-6 * double(control.ended - control.began)));
+
+  const RunResult& run = extra({.plan = plan, .parent = &control, .folder_name = plan.name});
+  if (run.exit.kind == Exit::Kind::kInterrupted) throw Unproven(check_finished(run, trainer()).value());
+  // Under the same arguments only the checkpoint can have made it fail, so it reads that.
+  return run.exit.succeeded() || (has_stop && run.exit.kind == Exit::Kind::kExited) ? &run : nullptr;
 }
 
 Chain Runs::chain(RunId run) const {
@@ -127,21 +150,32 @@ StopRule Runs::stop_rule(RunId run) {
 
 void Runs::move_cut(RunId run, std::int64_t step) {
   plans_[run].stop = step;
+  if (runs_.contains(run)) runs_.at(run).stop = step;
   for (RunId other = run + 1; other < planned_.size(); ++other) {
     RunPlan& next = plans_[other];
     if (next.spec->resume != run || next.spec->falls_back_to) continue;
     next.start = step;
+    if (runs_.contains(other)) runs_.at(other).start = step;
     if (!runs_.contains(other))
       move_cut(other, next.spec->load_only ? step : std::max(next.stop, std::min(step + 1, next.total)));
   }
 }
 
+void Runs::keep_part(RunId run, Record part) {
+  const bool moves = part.stop != plans_[run].stop;
+  static_cast<Record&>(runs_.at(run)) = std::move(part);
+  if (moves) move_cut(run, runs_.at(run).stop);
+}
+
 void Runs::place_cut(RunId run) {
   const RunResult& result = runs_.at(run);
   const RunPlan& plan = plans_[run];
+  // A script that counts its steps from 0 may name its checkpoints so too.
+  const bool names_from_zero = traits_.counts_from_zero.value_or(false) && result.saved->step == result.step_at_save - 1;
+  const std::optional<std::int64_t> named = names_from_zero ? std::nullopt : result.saved->step;
   const std::int64_t step = result.is_probed() ? scaled_up(updates_before(run) + result.updates(), plan.total,
                                                            unbroken(run, plan.total).updates())
-                                               : result.saved->step.value_or(result.step_at_save);
+                                               : named.value_or(result.step_at_save);
   move_cut(run, std::clamp(step, std::min(plan.start + 1, plan.total), plan.total));
 }
 
@@ -151,7 +185,7 @@ void Runs::count_updates(RunId run) {
   const RunPlan& plan = plans_[run];
   const std::int64_t before = updates_before(run);
   if (result.updates() == plan.steps() && before == plan.start) return;
-  if (result.was_ended() || (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
+  if (result.was_ended || (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
     result.due_updates = result.updates();
     return;
   }
@@ -178,23 +212,22 @@ const RunResult& Runs::execute_run(RunId run) {
                 "Save more often."));
   }
   const auto rule = plan.ended_by_harness ? std::optional(stop_rule(run)) : std::nullopt;
-  RunResult& result = runs_.emplace(run, start(plan, plan.name, rule)).first->second;
+  const auto source = plan.spec->parent();
+  // A pause in a save could be taken for its end by the rule that stops the run.
+  const crash::Injection lag{rule ? crash::Injection::Kind::kNone : crash::Injection::Kind::kLateRanks};
+  RunResult& result = runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, plan.name, rule, lag})).first->second;
   if (!result.exit.succeeded()) return result;
-  if (plan.spec->falls_back_to) {
-    trim_to_step(runs_.at(*plan.spec->resume), plan.start);
-    plans_[*plan.spec->resume].stop = plan.start;
-  }
-  if (const auto parent = plan.spec->resume; parent && runs_.at(*parent).was_ended()) {
+
+  if (const auto parent = plan.spec->resume) {
+    const RunResult& saver = runs_.at(*parent);
     const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
-    if (const auto step = trim_to_actual_cut(runs_.at(*parent), result, one_path)) move_cut(*parent, *step);
+    if (plan.spec->falls_back_to) keep_part(*parent, up_to_step(saver, plan.start));
+    if (saver.was_ended) keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, one_path));
   }
-  if (result.was_ended()) place_cut(run);
-  if (result.was_ended() && rule->runs_free && result.saved->step > plan.start &&
-      result.saved->step < plan.stop) {
-    trim_to_step(result, *result.saved->step);
-    move_cut(run, *result.saved->step);
-  }
-  if (result.is_probed() && (result.was_ended() || !plan.ended_by_harness)) count_updates(run);
+  if (result.was_ended) place_cut(run);
+  if (result.was_ended && rule->runs_free && result.saved->step > plan.start && result.saved->step < plan.stop)
+    keep_part(run, up_to_step(result, *result.saved->step));
+  if (result.is_probed() && (result.was_ended || !plan.ended_by_harness)) count_updates(run);
   return result;
 }
 

@@ -10,6 +10,8 @@
 #include <csignal>
 #include <thread>
 
+#include "harness/run/logs.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -53,7 +55,7 @@ class AtPauses {
  public:
   AtPauses(const StopRule& rule, const RunResult& run, Saves saves, bool is_traced)
       : rule_(rule),
-        first_step_(run.plan->stop),
+        first_step_(run.stop),
         folder_(run.probe_folder()),
         saves_(std::move(saves)),
         is_traced_(is_traced) {}
@@ -108,12 +110,13 @@ class AtFileEvents {
       : files_(rule.files),
         run_(run),
         locate_(locate),
-        log_(trainer.metrics ? run.live / *trainer.metrics : run.trace_file()),
+        trainer_(trainer),
         first_step_(traits.counts_from_zero.value_or(false) ? 1 : 0),
         saves_(run, trainer, locate),
         events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
     if (events_ < 0) fail_system_call(run.live, "cannot watch it");
-    if (!trainer.metrics) write_file(log_, "");
+    if (!trainer.logs_losses()) write_file(run.trace_file(), "");
+    if (!trainer.metrics && trainer.logs_losses()) write_file(run.log(), "");
     add_watches(run.live);
   }
   AtFileEvents(const AtFileEvents&) = delete;
@@ -146,26 +149,33 @@ class AtFileEvents {
 
  private:
   void add_watches(const fs::path& folder) const {
-    if (folder == run_.live) inotify_add_watch(events_, locate_(log_).c_str(), IN_MODIFY);
+    if (folder == run_.live) {
+      if (!trainer_.logs_losses()) inotify_add_watch(events_, run_.trace_file().c_str(), IN_MODIFY);
+      for (const auto& [name, log] : logs_of(run_, run_.live, trainer_, locate_))
+        inotify_add_watch(events_, log.c_str(), IN_MODIFY);
+    }
     if (inotify_add_watch(events_, folder.c_str(),
                           IN_CREATE | IN_CLOSE_WRITE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW) < 0)
       return;
     for (const fs::path& entry : entries_now(folder)) add_watches(entry);
   }
 
-  std::int64_t logged_step() const {
-    const fs::path log = locate_(log_);
-    if (!fs::exists(log)) return run_.plan->start;
-    if (log_ == run_.trace_file()) return run_.plan->start + std::ssize(read_trace(log_, true).steps);
-    const std::vector<LoggedLoss> losses = read_metrics(log, true);
-    return losses.empty() ? run_.plan->start : losses.back().step + first_step_;
+  std::int64_t logged_step() {
+    if (!trainer_.logs_losses()) return run_.start + std::ssize(read_trace(run_.trace_file(), true).steps);
+    try {
+      const std::vector<LoggedLoss> losses = own_rows(run_, run_.live, trainer_, true, locate_).losses;
+      if (!losses.empty()) logged_ = losses.back().step + first_step_;
+    } catch (const Error&) {
+      return logged_;  // it is being written again, and is read once more when the run is over
+    }
+    return logged_;
   }
 
   bool is_complete(const ProcessTree& tree) {
     if (const auto changed = saves_.look()) {
       run_.step_at_save = logged_step();
       // A script may save a step before it logs it.
-      const bool late_enough = changed->step.value_or(run_.step_at_save + 1) >= run_.plan->stop;
+      const bool late_enough = changed->step.value_or(run_.step_at_save + 1) >= run_.stop;
       pending_ = late_enough ? changed : std::nullopt;
       return false;
     }
@@ -176,7 +186,8 @@ class AtFileEvents {
   std::size_t files_;
   RunResult& run_;
   Locate locate_;
-  fs::path log_;
+  const TrainerFile& trainer_;
+  std::int64_t logged_ = run_.start;
   std::int64_t first_step_;
   Saves saves_;
   int events_;

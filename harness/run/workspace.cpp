@@ -74,11 +74,11 @@ Workspace::Control Workspace::control(const std::string& key,
   return own.get();
 }
 
-void Workspace::observe(const RunResult& run, bool may_fork, Environment& environment) {
+void Workspace::observe(const RunResult& run, std::size_t hash_seed, bool may_fork, Environment& environment) {
   std::call_once(installed_, [&] { install_probe(setup_.probe_source, folder_ / "python"); });
   inject_probe(folder_ / "python", run.probe_folder(), environment);
   if (!servers_) return;
-  may_fork ? servers_->serve(run.plan->generation, environment) : servers_->learn_from(environment);
+  may_fork ? servers_->serve(hash_seed, environment) : servers_->learn_from(environment);
 }
 
 std::unique_lock<std::mutex> Workspace::take_turn() {

@@ -38,7 +38,7 @@ class Workspace {
   Control control(const std::string& key, const std::function<Control(const fs::path& folder)>& execute);
 
   // Injects the probe into a run. With --fast, the run is forked if `may_fork`.
-  void observe(const RunResult& run, bool may_fork, Environment& environment);
+  void observe(const RunResult& run, std::size_t hash_seed, bool may_fork, Environment& environment);
 
   // A run holds this while it goes on, and `learn`s from what it leaves. The first run is alone, since it may
   // download or compile something. Later ones are too if they would compete for a port or a GPU.

@@ -1,4 +1,4 @@
-#include "harness/case/case_file.h"
+#include "harness/expect/expectations.h"
 
 #include <gmock/gmock.h>
 

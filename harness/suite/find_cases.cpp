@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/case/case_file.h"
+#include "harness/expect/expectations.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {

@@ -10,6 +10,7 @@
 #include "harness/launch/checkpoint_pattern.h"
 #include "harness/launch/log.h"
 #include "harness/secrets/sources.h"
+#include "harness/suite/runner.h"
 
 namespace ckptcheck {
 namespace {
@@ -63,7 +64,7 @@ bool for_each_block(const fs::path& path, const std::function<bool(std::string_v
 void mask_file(const fs::path& path) {
   const auto is_clean = [](std::string_view text) { return known_secrets().masked_text(text) == text; };
   if (for_each_block(path, is_clean)) return;
-  const bool is_json_lines = path.filename().string().find(".jsonl") != std::string::npos;
+  const bool is_json_lines = path.filename().string().find(".jsonl") != std::string::npos || path.extension() == ".files";
   Replacement masked(path);
   for_each_block(path, [&](std::string_view text) {
     masked.write(is_json_lines ? masked_json_lines(text) : known_secrets().masked_text(text));
@@ -102,6 +103,7 @@ class KeptFiles {
   void add_case(const fs::path& folder) {
     add_out(folder / "out");  // of a run that did not end well
     discard_folder(folder / "layer");
+    for (const fs::path& file : entries_of(folder, fs::file_type::regular)) files.push_back(file);
     for (const fs::path& run : entries_of(folder / "runs", fs::file_type::directory)) {
       try {
         replace_layer_by_list(run);
@@ -161,7 +163,10 @@ class KeptFiles {
 Words mask_kept_folders(const fs::path& working_folder, const TrainerFile& trainer) {
   KeptFiles kept(trainer);
   for (const fs::path& parent : {working_folder, working_folder / "controls"}) {
-    for (const fs::path& folder : entries_of(parent, fs::file_type::directory)) kept.add_case(folder);
+    for (const fs::path& folder : entries_of(parent, fs::file_type::directory)) {
+      kept.add_case(folder);
+      kept.add_case(folder / kLaterCuts);
+    }
   }
   for (const fs::path& file : kept.files) {
     try {

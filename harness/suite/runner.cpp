@@ -5,8 +5,9 @@
 
 #include "harness/case/case_file.h"
 #include "harness/expect/evidence.h"
-#include "harness/expect/explain.h"
-#include "harness/formats/disk.h"
+#include "harness/explain/findings.h"
+#include "harness/judge/steps.h"
+#include "harness/run/hearing.h"
 #include "harness/run/best_checkpoints.h"
 #include "harness/run/run_checks.h"
 
@@ -15,9 +16,9 @@ namespace {
 
 class Runner {
  public:
-  Runner(const Case& spec, const Plan& plan, const Setup& setup, Workspace& workspace, const fs::path& folder,
+  Runner(const Case& spec, const Plan& plan, const Setup& setup, RunSource& source, const fs::path& folder,
          CaseResult& result)
-      : case_(spec), setup_(setup), evidence_(spec, plan, setup, workspace, folder), result_(result) {}
+      : case_(spec), setup_(setup), evidence_(spec, plan, setup, source, folder), result_(result) {}
 
   // Each expectation is checked as soon as its last run is over, so an earlier cause is reported first.
   void run() {
@@ -27,7 +28,7 @@ class Runner {
       if (!findings().empty() && findings().back().status == Status::kSkip) return;
       if (!usable_.contains(id)) continue;
       check_expectations(id);
-      for (const Finding& finding : check_conduct(evidence_.run(id))) findings().push_back(finding);
+      guarded(case_.runs[id].place, [&] { check_conduct(id); });
     }
   }
 
@@ -64,20 +65,20 @@ class Runner {
       const RunResult& saver = evidence_.run(*parent);
       if (!saver.checkpoint)
         throw Unproven(
-            unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name())));
+            unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name)));
     }
     const RunResult& run = evidence_.execute_run(id);
     if (run.trace && !run.trace->backend.empty()) {
       result_.backends.insert(run.trace->backend);
-    } else if (!run.plan->device.empty() && run.exit.succeeded()) {
-      result_.backends.insert(run.plan->device + " (unconfirmed)");
+    } else if (!run.plan().device.empty() && run.exit.succeeded()) {
+      result_.backends.insert(run.plan().device + " (unconfirmed)");
     }
     result_.forked = result_.forked || run.forked;
     if (run.is_probed()) result_.versions = run.trace->probe->versions;
     if (run.blind)
       result_.verdict.notes.insert(fmt::format("The probe's trace was not used: {}.", *run.blind));
     // A device that an earlier run has used is there, whatever this one claims.
-    if (devices_used_.insert(run.plan->device).second) {
+    if (devices_used_.insert(run.plan().device).second) {
       if (const auto absent = check_device(run)) throw Unproven(*absent);
     }
     if (const auto failure = check_finished(run, setup_.trainer)) {
@@ -85,7 +86,7 @@ class Runner {
           failure->code == "no_checkpoint" ? check_only_best_is_left(run, setup_.trainer) : std::nullopt;
       throw Unproven(only_best.value_or(*failure));
     }
-    const bool needs_trace = contains(case_.needs, "trace") || run.plan->probe_answers;
+    const bool needs_trace = contains(case_.needs, "trace") || run.plan().probe_answers;
     if (needs_trace && !run.trace && !run.spec().parent() && !run.blind) {
       throw Unproven(
           skipped("The case needs a trace, and the trainer neither writes one nor steps a PyTorch optimizer.",
@@ -96,6 +97,16 @@ class Runner {
       result_.verdict.unobserved.emplace("updates");
     }
     if (run.exit.succeeded()) ++result_.runs_finished;
+  }
+
+  // What every run must do, whether or not an expectation mentions it.
+  void check_conduct(RunId id) {
+    const RunResult& run = evidence_.run(id);
+    if (!run.spec().expected_to_fail && !made_planned_steps(run)) {
+      const auto went_on = run.trace || !run.resumes ? std::nullopt : went_on_from_its_cut(evidence_, id);
+      if (!went_on.value_or(run.rewrote_log)) findings().push_back(wrong_step_count(run));
+    }
+    for (const Finding& finding : check_requests(run)) findings().push_back(finding);
   }
 
   void check_expectations(std::optional<RunId> last) {
@@ -121,7 +132,7 @@ class Runner {
 std::optional<Plan> with_later_cuts(const Plan& plan, const std::map<RunId, const RunResult*>& made) {
   std::optional<Plan> later;
   for (const auto& [id, run] : made) {
-    if (!run->was_ended() || run->is_probed() || run->saved->step || run->plan->stop >= plan.runs[id].stop)
+    if (!run->was_ended || run->is_probed() || run->saved->step || run->stop >= plan.runs[id].stop)
       continue;
     if (!later) later = plan;
     ++later->runs[id].stop;
@@ -130,13 +141,9 @@ std::optional<Plan> with_later_cuts(const Plan& plan, const std::map<RunId, cons
 }
 
 // Follows `plan`, and reports its cuts against those of `asked`. Returns a plan that would meet them better.
-std::optional<Plan> carry_out(const Plan& plan, const Plan& asked, const Setup& setup, Workspace& workspace,
+std::optional<Plan> carry_out(const Plan& plan, const Plan& asked, const Setup& setup, RunSource& source,
                               const fs::path& folder, CaseResult& result) {
-  if (!result.spec->runs.empty()) {
-    fs::create_directories(folder);
-    result.folder = fs::canonical(folder);
-  }
-  Runner runner(*result.spec, plan, setup, workspace, result.folder.value_or(folder), result);
+  Runner runner(*result.spec, plan, setup, source, folder, result);
   runner.run();
   if (status_of(result.verdict.findings) != Status::kSkip)
     result.moved_cuts = find_moved_cuts(asked, runner.made(), setup.trainer);
@@ -167,7 +174,7 @@ std::optional<Finding> find_mistake(const Case& spec, const Setup& setup) {
   }
 }
 
-CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, const fs::path& folder) {
+CaseResult run_case(const Case& spec, const Setup& setup, RunSource& source, const fs::path& folder) {
   const auto began = std::chrono::steady_clock::now();
   CaseResult result{.spec = &spec, .name = spec.name, .fault = setup.fault, .seed = setup.seed};
   Findings& findings = result.verdict.findings;
@@ -177,11 +184,15 @@ CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, 
     if (const auto& obstacle = mistake ? mistake : plan.skip) {
       findings.push_back(*obstacle);
     } else {
+      if (!spec.runs.empty()) {
+        fs::create_directories(folder);
+        result.folder = fs::canonical(folder);
+      }
       CaseResult again = result;
-      const std::optional<Plan> later = carry_out(plan, plan, setup, workspace, folder, result);
+      const std::optional<Plan> later = carry_out(plan, plan, setup, source, result.folder.value_or(folder), result);
       if (later && findings.empty() && !spec.sweeps) {
-        remove_folder(folder);
-        carry_out(*later, plan, setup, workspace, folder, again);
+        fs::create_directories(*result.folder / kLaterCuts);
+        carry_out(*later, plan, setup, source, *result.folder / kLaterCuts, again);
         // With no later save, the earlier one is all that can be tested.
         if (status_of(again.verdict.findings) != Status::kSkip) result = std::move(again);
       }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/run/workspace.h"
+#include "harness/run/run_source.h"
 #include "harness/suite/moved_cuts.h"
 
 namespace ckptcheck {
@@ -18,6 +18,8 @@ struct CaseResult {
   MovedCuts moved_cuts;                      // where its runs were not cut as the case asks
   Value versions;                            // of the libraries that the probe saw
   bool forked = false;
+  Words how_it_ran;  // notes that its runs alone do not give
+  bool has_every_run = true;
   int runs_finished = 0;
   double seconds = 0;
   std::optional<fs::path> folder;  // the working folder, if it was kept
@@ -32,10 +34,13 @@ struct CaseResult {
   }
 };
 
+// The folder, inside a case's, in which it is tried again with later cuts.
+inline constexpr std::string_view kLaterCuts = "later-cuts";
+
 // Why the case is not valid for this trainer, if it is not. It runs nothing.
 std::optional<Finding> find_mistake(const Case& spec, const Setup& setup);
 
 // Runs a case in `folder`, which it makes only if there is something to run. Every problem becomes a finding.
-CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, const fs::path& folder);
+CaseResult run_case(const Case& spec, const Setup& setup, RunSource& source, const fs::path& folder);
 
 }  // namespace ckptcheck

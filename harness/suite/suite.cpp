@@ -9,22 +9,19 @@
 
 #include "harness/formats/disk.h"
 #include "harness/launch/janitor.h"
+#include "harness/suite/kept_case.h"
 #include "harness/suite/kept_folder.h"
 #include "harness/suite/known_failures.h"
 
 namespace ckptcheck {
 namespace {
 
-struct Task {
-  const Case* spec;
-  std::optional<std::string> must_catch;
-
-  std::optional<std::int64_t> seed;
-
-  std::string name() const {
-    return spec->name + (must_catch ? "+" + *must_catch : "") + (seed ? fmt::format("#{}", *seed) : "");
-  }
-};
+CaseResult run_case(const Case& spec, const Setup& setup, Workspace& workspace, const fs::path& folder) {
+  TrainerRuns source(setup, workspace);
+  CaseResult result = run_case(spec, setup, source, folder);
+  result.has_every_run = source.has_kept_all();
+  return result;
+}
 
 std::vector<Task> tasks_for(const std::vector<Case>& cases, const SuiteOptions& options) {
   std::vector<Task> tasks;
@@ -117,6 +114,7 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
                     const fs::path& folder) {
   if (task.must_catch) setup.fault = task.must_catch;
   setup.seed = task.seed;
+  setup.keeps_every_run = options.keep;
   setup.sweeps.stops_at_failure = task.must_catch || options.expects_failures;
   // A recorded run is traced anyway, and a move into {out} then stays the rename that it is in production.
   setup.traced = task.spec->sweeps;
@@ -133,11 +131,30 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
     const CaseResult forked = std::exchange(result, run_case(*task.spec, setup, workspace, folder));
     result.seconds += forked.seconds;
     if (result.status != forked.status) {
-      result.verdict.notes.insert(fmt::format("Forked runs gave {}; this is the verdict of fresh processes.",
+      result.how_it_ran.push_back(fmt::format("Forked runs gave {}; this is the verdict of fresh processes.",
                                               name_of(forked.status)));
     }
   }
   if (has_overlays && !setup.sweeps.stops_at_failure) rule_out_overlays(result, setup, workspace);
+  settle(result, task, setup, options);
+
+  const std::string cause = result.verdict.findings.empty() ? "" : result.verdict.findings.front().code;
+  const bool shows_nothing = result.status >= Status::kPass || cause == "interrupted" || cause == "no_room";
+  if (result.folder && !options.keep && (shows_nothing || options.expects_failures) &&
+      discard_folder(*result.folder))
+    result.folder.reset();
+  try {
+    if (result.folder) seal_case(result, task, setup, options);
+  } catch (const std::runtime_error& error) {
+    result.verdict.notes.insert(fmt::format("The kept folder cannot be judged again: {}.", error.what()));
+  }
+  return result;
+}
+
+}  // namespace
+
+void settle(CaseResult& result, const Task& task, const Setup& setup, const SuiteOptions& options) {
+  result.verdict.notes.insert(result.how_it_ran.begin(), result.how_it_ran.end());
   result.name = task.name();
   if (task.must_catch) judge_catch(result);
   const bool skips = result.status == Status::kSkip;
@@ -147,15 +164,16 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
   }
   if (!task.must_catch && !skips && !options.expects_failures)
     apply_known_failures(result, setup.trainer.known_failures);
-  const std::string cause = result.verdict.findings.empty() ? "" : result.verdict.findings.front().code;
-  const bool shows_nothing = result.status >= Status::kPass || cause == "interrupted" || cause == "no_room";
-  if (result.folder && !options.keep && (shows_nothing || options.expects_failures) &&
-      discard_folder(*result.folder))
-    result.folder.reset();
-  return result;
 }
 
-}  // namespace
+void sum_up(SuiteResult& suite) {
+  MovedCuts moved;
+  for (const CaseResult& each : suite.cases) {
+    suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
+    moved.insert(moved.end(), each.moved_cuts.begin(), each.moved_cuts.end());
+  }
+  if (!moved.empty()) suite.notes.push_back(advice_on(moved));
+}
 
 SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
                       const SuiteListener& listener) {
@@ -191,18 +209,14 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
     for (std::jthread& worker : workers) worker = std::jthread(serve);
   }
   suite.notes = workspace.notes();
-  // Without a case's folder, the controls go with the workspace.
+  // Each kept case has its own links to the controls' files.
+  discard_folder(workspace.folder() / "controls");
   const auto is_kept = [](const CaseResult& each) { return each.folder.has_value(); };
   if (std::any_of(suite.cases.begin(), suite.cases.end(), is_kept)) {
     if (const Words left = mask_kept_folders(workspace.folder(), setup.trainer); !left.empty())
       suite.notes.push_back(fmt::format("Any secrets in {} could not be masked.", join_some(left)));
   }
-  MovedCuts moved;
-  for (const CaseResult& each : suite.cases) {
-    suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
-    moved.insert(moved.end(), each.moved_cuts.begin(), each.moved_cuts.end());
-  }
-  if (!moved.empty()) suite.notes.push_back(advice_on(moved));
+  sum_up(suite);
   suite.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return suite;
 }

@@ -12,6 +12,7 @@ struct SuiteOptions {
   bool catches = false;  // run each case under each fault that it names; it passes if that makes it fail
   bool expects_failures = false;    // so they keep no folder, and are not run again in fresh processes
   std::vector<std::int64_t> seeds;  // each case that has runs is run under each
+  Words program, flags;  // with which a report says how to run a case again
 };
 
 // Called for one case at a time, from any thread.
@@ -27,6 +28,22 @@ struct SuiteResult {
   Words notes;
   double seconds = 0;
 };
+
+struct Task {
+  const Case* spec;
+  std::optional<std::string> must_catch;
+  std::optional<std::int64_t> seed;
+
+  std::string name() const {
+    return spec->name + (must_catch ? "+" + *must_catch : "") + (seed ? fmt::format("#{}", *seed) : "");
+  }
+};
+
+// Turns what a case found into the status that was asked about: under --catches, --no-skip and known failures.
+void settle(CaseResult& result, const Task& task, const Setup& setup, const SuiteOptions& options);
+
+// Sets the status of a suite, and adds the notes that follow from its cases.
+void sum_up(SuiteResult& suite);
 
 // The result points into `cases`.
 SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,

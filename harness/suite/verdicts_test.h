@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/case/case_file.h"
+#include "harness/expect/expectations.h"
 #include "harness/suite/runner.h"
 #include "testing/scratch.h"
 
@@ -33,7 +33,8 @@ class Verdicts : public testing::Test {
     fs::create_directory(folder);
     setup.trainer.writable.push_back(folder);
     Workspace workspace(scratch.path(), setup);
-    result = run_case(cases.at(0), setup, workspace, folder);
+    TrainerRuns source(setup, workspace);
+    result = run_case(cases.at(0), setup, source, folder);
     std::string summary(name_of(result.status));
     if (result.verdict.findings.empty()) return summary;
     summary += " " + first().code;

@@ -1,7 +1,7 @@
 #include "harness/sweep/examination.h"
 
-#include "harness/expect/explain.h"
-#include "harness/run/run_checks.h"
+#include "harness/explain/findings.h"
+#include "harness/judge/steps.h"
 
 namespace ckptcheck {
 namespace {
@@ -12,14 +12,14 @@ Unproven not_recorded(const RunResult& run, const std::string& reason, std::stri
   return Unproven(
       {.status = Status::kInconclusive,
        .code = "not_recorded",
-       .message = fmt::format("The save of run \"{}\" cannot be replayed: {}.", run.name(), reason),
+       .message = fmt::format("The save of run \"{}\" cannot be replayed: {}.", run.name, reason),
        .why = "States that are built from an incomplete record prove nothing.",
        .remedy = std::move(remedy)});
 }
 
 std::string checkpoint_of(const RunResult& run) {
   if (!run.checkpoint)
-    throw Unproven(unobserved(fmt::format("Run \"{}\" made no save to examine.", run.name())));
+    throw Unproven(unobserved(fmt::format("Run \"{}\" made no save to examine.", run.name)));
   if (!is_inside(*run.checkpoint, run.out())) {
     throw not_recorded(run, fmt::format("its checkpoint is a link to {}", run.checkpoint->string()),
                        "Keep the checkpoint in {out}: states are built only there.");
@@ -28,10 +28,10 @@ std::string checkpoint_of(const RunResult& run) {
 }
 
 crash::Recording recording_of(const RunResult& run, const TrainerFile& trainer) {
-  if (!made_planned_steps(run) && run.steady) throw Unproven(wrong_step_count(run));
+  if (!made_planned_steps(run) && run.steady && !run.rewrote_log) throw Unproven(wrong_step_count(run));
   checkpoint_of(run);
   if (!run.spec().recorded)
-    return crash::take_snapshot(run.recording(), run.out(), trainer.metrics.value_or(""));
+    return snapshot_of(run.recording(), run.out(), trainer.metrics.value_or(""));
   crash::Recording recording = crash::read_recording(run.recording());
   if (recording.unseen) {
     throw not_recorded(
@@ -50,11 +50,15 @@ crash::Recording recording_of(const RunResult& run, const TrainerFile& trainer) 
 
 }  // namespace
 
-Examination::Examination(Evidence& evidence, RunId saver, bool told, Verdict& verdict)
-    : evidence_(evidence),
-      saver_(evidence.run(saver)),
-      replay_(recording_of(saver_, evidence.trainer())),
-      recoveries_(evidence, saver, told, verdict) {
+crash::Recording snapshot_of(const fs::path& folder, const fs::path& root, const std::string& log) {
+  return fs::exists(folder) ? crash::read_recording(folder) : crash::take_snapshot(folder, root, log);
+}
+
+Examination::Examination(Runs& runs, RunId saver, bool told, Verdict& verdict)
+    : runs_(runs),
+      saver_(runs.run(saver)),
+      replay_(recording_of(saver_, runs.trainer())),
+      recoveries_(runs, saver, told, verdict) {
   find_versions();
   require_faithful_rebuild();
   find_repeated_save();
@@ -72,7 +76,7 @@ void Examination::find_versions() {
   const std::vector<Recoveries::Intact>& intact = recoveries_.intact();
   const RunResult& older = *intact.front().saver;
   if (!saver_.spec().recorded)
-    older_.emplace(crash::take_snapshot(older.recording(), older.out(), recording.log));
+    older_.emplace(snapshot_of(older.recording(), older.out(), recording.log));
   versions_.push_back({checkpoint_of(older), 0, (older_ ? *older_ : replay_).image({0})});
   // A save between the two is complete after the last operation that adds to it.
   for (std::size_t i = 1; i + 1 < intact.size(); ++i) {
@@ -158,15 +162,15 @@ Words Examination::checkpoints() const {
   return paths;
 }
 
-Judgement Examination::judge(const crash::Image& state, const Recovery& recovery, bool has_returned) const {
+StateResult Examination::judge(const crash::Image& state, const Recovery& recovery, bool has_returned) const {
   using enum Outcome;
-  Judgement judgement{kUndecided, recovery, crash::good_checkpoint(state, versions_)};
-  Outcome& outcome = judgement.outcome;
+  StateResult result{kUndecided, recovery, crash::good_checkpoint(state, versions_)};
+  Outcome& outcome = result.outcome;
   if (recovery.kind == Kind::kWrong) outcome = kSilentlyWrong;
-  if (recovery.kind == Kind::kEarlier) outcome = judgement.good ? kLostFinishedWork : kNothingRecoverable;
+  if (recovery.kind == Kind::kEarlier) outcome = result.good ? kLostFinishedWork : kNothingRecoverable;
   if (recovery.kind == Kind::kFailed || recovery.kind == Kind::kHung)
-    outcome = judgement.good ? kGoodCheckpointUnused : kNothingRecoverable;
-  if (recovery.kind != Kind::kExact) return judgement;
+    outcome = result.good ? kGoodCheckpointUnused : kNothingRecoverable;
+  if (recovery.kind != Kind::kExact) return result;
 
   // If the trainer logs rarely, resumes from both checkpoints look the same, unless it has no choice.
   const crash::Version& newest = versions_.back();
@@ -182,21 +186,21 @@ Judgement Examination::judge(const crash::Image& state, const Recovery& recovery
   } else if (!may_be_new) {
     outcome = kLostFinishedWork;
   } else {
-    judgement.recovery.finding =
+    result.recovery.finding =
         unobserved(fmt::format("The trainer does not show whether it goes on from step {} or from step {}.",
                                recovery.least, recovery.most));
-    judgement.recovery.finding.remedy = "Have it log its loss at every step.";
+    result.recovery.finding.remedy = "Have it log its loss at every step.";
   }
-  return judgement;
+  return result;
 }
 
 // No save is at fault here, so it is enough to refuse, or to say that a fresh start is all that is left.
-Judgement Examination::judge_damage(const crash::Image& state, const Recovery& recovery) const {
-  Judgement judgement = judge(state, recovery, false);
+StateResult Examination::judge_damage(const crash::Image& state, const Recovery& recovery) const {
+  StateResult result = judge(state, recovery, false);
   const bool says_so = recovery.complained || !state.contains(versions_.back().path);
-  if (recovery.kind == Kind::kFailed || (recovery.kind == Kind::kEarlier && !judgement.good && says_so))
-    judgement.outcome = Outcome::kNoticed;
-  return judgement;
+  if (recovery.kind == Kind::kFailed || (recovery.kind == Kind::kEarlier && !result.good && says_so))
+    result.outcome = Outcome::kNoticed;
+  return result;
 }
 
 crash::Cause Examination::cause_in_order(const crash::Replay& replay, const crash::Image& state,

@@ -8,9 +8,9 @@ namespace ckptcheck {
 class Examination {
  public:
   // Throws Unproven if the save cannot be examined. For a run that was not recorded, there is only its end.
-  Examination(Evidence& evidence, RunId saver, bool told, Verdict& verdict);
+  Examination(Runs& runs, RunId saver, bool told, Verdict& verdict);
 
-  Evidence& evidence() const { return evidence_; }
+  Runs& runs() const { return runs_; }
   const RunResult& saver() const { return saver_; }
   const crash::Replay& replay() const { return replay_; }
   Recoveries& recoveries() { return recoveries_; }
@@ -21,8 +21,8 @@ class Examination {
   bool has_returned(const crash::Recipe& recipe) const;
 
   // After a save has returned, only the new checkpoint will do.
-  Judgement judge(const crash::Image& state, const Recovery& recovery, bool has_returned) const;
-  Judgement judge_damage(const crash::Image& state, const Recovery& recovery) const;
+  StateResult judge(const crash::Image& state, const Recovery& recovery, bool has_returned) const;
+  StateResult judge_damage(const crash::Image& state, const Recovery& recovery) const;
 
   crash::Cause cause_in_order(const crash::Replay& replay, const crash::Image& state, std::size_t after,
                               const Recovery& recovery) const;
@@ -33,7 +33,7 @@ class Examination {
   void find_repeated_save();
   void note_late_sync(Verdict& verdict) const;
 
-  Evidence& evidence_;
+  Runs& runs_;
   const RunResult& saver_;
   crash::Replay replay_;
   std::optional<crash::Replay> older_;  // if the recording does not start with it
@@ -41,6 +41,9 @@ class Examination {
   std::vector<crash::Version> versions_;
   std::size_t finished_ = SIZE_MAX;  // the operations of the first of two saves of the new step
 };
+
+// Takes it, unless a kept folder has it already.
+crash::Recording snapshot_of(const fs::path& folder, const fs::path& root, const std::string& log);
 
 // Each tries states until the budget is spent.
 using Sweeper = void(Examination& save, Sweep sweep, Verdict& verdict);

@@ -9,7 +9,7 @@ using crash::Image;
 using crash::Loss;
 using crash::Recipe;
 
-Judgement judge(Examination& save, const Recipe& recipe, bool may_fork = true) {
+StateResult judge(Examination& save, const Recipe& recipe, bool may_fork = true) {
   const crash::Replay& replay = save.replay();
   const Image state = replay.image(recipe);
   const Recovery recovery = may_fork ? save.recoveries().from(replay, state, crash::digest_of(state))
@@ -23,7 +23,7 @@ Judgement judge(Examination& save, const Recipe& recipe, bool may_fork = true) {
 crash::Cause cause_of(Examination& save, const Recipe& recipe) {
   const crash::Replay& replay = save.replay();
   const Recipe unharmed{recipe.after, recipe.torn};
-  if (const Judgement plain = judge(save, unharmed); recipe.losses.empty() || is_failure(plain.outcome))
+  if (const StateResult plain = judge(save, unharmed); recipe.losses.empty() || is_failure(plain.outcome))
     return save.cause_in_order(replay, replay.image(unharmed), recipe.after, plain.recovery);
   Recipe of_data = recipe;
   std::erase_if(of_data.losses, [](const Loss& loss) { return !loss.is_of_data(); });
@@ -39,14 +39,14 @@ crash::Cause cause_of(Examination& save, const Recipe& recipe) {
 void try_states(Examination& save, const crash::Listing& listing, Sweep sweep, Verdict& verdict) {
   sweep.found = listing.states.size();
   sweep.whole = listing.whole;
-  SweepTally tally(std::move(sweep), save.evidence());
+  SweepTally tally(std::move(sweep), save.runs());
   const auto try_each = [&] {
     for (const Recipe& recipe : listing.states) {
       if (!tally.wants_more()) break;
-      const Judgement judgement = judge(save, recipe);
-      tally.add(recipe.text(), recipe.after, join(crash::describe_losses(save.replay(), recipe)), judgement);
-      if (!is_failure(judgement.outcome)) continue;
-      tally.explain({judgement, cause_of(save, recipe), crash::story_of(save.replay(), recipe),
+      const StateResult result = judge(save, recipe);
+      tally.add(recipe.text(), recipe.after, join(crash::describe_losses(save.replay(), recipe)), result);
+      if (!is_failure(result.outcome)) continue;
+      tally.explain({result, cause_of(save, recipe), crash::story_of(save.replay(), recipe),
                      save.replay().recording().folder, recipe,
                      [&save, recipe] { return judge(save, recipe, false).outcome; }});
     }

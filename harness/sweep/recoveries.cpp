@@ -4,10 +4,10 @@
 #include <chrono>
 
 #include "harness/compare/component.h"
-#include "harness/expect/explain.h"
-#include "harness/formats/disk.h"
+#include "harness/explain/findings.h"
+#include "harness/explain/explain.h"
+#include "harness/judge/steps.h"
 #include "harness/run/run_checks.h"
-#include "harness/sweep/likeness.h"
 
 namespace ckptcheck {
 namespace {
@@ -23,13 +23,13 @@ constexpr double kPatience = 20;
 Finding not_resumed(const RunResult& run, std::string_view how) {
   return {.code = std::string(name_of(Outcome::kLostFinishedWork)),
           .message = fmt::format("Even without a crash, the resume does not go on from step {}: {}.",
-                                 run.plan->start, how),
+                                 run.start, how),
           .why = "Every restart repeats work that was saved.",
           .remedy =
               "Take the highest complete step, comparing steps as numbers. If a file names the latest "
               "checkpoint, update it at every save.",
           .facts = facts_of(run),
-          .step = run.plan->start,
+          .step = run.start,
           .component = Component::kStep};
 }
 
@@ -42,22 +42,24 @@ crash::Digest shape_of(const crash::Image& state) {
 
 }  // namespace
 
-Recoveries::Recoveries(Evidence& evidence, RunId saver, bool told, Verdict& verdict)
-    : evidence_(evidence), verdict_(verdict), chain_(evidence.chain(saver)), spec_(chain_.back()->spec()) {
-  const TrainerFile& trainer = evidence.trainer();
+Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
+    : runs_(runs), verdict_(verdict), chain_(runs.chain(saver)), spec_(chain_.back()->spec()) {
+  const TrainerFile& trainer = runs.trainer();
   const RunResult& newer = *chain_.back();
   const RunResult& older = **(chain_.end() - 2);
-  const bool stops = evidence.setup().can_stop() && trainer.passes(trainer.resume, "stop");
+  const bool stops = runs.setup().can_stop() && trainer.passes(trainer.resume, "stop");
   spec_.recorded = false;
-  plan_ = *newer.plan;
+  plan_ = newer.plan();
   plan_.spec = &spec_;
+  plan_.start = newer.start;
+  plan_.stop = newer.stop;
   plan_.ended_by_harness = false;
   plan_.is_control = true;
 
   intact_.push_back({plan_.start, &older});
-  for (std::int64_t step = plan_.start + 1; step < plan_.stop && !newer.was_ended(); ++step) {
+  for (std::int64_t step = plan_.start + 1; step < plan_.stop && !newer.was_ended; ++step) {
     RunPlan shorter = plan_;
-    shorter.name = fmt::format("{}.to-{}", newer.name(), step);
+    shorter.name = fmt::format("{}.to-{}", newer.name, step);
     shorter.stop = step;
     intact_.push_back({step, &keep(shorter, &older)});
   }
@@ -72,37 +74,34 @@ Recoveries::Recoveries(Evidence& evidence, RunId saver, bool told, Verdict& verd
   is_told_ = !searches &&
              (uses_placeholder(trainer.resume, "checkpoint") || uses_placeholder(trainer.resume, "step"));
 
-  const auto began = std::chrono::steady_clock::now();
-  for (Intact& each : intact_) each.resumed = &resume_intact(each, plan_.stop);
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
-  plan_.timeout = std::min(plan_.timeout, std::max(kShortestTimeout, kPatience * took.count()));
+  double seconds = 0;
+  for (Intact& each : intact_) {
+    each.resumed = &resume_intact(each, plan_.stop);
+    seconds += 1e-6 * double(each.resumed->ended - each.resumed->began);
+  }
+  plan_.timeout = std::min(plan_.timeout, std::max(kShortestTimeout, kPatience * seconds));
+
   // Where every save has the same name, the next one meets whatever a crash has left.
   skips_the_save_ = stops && plan_.stop > intact_.back().step &&
                     newer.saved->relative != older.saved->relative &&
                     !fs::exists(intact_.front().resumed->out() / newer.saved->relative);
+  if (!newer.trace && newer.rewrote_log) went_on_ = went_on_from_its_cut(runs, saver);
   require_resumes();
 }
 
-const RunResult& Recoveries::keep(RunPlan plan, const RunResult* parent, const std::string& suffix) {
-  const std::string name = plan.name + suffix;
-  if (!runs_.contains(name)) {
-    runs_.emplace(name, evidence_.execute_aside({.plan = plans_.emplace_back(std::move(plan)),
-                                                 .parent = parent,
-                                                 .case_folder = evidence_.folder(),
-                                                 .folder_name = name,
-                                                 .takes_newest = true}));
-  }
-  if (auto failure = check_finished(runs_.at(name), evidence_.trainer())) throw Unproven(*failure);
-  return runs_.at(name);
+const RunResult& Recoveries::keep(const RunPlan& plan, const RunResult* parent) {
+  if (!kept_.contains(plan.name))
+    kept_.emplace(plan.name, runs_.execute_aside({.plan = plan, .parent = parent, .folder_name = plan.name, .takes_newest = true}));
+  if (auto failure = check_finished(kept_.at(plan.name), runs_.trainer())) throw Unproven(*failure);
+  return kept_.at(plan.name);
 }
 
-const RunResult& Recoveries::resume_intact(const Intact& intact, std::int64_t stop,
-                                           const std::string& suffix) {
+const RunResult& Recoveries::resume_intact(const Intact& intact, std::int64_t stop) {
   RunPlan plan = plan_;
-  plan.name = (stop == plan_.stop ? "after." : "repeat.") + intact.saver->name();
+  plan.name = (stop == plan_.stop ? "after." : "repeat.") + intact.saver->name;
   plan.start = intact.step;
   plan.stop = stop;
-  return keep(plan, intact.saver, suffix);
+  return keep(plan, intact.saver);
 }
 
 // Step numbers are not trusted: each later checkpoint must leave less to do.
@@ -118,8 +117,11 @@ void Recoveries::require_resumes() const {
   for (const RunResult* run : chain_) whole += progress_of(*run);
   for (const Intact& each : intact_) {
     const RunResult& run = *each.resumed;
-    if (!run.trace && !run.metrics.empty() && run.metrics.front().step < each.step - 1)
-      throw Unproven(not_resumed(run, "it logs " + span_of(steps_of(run.metrics))));
+    if (run.trace || run.metrics.empty() || run.metrics.front().step >= each.step - 1) continue;
+    if (!run.rewrote_log || !went_on_.value_or(false)) throw Unproven(not_resumed(run, "it logs " + span_of(steps_of(run.metrics))));
+    Finding finding = unobserved("The trainer writes its whole log again, which does not show the step that a resume goes on from.");
+    finding.remedy = "Append to the log, or print each loss and set metrics_pattern in the trainer file.";
+    throw Unproven(finding);
   }
   if (!saver.trace && !saver.logs_every_step) return;
   if (progress_of(saver) > 0 && progress_of(from_new) >= progress_of(from_old)) {
@@ -130,39 +132,45 @@ void Recoveries::require_resumes() const {
     throw Unproven(not_resumed(from_old, makes(from_old, "as many as a fresh run")));
 }
 
-Control Recoveries::control(const Intact& intact, std::int64_t stop) {
-  return {{&resume_intact(intact, stop)},
-          [this, &intact, stop]() -> const RunResult& { return resume_intact(intact, stop, ".again"); }};
-}
-
-Control Recoveries::from_scratch() {
-  RunPlan plan = *chain_.front()->plan;
+const RunResult& Recoveries::from_scratch() {
+  RunPlan plan = chain_.front()->plan();
   plan.name = "after.nothing";
   plan.stop = plan_.stop;
   plan.ended_by_harness = false;
   plan.is_control = true;
   const auto parent = plan.spec->parent();
-  const RunResult* source = parent ? &evidence_.run(*parent) : nullptr;
-  return {{&keep(plan, source)}, [=, this]() -> const RunResult& { return keep(plan, source, ".again"); }};
+  const RunResult* source = parent ? &runs_.run(*parent) : nullptr;
+  return keep(plan, source);
+}
+
+// Why a resume from a crashed folder does not end as the one from an intact folder does.
+std::optional<Finding> Recoveries::compare_endings(const RunResult& run, const RunResult& intact, Verdict* verdict) {
+  try {
+    // It went on from where the intact resume did, whichever checkpoint it was given.
+    RunResult placed = run;
+    placed.start = intact.start;
+    const Heard heard = hear(runs_, Question::kRecovers, {&placed}, {&intact}, policy_of(runs_.trainer()));
+    if (heard.judgement.status() != Status::kPass) return explain(heard.judgement, heard.trial).front();
+    if (verdict != nullptr) add_rulings(heard.judgement, *verdict);
+    return std::nullopt;
+  } catch (const Unproven& unproven) {
+    if (unproven.finding.code == "interrupted") throw;
+    return unproven.finding;
+  }
 }
 
 // A run that keeps some state and starts its count again is wrong, although it makes as many steps as a fresh
 // one.
 void Recoveries::judge_earlier(const RunResult& run, Recovery& recovery) {
-  const Control fresh = from_scratch();
-  const bool restarts = progress_of(run) >= progress_of(fresh.run());
+  const RunResult& fresh = from_scratch();
+  const bool restarts = progress_of(run) >= progress_of(fresh);
   recovery.kind = Kind::kEarlier;
   recovery.finding.message =
       restarts ? "It starts again from step 0." : "It goes back to an older checkpoint.";
-  if (!restarts) return;
-  try {
-    Verdict unused;
-    if (progress_of(run) == progress_of(fresh.run())) require_same_ending(evidence_, run, fresh, unused);
-  } catch (const Unproven& unproven) {
-    if (unproven.finding.status != Status::kFail) return;
-    recovery.kind = Kind::kWrong;
-    recovery.finding = unproven.finding;
-  }
+  const auto difference = progress_of(run) == progress_of(fresh) ? compare_endings(run, fresh, nullptr) : std::nullopt;
+  if (!difference || difference->status != Status::kFail) return;
+  recovery.kind = Kind::kWrong;
+  recovery.finding = *difference;
 }
 
 void Recoveries::judge(const RunResult& run, Recovery& recovery) {
@@ -178,15 +186,11 @@ void Recoveries::judge(const RunResult& run, Recovery& recovery) {
   std::vector<std::int64_t> steps;
   for (const Intact& each : intact_) {
     if (progress_of(*each.resumed) != progress_of(run)) continue;
-    try {
-      require_same_ending(evidence_, run, control(each, plan_.stop), verdict_);
-      steps.push_back(each.step);
-    } catch (const Unproven& unproven) {
-      if (unproven.finding.code == "interrupted") throw;
-      if (recovery.kind == Kind::kUnknown) continue;
-      recovery.finding = unproven.finding;
-      if (unproven.finding.status != Status::kFail) recovery.kind = Kind::kUnknown;
-    }
+    const std::optional<Finding> difference = compare_endings(run, *each.resumed, &verdict_);
+    if (!difference) steps.push_back(each.step);
+    if (!difference || recovery.kind == Kind::kUnknown) continue;
+    recovery.finding = *difference;
+    if (difference->status != Status::kFail) recovery.kind = Kind::kUnknown;
   }
   if (steps.empty()) return;
   // A script that retrains from step 0 ends well too.
@@ -205,14 +209,9 @@ void Recoveries::judge(const RunResult& run, Recovery& recovery) {
 }
 
 void Recoveries::judge_repeat(const RunResult& run, const Intact& origin, Recovery& recovery) {
-  try {
-    require_same_ending(evidence_, run, control(origin, run.plan->stop), verdict_);
-    recovery.kind = Kind::kExact;
-  } catch (const Unproven& unproven) {
-    if (unproven.finding.code == "interrupted") throw;
-    recovery.kind = unproven.finding.status == Status::kFail ? Kind::kWrong : Kind::kUnknown;
-    recovery.finding = unproven.finding;
-  }
+  const std::optional<Finding> difference = compare_endings(run, resume_intact(origin, run.stop), &verdict_);
+  recovery.kind = !difference ? Kind::kExact : difference->status == Status::kFail ? Kind::kWrong : Kind::kUnknown;
+  recovery.finding = difference.value_or(recovery.finding);
 }
 
 // A restarted job comes to the interrupted save again, and only there meets what that left.
@@ -240,25 +239,22 @@ Recovery Recoveries::recover(const crash::Replay& replay, const crash::Image& st
 
 Recovery Recoveries::attempt(const crash::Replay& replay, const crash::Image& state, const RunPlan& plan,
                              const std::function<void(const RunResult&, Recovery&)>& judge_success) {
-  const fs::path live = chain_.back()->live;
-  remove_folder(live);
-  replay.build(state, live);
+  const std::string folder_name = fmt::format("{}-{}", plan.name, ++attempts_);
   Recovery recovery;
   std::optional<RunResult> run;
   try {
-    run = evidence_.execute_aside({.plan = plan,
-                                   .parent = intact_.front().saver,
-                                   .case_folder = evidence_.folder(),
-                                   .folder_name = plan.name,
-                                   .takes_newest = true,
-                                   .is_laid_out = true});
+    run = runs_.execute_aside({.plan = plan,
+                               .parent = intact_.front().saver,
+                               .folder_name = folder_name,
+                               .takes_newest = true,
+                               .lay_out = [&](const fs::path& out) { replay.build(state, out); }});
   } catch (const PlacedError& error) {
     recovery.finding = unobserved(fmt::format("What the resume logged cannot be read: {}.", error.what()));
   }
   if (run) {
     const Exit::Kind end = run->exit.kind;
     if (end == Exit::Kind::kInterrupted || end == Exit::Kind::kNotStarted)
-      throw Unproven(check_finished(*run, evidence_.trainer()).value());
+      throw Unproven(check_finished(*run, runs_.trainer()).value());
     if (run->exit.succeeded()) {
       judge_success(*run, recovery);
     } else {
@@ -269,7 +265,7 @@ Recovery Recoveries::attempt(const crash::Replay& replay, const crash::Image& st
     recovery.complained = complaints_in(*run) > complaints_in(*intact_.back().resumed);
     recovery.forked = run->forked;
   }
-  remove_folder(evidence_.folder() / "runs" / plan.name);
+  runs_.release(folder_name);
   return recovery;
 }
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <deque>
-
 #include "harness/crash/replay.h"
-#include "harness/expect/evidence.h"
+#include "harness/run/hearing.h"
 
 namespace ckptcheck {
 
@@ -31,7 +29,7 @@ class Recoveries {
   };
 
   // `saver` resumes another run. Throws Unproven if even an intact checkpoint is not resumed.
-  Recoveries(Evidence& evidence, RunId saver, bool told, Verdict& verdict);
+  Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict);
 
   // From the old checkpoint to the new one.
   const std::vector<Intact>& intact() const { return intact_; }
@@ -47,11 +45,12 @@ class Recoveries {
   Recovery in_a_fresh_process(const crash::Replay& replay, const crash::Image& state);
 
  private:
-  const RunResult& keep(RunPlan plan, const RunResult* parent, const std::string& suffix = "");
-  const RunResult& resume_intact(const Intact& intact, std::int64_t stop, const std::string& suffix = "");
+  const RunResult& keep(const RunPlan& plan, const RunResult* parent);
+  const RunResult& resume_intact(const Intact& intact, std::int64_t stop);
   void require_resumes() const;
-  Control control(const Intact& intact, std::int64_t stop);
-  Control from_scratch();
+  const RunResult& from_scratch();
+  std::optional<Finding> compare_endings(const RunResult& run, const RunResult& intact, Verdict* verdict);
+
   Recovery recover(const crash::Replay& replay, const crash::Image& state, bool may_fork);
   Recovery attempt(const crash::Replay& replay, const crash::Image& state, const RunPlan& plan,
                    const std::function<void(const RunResult&, Recovery&)>& judge_success);
@@ -59,16 +58,17 @@ class Recoveries {
   void judge_earlier(const RunResult& run, Recovery& recovery);
   void judge_repeat(const RunResult& run, const Intact& origin, Recovery& recovery);
 
-  Evidence& evidence_;
+  Runs& runs_;
   Verdict& verdict_;
   Chain chain_;
   RunSpec spec_;
   RunPlan plan_;
   bool is_told_ = false;
+  std::optional<bool> went_on_;  // whether the saver did, if its log does not show that
   bool skips_the_save_ = false;  // a resume from the old checkpoint does not make the new one on its way
   std::vector<Intact> intact_;
-  std::deque<RunPlan> plans_;
-  std::map<std::string, RunResult> runs_;
+  int attempts_ = 0;
+  std::map<std::string, RunResult> kept_;
   std::map<crash::Digest, Recovery> known_;
   std::set<crash::Digest> harmless_shapes_;  // to the repeated save
 };

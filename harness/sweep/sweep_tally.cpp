@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/expect/explain.h"
+#include "harness/explain/findings.h"
 
 namespace ckptcheck {
 namespace {
@@ -10,15 +10,15 @@ namespace {
 // Each takes a whole timeout.
 constexpr int kMostHangs = 3;
 
-std::string harm_of(const Judgement& judgement) {
-  switch (judgement.outcome) {
+std::string harm_of(const StateResult& result) {
+  switch (result.outcome) {
     case Outcome::kSilentlyWrong:
       return "Training goes on from a state that the run never had, and exits with code 0.";
     case Outcome::kNothingRecoverable:
       return "No whole checkpoint is left, so all training so far is lost.";
     case Outcome::kGoodCheckpointUnused:
       return fmt::format("Every restart fails until someone steps in, although {} is whole.",
-                         judgement.good.value_or("a checkpoint"));
+                         result.good.value_or("a checkpoint"));
     case Outcome::kLostFinishedWork:
       return "Steps that were saved are made again.";
     default:
@@ -26,38 +26,38 @@ std::string harm_of(const Judgement& judgement) {
   }
 }
 
-Component component_of(const Judgement& judgement) {
-  if (judgement.outcome == Outcome::kSilentlyWrong)
-    return judgement.recovery.finding.component.value_or(Component::kOther);
+Component component_of(const StateResult& result) {
+  if (result.outcome == Outcome::kSilentlyWrong)
+    return result.recovery.finding.component.value_or(Component::kOther);
   const bool wrong_step =
-      judgement.outcome == Outcome::kGoodCheckpointUnused || judgement.outcome == Outcome::kLostFinishedWork;
+      result.outcome == Outcome::kGoodCheckpointUnused || result.outcome == Outcome::kLostFinishedWork;
   return wrong_step ? Component::kStep : Component::kOther;
 }
 
 // The worst outcome, by the simplest way.
 auto rank_of(const Example& example) {
   const crash::Recipe& recipe = example.recipe;
-  return std::tuple(example.judgement.outcome, recipe.losses.size(), recipe.torn, recipe.after);
+  return std::tuple(example.result.outcome, recipe.losses.size(), recipe.torn, recipe.after);
 }
 
 }  // namespace
 
 bool SweepTally::wants_more() const {
-  const bool has_enough = evidence_.setup().sweeps.stops_at_failure && !groups_.empty();
+  const bool has_enough = runs_.setup().sweeps.stops_at_failure && !groups_.empty();
   return sweep_.states.size() < sweep_.budget && hangs_ < kMostHangs && !has_enough;
 }
 
-void SweepTally::add(std::string name, std::size_t after, std::string harm, const Judgement& judgement) {
-  sweep_.states.push_back({std::move(name), after, judgement.outcome, std::move(harm)});
-  hangs_ += judgement.recovery.kind == Recovery::Kind::kHung ? 1 : 0;
-  if (judgement.outcome == Outcome::kUndecided && !undecided_) undecided_ = judgement.recovery.finding;
+void SweepTally::add(std::string name, std::size_t after, std::string harm, const StateResult& result) {
+  sweep_.states.push_back({std::move(name), after, result.outcome, std::move(harm)});
+  hangs_ += result.recovery.kind == Recovery::Kind::kHung ? 1 : 0;
+  if (result.outcome == Outcome::kUndecided && !undecided_) undecided_ = result.recovery.finding;
 }
 
 bool SweepTally::explain(Example example) {
   sweep_.states.back().cause = example.cause.name;
   Group& group = groups_[example.cause.name];
   const bool is_best = group.counts.empty() || rank_of(example) < rank_of(group.example);
-  ++group.counts[example.judgement.outcome];
+  ++group.counts[example.result.outcome];
   if (example.recipe.losses.size() <= 1 && !contains(group.files, example.cause.file))
     group.files.push_back(example.cause.file);
   if (is_best) group.example = std::move(example);
@@ -66,18 +66,18 @@ bool SweepTally::explain(Example example) {
 
 Finding SweepTally::finding_for(const Group& group) const {
   const Example& example = group.example;
-  const Judgement& judgement = example.judgement;
+  const StateResult& result = example.result;
   Finding finding{
-      .code = std::string(name_of(judgement.outcome)),
+      .code = std::string(name_of(result.outcome)),
       .message = fmt::format("{}. Of {}: {}.", example.cause.what,
                              counted(std::ssize(sweep_.states), "state"), show_outcomes(group.counts)),
-      .why = harm_of(judgement),
+      .why = harm_of(result),
       .remedy = example.cause.remedy,
-      .facts = judgement.recovery.finding.facts,
+      .facts = result.recovery.finding.facts,
       .step = sweep_.new_step,
       .key = example.cause.file,
-      .component = component_of(judgement)};
-  if (judgement.recovery.finding.code == "diverged" && judgement.outcome == Outcome::kSilentlyWrong)
+      .component = component_of(result)};
+  if (result.recovery.finding.code == "diverged" && result.outcome == Outcome::kSilentlyWrong)
     finding.remedy += " If what differs is no training state, list it under `ignore` in the trainer file.";
   Words files = group.files;
   std::sort(files.begin(), files.end());
@@ -87,9 +87,9 @@ Finding SweepTally::finding_for(const Group& group) const {
   for (const auto& [outcome, count] : group.counts) facts["outcomes"][name_of(outcome)] = count;
   facts["state"] = example.recipe.text();
   facts["operations"] = Value::list_of(example.story);
-  facts["resume"] = judgement.recovery.finding.message;
-  facts["rebuild"] = shell_line({evidence_.setup().bin / "ckptcheck", "rebuild", example.recording,
-                                 example.recipe.text(), evidence_.folder() / "out"});
+  facts["resume"] = result.recovery.finding.message;
+  facts["rebuild"] = shell_line({runs_.setup().bin / "ckptcheck", "rebuild", example.recording,
+                                 example.recipe.text(), runs_.folder() / "out"});
   return finding;
 }
 
@@ -112,10 +112,10 @@ void SweepTally::conclude(Verdict& verdict) {
   sweep_.confirmed = !groups.empty() && interrupt_signal() == 0;
   std::set<Outcome> tried;
   for (const Group* group : groups) {
-    const Judgement& judgement = group->example.judgement;
-    if (sweep_.confirmed && judgement.recovery.forked && !evidence_.setup().sweeps.stops_at_failure &&
-        tried.insert(judgement.outcome).second)
-      sweep_.confirmed = group->example.in_fresh_processes() == judgement.outcome;
+    const StateResult& result = group->example.result;
+    if (sweep_.confirmed && result.recovery.forked && !runs_.setup().sweeps.stops_at_failure &&
+        tried.insert(result.outcome).second)
+      sweep_.confirmed = group->example.in_fresh_processes() == result.outcome;
     verdict.findings.push_back(finding_for(*group));
   }
   if (undecided_) {

@@ -5,7 +5,7 @@
 
 namespace ckptcheck {
 
-struct Judgement {
+struct StateResult {
   Outcome outcome = Outcome::kUndecided;
   Recovery recovery;
   std::optional<std::string> good;  // a checkpoint that the state has whole
@@ -13,7 +13,7 @@ struct Judgement {
 
 // A state that fails.
 struct Example {
-  Judgement judgement;
+  StateResult result;
   crash::Cause cause;
   Words story;
   fs::path recording;
@@ -24,11 +24,11 @@ struct Example {
 // Counts the states of a sweep, and makes one finding of those that share a cause.
 class SweepTally {
  public:
-  SweepTally(Sweep sweep, const Evidence& evidence) : sweep_(std::move(sweep)), evidence_(evidence) {}
+  SweepTally(Sweep sweep, const Runs& runs) : sweep_(std::move(sweep)), runs_(runs) {}
 
   bool wants_more() const;
 
-  void add(std::string name, std::size_t after, std::string harm, const Judgement& judgement);
+  void add(std::string name, std::size_t after, std::string harm, const StateResult& result);
   // For the state that was added last. True if it is now the one that stands for its cause.
   bool explain(Example example);
 
@@ -48,7 +48,7 @@ class SweepTally {
   Finding finding_for(const Group& group) const;
 
   Sweep sweep_;
-  const Evidence& evidence_;
+  const Runs& runs_;
   std::map<std::string, Group> groups_;
   std::optional<Finding> undecided_;
   int hangs_ = 0;

@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "harness/crash/search.h"
-#include "harness/formats/disk.h"
 #include "harness/run/run_checks.h"
 #include "harness/sweep/examination.h"
 
@@ -34,7 +33,9 @@ struct Trial {
 class Injector {
  public:
   explicit Injector(Examination& save)
-      : save_(save), plan_(*save.saver().plan), also_(starts_of(save.replay().recording().staged)) {
+      : save_(save), plan_(save.saver().plan()), also_(starts_of(save.replay().recording().staged)) {
+    plan_.start = save.saver().start;
+    plan_.stop = save.saver().stop;
     // A run that cannot be told to stop goes on to its end, so that it has time to report the error.
     if (std::exchange(plan_.ended_by_harness, false)) plan_.stop = plan_.total;
     plan_.timeout = save.recoveries().timeout();
@@ -47,9 +48,9 @@ class Injector {
   std::vector<Injection> injections(std::uint64_t seed) const {
     // After one passing error, the next save of a run that goes on would hide the loss.
     const auto io_error =
-        save_.saver().was_ended() ? Injection::Kind::kBrokenDisk : Injection::Kind::kOneError;
+        save_.saver().was_ended ? Injection::Kind::kBrokenDisk : Injection::Kind::kOneError;
     std::vector<Injection> all;
-    const std::size_t most = save_.saver().was_ended() ? save_.replay().size() : SIZE_MAX;
+    const std::size_t most = save_.saver().was_ended ? save_.replay().size() : SIZE_MAX;
     for (const Operation* call : crash::calls_to_fail(calm_, most, seed)) {
       if (call->can_run_out_of_space()) all.push_back({Injection::Kind::kFullDisk, call->number, also_});
       all.push_back({io_error, call->number, also_});
@@ -57,7 +58,7 @@ class Injector {
     return all;
   }
 
-  // Empty if this execution made too few calls. The caller removes the recording.
+  // Empty if this execution made too few calls. The caller releases the run.
   std::optional<Trial> attempt(const Injection& injection, const std::string& name, bool may_fork) {
     const RunResult run = execute(name, injection, may_fork);
     std::optional<crash::Replay> replay(std::in_place, crash::read_recording(run.recording()));
@@ -69,9 +70,8 @@ class Injector {
     const bool lost_sync = is_lost_sync(*replay, trial.failed_at);
     // A launcher that kills its ranks can cut a call short.
     if (replay->recording().unseen || crash::replay_mismatch(*replay, run.out()))
-      replay.emplace(crash::take_snapshot(run.folder / "left", run.out(), replay->recording().log));
+      replay.emplace(snapshot_of(run.folder / "left", run.out(), replay->recording().log));
     const bool silent = run.exit.succeeded() && complaints_in(run) <= complaints_in(run_calm(may_fork));
-    remove_folder(run.out());
 
     Example& example = trial.example;
     example.recording = replay->recording().folder;
@@ -81,14 +81,14 @@ class Injector {
     const Recovery recovery = may_fork ? recoveries.from(*replay, state, digest_of(state))
                                        : recoveries.in_a_fresh_process(*replay, state);
     const bool hung = run.exit.kind == Exit::Kind::kTimedOut;
-    Judgement& judgement = example.judgement = save_.judge(state, recovery, silent);
-    Outcome& outcome = judgement.outcome;
+    StateResult& result = example.result = save_.judge(state, recovery, silent);
+    Outcome& outcome = result.outcome;
     if ((silent && recovery.kind == Recovery::Kind::kExact && (is_failure(outcome) || lost_sync)) ||
         (hung && !is_failure(outcome))) {
       outcome = Outcome::kNotReported;
-      judgement.recovery.finding.facts = facts_of(run);
+      result.recovery.finding.facts = facts_of(run);
     }
-    if (hung) judgement.recovery.kind = Recovery::Kind::kHung;
+    if (hung) result.recovery.kind = Recovery::Kind::kHung;
     example.cause = silent || hung ? unreported(*failed, hung)
                                    : save_.cause_in_order(*replay, state, trial.failed_at, recovery);
     return trial;
@@ -100,7 +100,7 @@ class Injector {
     Outcome outcome = Outcome::kUndecided;
     for (int tries = 1; tries <= kMostTries && outcome != sought; ++tries) {
       const std::optional<Trial> again = attempt(injection, fmt::format("{}.fresh-{}", name, tries), false);
-      outcome = again ? again->example.judgement.outcome : Outcome::kUndecided;
+      outcome = again ? again->example.result.outcome : Outcome::kUndecided;
     }
     return outcome;
   }
@@ -108,14 +108,13 @@ class Injector {
  private:
   RunResult execute(const std::string& name, const Injection& injection, bool may_fork) {
     plan_.is_control = !may_fork;
-    Evidence& evidence = save_.evidence();
-    RunResult run = evidence.execute_aside({.plan = plan_,
+    Runs& runs = save_.runs();
+    RunResult run = runs.execute_aside({.plan = plan_,
                                             .parent = save_.recoveries().intact().front().saver,
-                                            .case_folder = evidence.folder(),
                                             .folder_name = name,
                                             .injection = injection});
     const bool must_succeed = injection.kind == Injection::Kind::kNone || interrupt_signal() != 0;
-    if (auto failure = must_succeed ? check_finished(run, evidence.trainer()) : std::nullopt)
+    if (auto failure = must_succeed ? check_finished(run, runs.trainer()) : std::nullopt)
       throw Unproven(*failure);
     return run;
   }
@@ -182,22 +181,22 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
   Injector injector(save);
   const std::vector<Injection> injections = injector.injections(sweep.seed);
   sweep.found = injections.size();
-  SweepTally tally(std::move(sweep), save.evidence());
+  SweepTally tally(std::move(sweep), save.runs());
   const auto try_each = [&] {
     for (const Injection& injection : injections) {
       if (!tally.wants_more()) break;
       const std::string name = fmt::format(
           "{}-{}", injection.kind == Injection::Kind::kFullDisk ? "ENOSPC" : "EIO", injection.number);
       std::optional<Trial> trial = injector.attempt(injection, name, true);
-      if (trial) tally.add(name, trial->failed_at, trial->failed_call, trial->example.judgement);
-      if (trial && is_failure(trial->example.judgement.outcome)) {
+      if (trial) tally.add(name, trial->failed_at, trial->failed_call, trial->example.result);
+      if (trial && is_failure(trial->example.result.outcome)) {
         trial->example.in_fresh_processes = [&injector, injection, name,
-                                             outcome = trial->example.judgement.outcome] {
+                                             outcome = trial->example.result.outcome] {
           return injector.repeat(injection, name, outcome);
         };
         if (tally.explain(std::move(trial->example))) continue;
       }
-      remove_folder(save.evidence().folder() / "runs" / name);
+      save.runs().release(name);
     }
   };
   tally.fill(try_each, verdict);

@@ -99,6 +99,17 @@ std::vector<std::string_view> split_after(std::string_view text, std::string_vie
   return parts;
 }
 
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  if (text.find(from) == std::string::npos) return text;
+  std::string result;
+  std::size_t done = 0;
+  for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, done)) {
+    result.append(text, done, at - done).append(to);
+    done = at + from.size();
+  }
+  return result.append(text, done);
+}
+
 bool is_digits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }

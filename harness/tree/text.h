@@ -30,6 +30,9 @@ std::string shortened(std::string_view text, std::size_t longest);
 // Cuts after each of the separators: "a.b/c" gives "a.", "b/" and "c".
 std::vector<std::string_view> split_after(std::string_view text, std::string_view separators);
 
+// With `to` in the place of each `from`, which must not be empty.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
 bool is_digits(std::string_view text);  // false if it is empty
 
 // The known word that `word` most likely misspells, if one is close enough.

@@ -1,6 +1,6 @@
 #include "testing/fuzz/targets.h"
 
-#include "harness/case/case_file.h"
+#include "harness/expect/expectations.h"
 #include "harness/classify/derive.h"
 #include "harness/formats/dcp.h"
 #include "harness/formats/open.h"

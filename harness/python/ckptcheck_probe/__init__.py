@@ -7,6 +7,7 @@ import atexit
 import os
 import sys
 
+from .file_events import watch_files
 from .imports import when_imported
 
 
@@ -30,4 +31,9 @@ def attach() -> None:
         from .preload import ImportList
 
         atexit.register(ImportList(os.environ["CKPTCHECK_IMPORTS"]).write)
+    if "CKPTCHECK_FAST_CLOCK" in os.environ:
+        from .clock import hasten_clocks
+
+        hasten_clocks()
+    watch_files()
     when_imported("torch", install_hooks)

@@ -138,6 +138,8 @@ class Server:
                 request = json.loads(lines.readline())
             if any(request[key] != self.served[key] for key in ("executable", "program")):
                 raise ValueError("another script")
+            if request["environment"].get("PYTHONHASHSEED") != os.environ.get("PYTHONHASHSEED"):
+                raise ValueError("another hash seed, which a fork cannot take")
             connection.sendall(b"forked\n")
             if (child := os.fork()) == 0:
                 for each in (self.listener, connection, *self.children):

@@ -73,8 +73,11 @@ class Models:
         places = {id(tensor): place for place, tensor in enumerate(trained)}
         ranked = []
         for variable, model in (root for key, root in cores.items() if key not in within):
-            if tensors := [each.tensor for each in self.tensors_of("", model)]:
-                place = min(places.get(id(each), len(places)) for each in tensors)
+            tensors = [each.tensor for each in self.tensors_of("", model)]
+            # A lazy module has no values before its first pass, but is the model all the same.
+            lazy = list(filter(torch.nn.parameter.is_lazy, model.parameters()))
+            if tensors or lazy:
+                place = min(places.get(id(each), len(places)) for each in tensors + lazy)
                 ranked.append((-sum(each.numel() for each in tensors), place, variable, model))
         ranked.sort(key=lambda root: (root[1] == len(places), *root[:2]))
         classes = Counter(type(model) for *_, model in ranked)

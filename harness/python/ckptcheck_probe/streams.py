@@ -1,28 +1,49 @@
-"""The random streams, and where in the loop each is drawn from."""
+"""The RNGs, and where in the loop each is drawn from."""
 
 from __future__ import annotations
 
+import array
+import ctypes
 import random
 import sys
 from typing import Any
 
 import torch
 
-from .digest import digest, flatten, hash_text
+from .digest import digest, flatten, hash_pieces, hash_text
 from .search import Variable, is_a
 
 
+def hash_words(words: bytes) -> str:
+    buffer = ctypes.create_string_buffer(words, len(words))
+    return str(hash_pieces(iter([(ctypes.addressof(buffer), len(words))])))
+
+
+def numpy_state(state: Any) -> str:  # noqa: ANN401
+    core = state.get("state")
+    if state.get("bit_generator") == "MT19937":
+        words = core["key"].tobytes()
+    else:
+        words = str(core.get("state") if isinstance(core, dict) else "").encode()
+    return f"{hash_words(words)} {hash_text(repr(flatten(state)))[:8]}"
+
+
 def state_of(stream: Any) -> str | None:  # noqa: ANN401
-    """None if it is not a generator. This goes past the functions that the probe itself observes."""
+    """None if it is not a generator. This goes past the functions that the probe itself observes.
+
+    The first hash is of the words that a checkpoint holds, so that the harness can find this RNG there.
+    """
     numpy = sys.modules.get("numpy.random")
     if is_a(stream, torch.Generator):
         return str(digest(stream.get_state()))[-16:]
     if is_a(stream, random.Random) and not is_a(stream, random.SystemRandom):
-        return hash_text(repr(stream.getstate()))
+        _, words, cached = random.Random.getstate(stream)
+        twister = array.array("I", words[:-1]).tobytes()
+        return f"{hash_words(twister)} {hash_text(repr((words[-1], cached)))[:8]}"
     if numpy is not None and is_a(stream, numpy.RandomState):
-        return hash_text(repr(flatten(stream.get_state(legacy=False))))
+        return numpy_state(stream.get_state(legacy=False))
     if numpy is not None and is_a(stream, numpy.Generator):
-        return hash_text(repr(flatten(stream.bit_generator.state)))
+        return numpy_state(stream.bit_generator.state)
     return None
 
 

@@ -1,0 +1,173 @@
+#include "harness/judge/file_pairs.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+// The paths of one family that only one side has, the highest number last.
+struct Strays {
+  Words missing, extra;
+  bool goes_on = false;  // the last run wrote a member that the control has too
+};
+
+void sort_by_number(Words& paths) {
+  std::sort(paths.begin(), paths.end(),
+            [](const std::string& a, const std::string& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+}
+
+// A script that saves when it likes may not do so again. What it leaves must still be the control's.
+std::optional<std::string> last_checkpoint(const Trial& trial) {
+  for (auto run = trial.runs.rbegin(); run != trial.runs.rend(); ++run) {
+    if (!(*run)->last_save) continue;
+    const bool is_final = run == trial.runs.rbegin() || (*run)->was_ended;
+    return is_final && trial.last().files.contains(*(*run)->last_save) ? (*run)->last_save : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+void pair_strays(Strays& strays, const Trial& trial, std::vector<FilePair>& pairs) {
+  const Record& last = trial.last();
+  sort_by_number(strays.missing);
+  sort_by_number(strays.extra);
+  const auto take = [&](bool written) -> std::optional<std::string> {
+    const auto found = std::find_if(strays.extra.rbegin(), strays.extra.rend(), [&](const std::string& path) {
+      return last.files.at(path).written.empty() != written;
+    });
+    if (found == strays.extra.rend()) return std::nullopt;
+    std::string path = *found;
+    strays.extra.erase(std::next(found).base());
+    return path;
+  };
+
+  for (auto path = strays.missing.rbegin(); path != strays.missing.rend(); ++path) {
+    const RunFile& file = trial.whole().files.at(*path);
+    if (file.is_checkpoint) {
+      // A resumed script may count its interval from the resume, and a crash leaves rotation more to remove.
+      const bool is_later = file.step.value_or(INT64_MAX) > last.start;
+      if (trial.question == Question::kRecovers || (is_later && take(true)) || (strays.goes_on && take(false))) continue;
+      pairs.push_back({*path});
+    } else if (auto renamed = take(true)) {
+      pairs.push_back({*path, std::move(renamed)});
+    } else if (auto inherited = take(false); !inherited || !strays.goes_on) {
+      pairs.push_back({*path, std::move(inherited)});
+    }
+  }
+}
+
+const RunFile* file_at(const Record& run, const std::optional<std::string>& path) {
+  const auto found = path ? run.files.find(*path) : run.files.end();
+  return found != run.files.end() ? &found->second : nullptr;
+}
+
+const std::string* text_in(const Contents& contents) {
+  return contents.is_text ? std::get<Value>(contents.tree.begin()->second).as<std::string>() : nullptr;
+}
+
+// Nothing shows how it was written. Then it goes with the saves if the run that was stopped left it too, unless
+// it grows with the steps, as a log does.
+bool is_like_a_sidecar(const FilePair& pair, const Contents& expected, const Trial& trial) {
+  const RunFile* earlier = counterpart(pair, trial.whole(), *trial.runs.front());
+  if (!pair.actual || earlier == nullptr) return false;
+  if (!expected.is_text) return true;
+  const Contents at_cut = earlier->open({});
+  return trial.runs.size() > 1 && at_cut.is_text &&
+         std::ranges::count(*text_in(at_cut), '\n') == std::ranges::count(*text_in(expected), '\n');
+}
+
+}  // namespace
+
+std::vector<FilePair> pair_files(const Trial& trial) {
+  const Record& last = trial.last();
+  const Record& control = trial.whole();
+  std::vector<FilePair> pairs;
+  std::map<std::string, Strays> families;
+  const std::optional<std::string> saved = control.last_save ? last_checkpoint(trial) : std::nullopt;
+  if (saved) {
+    pairs.push_back({*control.last_save, saved, true});
+    families[family_of(*saved)].goes_on = true;
+  }
+
+  for (const auto& [path, file] : control.files) {
+    const RunFile* own = file_at(last, path);
+    const bool is_written = own != nullptr && !own->written.empty();
+    if (is_written) families[family_of(path)].goes_on = true;
+    if ((saved && path == control.last_save) || (!is_written && file.written.empty())) continue;
+    if (own == nullptr) {
+      families[family_of(path)].missing.push_back(path);
+    } else if (is_written || !file.is_checkpoint || file.step.value_or(0) > last.start) {
+      pairs.push_back({path, path});
+    }
+  }
+  for (const auto& [path, file] : last.files) {
+    if (!control.files.contains(path) && path != saved) families[family_of(path)].extra.push_back(path);
+  }
+  for (auto& [family, strays] : families) pair_strays(strays, trial, pairs);
+  return pairs;
+}
+
+const RunFile* counterpart(const FilePair& pair, const Record& control, const Record& other) {
+  if (pair.is_last_checkpoint) return file_at(other, other.last_save);
+  if (const RunFile* same = file_at(other, pair.expected)) return same;
+  Words renamed;
+  for (const auto& [path, file] : other.files) {
+    if (!control.files.contains(path) && family_of(path) == family_of(pair.expected)) renamed.push_back(path);
+  }
+  sort_by_number(renamed);
+  return renamed.empty() ? nullptr : file_at(other, renamed.back());
+}
+
+Contents open_as(const RunFile& file, const RunFile::Members& except, const std::string& path) {
+  Contents contents = file.open(except);
+  if (file.is_checkpoint || file.path == path) return contents;
+  for (auto& [key, leaf] : std::exchange(contents.tree, {})) {
+    const std::string name = path + key.substr(std::min(key.size(), file.path.size()));
+    contents.tree.emplace(name, std::move(leaf));
+    contents.labels[name] = contents.label(key);
+  }
+  return contents;
+}
+
+RunFile::Members leftovers(const FilePair& pair, const Trial& trial) {
+  const RunFile& expected = trial.whole().files.at(pair.expected);
+  RunFile::Members left = expected.logs;
+  const RunFile* actual = file_at(trial.last(), pair.actual);
+  if (actual == nullptr) return left;
+  left.insert(actual->logs.begin(), actual->logs.end());
+  for (const RunFile* side : {actual, &expected}) {
+    for (const std::string& member : side->members) {
+      if (!actual->written.contains(member) && !expected.written.contains(member)) left.insert(member);
+    }
+  }
+  return left;
+}
+
+bool holds_state(const FilePair& pair, const Contents& expected, const Trial& trial, const Policy& policy) {
+  const RunFile& usual = trial.whole().files.at(pair.expected);
+  const auto was_read = [&](const Record* run) {
+    const RunFile* file = file_at(*run, pair.actual);
+    return file != nullptr && file->was_read;
+  };
+  if (usual.is_checkpoint || expected.holds_tensors || std::ranges::any_of(trial.runs, was_read)) return true;
+
+  // Pictures, event files and the like.
+  const bool is_data = !expected.damage && std::ranges::none_of(expected.tree, [](const auto& entry) {
+    return std::holds_alternative<Tensor>(entry.second);
+  });
+  if (!is_data || (expected.is_text && text_in(expected)->starts_with('<'))) return false;
+
+  const RunFile* own = file_at(trial.last(), pair.actual);
+  const Origin origin = own != nullptr && own->origin != Origin::kUnknown ? own->origin : usual.origin;
+  if (origin == Origin::kWithSave) return true;
+  const fs::path path = pair.expected;
+  const bool is_declared = std::any_of(path.begin(), path.end(), [&](const fs::path& part) {
+    return any_glob_matches(policy.also, part.native());
+  });
+  if (is_declared && !expected.is_text) return true;
+  return origin == Origin::kUnknown && is_like_a_sidecar(pair, expected, trial);
+}
+
+}  // namespace ckptcheck

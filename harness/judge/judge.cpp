@@ -1,0 +1,267 @@
+#include "harness/judge/judge.h"
+
+#include <algorithm>
+
+#include "harness/judge/live_state.h"
+#include "harness/judge/logs.h"
+#include "harness/judge/ranks.h"
+#include "harness/judge/restoration.h"
+#include "harness/judge/state_files.h"
+#include "harness/judge/steps.h"
+#include "harness/judge/traces.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = Ground::Kind;
+using enum Component;
+
+void append(Grounds& to, const Grounds& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+// Each step returns a request if it cannot go on without one.
+class Hearing {
+ public:
+  Hearing(const Trial& trial, const Policy& policy, Judgement& judgement)
+      : trial_(trial),
+        policy_(policy),
+        control_(trial.whole()),
+        last_(trial.runs.size() - 1),
+        judgement_(judgement),
+        grounds_(judgement.grounds) {}
+
+  std::optional<Request> hold() {
+    const bool all_traced = std::ranges::all_of(trial_.runs, [](const Record* run) { return run->trace.has_value(); });
+    traced_ = trial_.question == Question::kAgrees ||
+              (control_.trace && !trial_.is_resharded() && (all_traced || trial_.question == Question::kRecovers));
+    if (!(traced_ ? compare_traces() : compare_logs())) return std::nullopt;
+
+    files_.emplace(trial_, policy_, rates_ && rates_->empty(), judgement_);
+    const bool traces_differ =
+        traced_ && std::ranges::any_of(judgement_.ranks, [](const RankComparison& each) {
+          return !each.found.empty() || (!each.exact.empty() && each.exact.back().phase == Phase::kEnd);
+        });
+    // Equal weights outrank a log, whose rows may be running means or evaluations.
+    logs_count_ = !traced_ && (!files_->witness_training() || !policy_.tolerance.is_bitwise() ||
+                               trial_.question == Question::kRecovers);
+    if (traces_differ || files_->differ() || (logs_count_ && gap_) || (rates_ && !rates_->empty())) {
+      if (const auto request = weigh_differences()) return request;
+    } else if (logs_count_) {
+      if (auto wrong = wrong_logged_steps(trial_)) grounds_.push_back(std::move(*wrong));
+    }
+    if (!grounds_.empty()) return std::nullopt;
+    if (!traced_) return conclude_logs();
+    conclude_traces();
+    return std::nullopt;
+  }
+
+ private:
+  // These two say false if nothing more can be compared.
+  bool compare_traces() {
+    for (const Lineage* side : {&trial_.runs, &trial_.control}) {
+      for (const Record* run : *side) {
+        if (auto unlike = unlike_observers(*run, control_)) return grounds_.push_back(std::move(*unlike)), false;
+      }
+    }
+    for (std::size_t rank = 0; rank < control_.ranks().size(); ++rank) {
+      judgement_.rulings.add(judgement_.ranks.emplace_back(compare_rank(trial_, rank, policy_)).excused);
+    }
+    if (trial_.question != Question::kRecovers) grounds_ = miscounts(trial_);
+    return grounds_.empty();
+  }
+
+  bool compare_logs() {
+    judgement_.unobserved.insert({"rng", "data", "schedule", "gradients"});
+    gap_ = first_gap(trial_, policy_.tolerance);
+    if (!trial_.is_resharded()) return true;
+
+    for (std::size_t run = 1; run <= last_ && grounds_.empty(); ++run) grounds_ = not_resharded(trial_.runs, run, false);
+    if (grounds_.empty() && policy_.tolerance.is_bitwise()) grounds_.push_back({Kind::kNeedsTolerance});
+    rates_ = compare_rates(trial_, policy_.tolerance);
+    if (rates_) judgement_.unobserved.erase("schedule");
+    return grounds_.empty();
+  }
+
+  // It leaves the noise between the control and this execution in the ranks.
+  bool trains_alike(const Record& repeat) {
+    if (!traced_) return !first_gap(repeat.metrics, control_.metrics, policy_.tolerance) && files_->end_alike(repeat);
+    if (unlike_observers(repeat, control_) || repeat.updates() != control_.updates()) return false;
+    bool is_alike = true;
+    for (RankComparison& rank : judgement_.ranks) {
+      measure_noise(rank, trial_, repeat, policy_);
+      is_alike = is_alike && !rank.training_varies;
+    }
+    return is_alike;
+  }
+
+  std::optional<Request> weigh_differences() {
+    const auto chosen = choose_repeats(trial_, [this](const Record& repeat) { return trains_alike(repeat); });
+    if (const auto* request = std::get_if<Request>(&chosen)) return *request;
+    const auto& repeats = std::get<Repeats>(chosen);
+    const bool training_varies = !trains_alike(*repeats.measure);
+    judgement_.hash_seed_matters = repeats.other_seed != nullptr;
+
+    const StateFiles::Weighed files = files_->weigh(repeats, training_varies);
+    judgement_.rulings.add(files.rulings);
+    traced_ ? weigh_traces(*repeats.measure) : weigh_logs(*repeats.measure, training_varies, files);
+
+    if (!grounds_.empty()) {
+      add_restarted_counters(files.restarted);
+    } else if (!files.lost.empty()) {
+      if (const auto request = files.may_be_clocks ? request_for_clocks(trial_, repeats) : std::nullopt) return request;
+      grounds_ = files.lost;
+    } else if (!files.noisy.empty()) {
+      grounds_.push_back(files.noisy.front());
+    }
+    return std::nullopt;
+  }
+
+  void weigh_traces(const Record& repeat) {
+    if (auto unlike = unlike_observers(repeat, control_)) return grounds_.push_back(std::move(*unlike));
+    if (repeat.updates() != control_.updates())
+      return grounds_.push_back({.kind = Kind::kNotReproducible, .detail = "they make different numbers of updates"});
+
+    for (const RankComparison& rank : judgement_.ranks) {
+      for (const Divergence& each : rank.found) {
+        for (const Difference& difference : each.differences)
+          judgement_.rulings.add(label_of(each.component, difference.key), ruling_on(rank, each, difference));
+      }
+    }
+    grounds_ = divergences_of(trial_, judgement_.ranks);
+    if (grounds_.empty()) require_as_many_updates();
+    for (const RankComparison& rank : judgement_.ranks) {
+      if (auto noisy = grounds_.empty() ? unrepeatable(trial_, rank, policy_.tolerance) : std::nullopt)
+        grounds_.push_back(std::move(*noisy));
+    }
+  }
+
+  void weigh_logs(const Record& repeat, bool training_varies, const StateFiles::Weighed& files) {
+    if (!logs_count_ && files.lost.empty() && files.noisy.empty()) return;
+    const bool training_differs = logs_count_ || files.tensors_differ || training_varies;
+    if (auto wrong = training_differs ? wrong_logged_steps(trial_) : std::nullopt) return grounds_.push_back(std::move(*wrong));
+
+    if (rates_ && !rates_->empty() && !training_varies) {
+      const Divergence& rate = rates_->front();
+      grounds_.push_back({.kind = Kind::kDiverged, .run = run_with(trial_.runs, rate.step), .causes = {rate}});
+    } else if (gap_ && training_differs) {
+      const auto noise = first_gap(repeat.metrics, control_.metrics, policy_.tolerance);
+      const bool is_noisy = noise && noise->step <= gap_->step;
+      const Ruling ruling = noise_or_loss({is_noisy, is_noisy || (training_varies && !noise), true});
+      judgement_.rulings.add("loss", ruling);
+      if (ruling.disposition == Disposition::kNoisy) {
+        const LossGap& shown = noise.value_or(*gap_);
+        grounds_.push_back({.kind = Kind::kNotReproducible, .step = shown.step, .differences = shown.differences});
+      } else if (!trial_.runs[gap_->run]->resumes) {
+        grounds_.push_back({.kind = Kind::kBeforeCut, .step = gap_->step, .detail = summarise(gap_->differences)});
+      } else {
+        grounds_.push_back({.kind = Kind::kLossDiverged, .run = gap_->run, .step = gap_->step, .differences = gap_->differences});
+      }
+    } else if (files.tensors_differ) {
+      // Whatever was lost has reached every tensor by now, so their names would not tell the cause.
+      Ground& ground = grounds_.emplace_back(Ground{.kind = Kind::kEndsOtherwise, .run = last_, .step = control_.stop});
+      for (const Ground& each : files.lost) {
+        if (each.file.empty()) ground.differences.insert(ground.differences.end(), each.differences.begin(), each.differences.end());
+      }
+    }
+  }
+
+  // A counter may itself be why a batch or a learning rate differs, and is then no further loss.
+  void add_restarted_counters(const Grounds& restarted) {
+    std::set<Component> named;
+    for (const Ground& ground : grounds_) {
+      if (ground.kind == Kind::kWrongUpdates || ground.kind == Kind::kWrongLoggedSteps || ground.kind == Kind::kBeforeCut) return;
+      if (ground.kind == Kind::kDiverged && ground.lost.empty()) return;
+      for (const Divergences* list : {&ground.lost, &ground.causes}) {
+        for (const Divergence& each : *list) named.insert(each.component);
+      }
+    }
+    if (named.contains(kData) || named.contains(kSchedule)) return;
+    std::ranges::copy_if(restarted, std::back_inserter(grounds_), [&](const Ground& each) { return !named.contains(each.component); });
+  }
+
+  void require_as_many_updates() {
+    const RankComparison& first = judgement_.ranks.front();
+    const std::int64_t lacking = std::ssize(first.expected.steps) - std::ssize(first.actual.steps);
+    if (lacking == 0) return;
+    grounds_.push_back(trial_.question == Question::kAgrees
+                           ? unobserved_ground("The two runs make different numbers of updates, so they cannot be compared.")
+                           : Ground{.kind = Kind::kWrongUpdates, .run = last_, .due = trial_.last().updates() + lacking});
+  }
+
+  bool lacks_its_save() const { return trial_.question == Question::kRecovers && control_.last_save && !trial_.last().last_save; }
+
+  void conclude_traces() {
+    require_as_many_updates();
+    for (const RankComparison& rank : judgement_.ranks) {
+      if (auto unseen = grounds_.empty() ? conclude_rank(rank, trial_, policy_.tolerance, judgement_) : std::nullopt)
+        grounds_.push_back(std::move(*unseen));
+    }
+    if (!grounds_.empty() || trial_.question == Question::kAgrees) return;
+    if (lacks_its_save()) grounds_.push_back({.kind = Kind::kNotSaved, .run = last_});
+    // The traces carry the verdict, so a checkpoint that we cannot read only narrows it.
+    std::ranges::copy_if(files_->obstacles(), std::back_inserter(grounds_),
+                         [](const Ground& each) { return each.kind != Kind::kUnreadFormat; });
+    if (!files_->has_last_checkpoint()) judgement_.unobserved.emplace("checkpoint");
+  }
+
+  std::optional<Request> conclude_logs() {
+    const Record& last = trial_.last();
+    const auto [resumption, run] = resumption_in_logs(trial_, policy_.tolerance);
+    if (resumption == Resumption::kRepeatedSteps) {
+      grounds_.push_back(wrong_logged_steps(trial_).value_or(Ground{.kind = Kind::kRetrains, .run = run}));
+    } else if (const auto step = blown_up_at(control_)) {
+      grounds_.push_back({.kind = Kind::kNotFinite, .step = *step});
+    } else if (last.stop != control_.stop) {
+      grounds_.push_back(unobserved_ground(fmt::format(
+          "The losses of run \"{}\" agree, but without a trace the control's state at step {} is not known.", last.name, last.stop)));
+    } else if (lacks_its_save()) {
+      grounds_.push_back({.kind = Kind::kNotSaved, .run = last_});
+    } else if (!files_->obstacles().empty()) {
+      append(grounds_, files_->obstacles());
+    } else if (!files_->has_last_checkpoint() || (!last.last_save && last.steps() > 0)) {
+      grounds_.push_back({.kind = Kind::kNothingToCompare, .run = last_});
+    } else if (last.steps() > 0 && !files_->witness_training() && !shares_a_loss(trial_)) {
+      grounds_.push_back(unobserved_ground(fmt::format(
+          "Run \"{}\" wrote no trace, logs no loss, and saves no tensor that could show how it trained.", last.name)));
+    } else if (resumption == Resumption::kNotShown) {
+      if (!trial_.granted.contains(Request::kResumeFromEnd)) return Request::kResumeFromEnd;
+      if (auto doubt = doubt_of_resuming(trial_, run, policy_.tolerance)) grounds_.push_back(std::move(*doubt));
+    }
+    if (gap_ && grounds_.empty()) judgement_.outputs.emplace("the logged losses");
+    return std::nullopt;
+  }
+
+  const Trial& trial_;
+  const Policy& policy_;
+  const Record& control_;
+  std::size_t last_;
+  Judgement& judgement_;
+  Grounds& grounds_;
+  bool traced_ = false;
+  bool logs_count_ = false;
+  std::optional<LossGap> gap_;
+  std::optional<Divergences> rates_;  // of a resharded run
+  std::optional<StateFiles> files_;
+};
+
+}  // namespace
+
+std::variant<Judgement, Request> judge(const Trial& trial, const Policy& policy) {
+  Judgement judgement;
+  if (trial.question == Question::kRestores) {
+    judge_restoration(trial, policy, judgement);
+  } else if (const auto request = Hearing(trial, policy, judgement).hold()) {
+    return *request;
+  }
+
+  for (const Ground& ground : judgement.grounds) {
+    for (const Divergence& each : ground.lost) {
+      for (const Difference& difference : each.differences) {
+        judgement.rulings.add(label_of(each.component, difference.key),
+                              {Disposition::kLost, "the resumed run did not start with the value that was saved"});
+      }
+    }
+  }
+  return judgement;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,184 @@
+#include "harness/judge/state_files.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/formats/python_types.h"
+#include "harness/tree/glob.h"
+
+// Pairing the files, and excusing what a declaration or the launch explains. file_noise.cpp weighs the rest.
+namespace ckptcheck {
+namespace {
+
+using Kind = Ground::Kind;
+
+constexpr const char* kIgnored = "the trainer file's `ignore` names it";
+
+const Record& writer_of(const Trial& trial, const std::string& path) {
+  const auto writer = std::find_if(trial.runs.rbegin(), trial.runs.rend(), [&](const Record* run) {
+    return run->files.contains(path) && !run->files.at(path).written.empty();
+  });
+  return writer != trial.runs.rend() ? **writer : trial.last();
+}
+
+// Of a float, or of a tensor's first elements.
+bool is_finite_and_floating(const Leaf& leaf) {
+  const auto* tensor = std::get_if<Tensor>(&leaf);
+  if (tensor == nullptr) {
+    const auto* number = std::get<Value>(leaf).as<double>();
+    return number != nullptr && std::isfinite(*number);
+  }
+  if (tensor->opaque) return true;
+  if (!is_floating(tensor->dtype) || !tensor->has_values || !is_decodable(tensor->dtype)) return false;
+  Tensor start = *tensor;
+  start.shape = {static_cast<std::int64_t>(std::min<std::uint64_t>(tensor->elements(), 1024))};
+  return std::ranges::all_of(start.numbers(), [](double number) { return std::isfinite(number); });
+}
+
+}  // namespace
+
+std::string StateFiles::Compared::name_of(const std::string& key) const {
+  return is_checkpoint && !pair.is_last_checkpoint ? join_key(pair.expected, key) : key;
+}
+
+StateFiles::StateFiles(const Trial& trial, const Policy& policy, bool rates_agree, Judgement& judgement)
+    : trial_(trial), policy_(policy), judgement_(judgement), generators_(trial) {
+  if (trial.is_resharded()) per_rank_.emplace(trial, rates_agree);
+  if (trial.question == Question::kAgrees || trial.last().stop != trial.whole().stop) return;
+  for (const FilePair& pair : pair_files(trial)) add(pair);
+}
+
+bool StateFiles::differ() const {
+  return std::ranges::any_of(files_, [](const Compared& file) { return !file.open.empty(); });
+}
+
+void StateFiles::add(const FilePair& pair) {
+  const Record& last = trial_.last();
+  const Record& control = trial_.whole();
+  const RunFile& usual = control.files.at(pair.expected);
+  Compared file{.pair = pair, .except = leftovers(pair, trial_), .is_checkpoint = usual.is_checkpoint};
+  const Contents expected = usual.open(file.except);
+  const Contents actual = pair.actual ? open_as(last.files.at(*pair.actual), file.except, pair.expected) : Contents{};
+  const bool is_state = holds_state(pair, expected, trial_, policy_);
+  if (is_state && !pair.is_last_checkpoint && any_glob_matches(policy_.ignore, pair.expected)) {
+    if (!pair.actual || !compare(actual.tree, expected.tree, policy_.tolerance).empty())
+      judgement_.rulings.add(pair.expected, {Disposition::kDeclared, kIgnored});
+    return;
+  }
+  if (is_state && pair.actual && !can_compare(file, actual, expected)) return;
+
+  const auto in = [](const Record& run) { return [&run](const std::string& path) { return run.files.contains(path); }; };
+  if (is_state && per_rank_ && !usual.is_checkpoint && per_rank_->is_numbered_by_rank(pair.expected, in(last), in(control))) {
+    return judgement_.rulings.add(pair.expected, {Disposition::kResharded, "there is one for each rank, and the losses meet the tolerance"});
+  }
+
+  file.actual = without_folder(actual, last);
+  file.expected = without_folder(expected, control);
+  file.open = compare(file.actual.tree, file.expected.tree, policy_.tolerance);
+  if (!is_state) {
+    if (pair.actual && !file.open.empty()) judgement_.outputs.insert(*pair.actual);
+    return;
+  }
+  if (!pair.actual) {
+    file.open = {{Difference::Kind::kMissing, usual.is_checkpoint ? "" : pair.expected, "is missing"}};
+    return files_.push_back(std::move(file));
+  }
+
+  const Record& first = *trial_.runs.front();
+  const bool needs_the_cut = trial_.runs.size() > 1 && (pair.is_last_checkpoint || !file.open.empty());
+  const FilePair same{pair.expected, {}, usual.is_checkpoint};
+  if (const RunFile* earlier = needs_the_cut ? counterpart(same, control, first) : nullptr) {
+    file.at_cut = without_folder(open_as(*earlier, file.except, pair.expected), first);
+    if (file.at_cut->damage) file.at_cut.reset();
+  }
+
+  for (const auto& [key, leaf] : actual.tree) {
+    const auto* own = std::get_if<Value>(&leaf);
+    const auto other = expected.tree.find(key);
+    const auto* value = other != expected.tree.end() ? std::get_if<Value>(&other->second) : nullptr;
+    if (own != nullptr && value != nullptr && own->as<std::string>() != nullptr && *own != *value)
+      judgement_.rulings.add(file.name_of(key), {Disposition::kLaunch, "it holds the run's own folder"});
+  }
+  excuse(file);
+  if (pair.is_last_checkpoint) note_last_checkpoint(file);
+  if (pair.is_last_checkpoint || !file.open.empty()) files_.push_back(std::move(file));
+}
+
+bool StateFiles::can_compare(const Compared& file, const Contents& actual, const Contents& expected) {
+  const FilePair& pair = file.pair;
+  const std::string name = pair.is_last_checkpoint ? "" : pair.expected;
+  if (expected.damage && pair.is_last_checkpoint) {
+    obstacles_.push_back({.kind = Kind::kControlDamaged, .detail = *expected.damage});
+  } else if (actual.damage && !expected.damage) {
+    obstacles_.push_back({.kind = Kind::kFileDamaged, .run = trial_.runs.size() - 1, .detail = *actual.damage, .file = name});
+  } else if (!expected.damage && !(expected.unread && (expected.tree.empty() || !compare(actual.tree, expected.tree).empty()))) {
+    return true;
+  } else if (pair.is_last_checkpoint) {
+    obstacles_.push_back({.kind = Kind::kUnreadFormat, .detail = *expected.unread});
+  } else {
+    judgement_.unobserved.insert(pair.expected);
+  }
+  return false;
+}
+
+void StateFiles::excuse(Compared& file) {
+  if (file.open.empty()) return;
+  const Record& control = trial_.whole();
+  const std::vector<Preset::Key> declared =
+      preset_keys(policy_.presets, file.expected.tree, control.is_probed() ? control.trace->probe->versions : Value());
+  const LaunchRule launch(writer_of(trial_, file.pair.actual.value()), control, file.actual, file.expected,
+                          file.at_cut ? &*file.at_cut : nullptr);
+  const auto is_ignored = [&](const std::string& key) {
+    const std::string inner = file.is_checkpoint ? key : key.substr(std::min(key.size(), file.pair.expected.size() + 1));
+    return any_glob_matches(policy_.ignore, file.name_of(key)) || (!inner.empty() && any_glob_matches(policy_.ignore, inner));
+  };
+
+  const auto ruling_on = [&](const std::string& key) -> std::optional<Ruling> {
+    // A tensor's attributes go with it.
+    const auto owner = owning_tensor(file.expected.tree, key);
+    if (is_ignored(key) || (owner && is_ignored(std::string(*owner)))) return Ruling{Disposition::kDeclared, kIgnored};
+    for (const Preset::Key& each : declared) {
+      if (glob_matches(each.glob, key)) return Ruling{Disposition::kDeclared, "a framework's preset names it: " + each.reason};
+    }
+    if (auto ruling = per_rank_ ? per_rank_->excuse(key, file.actual, file.expected) : std::nullopt) return ruling;
+    const Label label = file.actual.label(key);
+    if (generators_.was_restored_and_is_shared(label))
+      return Ruling{Disposition::kInert, "this RNG was restored, and training does not draw from it while it differs"};
+    file.changes[key] = launch.unexplained(key);
+    if (file.changes[key].empty() && label.component != Component::kRng)
+      return Ruling{Disposition::kLaunch, "it follows from the run's own command line"};
+    return std::nullopt;
+  };
+  std::erase_if(file.open, [&](const Difference& difference) {
+    const std::optional<Ruling> ruling = ruling_on(difference.key);
+    if (ruling) judgement_.rulings.add(file.name_of(difference.key), *ruling);
+    return ruling.has_value();
+  });
+}
+
+void StateFiles::note_last_checkpoint(const Compared& file) {
+  has_last_checkpoint_ = true;
+  if (trial_.whole().trace && !per_rank_) return;  // the traces show all of this better
+
+  std::set<std::string> moved;
+  for (const Difference& each : compare(file.at_cut ? file.at_cut->tree : Tree{}, file.expected.tree)) moved.insert(each.key);
+  std::set<Component> still;
+  for (const auto& [key, label] : file.expected.labels) still.insert(label.component);
+  for (const std::string& key : moved) still.erase(file.expected.label(key).component);
+  for (const Component component : still) judgement_.unchanged.emplace(ckptcheck::name_of(component));
+
+  // A learning rate and a loss alone are no model.
+  constexpr int kFewestNumbers = 3;
+  int numbers = 0;
+  for (const std::string& key : moved) {
+    const auto leaf = file.expected.tree.find(key);
+    if (numbers >= kFewestNumbers) break;
+    if (leaf == file.expected.tree.end() || judgement_.rulings.all().contains(key) || !is_finite_and_floating(leaf->second))
+      continue;
+    const auto* tensor = std::get_if<Tensor>(&leaf->second);
+    numbers += tensor != nullptr && tensor->elements() > 1 ? kFewestNumbers : 1;
+  }
+  witness_ = numbers >= kFewestNumbers;
+}
+
+}  // namespace ckptcheck

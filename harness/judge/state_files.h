@@ -1,0 +1,77 @@
+#pragma once
+
+#include "harness/judge/file_pairs.h"
+#include "harness/judge/idle_generators.h"
+#include "harness/judge/launch.h"
+#include "harness/judge/noise.h"
+#include "harness/judge/resharding.h"
+
+namespace ckptcheck {
+
+// Compares the files that the last run leaves with the control's, since some lost state never moves the loss.
+class StateFiles {
+ public:
+  // Excuses what needs no second control. The arguments must outlive this.
+  StateFiles(const Trial& trial, const Policy& policy, bool rates_agree, Judgement& judgement);
+
+  bool differ() const;
+  // Whether the last checkpoints were compared, and why not if they could not be.
+  bool has_last_checkpoint() const { return has_last_checkpoint_; }
+  const Grounds& obstacles() const { return obstacles_; }
+  // Whether the last checkpoints agree on finite tensors that moved since the cut. Only then do they show that
+  // training went the same way.
+  bool witness_training() const { return witness_; }
+
+  // Whether another execution of the control ends with the same floating-point tensors.
+  bool end_alike(const Record& repeat) const;
+
+  struct Weighed {
+    Rulings rulings;
+    Grounds lost, noisy;
+    Grounds restarted;             // counters that began again from 0, which no other loss would cause
+    bool may_be_clocks = false;    // some of what is lost is a number or a string
+    bool tensors_differ = false;   // in the last checkpoint
+  };
+  Weighed weigh(const Repeats& repeats, bool training_varies) const;
+
+ private:
+  struct Compared {
+    FilePair pair;
+    RunFile::Members except;
+    Contents actual, expected;
+    std::optional<Contents> at_cut;
+    Differences open;
+    std::map<std::string, std::vector<TextChange>> changes;  // that remain in each key
+    bool is_checkpoint = false;
+
+    std::string name_of(const std::string& key) const;
+  };
+  struct Witness {
+    std::optional<Contents> contents;  // empty if that execution has no such file
+    std::set<std::string> differs;
+    std::set<std::string> tables;  // in which it has keys that the control lacks
+  };
+
+  void add(const FilePair& pair);
+  bool can_compare(const Compared& file, const Contents& actual, const Contents& expected);
+  void excuse(Compared& file);
+  void note_last_checkpoint(const Compared& file);
+  Witness witness_of(const Compared& file, const Record& repeat) const;
+  static bool varies(const Compared& file, const Difference& difference, const std::vector<Witness>& witnesses,
+                     std::vector<TextChange>& changes);
+  Ruling rule_on(const Compared& file, const std::string& key, bool controls_differ,
+                 const std::optional<Witness>& other_seed, bool training_varies) const;
+  bool has_restarted(const Compared& file, const std::string& key) const;
+
+  const Trial& trial_;
+  const Policy& policy_;
+  Judgement& judgement_;
+  std::optional<PerRank> per_rank_;
+  IdleGenerators generators_;
+  std::vector<Compared> files_;  // those that still differ, and the last checkpoint
+  Grounds obstacles_;
+  bool has_last_checkpoint_ = false;
+  bool witness_ = false;
+};
+
+}  // namespace ckptcheck

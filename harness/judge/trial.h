@@ -1,0 +1,45 @@
+#pragma once
+
+#include "harness/compare/presets.h"
+#include "harness/compare/tally.h"
+#include "harness/record/record.h"
+
+// What the judge is given: docs/verdicts.md.
+namespace ckptcheck {
+
+// A run that the judge may ask for. All but the last are further executions of the control's last run.
+enum class Request {
+  kSecondControl,  // under the other hash seed
+  kThirdControl,   // under the control's own
+  kShiftedClock,   // begun after the run on trial ended, with a clock that runs fast
+  kLaterControl,   // the same with the true clock
+  kResumeFromEnd,  // resumes the control's last checkpoint, but is told to stop at the cut
+};
+
+enum class Question {
+  kContinues,  // do runs that resume each other equal an unbroken one?
+  kAgrees,     // do two runs train alike, whatever files they leave?
+  kRestores,   // does the last run start with the state that its parent saved?
+  kRecovers,   // does a resume from a crashed folder equal one from an intact folder?
+};
+
+struct Trial {
+  Question question = Question::kContinues;
+  Lineage runs;
+  Lineage control;  // kRestores needs one only where `needs_a_control` says so
+  // The answers to the judge's requests. Null stands for a run that could not be made.
+  std::map<Request, const Record*> granted;
+
+  const Record& last() const { return *runs.back(); }
+  const Record& whole() const { return *control.back(); }
+  bool is_resharded() const;
+};
+
+struct Policy {
+  Tolerance tolerance;
+  Words ignore;  // globs of keys and of files
+  Words also;    // globs of the names of files that hold state, however they were written
+  std::vector<Preset> presets;
+};
+
+}  // namespace ckptcheck

@@ -1,0 +1,71 @@
+#include "harness/record/cuts.h"
+
+#include <algorithm>
+
+namespace ckptcheck {
+namespace {
+
+Record up_to_update(Record run, std::int64_t updates, std::int64_t step) {
+  run.stop = step;
+  if (!run.trace) return run;
+  const auto trim = [&](Trace& trace) {
+    if (std::ssize(trace.steps) > updates) trace.steps.resize(updates);
+    if (!trace.probe && !trace.steps.empty()) trace.end = trace.steps.back().after;
+  };
+  trim(*run.trace);
+  std::for_each(run.other_ranks.begin(), run.other_ranks.end(), trim);
+  run.due_updates = run.updates();
+  return run;
+}
+
+// The last update after which the weights were those that the resumed run started with.
+std::optional<std::int64_t> update_with_weights(const Trace& ended, const Trace& resumed) {
+  for (std::int64_t updates = std::ssize(ended.steps); resumed.start && updates > 0; --updates) {
+    const State& after = ended.steps[updates - 1].after.state;
+    const auto weights = after.find(Component::kWeights);
+    if (weights == after.end() || weights->second.empty()) continue;
+    const bool same = std::all_of(weights->second.begin(), weights->second.end(), [&](const auto& entry) {
+      const Value* started = value_in(resumed.start->state, Component::kWeights, entry.first);
+      return started != nullptr && *started == std::get<Value>(entry.second);
+    });
+    if (same) return updates;
+  }
+  return std::nullopt;
+}
+
+// A log that was written again from its start does not show where the resume began.
+std::optional<std::int64_t> step_logged_before(const Record& ended, const Record& resumed) {
+  std::optional<std::int64_t> last;
+  for (const LoggedLoss& each : ended.metrics) {
+    if (!resumed.metrics.empty() && each.step > ended.start && each.step < resumed.metrics.front().step)
+      last = each.step;
+  }
+  return last;
+}
+
+}  // namespace
+
+Record up_to_step(const Record& run, std::int64_t step) {
+  Record part = run;
+  if (part.trace) part.trace->end.reset();
+  for (Trace& rank : part.other_ranks) rank.end.reset();
+  return up_to_update(std::move(part), run.updates() * (step - run.start) / run.steps(), step);
+}
+
+Record up_to_actual_cut(const Record& ended, const Record& resumed, std::int64_t step_at_save,
+                        bool saves_to_one_path) {
+  const std::optional<std::int64_t> named = ended.files.at(ended.last_save.value()).step;
+  const auto matched =
+      ended.trace && resumed.trace ? update_with_weights(*ended.trace, *resumed.trace) : std::nullopt;
+  if (ended.is_probed()) {
+    const std::int64_t updates = ended.updates();
+    if (!matched || updates == 0 || *matched == updates) return ended;
+    const std::int64_t step = ended.start + (*matched * ended.steps() + updates - 1) / updates;
+    return saves_to_one_path || named == step ? up_to_update(ended, *matched, step) : ended;
+  }
+  std::optional<std::int64_t> step = matched ? ended.start + *matched : step_logged_before(ended, resumed);
+  if (named || (!saves_to_one_path && step < step_at_save)) step.reset();
+  return up_to_update(ended, step.value_or(ended.stop) - ended.start, step.value_or(ended.stop));
+}
+
+}  // namespace ckptcheck

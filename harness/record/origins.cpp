@@ -1,0 +1,96 @@
+#include "harness/record/origins.h"
+
+#include <algorithm>
+
+#include "harness/formats/json.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = FileEvent::Kind;
+
+std::string_view function_of(std::string_view call) { return call.substr(0, call.rfind(':')); }
+
+class Calls {
+ public:
+  Calls(const FileEvents& events, const std::function<bool(const std::string&)>& is_saved) {
+    for (const FileEvent& event : events) {
+      if (event.kind != Kind::kRead) ++times_[{event.calls, family_of(event.path)}];
+    }
+    for (const FileEvent& event : events) {
+      if (!is_saved(event.path)) continue;
+      if (event.kind != Kind::kRead) {
+        saves_[event.calls] = std::max(saves_[event.calls], times(event));
+      } else if (saves_.empty()) {
+        loads_.insert(event.calls);
+      }
+    }
+  }
+
+  Origin origin_of(const FileEvent& write) const {
+    if (write.kind == Kind::kAppend) return Origin::kAppended;
+    std::set<Origin> all;
+    for (const auto& [save, saves] : saves_) all.insert(relative_to(save, saves, write));
+    if (all.contains(Origin::kWithSave)) return Origin::kWithSave;
+    return all == std::set{Origin::kApart} ? Origin::kApart : Origin::kUnknown;
+  }
+
+ private:
+  int times(const FileEvent& write) const { return times_.at({write.calls, family_of(write.path)}); }
+
+  // The script itself, and a call that had begun before the checkpoint was loaded, go on for the whole run.
+  bool lasts(const Words& calls, std::size_t depth) const {
+    return depth == 0 || std::any_of(loads_.begin(), loads_.end(), [&](const Words& load) {
+             return load.size() > depth && std::equal(load.begin(), load.begin() + std::ptrdiff_t(depth), calls.begin());
+           });
+  }
+
+  Origin relative_to(const Words& save, int saves, const FileEvent& write) const {
+    const auto [own, other] = std::mismatch(write.calls.begin(), write.calls.end(), save.begin(), save.end());
+    const bool shares_a_function =
+        own != write.calls.end() && other != save.end() && function_of(*own) == function_of(*other);
+    if (shares_a_function && !lasts(save, other - save.begin())) return Origin::kWithSave;
+    // If there are several saves, a part of them is written as often.
+    if (saves > 1) return times(write) == 1 ? Origin::kApart : Origin::kUnknown;
+    const bool save_is_a_call_of_its_own = shares_a_function && (other + 1 != save.end() || loads_.contains(save));
+    return save_is_a_call_of_its_own ? Origin::kApart : Origin::kUnknown;
+  }
+
+  std::map<std::pair<Words, std::string>, int> times_;
+  std::map<Words, int> saves_;
+  std::set<Words> loads_;
+};
+
+}  // namespace
+
+FileEvents read_file_events(const fs::path& folder) {
+  std::vector<fs::path> lists = entries_now(folder);
+  std::erase_if(lists, [](const fs::path& file) { return file.extension() != ".files"; });
+  std::sort(lists.begin(), lists.end());
+  FileEvents events;
+  for (const fs::path& list : lists) {
+    read_json_lines(list, true, [&](const Node& event) {
+      const std::string kind = event.at("kind").one_of({"read", "write", "append"});
+      events.push_back({kind == "read"    ? Kind::kRead
+                        : kind == "write" ? Kind::kWrite
+                                          : Kind::kAppend,
+                        event.at("path").text(), event.texts_at("calls")});
+    });
+  }
+  return events;
+}
+
+std::map<std::string, Origin> origins_of(const FileEvents& events,
+                                         const std::function<bool(const std::string&)>& is_saved) {
+  const Calls calls(events, is_saved);
+  std::map<std::string, Origin> origins;
+  for (const FileEvent& event : events) {
+    if (event.kind == Kind::kRead) continue;
+    const Origin origin = calls.origin_of(event);
+    const auto [known, is_new] = origins.emplace(event.path, origin);
+    if (!is_new && known->second != Origin::kWithSave) known->second = origin;
+  }
+  return origins;
+}
+
+}  // namespace ckptcheck

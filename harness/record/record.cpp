@@ -1,0 +1,50 @@
+#include "harness/record/record.h"
+
+#include <cctype>
+
+namespace ckptcheck {
+
+Label Contents::label(std::string_view key) const {
+  const auto found = labels.find(key);
+  return found != labels.end() ? found->second : Label{};
+}
+
+const Value* Contents::scalar(std::string_view key) const {
+  const auto found = tree.find(key);
+  return found != tree.end() ? std::get_if<Value>(&found->second) : nullptr;
+}
+
+std::vector<const Trace*> Record::ranks() const {
+  std::vector<const Trace*> all;
+  if (trace) all.push_back(&*trace);
+  for (const Trace& each : other_ranks) all.push_back(&each);
+  return all;
+}
+
+std::set<std::int64_t> steps_of(const std::vector<LoggedLoss>& losses) {
+  std::set<std::int64_t> steps;
+  for (const LoggedLoss& each : losses) steps.insert(each.step);
+  return steps;
+}
+
+std::string span_of(const std::set<std::int64_t>& steps) {
+  return steps.empty() ? "no step"
+                       : fmt::format("{} from {} to {}", counted(std::ssize(steps), "step"), *steps.begin(),
+                                     *steps.rbegin());
+}
+
+bool logs_all(const std::vector<LoggedLoss>& losses, std::int64_t first, std::int64_t last) {
+  const std::set<std::int64_t> steps = steps_of(losses);
+  return last < first || std::distance(steps.lower_bound(first), steps.upper_bound(last)) == last - first + 1;
+}
+
+std::string family_of(std::string_view path) {
+  std::string family;
+  for (const char letter : path) {
+    const bool is_digit = std::isdigit(static_cast<unsigned char>(letter)) != 0;
+    if (!is_digit || !family.ends_with('#')) family += is_digit ? '#' : letter;
+  }
+  return family;
+}
+
+}  // namespace ckptcheck
