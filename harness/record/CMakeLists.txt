@@ -1,3 +1,4 @@
+add_subdirectory(metrics)
 ckptcheck_library(trace_writer SOURCES writer.cpp PUBLIC ckptcheck_formats)
 ckptcheck_library(record
   SOURCES
