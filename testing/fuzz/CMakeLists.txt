@@ -1,5 +1,6 @@
 ckptcheck_library(fuzz_targets SOURCES targets.cpp
-  PUBLIC ckptcheck_testing PRIVATE ckptcheck_report)
+  PUBLIC ckptcheck_testing PRIVATE ckptcheck_metrics ckptcheck_report)
+target_include_directories(ckptcheck_fuzz_targets SYSTEM PRIVATE ${CKPTCHECK_BOOST_INCLUDE})
 ckptcheck_test(fuzz SOURCES replay_test.cpp LINK ckptcheck_fuzz_targets)
 
 # Every build compiles the entry points, so that they are linted and do not rot.

@@ -1,5 +1,8 @@
 #include "testing/fuzz/targets.h"
 
+#include <bit>
+#include <boost/crc.hpp>
+
 #include "harness/case/case_file.h"
 #include "harness/classify/derive.h"
 #include "harness/formats/dcp.h"
@@ -7,7 +10,7 @@
 #include "harness/formats/pickle/torch.h"
 #include "harness/formats/zip.h"
 #include "harness/judge/divergence.h"
-#include "harness/record/metrics.h"
+#include "harness/record/metrics/logs.h"
 #include "harness/report/inspect_report.h"
 #include "harness/run/plan.h"
 #include "harness/tree/glob.h"
@@ -98,6 +101,39 @@ void read_trace_file(const fs::path& folder, std::string_view input) {
   all_divergences(history, history);
 }
 
+void use_log(const fs::path& path, const LogFormat& format) {
+  read_log(path, format, 0, true);
+  read_log(path, format, fs::file_size(path) / 2, false);
+}
+
+std::string with_checksum(std::string_view bytes) {
+  boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  const std::uint32_t masked = std::rotr(static_cast<std::uint32_t>(crc.checksum()), 15) + 0xA282EAD8U;
+  return std::string(bytes).append(std::bit_cast<std::array<char, 4>>(masked).data(), 4);
+}
+
+// The input is only the event, since no mutation would get past the checksums of its record.
+void read_event(const fs::path& folder, std::string_view input) {
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{input.size()});
+  use_log(written(folder / "input.log", with_checksum({length.data(), length.size()}) + with_checksum(input)),
+          {});
+}
+
+// Protocol buffers that are joined make one valid message.
+std::string fields_of_events(const fs::path& sample) {
+  const std::string records = read_file(sample);
+  std::string fields;
+  for (std::size_t at = 0; at < records.size();) {
+    std::array<char, 8> length{};
+    records.copy(length.data(), length.size(), at);
+    const auto size = std::bit_cast<std::uint64_t>(length);
+    fields.append(records, at + 12, size);
+    at += size + 16;
+  }
+  return fields;
+}
+
 void read_case(const fs::path& folder, std::string_view input) {
   static const Setup kSetup{read_trainer_file(source_path("reference_impl/trainer.toml"))};
   const fs::path path = written(folder / "input.toml", input);
@@ -153,9 +189,16 @@ std::span<const FuzzTarget> fuzz_targets() {
          read_trainer_file(written(folder / "input.toml", input));
        }},
       {"metrics",
-       {"fixtures/*/trace.jsonl"},
+       {"fixtures/*/trace.jsonl", "fixtures/logs/*"},
        [](const fs::path& folder, std::string_view input) {
-         span_of(steps_of(read_metrics(written(folder / "input.jsonl", input), true)));
+         use_log(written(folder / "input.log", input), {});
+       }},
+      {"tensorboard", {"fixtures/logs/events.*"}, read_event, fields_of_events},
+      {"pattern",
+       {"fixtures/logs/tqdm.txt"},
+       [](const fs::path& folder, std::string_view input) {
+         use_log(written(folder / "input.log", input),
+                 {.pattern = R"(loss=(?P<loss>[^,]+), step=(?P<step>[^\]]+))"});
        }},
   };
   return kTargets;
