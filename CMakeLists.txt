@@ -61,11 +61,16 @@ include(cmake/Targets.cmake)
 if(CKPTCHECK_TESTS)
   enable_testing()
   include(GoogleTest)
+  # The programs that ctest does not run, and that a plain build leaves out.
+  add_custom_target(extras)
   add_subdirectory(testing)
+  ckptcheck_set_levels(testing)
 endif()
 
 add_subdirectory(harness)
 add_subdirectory(reference_impl)
+ckptcheck_set_levels(harness)
+ckptcheck_set_levels(reference_impl)
 
 # It keeps a tree's nodes together, which nearly halves the time for 100,000 keys. A sanitizer has its own.
 if(jemalloc_FOUND AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")

@@ -18,9 +18,9 @@ set_target_properties(ckptcheck_backend_cuda PROPERTIES CUDA_STANDARD 17 EXPORT_
 
 if(CKPTCHECK_TESTS)
   # It needs a device, so ci/gpu runs it and ctest does not.
-  add_executable(cuda_backend_test cuda_backend_test.cpp)
+  add_executable(cuda_backend_test EXCLUDE_FROM_ALL cuda_backend_test.cpp)
+  add_dependencies(extras cuda_backend_test)
   target_link_libraries(cuda_backend_test PRIVATE ckptcheck_backend_cuda ckptcheck_backend_cpu GTest::gtest_main)
-  target_compile_options(cuda_backend_test PRIVATE -O0)
   set_target_properties(cuda_backend_test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests EXPORT_COMPILE_COMMANDS OFF)
 endif()
