@@ -13,6 +13,8 @@ target_include_directories(ckptcheck_settings INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(ckptcheck_settings INTERFACE fmt::fmt)
 target_compile_options(ckptcheck_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>"
+  # Some libraries bring this flag, and a precompiled header serves only if it was compiled with it too.
+  "$<$<COMPILE_LANGUAGE:CXX>:-pthread>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CKPTCHECK_WERROR}>>:-Werror>"
   # GCC's flow analysis raises these falsely inside std::string and std::variant.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized;-Wno-dangling-reference>")
@@ -30,7 +32,7 @@ set(ckptcheck_test_flags -O0)
 
 # Each source would otherwise spend about a second on the standard headers, and a test two more on GoogleTest's. Each
 # level needs its own copy: GCC 12 accepts a header that was precompiled at another level, and may then crash. Clang
-# refuses one over a flag such as -pthread, so it gets none.
+# has other rules for when one is valid, and gets none.
 function(ckptcheck_precompile level)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR CMAKE_DISABLE_PRECOMPILE_HEADERS)
     return()
@@ -48,6 +50,9 @@ ckptcheck_precompile(hot)
 ckptcheck_precompile(cold)
 if(CKPTCHECK_TESTS)
   ckptcheck_precompile(test <gmock/gmock.h>)
+  if(TARGET ckptcheck_test_headers)
+    target_link_libraries(ckptcheck_test_headers PRIVATE GTest::gmock)
+  endif()
 endif()
 
 # Gives a target the flags and the precompiled header of a level. Call it once the target is complete: a target or a
