@@ -173,7 +173,10 @@ Finding error_finding(std::string code, const std::exception& error, const Place
 std::vector<Case> read_cases(const CaseSource& source, const std::string& name, const Axes& axes,
                              const ExpectationKinds& kinds) {
   const fs::path& file = source.file;
-  Case blank{.name = name, .family = name.substr(0, name.find('/')), .file = file, .inputs = source.inputs.value_or(CaseInputs{})};
+  Case blank{.name = name,
+             .family = name.substr(0, name.find('/')),
+             .file = file,
+             .inputs = source.inputs.value_or(CaseInputs{})};
   std::vector<Case> cases;
   try {
     const Value document = source.text ? parse_toml(*source.text, file) : read_toml(file);

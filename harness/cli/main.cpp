@@ -233,7 +233,8 @@ int run_program(const Words& words) {
     define_diff(*app.add_subcommand("diff", "Compare two checkpoints, in any formats"), diff, output);
     define_classify(*app.add_subcommand("classify", "Account for every key of a load"), classify, output);
     JudgeArguments judge;
-    define_judge(*app.add_subcommand("judge", "Judge a kept case again, without starting the trainer"), judge);
+    define_judge(*app.add_subcommand("judge", "Judge a kept case again, without starting the trainer"),
+                 judge);
     RebuildArguments rebuild;
     define_rebuild(*app.add_subcommand("rebuild", "Build a state that a crash can leave in a folder"),
                    rebuild);
@@ -249,8 +250,8 @@ int run_program(const Words& words) {
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
                      : app.got_subcommand("init")     ? init_command(init)
-                     : app.got_subcommand("judge") ? judge_command(judge)
- : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
+                     : app.got_subcommand("judge")    ? judge_command(judge)
+                     : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
                                                       : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       return fail("cannot write to standard output", false);

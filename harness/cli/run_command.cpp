@@ -228,8 +228,8 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
                              .no_skip = arguments.no_skip,
                              .catches = arguments.catches,
                              .seeds = seeds,
- .program = {arguments.program, "run"},
- .flags = verdict_flags(arguments)};
+                             .program = {arguments.program, "run"},
+                             .flags = verdict_flags(arguments)};
   const bool colour = wants_colour();
   Progress progress(arguments.json || arguments.faults ? nullptr : stdout, stderr, colour);
   catch_interrupts();

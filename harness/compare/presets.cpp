@@ -150,7 +150,8 @@ void align_best_models(const Tree& a, Tree& b, const std::string& prefix) {
 std::vector<Preset::Key> keys_at(const Preset& preset, const Tree& tree, const std::string& prefix,
                                  const Value& versions) {
   const auto stored = tree.find(prefix + preset.version_key);
-  const Value* version = stored != tree.end() ? std::get_if<Value>(&stored->second) : versions.find(preset.library);
+  const Value* version =
+      stored != tree.end() ? std::get_if<Value>(&stored->second) : versions.find(preset.library);
   const auto* release = version != nullptr ? version->as<std::string>() : nullptr;
   const auto is_before = [&](const std::string& other) {
     return release != nullptr && strverscmp(release->c_str(), other.c_str()) < 0;
@@ -212,8 +213,7 @@ std::set<std::string> harmless_differences(const Tree& a, Tree& b) {
       const auto examine = [&](const std::string& whole, const Leaf& leaf) {
         if (!std::holds_alternative<Value>(leaf)) return;
         const std::string key = whole.substr(prefix.size());
-        if (pair.differs(key) && pair.is_harmless(key, any_glob_matches(globs, key)))
-          keys.insert(whole);
+        if (pair.differs(key) && pair.is_harmless(key, any_glob_matches(globs, key))) keys.insert(whole);
       };
       for_each_under(a, prefix, examine);
       for_each_under(b, prefix, examine);

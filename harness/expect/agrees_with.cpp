@@ -12,7 +12,9 @@ Check agrees_with(const Node& table, Scope& scope) {
     for (const RunResult* link : evidence.chain(other)) {
       if (link->trace && !made_planned_steps(*link)) throw Unproven(wrong_step_count(*link));
     }
-    add_judgement(hear(evidence, Question::kAgrees, evidence.chain(run), evidence.chain(other), policy_of(evidence.trainer(), stated)), verdict);
+    add_judgement(hear(evidence, Question::kAgrees, evidence.chain(run), evidence.chain(other),
+                       policy_of(evidence.trainer(), stated)),
+                  verdict);
   };
 }
 

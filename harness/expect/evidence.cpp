@@ -1,8 +1,8 @@
 #include "harness/expect/evidence.h"
 
 #include "harness/classify/state_dict.h"
-#include "harness/expect/tree_findings.h"
 #include "harness/expect/traced_load.h"
+#include "harness/expect/tree_findings.h"
 #include "harness/formats/open.h"
 
 namespace ckptcheck {

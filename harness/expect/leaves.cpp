@@ -193,8 +193,7 @@ Check leaves(const Node& table, Scope& scope) {
     for (const std::string& reason : spared.reasons)
       verdict.notes.insert(fmt::format("Run \"{}\" also keeps the checkpoint of {}.", run.name, reason));
     const RunSpec& spec = run.spec();
-    if (!spec.resume || !spec.alterations.empty() || run.steps() == 0 || !due.contains(run.start))
-      return;
+    if (!spec.resume || !spec.alterations.empty() || run.steps() == 0 || !due.contains(run.start)) return;
     const RunResult& saver = evidence.run(*spec.resume);
     const Tree saved = evidence.checkpoint_tree(saver);
     const Differences changes = compare(open_tree(run.written(saver.saved->relative)), saved);

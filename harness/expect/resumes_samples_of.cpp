@@ -47,9 +47,8 @@ Check resumes_samples_of(const Node& table, Scope& scope) {
     const Words got = samples_at(run, 0);
     const Words due = samples_at(control, cut);
     if (got.empty() || due.empty()) {
-      throw Unproven(
-          unobserved(fmt::format("Runs \"{}\" and \"{}\" do not both show the indices of their samples.",
-                                 run.name, control.name)));
+      throw Unproven(unobserved(fmt::format(
+          "Runs \"{}\" and \"{}\" do not both show the indices of their samples.", run.name, control.name)));
     }
     Words used;
     for (std::int64_t update = 0; update < cut; ++update) {
@@ -61,7 +60,8 @@ Check resumes_samples_of(const Node& table, Scope& scope) {
     }
     if (overlap(got, due) && !overlap(got, used)) return;
     const bool varies = samples_at(*evidence.grant(Request::kThirdControl, {}, control), cut) != due;
-    if (noise_or_loss({.controls_differ = varies, .training_varies = varies}).disposition == Disposition::kNoisy)
+    if (noise_or_loss({.controls_differ = varies, .training_varies = varies}).disposition ==
+        Disposition::kNoisy)
       throw Unproven(not_reproducible(control.name, "they get other samples", run.start + 1));
     verdict.findings.push_back(
         {.code = "diverged",

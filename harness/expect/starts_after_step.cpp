@@ -55,8 +55,8 @@ Check starts_after_step(const Node& table, Scope& scope) {
       if (claim == expected) continue;
       verdict.findings.push_back(
           {.code = "wrong_start_step",
-           .message = fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name, claim,
-                                  expected),
+           .message =
+               fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name, claim, expected),
            .why = std::string(harm_of_losing(Component::kStep)),
            .remedy = std::string(remedy_for_losing(Component::kStep)),
            .facts = Value::Table{{"expected", expected}, {"actual", claim}},

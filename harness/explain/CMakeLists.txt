@@ -1,4 +1,5 @@
 ckptcheck_library(explain
   SOURCES
-    advice.cpp divergence_timeline.cpp root_cause.cpp save_side_effects.cpp
-  PUBLIC ckptcheck_judge ckptcheck_expect)
+    advice.cpp divergence_timeline.cpp explain.cpp file_findings.cpp findings.cpp root_cause.cpp
+    save_side_effects.cpp
+  PUBLIC ckptcheck_judge)

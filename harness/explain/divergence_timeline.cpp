@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 #include "harness/judge/steps.h"
 
 namespace ckptcheck {

@@ -16,23 +16,28 @@ using enum Component;
 
 Finding unrepeatable(const Ground& ground, const Record& control) {
   if (ground.causes.empty())
-    return not_reproducible(control.name, ground.differences.empty() ? ground.detail : summarise(ground.differences), ground.step);
+    return not_reproducible(control.name,
+                            ground.differences.empty() ? ground.detail : summarise(ground.differences),
+                            ground.step);
   const Divergence& first = ground.causes.front();
   Finding finding = not_reproducible(
-      control.name, fmt::format("in {}, {}", describe(first.component), summarise(first.differences)), ground.step);
+      control.name, fmt::format("in {}, {}", describe(first.component), summarise(first.differences)),
+      ground.step);
   if (!control.is_probed()) return finding;
 
   Words generators;
   for (const Divergence& each : ground.causes) {
     for (const Difference& difference : each.differences) {
-      if (each.component == kRng && !contains(generators, difference.key)) generators.push_back(difference.key);
+      if (each.component == kRng && !contains(generators, difference.key))
+        generators.push_back(difference.key);
     }
   }
   if (first.phase == Phase::kStart) {
     finding.remedy = "The initial state differs: call torch.manual_seed before the model is built.";
   } else if (first.component == kData && generators.empty()) {
     finding.remedy =
-        "The batches differ: seed the sampler's generator, and random and numpy.random if the dataset uses them.";
+        "The batches differ: seed the sampler's generator, and random and numpy.random if the dataset uses "
+        "them.";
   } else if (!first.is_input()) {
     finding.remedy =
         "The inputs agree and the arithmetic does not: call torch.use_deterministic_algorithms(True), or "
@@ -42,7 +47,8 @@ Finding unrepeatable(const Ground& ground, const Record& control) {
   }
   if (!generators.empty()) {
     finding.remedy += fmt::format(
-        " These RNGs are not seeded: {}. If training does not depend on one, list it under `ignore`, as \"rng/{}\".",
+        " These RNGs are not seeded: {}. If training does not depend on one, list it under `ignore`, as "
+        "\"rng/{}\".",
         join(generators), generators.front());
   }
   finding.facts["unseeded"] = Value::list_of(generators);
@@ -59,40 +65,48 @@ Finding about_steps(std::string message, const Record& run) {
 }
 
 Finding before_cut(const Ground& ground, const Record& first, const Record& control) {
-  return {.code = "differs_before_cut",
-          .message = fmt::format("Run \"{}\" differs from run \"{}\" at step {}, before anything is resumed: {}.",
-                                 first.name, control.name, ground.step, ground.detail),
-          .why = "The two are not the same run, so a difference after the cut could not be blamed on the checkpoint.",
-          .remedy = "Give both runs the same options, and pass {stop} to a flag that only stops: one such as "
-                    "max_steps also shortens the schedule.",
-          .step = ground.step};
+  return {
+      .code = "differs_before_cut",
+      .message = fmt::format("Run \"{}\" differs from run \"{}\" at step {}, before anything is resumed: {}.",
+                             first.name, control.name, ground.step, ground.detail),
+      .why =
+          "The two are not the same run, so a difference after the cut could not be blamed on the "
+          "checkpoint.",
+      .remedy =
+          "Give both runs the same options, and pass {stop} to a flag that only stops: one such as "
+          "max_steps also shortens the schedule.",
+      .step = ground.step};
 }
 
 // A trainer with no trace shows only that it diverges.
 Finding untraced_divergence(const Ground& ground, const Record& run, const Record& control) {
   const bool by_loss = ground.kind == Kind::kLossDiverged;
-  return {.code = "diverged",
-          .message = fmt::format("Run \"{}\" resumed after step {} and {} run \"{}\" at step {}: {}.", run.name, run.start,
-                                 by_loss ? "diverges from" : "has another checkpoint than", control.name, ground.step,
-                                 summarise(ground.differences)),
-          .why = fmt::format("The resumed run is not the run that was stopped. The {} is a late witness, and cannot say what was lost.",
-                             by_loss ? "loss" : "last checkpoint"),
-          .remedy = (by_loss ? "If it diverges at the first step after the cut, check the weights, the RNG state and "
-                               "the data position; if later, the optimizer and the schedule."
-                             : "Check that all that is saved is also loaded: the weights, the optimizer, the "
-                               "schedule, the RNG state and the data position.") +
-                    std::string(run.trace ? "" : " A trace would name the cause."),
-          .facts = facts_of(ground.differences),
-          .step = ground.step,
-          .key = "loss",
-          .component = kOther};
+  return {
+      .code = "diverged",
+      .message = fmt::format("Run \"{}\" resumed after step {} and {} run \"{}\" at step {}: {}.", run.name,
+                             run.start, by_loss ? "diverges from" : "has another checkpoint than",
+                             control.name, ground.step, summarise(ground.differences)),
+      .why = fmt::format("The resumed run is not the run that was stopped. The {} is a late witness, and "
+                         "cannot say what was lost.",
+                         by_loss ? "loss" : "last checkpoint"),
+      .remedy =
+          (by_loss ? "If it diverges at the first step after the cut, check the weights, the RNG state and "
+                     "the data position; if later, the optimizer and the schedule."
+                   : "Check that all that is saved is also loaded: the weights, the optimizer, the "
+                     "schedule, the RNG state and the data position.") +
+          std::string(run.trace ? "" : " A trace would name the cause."),
+      .facts = facts_of(ground.differences),
+      .step = ground.step,
+      .key = "loss",
+      .component = kOther};
 }
 
 Findings explain_diverged(const Ground& ground, const Judgement& judgement, const Trial& trial) {
   const Record& run = *trial.runs.at(ground.run);
   const RankComparison* comparison = ground.rank ? &judgement.ranks.at(*ground.rank) : nullptr;
   const bool is_resume = trial.question == Question::kContinues;
-  if (comparison != nullptr && is_resume && run.is_probed()) return explain_probed(ground, *comparison, trial);
+  if (comparison != nullptr && is_resume && run.is_probed())
+    return explain_probed(ground, *comparison, trial);
 
   Findings findings;
   if (comparison != nullptr && trial.question != Question::kRecovers)
@@ -115,11 +129,16 @@ Findings word(const Ground& ground, const Judgement& judgement, const Trial& tri
     case Kind::kWrongUpdates:
       return {wrong_step_count(run, ground.due)};
     case Kind::kWrongLoggedSteps:
-      return {about_steps(fmt::format("Run \"{}\" resumed after step {} and logged {}; the unbroken run logged {} there.",
-                                      run.name, run.start, span_of(steps_of(run.metrics)), ground.detail), run)};
+      return {about_steps(
+          fmt::format("Run \"{}\" resumed after step {} and logged {}; the unbroken run logged {} there.",
+                      run.name, run.start, span_of(steps_of(run.metrics)), ground.detail),
+          run)};
     case Kind::kRetrains:
-      return {about_steps(fmt::format("Run \"{}\" was to resume after step {}, but makes the steps before that again. "
-                                      "It does not go on from the checkpoint that it is given.", run.name, run.start), run)};
+      return {about_steps(
+          fmt::format("Run \"{}\" was to resume after step {}, but makes the steps before that again. "
+                      "It does not go on from the checkpoint that it is given.",
+                      run.name, run.start),
+          run)};
     case Kind::kNotRestored:
       return explain_losses(ground.lost, run, *trial.runs.at(ground.run - 1), ground.rank.value());
     case Kind::kDiverged:
@@ -141,12 +160,14 @@ Findings word(const Ground& ground, const Judgement& judgement, const Trial& tri
       return {unrepeatable(ground, trial.whole())};
     case Kind::kNotFinite:
       return {{.code = "loss_not_finite",
-               .message = fmt::format("The loss of run \"{}\" is not finite at step {}.", trial.whole().name, ground.step),
+               .message = fmt::format("The loss of run \"{}\" is not finite at step {}.", trial.whole().name,
+                                      ground.step),
                .why = "Runs that have blown up agree with each other whatever was lost.",
                .remedy = "Check with settings under which the model trains, such as a lower learning rate.",
                .step = ground.step}};
     case Kind::kNeedsTolerance: {
-      Finding finding = unobserved("With another number of ranks, a continuation is judged only under a tolerance.");
+      Finding finding =
+          unobserved("With another number of ranks, a continuation is judged only under a tolerance.");
       finding.remedy = "State rtol and atol in the trainer file.";
       return {finding};
     }
@@ -166,7 +187,9 @@ Findings findings_for(const Ground& ground, const Judgement& judgement, const Tr
     reason = fmt::format("explaining that failed: {}", error.what());
   }
   if (findings.empty()) {
-    findings.push_back(about_component("diverged", fmt::format("Run \"{}\" differs from its control, but {}.", trial.last().name, reason), kOther, {}));
+    findings.push_back(about_component(
+        "diverged", fmt::format("Run \"{}\" differs from its control, but {}.", trial.last().name, reason),
+        kOther, {}));
   }
   for (Finding& finding : findings) finding.status = ground.status();
   return findings;
@@ -193,7 +216,8 @@ void mark_symptoms(Findings& findings) {
     return std::ranges::any_of(findings, [&](const Finding& each) { return each.component == component; });
   };
   if (!names(kStep) || !names(kWeights)) return;
-  for (Finding& finding : findings) finding.is_symptom = finding.component != kStep && finding.component != kKeys;
+  for (Finding& finding : findings)
+    finding.is_symptom = finding.component != kStep && finding.component != kKeys;
 }
 
 }  // namespace
@@ -209,7 +233,8 @@ Findings explain(const Judgement& judgement, const Trial& trial) {
   for (Finding& finding : findings) {
     if (finding.rank) {
       const auto others = std::ssize(*finding.facts["ranks"].as<Value::List>()) - 1;
-      finding.message.insert(0, fmt::format("Rank {}{}: ", *finding.rank, others > 0 ? fmt::format(" and {} more", others) : ""));
+      finding.message.insert(0, fmt::format("Rank {}{}: ", *finding.rank,
+                                            others > 0 ? fmt::format(" and {} more", others) : ""));
     }
     if (judgement.hash_seed_matters && finding.status == Status::kFail) {
       finding.remedy +=

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 #include "harness/compare/component.h"
 #include "harness/explain/advice.h"
 #include "harness/judge/lost_state.h"
@@ -65,10 +64,11 @@ Finding skipped(std::string reason, std::string remedy) {
 
 Finding wrong_step_count(const Record& run, std::optional<std::int64_t> due) {
   if (!due) due = run.due_updates.value_or(run.steps());
-  const std::string seen = run.trace ? "made " + counted(run.updates(), "update") : "logged " + span_of(steps_of(run.metrics));
+  const std::string seen =
+      run.trace ? "made " + counted(run.updates(), "update") : "logged " + span_of(steps_of(run.metrics));
   Finding finding{.code = "wrong_step_count",
-                  .message = fmt::format("Run \"{}\" {}, but going from step {} to step {} takes {}.", run.name, seen,
-                                         run.start, run.stop, *due),
+                  .message = fmt::format("Run \"{}\" {}, but going from step {} to step {} takes {}.",
+                                         run.name, seen, run.start, run.stop, *due),
                   .why = std::string(harm_of_losing(Component::kStep)),
                   .remedy = std::string(remedy_for_losing(Component::kStep)),
                   .facts = Value::Table{{"expected_updates", *due}, {"updates", progress_of(run)}},
@@ -115,8 +115,7 @@ Finding about_component(std::string code, std::string message, Component compone
           .component = component};
 }
 
-Findings explain_losses(const Divergences& lost, const Record& run, const Record& saver,
-                        std::size_t rank) {
+Findings explain_losses(const Divergences& lost, const Record& run, const Record& saver, std::size_t rank) {
   Findings findings;
   const bool lacks_tensors = std::any_of(lost.begin(), lost.end(), [](const Divergence& each) {
     return each.component == Component::kWeights || each.component == Component::kBuffers;
@@ -126,14 +125,14 @@ Findings explain_losses(const Divergences& lost, const Record& run, const Record
   if (const auto keys = unmatched_keys(run); keys && lacks_tensors && explains(*run.trace->load, lost))
     findings.push_back(*keys);
   for (const Divergence& each : lost) {
-    findings.push_back(
-        about_component("state_not_restored",
-                        fmt::format("Run \"{}\" resumed after step {} without {} of run \"{}\": {}.",
-                                    run.name, saver.stop, describe(each.component), saver.name,
-                                    how_it_was_lost(each, run, saver, rank)),
-                        each.component, each.differences, &run.trace.value()));
+    findings.push_back(about_component(
+        "state_not_restored",
+        fmt::format("Run \"{}\" resumed after step {} without {} of run \"{}\": {}.", run.name, saver.stop,
+                    describe(each.component), saver.name, how_it_was_lost(each, run, saver, rank)),
+        each.component, each.differences, &run.trace.value()));
     findings.back().step = saver.stop;
-    findings.back().is_symptom = findings.front().component == Component::kKeys &&
+    findings.back().is_symptom =
+        findings.front().component == Component::kKeys &&
         (each.component == Component::kWeights || each.component == Component::kBuffers);
   }
   // If nothing was left over and only buffers are missed, they were not saved, and no name is at fault.
@@ -145,7 +144,8 @@ Findings explain_losses(const Divergences& lost, const Record& run, const Record
   return findings;
 }
 
-Finding explain_divergence(const Divergence& divergence, const Lineage& runs, const Record& run, const Record& control) {
+Finding explain_divergence(const Divergence& divergence, const Lineage& runs, const Record& run,
+                           const Record& control) {
   Finding finding = about_component(
       "diverged",
       fmt::format("Run \"{}\" diverges from run \"{}\" at {}, in {} {}: {}.", run.name, control.name,

@@ -6,7 +6,8 @@
 // The findings that the explainer and several expectations share.
 namespace ckptcheck {
 
-inline constexpr std::string_view kSetupWhy = "No checkpoint was being loaded, so this says nothing about resuming.";
+inline constexpr std::string_view kSetupWhy =
+    "No checkpoint was being loaded, so this says nothing about resuming.";
 
 // The reason why a case does not run.
 Finding skipped(std::string reason, std::string remedy);
@@ -31,6 +32,7 @@ Finding about_component(std::string code, std::string message, Component compone
 Findings explain_losses(const Divergences& lost, const Record& run, const Record& saver, std::size_t rank);
 
 // The last of `runs` to have made that update diverges from the control.
-Finding explain_divergence(const Divergence& divergence, const Lineage& runs, const Record& run, const Record& control);
+Finding explain_divergence(const Divergence& divergence, const Lineage& runs, const Record& run,
+                           const Record& control);
 
 }  // namespace ckptcheck

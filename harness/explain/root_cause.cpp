@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 #include "harness/explain/advice.h"
 #include "harness/explain/findings.h"
 #include "harness/judge/live_state.h"
@@ -55,7 +54,8 @@ class Explanation {
         !data || (has_samples() && std::any_of(moved_.begin(), moved_.end(), [&](const Difference& each) {
                     return !trace_.steps.empty() && trace_.steps.front().draws(each.key, "between");
                   }));
-    if (!moved_.empty() && own_cause && find_in(lost_, kRng) == nullptr) findings.push_back(moved_generator());
+    if (!moved_.empty() && own_cause && find_in(lost_, kRng) == nullptr)
+      findings.push_back(moved_generator());
     if (data) findings.insert(data_comes_first_ ? first_about(findings, kRng) : findings.end(), *data);
     for (const Divergence& each : causes_) {
       if (follows_from_another(each, findings)) continue;
@@ -86,7 +86,8 @@ class Explanation {
   bool is_the_loaders(const Difference& generator) const {
     const auto& steps = comparison_.expected.steps;
     return std::none_of(steps.begin(), steps.end(), [&](const Step* step) {
-      return step != steps.front() && (step->draws(generator.key, "step") || step->draws(generator.key, "between"));
+      return step != steps.front() &&
+             (step->draws(generator.key, "step") || step->draws(generator.key, "between"));
     });
   }
 
@@ -115,7 +116,8 @@ class Explanation {
       bool drawn = false;
       for (std::int64_t update = cut_ + 1; update <= update_; ++update)
         drawn = drawn || expected(update).draws(generator.key);
-      return !drawn || generator.kind != Difference::Kind::kValues || comparison_.unsettled.contains(label_of(kRng, generator.key));
+      return !drawn || generator.kind != Difference::Kind::kValues ||
+             comparison_.unsettled.contains(label_of(kRng, generator.key));
     });
     return generators;
   }
@@ -145,10 +147,9 @@ class Explanation {
     const bool batch_too = find_in(causes_, kData) != nullptr;
     Finding finding = finding_about(
         kRng,
-        fmt::format(
-            "{} and restored the RNG \"{}\", but at {} it is not where run \"{}\" has it{}.",
-            opening(), moved_.front().key, show_update(runs_, update_), control_.name,
-            batch_too ? ", and the batch differs because of it" : ""),
+        fmt::format("{} and restored the RNG \"{}\", but at {} it is not where run \"{}\" has it{}.",
+                    opening(), moved_.front().key, show_update(runs_, update_), control_.name,
+                    batch_too ? ", and the batch differs because of it" : ""),
         moved_);
     finding.remedy = remedy_for_moved_generator(trace_);
     return finding;
@@ -203,9 +204,7 @@ class Explanation {
       const Value& indices = *value_in(step.inputs, kData, samples->key);
       return indices.as<std::string>() != nullptr ? *indices.as<std::string>() : indices.show();
     };
-    return fmt::format("the samples {} instead of {}",
-                       shown(actual(update_)),
-                       shown(expected(update_)));
+    return fmt::format("the samples {} instead of {}", shown(actual(update_)), shown(expected(update_)));
   }
 
   std::optional<Finding> data_finding() const {
@@ -213,20 +212,21 @@ class Explanation {
     if (data == nullptr) return std::nullopt;
     const std::string step = show_update(runs_, update_);
     const Difference* samples = find_key(data->differences, kSamplesKey);
-    const bool made_by_a_generator = std::any_of(generators_.begin(), generators_.end(), [&](const Difference& each) {
-      return has_samples() || (feeds_every_step(comparison_.expected, each.key) && !is_the_loaders(each));
-    });
+    const bool made_by_a_generator =
+        std::any_of(generators_.begin(), generators_.end(), [&](const Difference& each) {
+          return has_samples() || (feeds_every_step(comparison_.expected, each.key) && !is_the_loaders(each));
+        });
     // A batch may also be made by a model, as a discriminator's is.
-    if (samples == nullptr && (made_by_a_generator || find_in(lost_, kWeights) != nullptr)) return std::nullopt;
+    if (samples == nullptr && (made_by_a_generator || find_in(lost_, kWeights) != nullptr))
+      return std::nullopt;
     if (samples != nullptr || !has_samples()) {
       return finding_about(
           kData,
           fmt::format("{}, and {} got {}. The data {} is not restored{}.", opening(), step,
                       what_it_got(samples), update_ == cut_ + 1 ? "position" : "order",
-                      moved_.empty()
-                          ? ""
-                          : fmt::format(", and starting the loader again has moved the RNG \"{}\"",
-                                        moved_.front().key)),
+                      moved_.empty() ? ""
+                                     : fmt::format(", and starting the loader again has moved the RNG \"{}\"",
+                                                   moved_.front().key)),
           data->differences);
     }
     const bool has_workers = value_in(actual(update_).inputs, kData, kWorkersKey) != nullptr;
@@ -268,7 +268,7 @@ class Explanation {
   std::int64_t cut_;
   Divergences lost_;
   Divergences causes_;
-  std::int64_t update_;  // the first that differs
+  std::int64_t update_;     // the first that differs
   Differences generators_;  // that differ
   Differences moved_;
   bool data_comes_first_ = false;

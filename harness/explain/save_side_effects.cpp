@@ -1,6 +1,5 @@
 #include "harness/explain/save_side_effects.h"
 
-
 #include "harness/explain/findings.h"
 #include "harness/judge/steps.h"
 
@@ -19,7 +18,8 @@ const State* state_after(const Trace& trace, std::size_t updates) {
 
 }  // namespace
 
-Findings changed_between_steps(const Divergence& cause, const RankComparison& comparison, const Trial& trial) {
+Findings changed_between_steps(const Divergence& cause, const RankComparison& comparison,
+                               const Trial& trial) {
   using enum Component;
   if (cause.phase != Phase::kGradients || cause.step < 2 || trial.whole().is_probed()) return {};
   const std::int64_t previous = cause.step - 1;

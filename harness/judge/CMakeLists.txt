@@ -1,4 +1,6 @@
 ckptcheck_library(judge
   SOURCES
-    divergence.cpp harmless.cpp lost_state.cpp
+    divergence.cpp file_noise.cpp file_pairs.cpp idle_generators.cpp judge.cpp judgement.cpp launch.cpp
+    live_state.cpp logs.cpp lost_state.cpp noise.cpp ranks.cpp resharding.cpp restoration.cpp state_files.cpp
+    steps.cpp text_changes.cpp traces.cpp
   PUBLIC ckptcheck_record)

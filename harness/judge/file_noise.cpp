@@ -39,8 +39,9 @@ Difference worded(Difference difference, const std::vector<TextChange>& changes)
 }
 
 Ground& ground_for(Grounds& grounds, const Ground& like) {
-  const auto same = std::ranges::find_if(
-      grounds, [&](const Ground& each) { return each.file == like.file && each.component == like.component; });
+  const auto same = std::ranges::find_if(grounds, [&](const Ground& each) {
+    return each.file == like.file && each.component == like.component;
+  });
   return same != grounds.end() ? *same : grounds.emplace_back(like);
 }
 
@@ -69,8 +70,8 @@ bool StateFiles::end_alike(const Record& repeat) const {
 }
 
 // In a string, only the places that vary between the controls count. The others are left in `changes`.
-bool StateFiles::varies(const Compared& file, const Difference& difference, const std::vector<Witness>& witnesses,
-                        std::vector<TextChange>& changes) {
+bool StateFiles::varies(const Compared& file, const Difference& difference,
+                        const std::vector<Witness>& witnesses, std::vector<TextChange>& changes) {
   const std::string& key = difference.key;
   const std::string* expected = text_at(file.actual, key) != nullptr ? text_at(file.expected, key) : nullptr;
   for (const Witness& witness : witnesses) {
@@ -89,12 +90,14 @@ bool StateFiles::varies(const Compared& file, const Difference& difference, cons
 Ruling StateFiles::rule_on(const Compared& file, const std::string& key, bool controls_differ,
                            const std::optional<Witness>& other_seed, bool training_varies) const {
   const Label label = (file.actual.tree.contains(key) ? file.actual : file.expected).label(key);
-  const bool is_tensor = find_tensor(file.actual.tree, key) != nullptr || find_tensor(file.expected.tree, key) != nullptr;
+  const bool is_tensor =
+      find_tensor(file.actual.tree, key) != nullptr || find_tensor(file.expected.tree, key) != nullptr;
   const bool is_rng = label.component == Component::kRng;
   if (is_rng && controls_differ && !training_varies) {
     const bool was_carried = file.at_cut && is_equal_in(file.actual, *file.at_cut, key);
     if (was_carried || generators_.knows(label))
-      return {Disposition::kInert, "this RNG is not seeded, and two unbroken runs train identically all the same"};
+      return {Disposition::kInert,
+              "this RNG is not seeded, and two unbroken runs train identically all the same"};
   }
   const bool may_be_incidental = !file.pair.actual || (!is_tensor && !is_rng);
   const bool follows_seed = other_seed && other_seed->contents && file.pair.actual && may_be_incidental &&
@@ -107,7 +110,8 @@ bool StateFiles::has_restarted(const Compared& file, const std::string& key) con
   const auto is_at = [&](const Contents& contents, std::int64_t step) {
     const Value* count = contents.scalar(key);
     const Value* usual = file.expected.scalar(key);
-    return count != nullptr && usual != nullptr && count->as<std::int64_t>() != nullptr && usual->as<std::int64_t>() != nullptr &&
+    return count != nullptr && usual != nullptr && count->as<std::int64_t>() != nullptr &&
+           usual->as<std::int64_t>() != nullptr &&
            count->number() * double(trial_.whole().stop) == usual->number() * double(step);
   };
   return file.at_cut && file.pair.is_last_checkpoint == file.is_checkpoint &&
@@ -122,27 +126,32 @@ StateFiles::Weighed StateFiles::weigh(const Repeats& repeats, bool training_vari
     std::vector<Witness> witnesses;
     for (const Record* repeat : repeats.alike.empty() ? Lineage{repeats.measure} : repeats.alike)
       witnesses.push_back(witness_of(file, *repeat));
-    const auto other_seed = repeats.other_seed != nullptr ? std::optional(witness_of(file, *repeats.other_seed)) : std::nullopt;
+    const auto other_seed =
+        repeats.other_seed != nullptr ? std::optional(witness_of(file, *repeats.other_seed)) : std::nullopt;
 
     for (const Difference& difference : file.open) {
       const std::string& key = difference.key;
-      std::vector<TextChange> changes = file.changes.contains(key) ? file.changes.at(key) : std::vector<TextChange>{};
+      std::vector<TextChange> changes =
+          file.changes.contains(key) ? file.changes.at(key) : std::vector<TextChange>{};
       const bool controls_differ = varies(file, difference, witnesses, changes);
       const bool restarted = !controls_differ && has_restarted(file, key);
-      const Ruling ruling = restarted ? noise_or_loss({}) : rule_on(file, key, controls_differ, other_seed, training_varies);
+      const Ruling ruling =
+          restarted ? noise_or_loss({}) : rule_on(file, key, controls_differ, other_seed, training_varies);
       result.rulings.add(file.name_of(key), ruling);
       // Every checkpoint after the cut repeats what the last one shows.
       if (file.pair.is_last_checkpoint) in_last_checkpoint.insert(key);
-      const bool is_repeated = file.is_checkpoint && !file.pair.is_last_checkpoint && in_last_checkpoint.contains(key);
+      const bool is_repeated =
+          file.is_checkpoint && !file.pair.is_last_checkpoint && in_last_checkpoint.contains(key);
       if (ruling.disposition < Disposition::kNoisy || is_repeated) continue;
 
       Difference named = worded(difference, changes);
       named.key = file.name_of(key);
-      Ground ground{.kind = Kind::kFileDiffers,
-                    .run = trial_.runs.size() - 1,
-                    .step = trial_.whole().stop,
-                    .file = file.pair.is_last_checkpoint ? "" : file.pair.expected,
-                    .component = (file.expected.tree.contains(key) ? file.expected : file.actual).label(key).component};
+      Ground ground{
+          .kind = Kind::kFileDiffers,
+          .run = trial_.runs.size() - 1,
+          .step = trial_.whole().stop,
+          .file = file.pair.is_last_checkpoint ? "" : file.pair.expected,
+          .component = (file.expected.tree.contains(key) ? file.expected : file.actual).label(key).component};
       if (restarted) {
         ground.kind = Kind::kCounterRestarted;
         ground_for(result.restarted, ground).differences.push_back(named);
@@ -150,10 +159,12 @@ StateFiles::Weighed StateFiles::weigh(const Repeats& repeats, bool training_vari
       ground.kind = ruling.disposition == Disposition::kLost ? Kind::kFileDiffers : Kind::kNotReproducible;
       if (!ground.file.empty() && ground.component != Component::kRng && ground.component != Component::kEma)
         ground.component = Component::kOther;
-      ground_for(ground.kind == Kind::kFileDiffers ? result.lost : result.noisy, ground).differences.push_back(named);
+      ground_for(ground.kind == Kind::kFileDiffers ? result.lost : result.noisy, ground)
+          .differences.push_back(named);
       if (ruling.disposition != Disposition::kLost) continue;
       result.may_be_clocks = result.may_be_clocks || find_tensor(file.expected.tree, key) == nullptr;
-      result.tensors_differ = result.tensors_differ || (file.pair.is_last_checkpoint && is_floating_tensor(file.expected, key));
+      result.tensors_differ =
+          result.tensors_differ || (file.pair.is_last_checkpoint && is_floating_tensor(file.expected, key));
     }
   }
   return result;

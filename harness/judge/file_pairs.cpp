@@ -48,7 +48,9 @@ void pair_strays(Strays& strays, const Trial& trial, std::vector<FilePair>& pair
     if (file.is_checkpoint) {
       // A resumed script may count its interval from the resume, and a crash leaves rotation more to remove.
       const bool is_later = file.step.value_or(INT64_MAX) > last.start;
-      if (trial.question == Question::kRecovers || (is_later && take(true)) || (strays.goes_on && take(false))) continue;
+      if (trial.question == Question::kRecovers || (is_later && take(true)) ||
+          (strays.goes_on && take(false)))
+        continue;
       pairs.push_back({*path});
     } else if (auto renamed = take(true)) {
       pairs.push_back({*path, std::move(renamed)});
@@ -67,8 +69,8 @@ const std::string* text_in(const Contents& contents) {
   return contents.is_text ? std::get<Value>(contents.tree.begin()->second).as<std::string>() : nullptr;
 }
 
-// Nothing shows how it was written. Then it goes with the saves if the run that was stopped left it too, unless
-// it grows with the steps, as a log does.
+// Nothing shows how it was written. Then it goes with the saves if the run that was stopped left it too,
+// unless it grows with the steps, as a log does.
 bool is_like_a_sidecar(const FilePair& pair, const Contents& expected, const Trial& trial) {
   const RunFile* earlier = counterpart(pair, trial.whole(), *trial.runs.front());
   if (!pair.actual || earlier == nullptr) return false;

@@ -13,8 +13,9 @@ class IdleGenerators {
   // Whether the probe saw this state at all.
   bool knows(const Label& label) const { return generators_.contains(label.generator); }
 
-  // Whether it is one of a library's global RNGs, and every resume restored it. Much else draws from those, as
-  // a new DataLoader iterator does. A script's own RNG has a purpose, which may lie beyond the tested steps.
+  // Whether it is one of a library's global RNGs, and every resume restored it. Much else draws from those,
+  // as a new DataLoader iterator does. A script's own RNG has a purpose, which may lie beyond the tested
+  // steps.
   bool was_restored_and_is_shared(const Label& label) const;
 
  private:

@@ -30,9 +30,11 @@ class Hearing {
         grounds_(judgement.grounds) {}
 
   std::optional<Request> hold() {
-    const bool all_traced = std::ranges::all_of(trial_.runs, [](const Record* run) { return run->trace.has_value(); });
-    traced_ = trial_.question == Question::kAgrees ||
-              (control_.trace && !trial_.is_resharded() && (all_traced || trial_.question == Question::kRecovers));
+    const bool all_traced =
+        std::ranges::all_of(trial_.runs, [](const Record* run) { return run->trace.has_value(); });
+    traced_ =
+        trial_.question == Question::kAgrees ||
+        (control_.trace && !trial_.is_resharded() && (all_traced || trial_.question == Question::kRecovers));
     if (!(traced_ ? compare_traces() : compare_logs())) return std::nullopt;
 
     files_.emplace(trial_, policy_, rates_ && rates_->empty(), judgement_);
@@ -59,7 +61,8 @@ class Hearing {
   bool compare_traces() {
     for (const Lineage* side : {&trial_.runs, &trial_.control}) {
       for (const Record* run : *side) {
-        if (auto unlike = unlike_observers(*run, control_)) return grounds_.push_back(std::move(*unlike)), false;
+        if (auto unlike = unlike_observers(*run, control_))
+          return grounds_.push_back(std::move(*unlike)), false;
       }
     }
     for (std::size_t rank = 0; rank < control_.ranks().size(); ++rank) {
@@ -74,7 +77,8 @@ class Hearing {
     gap_ = first_gap(trial_, policy_.tolerance);
     if (!trial_.is_resharded()) return true;
 
-    for (std::size_t run = 1; run <= last_ && grounds_.empty(); ++run) grounds_ = not_resharded(trial_.runs, run, false);
+    for (std::size_t run = 1; run <= last_ && grounds_.empty(); ++run)
+      grounds_ = not_resharded(trial_.runs, run, false);
     if (grounds_.empty() && policy_.tolerance.is_bitwise()) grounds_.push_back({Kind::kNeedsTolerance});
     rates_ = compare_rates(trial_, policy_.tolerance);
     if (rates_) judgement_.unobserved.erase("schedule");
@@ -83,7 +87,8 @@ class Hearing {
 
   // It leaves the noise between the control and this execution in the ranks.
   bool trains_alike(const Record& repeat) {
-    if (!traced_) return !first_gap(repeat.metrics, control_.metrics, policy_.tolerance) && files_->end_alike(repeat);
+    if (!traced_)
+      return !first_gap(repeat.metrics, control_.metrics, policy_.tolerance) && files_->end_alike(repeat);
     if (unlike_observers(repeat, control_) || repeat.updates() != control_.updates()) return false;
     bool is_alike = true;
     for (RankComparison& rank : judgement_.ranks) {
@@ -107,7 +112,8 @@ class Hearing {
     if (!grounds_.empty()) {
       add_restarted_counters(files.restarted);
     } else if (!files.lost.empty()) {
-      if (const auto request = files.may_be_clocks ? request_for_clocks(trial_, repeats) : std::nullopt) return request;
+      if (const auto request = files.may_be_clocks ? request_for_clocks(trial_, repeats) : std::nullopt)
+        return request;
       grounds_ = files.lost;
     } else if (!files.noisy.empty()) {
       grounds_.push_back(files.noisy.front());
@@ -118,7 +124,8 @@ class Hearing {
   void weigh_traces(const Record& repeat) {
     if (auto unlike = unlike_observers(repeat, control_)) return grounds_.push_back(std::move(*unlike));
     if (repeat.updates() != control_.updates())
-      return grounds_.push_back({.kind = Kind::kNotReproducible, .detail = "they make different numbers of updates"});
+      return grounds_.push_back(
+          {.kind = Kind::kNotReproducible, .detail = "they make different numbers of updates"});
 
     for (const RankComparison& rank : judgement_.ranks) {
       for (const Divergence& each : rank.found) {
@@ -137,11 +144,13 @@ class Hearing {
   void weigh_logs(const Record& repeat, bool training_varies, const StateFiles::Weighed& files) {
     if (!logs_count_ && files.lost.empty() && files.noisy.empty()) return;
     const bool training_differs = logs_count_ || files.tensors_differ || training_varies;
-    if (auto wrong = training_differs ? wrong_logged_steps(trial_) : std::nullopt) return grounds_.push_back(std::move(*wrong));
+    if (auto wrong = training_differs ? wrong_logged_steps(trial_) : std::nullopt)
+      return grounds_.push_back(std::move(*wrong));
 
     if (rates_ && !rates_->empty() && !training_varies) {
       const Divergence& rate = rates_->front();
-      grounds_.push_back({.kind = Kind::kDiverged, .run = run_with(trial_.runs, rate.step), .causes = {rate}});
+      grounds_.push_back(
+          {.kind = Kind::kDiverged, .run = run_with(trial_.runs, rate.step), .causes = {rate}});
     } else if (gap_ && training_differs) {
       const auto noise = first_gap(repeat.metrics, control_.metrics, policy_.tolerance);
       const bool is_noisy = noise && noise->step <= gap_->step;
@@ -149,17 +158,25 @@ class Hearing {
       judgement_.rulings.add("loss", ruling);
       if (ruling.disposition == Disposition::kNoisy) {
         const LossGap& shown = noise.value_or(*gap_);
-        grounds_.push_back({.kind = Kind::kNotReproducible, .step = shown.step, .differences = shown.differences});
+        grounds_.push_back(
+            {.kind = Kind::kNotReproducible, .step = shown.step, .differences = shown.differences});
       } else if (!trial_.runs[gap_->run]->resumes) {
-        grounds_.push_back({.kind = Kind::kBeforeCut, .step = gap_->step, .detail = summarise(gap_->differences)});
+        grounds_.push_back(
+            {.kind = Kind::kBeforeCut, .step = gap_->step, .detail = summarise(gap_->differences)});
       } else {
-        grounds_.push_back({.kind = Kind::kLossDiverged, .run = gap_->run, .step = gap_->step, .differences = gap_->differences});
+        grounds_.push_back({.kind = Kind::kLossDiverged,
+                            .run = gap_->run,
+                            .step = gap_->step,
+                            .differences = gap_->differences});
       }
     } else if (files.tensors_differ) {
       // Whatever was lost has reached every tensor by now, so their names would not tell the cause.
-      Ground& ground = grounds_.emplace_back(Ground{.kind = Kind::kEndsOtherwise, .run = last_, .step = control_.stop});
+      Ground& ground =
+          grounds_.emplace_back(Ground{.kind = Kind::kEndsOtherwise, .run = last_, .step = control_.stop});
       for (const Ground& each : files.lost) {
-        if (each.file.empty()) ground.differences.insert(ground.differences.end(), each.differences.begin(), each.differences.end());
+        if (each.file.empty())
+          ground.differences.insert(ground.differences.end(), each.differences.begin(),
+                                    each.differences.end());
       }
     }
   }
@@ -168,31 +185,38 @@ class Hearing {
   void add_restarted_counters(const Grounds& restarted) {
     std::set<Component> named;
     for (const Ground& ground : grounds_) {
-      if (ground.kind == Kind::kWrongUpdates || ground.kind == Kind::kWrongLoggedSteps || ground.kind == Kind::kBeforeCut) return;
+      if (ground.kind == Kind::kWrongUpdates || ground.kind == Kind::kWrongLoggedSteps ||
+          ground.kind == Kind::kBeforeCut)
+        return;
       if (ground.kind == Kind::kDiverged && ground.lost.empty()) return;
       for (const Divergences* list : {&ground.lost, &ground.causes}) {
         for (const Divergence& each : *list) named.insert(each.component);
       }
     }
     if (named.contains(kData) || named.contains(kSchedule)) return;
-    std::ranges::copy_if(restarted, std::back_inserter(grounds_), [&](const Ground& each) { return !named.contains(each.component); });
+    std::ranges::copy_if(restarted, std::back_inserter(grounds_),
+                         [&](const Ground& each) { return !named.contains(each.component); });
   }
 
   void require_as_many_updates() {
     const RankComparison& first = judgement_.ranks.front();
     const std::int64_t lacking = std::ssize(first.expected.steps) - std::ssize(first.actual.steps);
     if (lacking == 0) return;
-    grounds_.push_back(trial_.question == Question::kAgrees
-                           ? unobserved_ground("The two runs make different numbers of updates, so they cannot be compared.")
-                           : Ground{.kind = Kind::kWrongUpdates, .run = last_, .due = trial_.last().updates() + lacking});
+    grounds_.push_back(
+        trial_.question == Question::kAgrees
+            ? unobserved_ground("The two runs make different numbers of updates, so they cannot be compared.")
+            : Ground{.kind = Kind::kWrongUpdates, .run = last_, .due = trial_.last().updates() + lacking});
   }
 
-  bool lacks_its_save() const { return trial_.question == Question::kRecovers && control_.last_save && !trial_.last().last_save; }
+  bool lacks_its_save() const {
+    return trial_.question == Question::kRecovers && control_.last_save && !trial_.last().last_save;
+  }
 
   void conclude_traces() {
     require_as_many_updates();
     for (const RankComparison& rank : judgement_.ranks) {
-      if (auto unseen = grounds_.empty() ? conclude_rank(rank, trial_, policy_.tolerance, judgement_) : std::nullopt)
+      if (auto unseen =
+              grounds_.empty() ? conclude_rank(rank, trial_, policy_.tolerance, judgement_) : std::nullopt)
         grounds_.push_back(std::move(*unseen));
     }
     if (!grounds_.empty() || trial_.question == Question::kAgrees) return;
@@ -212,7 +236,8 @@ class Hearing {
       grounds_.push_back({.kind = Kind::kNotFinite, .step = *step});
     } else if (last.stop != control_.stop) {
       grounds_.push_back(unobserved_ground(fmt::format(
-          "The losses of run \"{}\" agree, but without a trace the control's state at step {} is not known.", last.name, last.stop)));
+          "The losses of run \"{}\" agree, but without a trace the control's state at step {} is not known.",
+          last.name, last.stop)));
     } else if (lacks_its_save()) {
       grounds_.push_back({.kind = Kind::kNotSaved, .run = last_});
     } else if (!files_->obstacles().empty()) {
@@ -221,10 +246,12 @@ class Hearing {
       grounds_.push_back({.kind = Kind::kNothingToCompare, .run = last_});
     } else if (last.steps() > 0 && !files_->witness_training() && !shares_a_loss(trial_)) {
       grounds_.push_back(unobserved_ground(fmt::format(
-          "Run \"{}\" wrote no trace, logs no loss, and saves no tensor that could show how it trained.", last.name)));
+          "Run \"{}\" wrote no trace, logs no loss, and saves no tensor that could show how it trained.",
+          last.name)));
     } else if (resumption == Resumption::kNotShown) {
       if (!trial_.granted.contains(Request::kResumeFromEnd)) return Request::kResumeFromEnd;
-      if (auto doubt = doubt_of_resuming(trial_, run, policy_.tolerance)) grounds_.push_back(std::move(*doubt));
+      if (auto doubt = doubt_of_resuming(trial_, run, policy_.tolerance))
+        grounds_.push_back(std::move(*doubt));
     }
     if (gap_ && grounds_.empty()) judgement_.outputs.emplace("the logged losses");
     return std::nullopt;
@@ -256,8 +283,9 @@ std::variant<Judgement, Request> judge(const Trial& trial, const Policy& policy)
   for (const Ground& ground : judgement.grounds) {
     for (const Divergence& each : ground.lost) {
       for (const Difference& difference : each.differences) {
-        judgement.rulings.add(label_of(each.component, difference.key),
-                              {Disposition::kLost, "the resumed run did not start with the value that was saved"});
+        judgement.rulings.add(
+            label_of(each.component, difference.key),
+            {Disposition::kLost, "the resumed run did not start with the value that was saved"});
       }
     }
   }

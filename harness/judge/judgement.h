@@ -51,7 +51,7 @@ struct Ground {
     kWrongLoggedSteps,  // `detail` is what the control logged
     kRetrains,
     kNotRestored,  // `lost`
-    kDiverged,     // `causes` are the first differences after the cut, and `lost` what the run started without
+    kDiverged,  // `causes` are the first differences after the cut, and `lost` what the run started without
     kLossDiverged,
     kEndsOtherwise,  // only the last checkpoint's tensors show it
     kFileDiffers,

@@ -27,7 +27,8 @@ Words command_of(const Record& run) {
 Words given_to(const Record& run) {
   Words words = command_of(run);
   for (const std::string& word : command_of(run)) {
-    if (const std::size_t equals = word.find('='); equals != std::string::npos) words.push_back(word.substr(equals + 1));
+    if (const std::size_t equals = word.find('='); equals != std::string::npos)
+      words.push_back(word.substr(equals + 1));
   }
   if (run.resumed_from) {
     words.push_back(with_placeholder(*run.resumed_from, run));
@@ -43,7 +44,8 @@ bool is_number(std::string_view word) {
 }
 
 bool all_among(const Words& words, const Words& known) {
-  return std::all_of(words.begin(), words.end(), [&](const std::string& word) { return contains(known, word); });
+  return std::all_of(words.begin(), words.end(),
+                     [&](const std::string& word) { return contains(known, word); });
 }
 
 bool is_true(const Words& words) { return words.size() == 1 && contains({"true", "True"}, words.front()); }
@@ -54,7 +56,8 @@ std::string parent_of(const std::string& key) { return key.substr(0, key.rfind('
 
 Words list_at(const Contents& contents, const std::string& parent) {
   Words items;
-  while (const Value* item = contents.scalar(parent + std::to_string(items.size()))) items.push_back(text_of(item));
+  while (const Value* item = contents.scalar(parent + std::to_string(items.size())))
+    items.push_back(text_of(item));
   return items;
 }
 
@@ -95,13 +98,15 @@ std::vector<TextChange> LaunchRule::unexplained(const std::string& key) const {
   const std::string actual = text_of(own);
   const std::string expected = text_of(usual);
   const Value* earlier = at_cut_ != nullptr ? at_cut_->scalar(key) : nullptr;
-  const auto is_string = [](const Value* value) { return value != nullptr && value->as<std::string>() != nullptr; };
+  const auto is_string = [](const Value* value) {
+    return value != nullptr && value->as<std::string>() != nullptr;
+  };
 
   if (!is_string(own) || !is_string(usual)) {
     const auto word = [](const std::string& text) { return text.empty() ? Words{} : Words{text}; };
     const TextChange change{0, 1, word(actual), word(expected), actual, expected};
-    const bool are_scalars =
-        (own != nullptr || !actual_.tree.contains(key)) && (usual != nullptr || !expected_.tree.contains(key));
+    const bool are_scalars = (own != nullptr || !actual_.tree.contains(key)) &&
+                             (usual != nullptr || !expected_.tree.contains(key));
     Setting setting{.among_arguments = are_scalars && is_among_arguments(key)};
     if (at_cut_ != nullptr) setting.is_constant = text_of(earlier) == expected;
     return are_scalars && explains(change, setting) ? std::vector<TextChange>{} : std::vector{change};
@@ -109,11 +114,13 @@ std::vector<TextChange> LaunchRule::unexplained(const std::string& key) const {
 
   Words echoed = words_of(expected, shared_);
   std::erase_if(echoed, [&](const std::string& word) { return !contains(shared_, word); });
-  const bool among_arguments = is_among_arguments(key) || (echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number));
+  const bool among_arguments =
+      is_among_arguments(key) || (echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number));
   const std::vector<TextChange> moved = text_changes(text_of(earlier), expected);
   std::vector<TextChange> changes = text_changes(actual, expected, own_);
   std::erase_if(changes, [&](const TextChange& change) {
-    return explains(change, {at_cut_ != nullptr ? std::optional(!overlaps(change, moved)) : std::nullopt, among_arguments});
+    return explains(change, {at_cut_ != nullptr ? std::optional(!overlaps(change, moved)) : std::nullopt,
+                             among_arguments});
   });
   return changes;
 }
@@ -127,9 +134,10 @@ bool LaunchRule::explains(const TextChange& change, const Setting& setting) cons
   const bool is_given = all_among(actual, own_) || (is_true(actual) && contains(own_, "true"));
   const bool was_given = all_among(expected, usual_) || contains(usual_, change.expected_text);
 
-  if (actual.empty()) return expected.empty() ? change.actual_text.find_first_not_of("'\"") == std::string::npos &&
-                                                    change.expected_text.find_first_not_of("'\"") == std::string::npos
-                                              : was_given && !std::ranges::all_of(expected, is_number);
+  if (actual.empty())
+    return expected.empty() ? change.actual_text.find_first_not_of("'\"") == std::string::npos &&
+                                  change.expected_text.find_first_not_of("'\"") == std::string::npos
+                            : was_given && !std::ranges::all_of(expected, is_number);
   if (is_given && was_given && !expected.empty()) return !is_numeric || setting.among_arguments;
   // Which of its checkpoints a run points to is state, even if the resumed one points to its own.
   if (is_given && is_constant && change.expected_text.find(kOut) == std::string::npos &&
@@ -146,12 +154,15 @@ bool LaunchRule::explains(const TextChange& change, const Setting& setting) cons
 
 // The step of the cut, or a counter at the top of its checkpoint, such as the epoch; or the one after.
 bool LaunchRule::is_position(const std::string& word) const {
-  const auto is = [&](std::int64_t count) { return word == std::to_string(count) || word == std::to_string(count + 1); };
+  const auto is = [&](std::int64_t count) {
+    return word == std::to_string(count) || word == std::to_string(count + 1);
+  };
   if (is(cut_.value())) return true;
   return at_cut_ != nullptr && std::ranges::any_of(at_cut_->tree, [&](const auto& entry) {
            const auto* value = std::get_if<Value>(&entry.second);
            const auto* count = value != nullptr ? value->template as<std::int64_t>() : nullptr;
-           return count != nullptr && *count < INT64_MAX && is(*count) && std::ranges::count(entry.first, '/') <= 1 &&
+           return count != nullptr && *count < INT64_MAX && is(*count) &&
+                  std::ranges::count(entry.first, '/') <= 1 &&
                   text_of(value) != text_of(expected_.scalar(entry.first));
          });
 }
@@ -165,7 +176,8 @@ bool LaunchRule::is_among_arguments(const std::string& key) const {
   const Tree& tree = expected_.tree;
   for (auto at = tree.lower_bound(table); at != tree.end() && at->first.starts_with(table); ++at) {
     const std::string text = text_of(std::get_if<Value>(&at->second));
-    if (at->first.find('/', table.size()) == std::string::npos && contains(shared_, text)) echoed.push_back(text);
+    if (at->first.find('/', table.size()) == std::string::npos && contains(shared_, text))
+      echoed.push_back(text);
   }
   return known->second = echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number);
 }

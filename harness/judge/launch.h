@@ -15,7 +15,7 @@ class LaunchRule {
   // The contents are `without_folder`, and must outlive this. `at_cut` is the same file as the first run left
   // it, if it did: what is equal there and in the control does not move with training.
   LaunchRule(const Record& writer, const Record& control, const Contents& actual, const Contents& expected,
-         const Contents* at_cut);
+             const Contents* at_cut);
 
   // The places in a key's value that the launch does not explain. A value that is no string is one place.
   std::vector<TextChange> unexplained(const std::string& key) const;

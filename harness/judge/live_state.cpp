@@ -23,13 +23,16 @@ class Rules {
     for (std::size_t i = 0; i < std::min(actual.steps.size(), expected.steps.size()); ++i) {
       const Step& a = *actual.steps[i];
       const Step& b = *expected.steps[i];
-      same_gradients_.push_back(has_gradients(std::int64_t(i) + 1) ? compare(*a.gradients, *b.gradients).empty()
-                                                     : a.loss && b.loss && *a.loss == *b.loss);
+      same_gradients_.push_back(has_gradients(std::int64_t(i) + 1)
+                                    ? compare(*a.gradients, *b.gradients).empty()
+                                    : a.loss && b.loss && *a.loss == *b.loss);
     }
     for (const Divergence& each : found) {
-      gradients_differ_ = gradients_differ_ || (each.phase == Phase::kGradients && !same_gradients(each.step));
+      gradients_differ_ =
+          gradients_differ_ || (each.phase == Phase::kGradients && !same_gradients(each.step));
       for (const Difference& difference : each.differences)
-        rates_differ_ = rates_differ_ || (each.component == kSchedule && difference.key.starts_with(kRateKey));
+        rates_differ_ =
+            rates_differ_ || (each.component == kSchedule && difference.key.starts_with(kRateKey));
     }
   }
 
@@ -37,14 +40,16 @@ class Rules {
     // The probe finds objects through variables, and a resumed run may have others than a fresh one.
     const bool lacks_moments = where.component == kOptimizer && !where.is_input();
     if (what.kind == Difference::Kind::kExtra || what.kind == Difference::Kind::kMissing) {
-      return inert_if(where.component != kGradients && (what.kind == Difference::Kind::kExtra || !lacks_moments),
-                      "the probe found it in only one of the runs, so it is judged by its effects");
+      return inert_if(
+          where.component != kGradients && (what.kind == Difference::Kind::kExtra || !lacks_moments),
+          "the probe found it in only one of the runs, so it is judged by its effects");
     }
     switch (where.component) {
       case kData:
       case kOther:
         if (only_explains(where, what.key)) return inert_if(true, "the batch itself is the same");
-        return inert_if(where.is_input() && same_gradients(where.step), "that step's gradients are identical");
+        return inert_if(where.is_input() && same_gradients(where.step),
+                        "that step's gradients are identical");
       case kGradients:
         // The probe's loss is a sum over a window, and a run that resumes inside one sees only its end.
         return inert_if(what.key == "loss" && has_gradients(where.step) && same_gradients(where.step),
@@ -56,7 +61,8 @@ class Rules {
         if (what.key.starts_with(kRateKey) || rates_differ_ ||
             (!converges(kSchedule, what.key) && !rates_prove_position(what.key)))
           return std::nullopt;
-        return Ruling{Disposition::kEquivalent, "every learning rate agrees, and the scheduler goes on as the control's does"};
+        return Ruling{Disposition::kEquivalent,
+                      "every learning rate agrees, and the scheduler goes on as the control's does"};
       case kWeights:
       case kBuffers:
       case kEma:
@@ -118,7 +124,8 @@ class Rules {
 
   bool converges(Component component, const std::string& key) const {
     return actual_.end != nullptr && expected_.end != nullptr &&
-           equal(value_in(actual_.end->state, component, key), value_in(expected_.end->state, component, key));
+           equal(value_in(actual_.end->state, component, key),
+                 value_in(expected_.end->state, component, key));
   }
 
   bool rates_prove_position(const std::string& key) {
@@ -139,9 +146,9 @@ class Rules {
     return *optimizer.as<std::string>();
   }
 
-  // A scheduler may be rebuilt with an offset, or need only the last rate. Nothing was lost if the rate goes on
-  // following its position after the two have diverged, and always as the control's does. One that waits for
-  // a milestone or a plateau can agree for a while by luck, but does not change the rate twice running.
+  // A scheduler may be rebuilt with an offset, or need only the last rate. Nothing was lost if the rate goes
+  // on following its position after the two have diverged, and always as the control's does. One that waits
+  // for a milestone or a plateau can agree for a while by luck, but does not change the rate twice running.
   bool moves_rate_with(const std::string& key) const {
     if (expected_.end == nullptr) return false;
     const std::size_t steps = std::min(actual_.steps.size(), expected_.steps.size());
@@ -187,8 +194,8 @@ bool feeds_every_step(const History& history, std::string_view generator) {
   return feeds >= 2 && 2 * (feeds + 1) >= std::ssize(steps);
 }
 
-void excuse_live_state(Divergences& found, const History& actual, const History& expected, const Words& ignore,
-                       Rulings& excused) {
+void excuse_live_state(Divergences& found, const History& actual, const History& expected,
+                       const Words& ignore, Rulings& excused) {
   drop_differences(found, [&](const Divergence& where, const Difference& what) {
     const std::string label = label_of(where.component, what.key);
     if (!any_glob_matches(ignore, label)) return false;

@@ -17,8 +17,8 @@ inline constexpr std::string_view kSetsRateKey = "/sets the rate of";  // after 
 std::string label_of(Component component, std::string_view key);
 
 // Removes what `ignore` names and what is seen not to change the training, with a ruling for each.
-void excuse_live_state(Divergences& found, const History& actual, const History& expected, const Words& ignore,
-                       Rulings& excused);
+void excuse_live_state(Divergences& found, const History& actual, const History& expected,
+                       const Words& ignore, Rulings& excused);
 
 // Whether the script draws from an RNG between every two steps, as one that makes its batches from it does.
 bool feeds_every_step(const History& history, std::string_view generator);

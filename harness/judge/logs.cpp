@@ -25,7 +25,8 @@ bool is_among(double loss, const std::vector<double>& others, const Tolerance& t
 }
 
 Losses within(Losses losses, const Record& run) {
-  std::erase_if(losses, [&](const LoggedLoss& each) { return each.step <= run.start || each.step > run.stop; });
+  std::erase_if(losses,
+                [&](const LoggedLoss& each) { return each.step <= run.start || each.step > run.stop; });
   return losses;
 }
 
@@ -41,8 +42,8 @@ std::optional<LossGap> first_gap(const Losses& actual, const Losses& expected, c
     const std::vector<double>& fewer = has_fewer ? own : other->second;
     for (std::size_t i = 0; i < fewer.size(); ++i) {
       Differences gap = gap_between(own[i], other->second[i], tolerance);
-      const bool is_elsewhere =
-          own.size() != other->second.size() && is_among(fewer[i], has_fewer ? other->second : own, tolerance);
+      const bool is_elsewhere = own.size() != other->second.size() &&
+                                is_among(fewer[i], has_fewer ? other->second : own, tolerance);
       if (!gap.empty() && !is_elsewhere) return LossGap{0, step, std::move(gap)};
     }
   }
@@ -88,12 +89,14 @@ std::optional<Ground> wrong_logged_steps(const Trial& trial) {
     // A log that is written whole may copy its earlier rows. Otherwise a row of the cut's own step is an
     // evaluation, if the script makes one at its start or the next loss is right.
     const auto gap = first_gap(within(run.metrics, run), control.metrics, {});
-    const bool evaluates = all.contains(0) || (due.contains(run.start + 1) && (!gap || gap->step > run.start + 1));
+    const bool evaluates =
+        all.contains(0) || (due.contains(run.start + 1) && (!gap || gap->step > run.start + 1));
     if (run.rewrote_log) logged.erase(logged.begin(), logged.upper_bound(run.start));
     if (evaluates) logged.erase(run.start);
     const bool strays =
         !logged.empty() && (*logged.begin() <= run.start || (*logged.rbegin() > run.stop && !run.was_ended));
-    if (strays || !std::includes(logged.begin(), logged.end(), due.begin(), due.end())) return wrong(index, due);
+    if (strays || !std::includes(logged.begin(), logged.end(), due.begin(), due.end()))
+      return wrong(index, due);
   }
   return std::nullopt;
 }
@@ -107,7 +110,8 @@ std::pair<Resumption, std::size_t> resumption_in_logs(const Trial& trial, const 
     if (first == usual.end() || first->first > run.start) result = {Resumption::kNotShown, index};
     for (const LoggedLoss& row : run.metrics) {
       const auto same = usual.find(row.step);
-      if (row.step == 0 || row.step > run.start || same == usual.end() || !is_among(row.loss, same->second, tolerance))
+      if (row.step == 0 || row.step > run.start || same == usual.end() ||
+          !is_among(row.loss, same->second, tolerance))
         continue;
       // A script may log its history again, or the loss that its checkpoint holds.
       if (!run.rewrote_log && row.step < run.start) return {Resumption::kRepeatedSteps, index};

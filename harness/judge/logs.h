@@ -14,8 +14,8 @@ struct LossGap {
 };
 
 // The first step whose losses differ, among those that both logged.
-std::optional<LossGap> first_gap(const std::vector<LoggedLoss>& actual, const std::vector<LoggedLoss>& expected,
-                                 const Tolerance& tolerance);
+std::optional<LossGap> first_gap(const std::vector<LoggedLoss>& actual,
+                                 const std::vector<LoggedLoss>& expected, const Tolerance& tolerance);
 
 // The same over the steps that each of the runs was to make.
 std::optional<LossGap> first_gap(const Trial& trial, const Tolerance& tolerance);

@@ -10,7 +10,8 @@ Ruling noise_or_loss(const Variation& variation) {
   if (!variation.controls_differ) return {Disposition::kLost, "two unbroken runs agree on it"};
   if (!variation.may_be_incidental)
     return {Disposition::kNoisy, "it differs between two unbroken runs too, and is a tensor or an RNG state"};
-  return {Disposition::kIncidental, "it differs between two unbroken runs too, although they train identically"};
+  return {Disposition::kIncidental,
+          "it differs between two unbroken runs too, although they train identically"};
 }
 
 std::variant<Repeats, Request> choose_repeats(const Trial& trial,

@@ -21,8 +21,8 @@ Ruling noise_or_loss(const Variation& variation);
 
 // The further executions of the control.
 struct Repeats {
-  const Record* measure = nullptr;    // of how much training varies
-  std::vector<const Record*> alike;   // those that train as the control does
+  const Record* measure = nullptr;     // of how much training varies
+  std::vector<const Record*> alike;    // those that train as the control does
   const Record* other_seed = nullptr;  // one that trains otherwise only because of its hash seed
 };
 

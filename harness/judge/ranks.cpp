@@ -79,7 +79,8 @@ RankComparison compare_rank(const Trial& trial, std::size_t rank, const Policy& 
   return result;
 }
 
-void measure_noise(RankComparison& comparison, const Trial& trial, const Record& repeat, const Policy& policy) {
+void measure_noise(RankComparison& comparison, const Trial& trial, const Record& repeat,
+                   const Policy& policy) {
   Lineage again = trial.control;
   again.back() = &repeat;
   const History& expected = comparison.expected;
@@ -92,7 +93,8 @@ void measure_noise(RankComparison& comparison, const Trial& trial, const Record&
   Divergences& noise = comparison.noise = all_divergences(history, expected);
   for (const Divergence& each : noise) {
     auto& labels = each.phase == Phase::kEnd ? comparison.unsettled_at_end : comparison.unsettled;
-    for (const Difference& difference : each.differences) labels.insert(label_of(each.component, difference.key));
+    for (const Difference& difference : each.differences)
+      labels.insert(label_of(each.component, difference.key));
   }
   if (!policy.tolerance.is_bitwise()) noise = all_divergences(history, expected, policy.tolerance);
   if (Rulings unused; repeat.is_probed()) excuse_live_state(noise, history, expected, policy.ignore, unused);
@@ -107,10 +109,9 @@ void measure_noise(RankComparison& comparison, const Trial& trial, const Record&
 Ruling ruling_on(const RankComparison& comparison, const Divergence& where, const Difference& what) {
   const std::string label = label_of(where.component, what.key);
   // Under a tolerance the controls' losses differ in their bits, and still agree.
-  const bool controls_differ =
-      where.phase != Phase::kGradients &&
-      (comparison.unsettled.contains(label) ||
-       (where.phase == Phase::kEnd && comparison.unsettled_at_end.contains(label)));
+  const bool controls_differ = where.phase != Phase::kGradients &&
+                               (comparison.unsettled.contains(label) ||
+                                (where.phase == Phase::kEnd && comparison.unsettled_at_end.contains(label)));
   return noise_or_loss({controls_differ, comparison.training_varies, is_computed(where)});
 }
 
@@ -129,7 +130,8 @@ void note_limits(const Moment* start, const State& end, std::set<Component> seen
   for (const auto& [component, tree] : end) {
     seen.insert(component);
     if (!is_compared(component, tolerance)) judgement.unobserved.emplace(name_of(component));
-    if (start != nullptr && start->state.contains(component) && compare(start->state.at(component), tree).empty())
+    if (start != nullptr && start->state.contains(component) &&
+        compare(start->state.at(component), tree).empty())
       judgement.unchanged.emplace(name_of(component));
   }
   for (const Component component : {kWeights, kOptimizer, kSchedule, kRng, kData}) {

@@ -13,7 +13,8 @@ std::optional<Ground> unlike_observers(const Record& run, const Record& other);
 RankComparison compare_rank(const Trial& trial, std::size_t rank, const Policy& policy);
 
 // Adds how another execution of the control's last run differs from it.
-void measure_noise(RankComparison& comparison, const Trial& trial, const Record& repeat, const Policy& policy);
+void measure_noise(RankComparison& comparison, const Trial& trial, const Record& repeat,
+                   const Policy& policy);
 
 // Of a difference that was found. The noise must have been measured.
 Ruling ruling_on(const RankComparison& comparison, const Divergence& where, const Difference& what);

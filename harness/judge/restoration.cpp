@@ -33,8 +33,9 @@ Grounds lost_at_the_start(const Trial& trial, const Policy& policy, Judgement& j
 bool needs_a_control(const Lineage& runs) {
   const Record& run = *runs.back();
   const Record& saver = **(runs.end() - 2);
-  return run.is_probed() && run.world_size == saver.world_size && run.updates() > 0 && made_planned_steps(run) &&
-         !unlike_observers(run, saver) && !not_restored(runs, runs.size() - 1).empty();
+  return run.is_probed() && run.world_size == saver.world_size && run.updates() > 0 &&
+         made_planned_steps(run) && !unlike_observers(run, saver) &&
+         !not_restored(runs, runs.size() - 1).empty();
 }
 
 void judge_restoration(const Trial& trial, const Policy& policy, Judgement& judgement) {
@@ -44,8 +45,9 @@ void judge_restoration(const Trial& trial, const Policy& policy, Judgement& judg
   Grounds& grounds = judgement.grounds = lost_at_the_start(trial, policy, judgement);
   if (!run.trace || !saver.trace) return;
   if (run.is_probed() && run.steady && !made_planned_steps(run)) {
-    grounds.insert(grounds.begin(),
-                   {.kind = Ground::Kind::kWrongUpdates, .run = last, .due = run.due_updates.value_or(run.steps())});
+    grounds.insert(
+        grounds.begin(),
+        {.kind = Ground::Kind::kWrongUpdates, .run = last, .due = run.due_updates.value_or(run.steps())});
   }
 
   const std::optional<Moment>& start = run.trace->start;
@@ -58,9 +60,10 @@ void judge_restoration(const Trial& trial, const Policy& policy, Judgement& judg
       start && shows_weights(&*start) &&
       (saved.probe ? end.contains(kWeights) : saved.end && one_sided(start->state, saved.end->state).empty());
   if (!comparable) {
-    return grounds.push_back(unobserved_ground(
-        fmt::format("The start of run \"{}\" and the end of run \"{}\" must show the same components, the weights among them.",
-                    run.name, saver.name)));
+    return grounds.push_back(
+        unobserved_ground(fmt::format("The start of run \"{}\" and the end of run \"{}\" must show the same "
+                                      "components, the weights among them.",
+                                      run.name, saver.name)));
   }
   if (run.world_size != saver.world_size) {
     for (const Component each : {kSchedule, kRng, kData}) end.erase(each);
@@ -71,13 +74,16 @@ void judge_restoration(const Trial& trial, const Policy& policy, Judgement& judg
 std::optional<Ground> doubt_of_resuming(const Trial& trial, std::size_t run, const Tolerance& tolerance) {
   const Record* tried = trial.granted.at(Request::kResumeFromEnd);
   const Record& first = *trial.runs.front();
-  const Ground doubt = unobserved_ground(fmt::format(
-      "Run \"{}\" ends as run \"{}\" does, but neither a trace nor a log shows that it did not train again from step 0.",
-      trial.runs[run]->name, trial.whole().name));
+  const Ground doubt =
+      unobserved_ground(fmt::format("Run \"{}\" ends as run \"{}\" does, but neither a trace nor a log shows "
+                                    "that it did not train again from step 0.",
+                                    trial.runs[run]->name, trial.whole().name));
   if (tried == nullptr || !first.last_save) return doubt;
   if (!tried->last_save) return std::nullopt;
 
-  const auto saved_by = [](const Record& each) { return each.files.at(each.last_save.value()).open({}).tree; };
+  const auto saved_by = [](const Record& each) {
+    return each.files.at(each.last_save.value()).open({}).tree;
+  };
   const Tree at_cut = saved_by(first);
   const Tree at_end = saved_by(trial.whole());
   Words moved;
@@ -86,9 +92,9 @@ std::optional<Ground> doubt_of_resuming(const Trial& trial, std::size_t run, con
   if (std::ranges::any_of(moved, is_tensor)) std::erase_if(moved, std::not_fn(is_tensor));
 
   const auto is_mostly = [&, saved = saved_by(*tried)](const Tree& other) {
-    const auto differing = std::ranges::count_if(compare(saved, other, tolerance), [&](const Difference& each) {
-      return std::ranges::binary_search(moved, each.key);
-    });
+    const auto differing = std::ranges::count_if(
+        compare(saved, other, tolerance),
+        [&](const Difference& each) { return std::ranges::binary_search(moved, each.key); });
     return 2 * differing < std::ssize(moved);
   };
   if (is_mostly(at_end)) return std::nullopt;

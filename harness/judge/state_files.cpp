@@ -58,7 +58,8 @@ void StateFiles::add(const FilePair& pair) {
   const RunFile& usual = control.files.at(pair.expected);
   Compared file{.pair = pair, .except = leftovers(pair, trial_), .is_checkpoint = usual.is_checkpoint};
   const Contents expected = usual.open(file.except);
-  const Contents actual = pair.actual ? open_as(last.files.at(*pair.actual), file.except, pair.expected) : Contents{};
+  const Contents actual =
+      pair.actual ? open_as(last.files.at(*pair.actual), file.except, pair.expected) : Contents{};
   const bool is_state = holds_state(pair, expected, trial_, policy_);
   if (is_state && !pair.is_last_checkpoint && any_glob_matches(policy_.ignore, pair.expected)) {
     if (!pair.actual || !compare(actual.tree, expected.tree, policy_.tolerance).empty())
@@ -67,9 +68,14 @@ void StateFiles::add(const FilePair& pair) {
   }
   if (is_state && pair.actual && !can_compare(file, actual, expected)) return;
 
-  const auto in = [](const Record& run) { return [&run](const std::string& path) { return run.files.contains(path); }; };
-  if (is_state && per_rank_ && !usual.is_checkpoint && per_rank_->is_numbered_by_rank(pair.expected, in(last), in(control))) {
-    return judgement_.rulings.add(pair.expected, {Disposition::kResharded, "there is one for each rank, and the losses meet the tolerance"});
+  const auto in = [](const Record& run) {
+    return [&run](const std::string& path) { return run.files.contains(path); };
+  };
+  if (is_state && per_rank_ && !usual.is_checkpoint &&
+      per_rank_->is_numbered_by_rank(pair.expected, in(last), in(control))) {
+    return judgement_.rulings.add(
+        pair.expected,
+        {Disposition::kResharded, "there is one for each rank, and the losses meet the tolerance"});
   }
 
   file.actual = without_folder(actual, last);
@@ -110,8 +116,10 @@ bool StateFiles::can_compare(const Compared& file, const Contents& actual, const
   if (expected.damage && pair.is_last_checkpoint) {
     obstacles_.push_back({.kind = Kind::kControlDamaged, .detail = *expected.damage});
   } else if (actual.damage && !expected.damage) {
-    obstacles_.push_back({.kind = Kind::kFileDamaged, .run = trial_.runs.size() - 1, .detail = *actual.damage, .file = name});
-  } else if (!expected.damage && !(expected.unread && (expected.tree.empty() || !compare(actual.tree, expected.tree).empty()))) {
+    obstacles_.push_back(
+        {.kind = Kind::kFileDamaged, .run = trial_.runs.size() - 1, .detail = *actual.damage, .file = name});
+  } else if (!expected.damage &&
+             !(expected.unread && (expected.tree.empty() || !compare(actual.tree, expected.tree).empty()))) {
     return true;
   } else if (pair.is_last_checkpoint) {
     obstacles_.push_back({.kind = Kind::kUnreadFormat, .detail = *expected.unread});
@@ -124,26 +132,32 @@ bool StateFiles::can_compare(const Compared& file, const Contents& actual, const
 void StateFiles::excuse(Compared& file) {
   if (file.open.empty()) return;
   const Record& control = trial_.whole();
-  const std::vector<Preset::Key> declared =
-      preset_keys(policy_.presets, file.expected.tree, control.is_probed() ? control.trace->probe->versions : Value());
+  const std::vector<Preset::Key> declared = preset_keys(
+      policy_.presets, file.expected.tree, control.is_probed() ? control.trace->probe->versions : Value());
   const LaunchRule launch(writer_of(trial_, file.pair.actual.value()), control, file.actual, file.expected,
                           file.at_cut ? &*file.at_cut : nullptr);
   const auto is_ignored = [&](const std::string& key) {
-    const std::string inner = file.is_checkpoint ? key : key.substr(std::min(key.size(), file.pair.expected.size() + 1));
-    return any_glob_matches(policy_.ignore, file.name_of(key)) || (!inner.empty() && any_glob_matches(policy_.ignore, inner));
+    const std::string inner =
+        file.is_checkpoint ? key : key.substr(std::min(key.size(), file.pair.expected.size() + 1));
+    return any_glob_matches(policy_.ignore, file.name_of(key)) ||
+           (!inner.empty() && any_glob_matches(policy_.ignore, inner));
   };
 
   const auto ruling_on = [&](const std::string& key) -> std::optional<Ruling> {
     // A tensor's attributes go with it.
     const auto owner = owning_tensor(file.expected.tree, key);
-    if (is_ignored(key) || (owner && is_ignored(std::string(*owner)))) return Ruling{Disposition::kDeclared, kIgnored};
+    if (is_ignored(key) || (owner && is_ignored(std::string(*owner))))
+      return Ruling{Disposition::kDeclared, kIgnored};
     for (const Preset::Key& each : declared) {
-      if (glob_matches(each.glob, key)) return Ruling{Disposition::kDeclared, "a framework's preset names it: " + each.reason};
+      if (glob_matches(each.glob, key))
+        return Ruling{Disposition::kDeclared, "a framework's preset names it: " + each.reason};
     }
-    if (auto ruling = per_rank_ ? per_rank_->excuse(key, file.actual, file.expected) : std::nullopt) return ruling;
+    if (auto ruling = per_rank_ ? per_rank_->excuse(key, file.actual, file.expected) : std::nullopt)
+      return ruling;
     const Label label = file.actual.label(key);
     if (generators_.was_restored_and_is_shared(label))
-      return Ruling{Disposition::kInert, "this RNG was restored, and training does not draw from it while it differs"};
+      return Ruling{Disposition::kInert,
+                    "this RNG was restored, and training does not draw from it while it differs"};
     file.changes[key] = launch.unexplained(key);
     if (file.changes[key].empty() && label.component != Component::kRng)
       return Ruling{Disposition::kLaunch, "it follows from the run's own command line"};
@@ -161,7 +175,8 @@ void StateFiles::note_last_checkpoint(const Compared& file) {
   if (trial_.whole().trace && !per_rank_) return;  // the traces show all of this better
 
   std::set<std::string> moved;
-  for (const Difference& each : compare(file.at_cut ? file.at_cut->tree : Tree{}, file.expected.tree)) moved.insert(each.key);
+  for (const Difference& each : compare(file.at_cut ? file.at_cut->tree : Tree{}, file.expected.tree))
+    moved.insert(each.key);
   std::set<Component> still;
   for (const auto& [key, label] : file.expected.labels) still.insert(label.component);
   for (const std::string& key : moved) still.erase(file.expected.label(key).component);
@@ -173,7 +188,8 @@ void StateFiles::note_last_checkpoint(const Compared& file) {
   for (const std::string& key : moved) {
     const auto leaf = file.expected.tree.find(key);
     if (numbers >= kFewestNumbers) break;
-    if (leaf == file.expected.tree.end() || judgement_.rulings.all().contains(key) || !is_finite_and_floating(leaf->second))
+    if (leaf == file.expected.tree.end() || judgement_.rulings.all().contains(key) ||
+        !is_finite_and_floating(leaf->second))
       continue;
     const auto* tensor = std::get_if<Tensor>(&leaf->second);
     numbers += tensor != nullptr && tensor->elements() > 1 ? kFewestNumbers : 1;

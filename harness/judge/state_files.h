@@ -18,8 +18,8 @@ class StateFiles {
   // Whether the last checkpoints were compared, and why not if they could not be.
   bool has_last_checkpoint() const { return has_last_checkpoint_; }
   const Grounds& obstacles() const { return obstacles_; }
-  // Whether the last checkpoints agree on finite tensors that moved since the cut. Only then do they show that
-  // training went the same way.
+  // Whether the last checkpoints agree on finite tensors that moved since the cut. Only then do they show
+  // that training went the same way.
   bool witness_training() const { return witness_; }
 
   // Whether another execution of the control ends with the same floating-point tensors.
@@ -28,9 +28,9 @@ class StateFiles {
   struct Weighed {
     Rulings rulings;
     Grounds lost, noisy;
-    Grounds restarted;             // counters that began again from 0, which no other loss would cause
-    bool may_be_clocks = false;    // some of what is lost is a number or a string
-    bool tensors_differ = false;   // in the last checkpoint
+    Grounds restarted;            // counters that began again from 0, which no other loss would cause
+    bool may_be_clocks = false;   // some of what is lost is a number or a string
+    bool tensors_differ = false;  // in the last checkpoint
   };
   Weighed weigh(const Repeats& repeats, bool training_varies) const;
 
@@ -57,8 +57,8 @@ class StateFiles {
   void excuse(Compared& file);
   void note_last_checkpoint(const Compared& file);
   Witness witness_of(const Compared& file, const Record& repeat) const;
-  static bool varies(const Compared& file, const Difference& difference, const std::vector<Witness>& witnesses,
-                     std::vector<TextChange>& changes);
+  static bool varies(const Compared& file, const Difference& difference,
+                     const std::vector<Witness>& witnesses, std::vector<TextChange>& changes);
   Ruling rule_on(const Compared& file, const std::string& key, bool controls_differ,
                  const std::optional<Witness>& other_seed, bool training_varies) const;
   bool has_restarted(const Compared& file, const std::string& key) const;

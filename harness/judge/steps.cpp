@@ -23,7 +23,8 @@ std::vector<std::int64_t> cuts_of(const Lineage& runs) {
 
 std::size_t run_with(const Lineage& runs, std::int64_t update) {
   std::size_t index = 0;
-  for (; index + 1 < runs.size() && update > runs[index]->updates(); ++index) update -= runs[index]->updates();
+  for (; index + 1 < runs.size() && update > runs[index]->updates(); ++index)
+    update -= runs[index]->updates();
   return index;
 }
 

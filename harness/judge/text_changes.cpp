@@ -13,13 +13,13 @@ using Span = std::span<const std::string_view>;
 // A date, a time and a number are each one word.
 bool is_in_word(char letter) {
   const auto byte = static_cast<unsigned char>(letter);
-  return std::isalnum(byte) != 0 || byte >= 0x80 || std::string_view("_.-+{}").find(letter) != std::string_view::npos;
+  return std::isalnum(byte) != 0 || byte >= 0x80 ||
+         std::string_view("_.-+{}").find(letter) != std::string_view::npos;
 }
 
 bool is_word(std::string_view token) {
-  return std::any_of(token.begin(), token.end(), [](char letter) {
-    return is_in_word(letter) && letter != '{' && letter != '}';
-  });
+  return std::any_of(token.begin(), token.end(),
+                     [](char letter) { return is_in_word(letter) && letter != '{' && letter != '}'; });
 }
 
 std::size_t word_length(std::string_view text) {
@@ -29,7 +29,8 @@ std::size_t word_length(std::string_view text) {
   if (text.starts_with("{out}")) return std::string_view("{out}").size();
   std::size_t length = 0;
   while (length < text.size() && text[length] != '{' && text[length] != '}' &&
-         (is_in_word(text[length]) || (text[length] == ':' && length > 0 && is_digit(length - 1) && is_digit(length + 1))))
+         (is_in_word(text[length]) ||
+          (text[length] == ':' && length > 0 && is_digit(length - 1) && is_digit(length + 1))))
     ++length;
   return std::max<std::size_t>(length, 1);
 }
@@ -55,9 +56,9 @@ using Matches = std::vector<std::pair<std::size_t, std::size_t>>;
 Matches longest_common(Span a, Span b) {
   constexpr std::size_t kMostCells = 4'000'000;
   Matches matches;
-  const bool same_layout = a.size() == b.size() && std::equal(a.begin(), a.end(), b.begin(), [](auto x, auto y) {
-                             return x == y || (is_word(x) && is_word(y));
-                           });
+  const bool same_layout =
+      a.size() == b.size() && std::equal(a.begin(), a.end(), b.begin(),
+                                         [](auto x, auto y) { return x == y || (is_word(x) && is_word(y)); });
   for (std::size_t i = 0; same_layout && i < a.size(); ++i) {
     if (a[i] == b[i]) matches.emplace_back(i, i);
   }
@@ -103,7 +104,8 @@ std::string lead_up(Span tokens) {
 std::vector<TextChange> text_changes(std::string_view actual, std::string_view expected, const Words& whole) {
   const Tokens own = tokens_of(actual, whole);
   const Tokens other = tokens_of(expected, {});
-  const std::size_t head = std::mismatch(own.begin(), own.end(), other.begin(), other.end()).first - own.begin();
+  const std::size_t head =
+      std::mismatch(own.begin(), own.end(), other.begin(), other.end()).first - own.begin();
   Span a = Span(own).subspan(head);
   Span b = Span(other).subspan(head);
   const std::size_t tail = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();

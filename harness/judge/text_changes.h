@@ -13,7 +13,8 @@ struct TextChange {
 };
 
 // Each of `whole` is one word wherever `actual` has it.
-std::vector<TextChange> text_changes(std::string_view actual, std::string_view expected, const Words& whole = {});
+std::vector<TextChange> text_changes(std::string_view actual, std::string_view expected,
+                                     const Words& whole = {});
 
 // Whether `others`, which are changes of the same control, touch all that this one does.
 bool is_covered(const TextChange& change, const std::vector<TextChange>& others);

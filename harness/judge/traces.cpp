@@ -28,7 +28,8 @@ Divergences confirmed_losses(const Lineage& runs, const RankComparison& comparis
   for (const Divergence& each : comparison.exact) {
     if (each.step <= cut && each.phase != Phase::kEnd) continue;
     trains_otherwise = trains_otherwise || each.component != kRng;
-    for (const Difference& difference : each.differences) later.insert(label_of(each.component, difference.key));
+    for (const Difference& difference : each.differences)
+      later.insert(label_of(each.component, difference.key));
   }
   drop_differences(lost, [&](const Divergence& where, const Difference& what) {
     return !trains_otherwise || !later.contains(label_of(where.component, what.key));
@@ -39,7 +40,11 @@ Divergences confirmed_losses(const Lineage& runs, const RankComparison& comparis
 class RankJudge {
  public:
   RankJudge(const Trial& trial, const RankComparison& comparison)
-      : trial_(trial), runs_(trial.runs), comparison_(comparison), cuts_(cuts_of(runs_)), lost_(comparison.found) {
+      : trial_(trial),
+        runs_(trial.runs),
+        comparison_(comparison),
+        cuts_(cuts_of(runs_)),
+        lost_(comparison.found) {
     drop_differences(lost_, [&](const Divergence& where, const Difference& what) {
       return ruling_on(comparison, where, what).disposition != Disposition::kLost;
     });
@@ -64,17 +69,20 @@ class RankJudge {
     }
 
     ground.run = 1;
-    while (ground.run < runs_.size() && (ground.lost = confirmed_losses(runs_, comparison_, ground.run)).empty())
+    while (ground.run < runs_.size() &&
+           (ground.lost = confirmed_losses(runs_, comparison_, ground.run)).empty())
       ++ground.run;
     const bool has_causes = !ground.causes.empty();
     const std::int64_t update = has_causes ? ground.causes.front().step : 0;
-    const bool before_any_cut = has_causes && update <= cuts_.at(1) && ground.causes.front().phase != Phase::kEnd;
+    const bool before_any_cut =
+        has_causes && update <= cuts_.at(1) && ground.causes.front().phase != Phase::kEnd;
     if (!ground.lost.empty() && (!has_causes || before_any_cut || update > cuts_[ground.run])) {
       if (update != cuts_[ground.run] + 1 || !ground.causes.front().is_input()) ground.causes.clear();
       return ground;
     }
     if (!has_causes) return std::nullopt;
-    if (before_any_cut) return before_cut(0, summarise(ground.causes.front().differences), step_of(runs_, update));
+    if (before_any_cut)
+      return before_cut(0, summarise(ground.causes.front().differences), step_of(runs_, update));
 
     ground.lost.clear();
     ground.run = std::max<std::size_t>(1, run_with(runs_, update));
@@ -84,23 +92,30 @@ class RankJudge {
   }
 
   Ground before_cut(std::size_t run, std::string how, std::int64_t step) const {
-    return {.kind = Kind::kBeforeCut, .run = run, .rank = comparison_.rank, .step = step, .detail = std::move(how)};
+    return {.kind = Kind::kBeforeCut,
+            .run = run,
+            .rank = comparison_.rank,
+            .step = step,
+            .detail = std::move(how)};
   }
 
   // The learning rate was restored as it was saved, but the unbroken run never has it there.
   const Difference* rate_that_the_stop_changed(const Ground& ground) const {
     const std::int64_t cut = cuts_[ground.run];
     const std::optional<Moment>& end = runs_[ground.run - 1]->ranks().at(comparison_.rank)->end;
-    if (!trial_.whole().is_probed() || cut == 0 || ground.causes.front().step != cut + 1 || !end) return nullptr;
+    if (!trial_.whole().is_probed() || cut == 0 || ground.causes.front().step != cut + 1 || !end)
+      return nullptr;
     for (const Divergence& cause : ground.causes) {
       const auto rate = std::find_if(cause.differences.begin(), cause.differences.end(), is_rate);
       if (cause.component != kSchedule || !cause.is_input() || rate == cause.differences.end()) continue;
       const Value* saved = value_in(end->state, kSchedule, rate->key);
-      if (saved == nullptr || *saved != *value_in(comparison_.actual.steps.at(cut)->inputs, kSchedule, rate->key))
+      if (saved == nullptr ||
+          *saved != *value_in(comparison_.actual.steps.at(cut)->inputs, kSchedule, rate->key))
         return nullptr;
       for (std::int64_t update = cut; update > 0; --update) {
         // If it is the last one, it was saved before the scheduler's step.
-        if (const Value* last = value_in(comparison_.expected.steps[update - 1]->inputs, kSchedule, rate->key))
+        if (const Value* last =
+                value_in(comparison_.expected.steps[update - 1]->inputs, kSchedule, rate->key))
           return *last == *saved ? nullptr : &*rate;
       }
       return &*rate;
@@ -113,10 +128,12 @@ class RankJudge {
     const Tree& usual = comparison_.expected.steps.at(schedule.step - 1)->inputs.at(kSchedule);
     const auto has = [&](const auto& test) { return std::any_of(usual.begin(), usual.end(), test); };
     return has([](const auto& entry) { return entry.first.ends_with(kSetsRateKey); }) &&
-           std::none_of(schedule.differences.begin(), schedule.differences.end(), [&](const Difference& each) {
-             const auto leaf = usual.find(each.key);
-             return !is_rate(each) && leaf != usual.end() && std::get<Value>(leaf->second).as<double>() != nullptr;
-           });
+           std::none_of(schedule.differences.begin(), schedule.differences.end(),
+                        [&](const Difference& each) {
+                          const auto leaf = usual.find(each.key);
+                          return !is_rate(each) && leaf != usual.end() &&
+                                 std::get<Value>(leaf->second).as<double>() != nullptr;
+                        });
   }
 
   // One loss must not hide another. Most of what differs later may follow from the first, but a schedule
@@ -133,10 +150,10 @@ class RankJudge {
       const auto any = [&](const auto& test) {
         return std::any_of(each.differences.begin(), each.differences.end(), test);
       };
-      const bool is_its_own =
-          (each.component == kSchedule && !lost_optimizer && any(is_rate) && follows_its_position_alone(each)) ||
-          (each.component == kData && !named.contains(kRng) &&
-           any([](const Difference& one) { return one.key.starts_with(kSamplesKey); }));
+      const bool is_its_own = (each.component == kSchedule && !lost_optimizer && any(is_rate) &&
+                               follows_its_position_alone(each)) ||
+                              (each.component == kData && !named.contains(kRng) &&
+                               any([](const Difference& one) { return one.key.starts_with(kSamplesKey); }));
       const bool is_new = (is_its_own || each.component != kData) && named.insert(each.component).second;
       if (!is_its_own || !is_new) continue;
       all.push_back({.kind = Kind::kDiverged,
@@ -155,7 +172,8 @@ class RankJudge {
 };
 
 Ground wrong_updates(const Lineage& runs, std::size_t run) {
-  return {.kind = Kind::kWrongUpdates, .run = run, .due = runs[run]->due_updates.value_or(runs[run]->steps())};
+  return {
+      .kind = Kind::kWrongUpdates, .run = run, .due = runs[run]->due_updates.value_or(runs[run]->steps())};
 }
 
 }  // namespace
@@ -164,7 +182,8 @@ Grounds not_restored(const Lineage& runs, std::size_t run) {
   Grounds grounds;
   for (std::size_t rank = 0; rank < runs[run]->ranks().size(); ++rank) {
     Divergences lost = lost_state(*runs[run]->ranks()[rank], runs[run - 1]->ranks(), rank);
-    if (!lost.empty()) grounds.push_back({.kind = Kind::kNotRestored, .run = run, .rank = rank, .lost = std::move(lost)});
+    if (!lost.empty())
+      grounds.push_back({.kind = Kind::kNotRestored, .run = run, .rank = rank, .lost = std::move(lost)});
   }
   return grounds;
 }
@@ -174,8 +193,10 @@ Grounds not_restored(const Lineage& runs, std::size_t run) {
 Grounds miscounts(const Trial& trial) {
   for (std::size_t run = 0; run < trial.runs.size(); ++run) {
     const Record& record = *trial.runs[run];
-    const bool is_wrong = !made_planned_steps(record) && (record.steady || trial.question == Question::kAgrees);
-    const bool looks_back = run > 0 && trial.question == Question::kContinues && (is_wrong || !record.is_probed());
+    const bool is_wrong =
+        !made_planned_steps(record) && (record.steady || trial.question == Question::kAgrees);
+    const bool looks_back =
+        run > 0 && trial.question == Question::kContinues && (is_wrong || !record.is_probed());
     Grounds grounds = looks_back ? not_restored(trial.runs, run) : Grounds{};
     if (is_wrong && (record.is_probed() || grounds.empty()))
       grounds.insert(grounds.begin(), wrong_updates(trial.runs, run));
@@ -204,12 +225,14 @@ Grounds divergences_of(const Trial& trial, const std::vector<RankComparison>& ra
   return by_moment.empty() ? Grounds{} : by_moment.begin()->second;
 }
 
-std::optional<Ground> unrepeatable(const Trial& trial, const RankComparison& comparison, const Tolerance& tolerance) {
+std::optional<Ground> unrepeatable(const Trial& trial, const RankComparison& comparison,
+                                   const Tolerance& tolerance) {
   const Divergences& found = comparison.found;
   if (found.empty() || (!tolerance.is_bitwise() && std::none_of(found.begin(), found.end(), is_computed)))
     return std::nullopt;
   const Divergences& noise = comparison.noise.empty() ? found : comparison.noise;
-  return Ground{.kind = Kind::kNotReproducible, .step = step_of(trial.runs, noise.front().step), .causes = noise};
+  return Ground{
+      .kind = Kind::kNotReproducible, .step = step_of(trial.runs, noise.front().step), .causes = noise};
 }
 
 }  // namespace ckptcheck

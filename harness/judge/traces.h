@@ -21,6 +21,7 @@ Grounds confirmed_not_restored(const Trial& trial, const std::vector<RankCompari
 Grounds divergences_of(const Trial& trial, const std::vector<RankComparison>& ranks);
 
 // If there is no such cause: why what differs all the same cannot be judged.
-std::optional<Ground> unrepeatable(const Trial& trial, const RankComparison& comparison, const Tolerance& tolerance);
+std::optional<Ground> unrepeatable(const Trial& trial, const RankComparison& comparison,
+                                   const Tolerance& tolerance);
 
 }  // namespace ckptcheck

@@ -21,7 +21,8 @@ void ForkServers::start() {
   Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
   for (const Node& variable : served.fields_at("environment"))
     launch.environment[variable.key()] = variable.text();
-  for (const char* name : {"CKPTCHECK_FAST_CLOCK", "CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
+  for (const char* name :
+       {"CKPTCHECK_FAST_CLOCK", "CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
     launch.environment.erase(name);
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };

@@ -5,8 +5,8 @@
 
 #include "harness/launch/probe.h"
 
-// Python orders a set of strings by a seed that each process draws. A resumed job has another than its parent,
-// and which one must not be left to chance.
+// Python orders a set of strings by a seed that each process draws. A resumed job has another than its
+// parent, and which one must not be left to chance.
 namespace ckptcheck {
 
 inline constexpr const char* kHashSeedVariable = "PYTHONHASHSEED";

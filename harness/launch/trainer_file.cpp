@@ -102,10 +102,12 @@ void read_metrics_keys(const Node& root, TrainerFile& trainer) {
     check_log_pattern(*pattern);
     trainer.log_format.pattern = pattern->text();
   }
-  for (const auto& [key, column] : {std::pair{"metrics_step", &trainer.log_format.step}, {"metrics_loss", &trainer.log_format.loss}}) {
+  for (const auto& [key, column] :
+       {std::pair{"metrics_step", &trainer.log_format.step}, {"metrics_loss", &trainer.log_format.loss}}) {
     const auto name = root.find(key);
     if (!name) continue;
-    if (!trainer.metrics || trainer.log_format.pattern) name->fail("names a column, so it needs `metrics` and no `metrics_pattern`");
+    if (!trainer.metrics || trainer.log_format.pattern)
+      name->fail("names a column, so it needs `metrics` and no `metrics_pattern`");
     *column = name->text();
   }
 }
@@ -152,9 +154,11 @@ TrainerFile read_trainer_file(const fs::path& path) {
 
 TrainerFile read_trainer(const Node& root, const fs::path& path) {
   check_file_version(root);
-  root.allow({"version", "train",   "resume", "checkpoint",     "metrics", "total",   "steps_per_epoch",
-              "timeout", "ignore",  "rtol",   "atol",           "probe",   "ranks",   "reshard_to",
-              "options", "devices", "env",    "known_failures", "faults",  "isolate", "writable", "metrics_step", "metrics_loss", "metrics_pattern"});
+  root.allow(
+      {"version",         "train",      "resume",   "checkpoint",   "metrics",      "total",
+       "steps_per_epoch", "timeout",    "ignore",   "rtol",         "atol",         "probe",
+       "ranks",           "reshard_to", "options",  "devices",      "env",          "known_failures",
+       "faults",          "isolate",    "writable", "metrics_step", "metrics_loss", "metrics_pattern"});
   TrainerFile trainer{
       .path = path,
       .document = root.value(),

@@ -2,6 +2,6 @@ add_subdirectory(metrics)
 ckptcheck_library(trace_writer SOURCES writer.cpp PUBLIC ckptcheck_formats)
 ckptcheck_library(record
   SOURCES
-    metrics.cpp trace.cpp
-  PUBLIC ckptcheck_compare ckptcheck_trace_writer)
+    contents.cpp cuts.cpp labels.cpp origins.cpp record.cpp trace.cpp
+  PUBLIC ckptcheck_compare ckptcheck_metrics ckptcheck_trace_writer)
 ckptcheck_test(record SOURCES trace_test.cpp LINK ckptcheck_judge)

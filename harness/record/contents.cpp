@@ -55,7 +55,8 @@ void unwrap_scalars(Tree& tree, const std::string& file) {
 }
 
 Contents contents_of(const fs::path& path, const RunFile::Members& except) {
-  Checkpoint opened = fs::is_directory(path) ? open_checkpoint(path, except) : open_file(path, path.filename());
+  Checkpoint opened =
+      fs::is_directory(path) ? open_checkpoint(path, except) : open_file(path, path.filename());
   Contents contents{std::move(opened.tree)};
   for (const CheckpointFile& file : opened.files) {
     if (file.format == "npz" || file.format == "npy")

@@ -48,12 +48,14 @@ void label_generator(const Tree& tree, const std::string& key, const Leaf& leaf,
   const auto& value = std::get<Value>(leaf);
   if (key.ends_with("state/state") && tree.contains(key.substr(0, key.rfind('/')) + "/inc")) {
     const std::string digits = value.show();
-    mark("state/state", hash_of_bytes(std::as_bytes(std::span(digits))), {"state/inc", "has_uint32", "uinteger"});
+    mark("state/state", hash_of_bytes(std::as_bytes(std::span(digits))),
+         {"state/inc", "has_uint32", "uinteger"});
   }
   if (key.ends_with("1/624") && !tree.contains(key.substr(0, key.size() - 1) + "5")) {
     Words members{"2"};
     for (int i = 0; i < kTwisterWords; ++i) members.push_back(fmt::format("1/{}", i));
-    if (const auto hash = hash_of_list(tree, key.substr(0, key.rfind('/') + 1))) mark("1/624", *hash, members);
+    if (const auto hash = hash_of_list(tree, key.substr(0, key.rfind('/') + 1)))
+      mark("1/624", *hash, members);
   }
 }
 
@@ -71,7 +73,8 @@ Component guess_component(const std::string& key, const Leaf& leaf) {
 
 Labels labels_of(const Tree& tree) {
   Labels labels;
-  for (const auto& [key, leaf] : tree) labels.emplace_hint(labels.end(), key, Label{guess_component(key, leaf)});
+  for (const auto& [key, leaf] : tree)
+    labels.emplace_hint(labels.end(), key, Label{guess_component(key, leaf)});
   for (const auto& [key, leaf] : tree) label_generator(tree, key, leaf, labels);
   return labels;
 }

@@ -41,7 +41,8 @@ class Calls {
   // The script itself, and a call that had begun before the checkpoint was loaded, go on for the whole run.
   bool lasts(const Words& calls, std::size_t depth) const {
     return depth == 0 || std::any_of(loads_.begin(), loads_.end(), [&](const Words& load) {
-             return load.size() > depth && std::equal(load.begin(), load.begin() + std::ptrdiff_t(depth), calls.begin());
+             return load.size() > depth &&
+                    std::equal(load.begin(), load.begin() + std::ptrdiff_t(depth), calls.begin());
            });
   }
 
@@ -52,7 +53,8 @@ class Calls {
     if (shares_a_function && !lasts(save, other - save.begin())) return Origin::kWithSave;
     // If there are several saves, a part of them is written as often.
     if (saves > 1) return times(write) == 1 ? Origin::kApart : Origin::kUnknown;
-    const bool save_is_a_call_of_its_own = shares_a_function && (other + 1 != save.end() || loads_.contains(save));
+    const bool save_is_a_call_of_its_own =
+        shares_a_function && (other + 1 != save.end() || loads_.contains(save));
     return save_is_a_call_of_its_own ? Origin::kApart : Origin::kUnknown;
   }
 

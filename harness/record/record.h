@@ -13,7 +13,8 @@ namespace ckptcheck {
 // What a key of a file is. A label may come from the key's name, and never excuses a difference by itself.
 struct Label {
   Component component = Component::kOther;
-  std::string generator;  // if the key is part of an RNG's state: the hash that the probe shows for that state
+  std::string
+      generator;  // if the key is part of an RNG's state: the hash that the probe shows for that state
 };
 
 // Small text files, and the scalars that NumPy can only store as arrays, are values here.

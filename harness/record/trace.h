@@ -29,8 +29,7 @@ struct Step {
   std::optional<double> loss;
   std::optional<Tree> gradients;
   Moment after;
-  std::map<std::string, Words>
-      drew;  // the RNGs that moved, by where: "step", "loader" or "between"
+  std::map<std::string, Words> drew;  // the RNGs that moved, by where: "step", "loader" or "between"
 
   bool draws(std::string_view generator, std::string_view where = "") const;
 };

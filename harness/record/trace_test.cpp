@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "harness/judge/divergence.h"
-#include "harness/record/metrics.h"
 #include "testing/scratch.h"
 
 namespace ckptcheck {
@@ -42,15 +41,6 @@ TEST(Trace, ARunThatDiedInALineKeepsTheLinesBefore) {
       scratch.write("t", std::string(kHeader) + "{\"event\": \"step\", \"loss\": \"-inf\"}\n{\"eve"), true);
   ASSERT_EQ(trace.steps.size(), 1);
   EXPECT_TRUE(std::isinf(trace.steps[0].loss.value()));
-}
-
-TEST(Metrics, LinesWithoutAStepOrALossArePassedOver) {
-  const Scratch scratch;
-  const auto losses = read_metrics(scratch.write(
-      "m", "{\"config\": 1}\r\n\r\n{\"step\": 1, \"eval\": 2}\r\n{\"step\": 2, \"loss\": NaN}"));
-  ASSERT_EQ(losses.size(), 1);
-  EXPECT_EQ(losses[0].step, 2);
-  EXPECT_TRUE(std::isnan(losses[0].loss));
 }
 
 TEST(Divergence, TheEarliestCauseOfAStepIsNamed) {

@@ -65,7 +65,8 @@ void judge_disk_space_complaints(const RunResult& run, TrainerTraits& traits) {
     for (const std::string& complaint : complaints) {
       if (gist.find(complaint) == std::string::npos) continue;
       if (is_sound) traits.idle_complaints.insert(gist);
-      if (!traits.idle_complaints.contains(gist)) no_disk_space(run, fmt::format("its log says \"{}\"", complaint));
+      if (!traits.idle_complaints.contains(gist))
+        no_disk_space(run, fmt::format("its log says \"{}\"", complaint));
     }
   }
 }

@@ -10,10 +10,10 @@
 #include "harness/launch/hash_seed.h"
 #include "harness/record/writer.h"
 #include "harness/run/disk_space.h"
-#include "harness/run/observations.h"
-#include "harness/run/run_files.h"
 #include "harness/run/file_watch.h"
 #include "harness/run/logs.h"
+#include "harness/run/observations.h"
+#include "harness/run/run_files.h"
 #include "harness/run/stop_after_save.h"
 #include "harness/run/stored_run.h"
 #include "harness/secrets/sources.h"
@@ -22,7 +22,9 @@ namespace ckptcheck {
 namespace {
 
 std::int64_t microseconds_now() {
-  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  return std::chrono::duration_cast<std::chrono::microseconds>(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
 }
 
 constexpr std::string_view kObstacle = "This blocks a save on purpose.\n";
@@ -122,7 +124,8 @@ class Execution {
     for (const Saved& each : pattern_.find(live_)) {
       const bool is_old = std::find(before.begin(), before.end(), each) != before.end();
       if (!is_old) result_.inherited.erase(each.relative);
-      for (const auto& [file, stamp] : is_old ? each.stamps : Stamps{}) result_.inherited.insert(file.lexically_relative(live_));
+      for (const auto& [file, stamp] : is_old ? each.stamps : Stamps{})
+        result_.inherited.insert(file.lexically_relative(live_));
     }
   }
 
@@ -291,7 +294,8 @@ class Execution {
     const fs::path earlier = parent_->out() / *trainer_.metrics;
     if (std::error_code loops; fs::is_symlink(log) || fs::weakly_canonical(log, loops) != log) {
       empty_metrics(result_, log, sandbox_);
-    } else if (request_.lay_out && fs::is_regular_file(log) && fs::is_regular_file(fs::symlink_status(earlier))) {
+    } else if (request_.lay_out && fs::is_regular_file(log) &&
+               fs::is_regular_file(fs::symlink_status(earlier))) {
       // A crash state has an empty log, and a script may write its header only in a fresh run.
       fs::copy_file(earlier, log, fs::copy_options::overwrite_existing);
     }

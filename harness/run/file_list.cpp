@@ -27,8 +27,10 @@ class FileList {
     const std::vector<fs::path> entries = entries_under(root_);
     for (const fs::path& entry : entries) {
       const fs::path folder = entry.parent_path();
-      const bool marks_a_format = entry.filename() == kDcpMetadata || (entry.filename() == kManifestFile && is_sealed(root_ / folder));
-      if (marks_a_format && !folder.empty() && holder_of(entry) == nullptr) add(folder, root_ / folder, false);
+      const bool marks_a_format = entry.filename() == kDcpMetadata ||
+                                  (entry.filename() == kManifestFile && is_sealed(root_ / folder));
+      if (marks_a_format && !folder.empty() && holder_of(entry) == nullptr)
+        add(folder, root_ / folder, false);
     }
     for (const fs::path& entry : entries) {
       RunFile* holder = holder_of(entry);
@@ -44,9 +46,8 @@ class FileList {
 
  private:
   RunFile& add(const fs::path& relative, const fs::path& location, bool is_checkpoint) {
-    const auto open = [location, prefix = is_checkpoint ? "" : relative.string()](const RunFile::Members& except) {
-      return read_contents(location, prefix, except);
-    };
+    const auto open = [location, prefix = is_checkpoint ? "" : relative.string()](
+                          const RunFile::Members& except) { return read_contents(location, prefix, except); };
     return files_[relative] = {.path = relative, .is_checkpoint = is_checkpoint, .members = {}, .open = open};
   }
 
@@ -64,7 +65,8 @@ class FileList {
       if (origins_.contains(entry)) file.origin = origins_.at(entry);
       return &file;
     }
-    const fs::path named = (run_.live / entry.parent_path() / fs::read_symlink(root_ / entry)).lexically_normal();
+    const fs::path named =
+        (run_.live / entry.parent_path() / fs::read_symlink(root_ / entry)).lexically_normal();
     const fs::path target = named.lexically_relative(run_.live);
     std::error_code dangling;
     if (!is_inside(named, run_.live) || is_inside(entry, target) || target == "." ||
@@ -84,7 +86,8 @@ class FileList {
     file.was_read = file.was_read || run_.opened.contains(entry);
     const auto origin = origins_.find(entry);
     const bool is_appended = origin != origins_.end() && origin->second == Origin::kAppended;
-    if (!member.empty() && (logs_.contains(entry) || (is_appended && !run_.opened.contains(entry) && !has_weights_suffix(member))))
+    if (!member.empty() && (logs_.contains(entry) ||
+                            (is_appended && !run_.opened.contains(entry) && !has_weights_suffix(member))))
       file.logs.insert(member);
   }
 

@@ -12,7 +12,8 @@ namespace {
 Stamps::mapped_type stamp_of(const fs::path& path) {
   struct stat status{};
   if (::lstat(path.c_str(), &status) != 0) return {};
-  return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size, static_cast<std::int64_t>(status.st_ino)};
+  return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size,
+          static_cast<std::int64_t>(status.st_ino)};
 }
 
 void add_entries(const fs::path& folder, const fs::path& relative, std::vector<fs::path>& found) {
@@ -38,7 +39,8 @@ FileWatch::FileWatch(fs::path live) : live_(std::move(live)) {
   for (const fs::path& file : entries_under(live_)) {
     stamps_[file] = stamp_of(live_ / file);
     if (events_ < 0) events_ = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    const int watch = inotify_add_watch(events_, (live_ / file).c_str(), IN_CLOSE_NOWRITE | IN_ONESHOT | IN_DONT_FOLLOW);
+    const int watch =
+        inotify_add_watch(events_, (live_ / file).c_str(), IN_CLOSE_NOWRITE | IN_ONESHOT | IN_DONT_FOLLOW);
     if (watch >= 0) watched_[watch] = file;
   }
 }
@@ -51,7 +53,8 @@ std::set<std::string> FileWatch::opened_for_reading() const {
   std::set<std::string> files;
   // The event of a watched file has no name after it.
   for (inotify_event event{}; events_ >= 0 && read(events_, &event, sizeof event) > 0;) {
-    if ((event.mask & IN_CLOSE_NOWRITE) != 0 && watched_.contains(event.wd)) files.insert(watched_.at(event.wd));
+    if ((event.mask & IN_CLOSE_NOWRITE) != 0 && watched_.contains(event.wd))
+      files.insert(watched_.at(event.wd));
   }
   return files;
 }

@@ -9,15 +9,17 @@
 namespace ckptcheck {
 
 Policy policy_of(const TrainerFile& trainer, const Tolerance& stated) {
-  return {.tolerance = stated.is_bitwise() ? trainer.tolerance : stated, .ignore = trainer.ignore, .presets = presets()};
+  return {.tolerance = stated.is_bitwise() ? trainer.tolerance : stated,
+          .ignore = trainer.ignore,
+          .presets = presets()};
 }
 
 Heard hear(Runs& runs, Question question, const Chain& chain, const Chain& control, const Policy& policy) {
   Trial trial{question, {chain.begin(), chain.end()}, {control.begin(), control.end()}};
   if (!control.empty()) {
     if (trial.whole().stop < trial.last().stop) {
-      throw Error("the run \"{}\" stops at step {}, so it cannot judge \"{}\" up to step {}", trial.whole().name,
-                  trial.whole().stop, trial.last().name, trial.last().stop);
+      throw Error("the run \"{}\" stops at step {}, so it cannot judge \"{}\" up to step {}",
+                  trial.whole().name, trial.whole().stop, trial.last().name, trial.last().stop);
     }
     trial.granted = runs.granted_before(*control.back());
   }
@@ -57,7 +59,8 @@ void add_judgement(const Heard& heard, Verdict& verdict) {
 
 std::optional<bool> went_on_from_its_cut(Runs& runs, RunId run) {
   const Grounds grounds =
-      hear(runs, Question::kContinues, runs.chain(run), {&runs.unbroken(run)}, policy_of(runs.trainer())).judgement.grounds;
+      hear(runs, Question::kContinues, runs.chain(run), {&runs.unbroken(run)}, policy_of(runs.trainer()))
+          .judgement.grounds;
   const bool miscounts = std::ranges::any_of(grounds, [](const Ground& each) {
     return each.kind == Ground::Kind::kWrongLoggedSteps || each.kind == Ground::Kind::kRetrains;
   });

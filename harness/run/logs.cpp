@@ -26,7 +26,8 @@ void mark(const fs::path& path, bool may_be_torn) {
   const std::uint64_t size = size_now(path);
   const std::string tail = bytes_before(path, size, kLongestLine);
   const std::size_t newline = tail.rfind('\n');
-  if (newline == std::string::npos || (!tail.ends_with('\n') && (!may_be_torn || is_whole_json(path)))) return;
+  if (newline == std::string::npos || (!tail.ends_with('\n') && (!may_be_torn || is_whole_json(path))))
+    return;
 
   const bool has_return = newline > 0 && tail[newline - 1] == '\r';
   const auto written = fs::last_write_time(path);
@@ -58,7 +59,8 @@ std::vector<std::pair<std::string, fs::path>> logs_of(const RunResult& run, cons
   std::vector<std::pair<std::string, fs::path>> logs;
   if (!trainer.metrics) {
     if (trainer.log_format.pattern) logs.emplace_back("", run.log());
-  } else if (const fs::path one = locate ? locate(out / *trainer.metrics) : out / *trainer.metrics; fs::is_regular_file(one)) {
+  } else if (const fs::path one = locate ? locate(out / *trainer.metrics) : out / *trainer.metrics;
+             fs::is_regular_file(one)) {
     logs.emplace_back(*trainer.metrics, one);
   } else {
     for (const fs::path& log : find_logs(out, *trainer.metrics)) logs.emplace_back(log, out / log);
@@ -77,7 +79,8 @@ OwnRows own_rows(const RunResult& run, const fs::path& out, const TrainerFile& t
       rows.rewritten = true;
       from = 0;
     }
-    for (const LoggedLoss& each : read_log(path, trainer.log_format, from, may_be_cut_short)) rows.losses.push_back(each);
+    for (const LoggedLoss& each : read_log(path, trainer.log_format, from, may_be_cut_short))
+      rows.losses.push_back(each);
   }
   return rows;
 }

@@ -6,8 +6,8 @@
 namespace ckptcheck {
 
 // Notes where each log in the run's live folder ends, and marks that place with a space before the last
-// newline. A script that trains again from step 0 and rewrites its log would otherwise leave the same bytes as
-// one that appends. A line that a killed parent left unfinished is dropped.
+// newline. A script that trains again from step 0 and rewrites its log would otherwise leave the same bytes
+// as one that appends. A line that a killed parent left unfinished is dropped.
 LogEnds mark_logs(const fs::path& live, const TrainerFile& trainer, bool parent_was_ended);
 
 // The files that the trainer logs to, by their paths in `out`, and where `locate` says that they are.

@@ -69,7 +69,8 @@ void collect_traces(RunResult& run) {
     // A script that updates its weights by hand shows the probe no step. Its load may still explain a crash.
     const RunResult* parent = run.request.parent;
     const bool expects_steps = parent != nullptr ? parent->is_probed() : run.steps() == 0;
-    if (!traces.empty() && traces.front().steps.empty() && !expects_steps && !is_cut_short(run)) traces.clear();
+    if (!traces.empty() && traces.front().steps.empty() && !expects_steps && !is_cut_short(run))
+      traces.clear();
   }
   take(run, std::move(traces));
 }
@@ -82,9 +83,11 @@ void read_kept_traces(RunResult& run) {
     const std::string name = file.filename();
     if (!name.starts_with(stem) || !has_content(file)) continue;
     const std::string rank = name == stem ? "0" : name.substr(stem.size() + 1);
-    if (is_digits(rank) && rank.size() < 10) by_rank[std::stoll(rank)] = read_trace(file, is_cut_short(run) || !read_file(file).ends_with("}"));
+    if (is_digits(rank) && rank.size() < 10)
+      by_rank[std::stoll(rank)] = read_trace(file, is_cut_short(run) || !read_file(file).ends_with("}"));
   }
-  if (by_rank.empty()) throw Error("{}: is missing, so the kept folder is not whole", run.trace_file().string());
+  if (by_rank.empty())
+    throw Error("{}: is missing, so the kept folder is not whole", run.trace_file().string());
   Traces traces;
   for (auto& [rank, trace] : by_rank) traces.emplace_back(std::move(trace)).rank = rank;
   take(run, std::move(traces));

@@ -72,10 +72,10 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
   return {
       .status = resumed ? Status::kFail : Status::kError,
       .code = "no_checkpoint",
-      .message = fmt::format(
-          "Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.", run.name,
-          CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.stop).string(),
-          found.empty() ? "nothing" : join_some(found, 6)),
+      .message = fmt::format("Run \"{}\" exited with code 0 but did not write {{out}}/{}; its folder has {}.",
+                             run.name,
+                             CheckpointPattern(trainer.checkpoint, trainer.metrics).spelt(run.stop).string(),
+                             found.empty() ? "nothing" : join_some(found, 6)),
       .why =
           std::string(resumed ? "The resumed run did not save the step that it was to stop at." : kSetupWhy),
       .remedy =
@@ -163,8 +163,8 @@ std::optional<Finding> check_device(const RunResult& run) {
     return about(
         run, {.status = Status::kError,
               .code = "wrong_device",
-              .message = fmt::format("Run \"{}\" was to use the device \"cuda\", but ran on {}.", run.name,
-                                     backend),
+              .message =
+                  fmt::format("Run \"{}\" was to use the device \"cuda\", but ran on {}.", run.name, backend),
               .why = "A pass would be taken for evidence about a GPU.",
               .remedy = "Correct [devices] in the trainer file, or keep the trainer from falling back."});
   }

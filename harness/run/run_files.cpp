@@ -71,8 +71,7 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
   fs::resize_file(own, 0);
 }
 
-void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox,
-                         const TrainerFile& trainer) {
+void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer) {
   isolate::View view(sandbox);
   run.links_into_layer = isolate::links_into_layer(view, run.live);
   if (run.links_into_layer.empty()) return;

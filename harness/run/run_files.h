@@ -19,7 +19,6 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
 
 // If links in the live folder lead to files that the run wrote in its sandbox, makes those readable through
 // `RunResult::written`. Lines that a linked metrics file had before the run are left out.
-void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox,
-                         const TrainerFile& trainer);
+void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer);
 
 }  // namespace ckptcheck

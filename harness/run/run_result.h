@@ -54,7 +54,7 @@ struct RunResult : Record {
   std::optional<Saved> saved;
   std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
   std::optional<fs::path> checkpoint;
-  std::optional<fs::path> source;  // the checkpoint that it started from, after any edit or damage
+  std::optional<fs::path> source;          // the checkpoint that it started from, after any edit or damage
   std::optional<isolate::Layer> layer;     // what it wrote outside the harness's folders, if it was isolated
   std::vector<fs::path> links_into_layer;  // relative to `out()`
   std::set<std::string> inherited;         // the files in `out()` that it found, and left as they were

@@ -54,13 +54,16 @@ Workspace::Control TrainerRuns::shared(const RunRequest& request, std::string_vi
 }
 
 void TrainerRuns::release(const fs::path& folder) {
-  for (const fs::path& file : entries_under(folder)) released_bytes_ += fs::is_symlink(folder / file) ? 0 : size_now(folder / file);
+  for (const fs::path& file : entries_under(folder))
+    released_bytes_ += fs::is_symlink(folder / file) ? 0 : size_now(folder / file);
   if (setup_.keeps_every_run || released_bytes_ <= kMostReleasedBytes) return;
   has_kept_all_ = false;
   remove_folder(folder);
 }
 
-RunResult KeptRuns::run(const RunRequest& request, TrainerTraits& traits) { return load_run(request, trainer_, traits); }
+RunResult KeptRuns::run(const RunRequest& request, TrainerTraits& traits) {
+  return load_run(request, trainer_, traits);
+}
 
 Workspace::Control KeptRuns::shared(const RunRequest& request, std::string_view /*repeat*/) {
   Workspace::Control control;

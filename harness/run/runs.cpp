@@ -92,20 +92,24 @@ std::map<Request, const Record*> Runs::granted_before(const RunResult& control) 
 
 const RunResult* Runs::resume_from_end(const Chain& chain, const RunResult& control) {
   const bool has_stop = trainer().passes(trainer().resume, "stop");
-  if (!control.saved || chain.front()->stop >= control.stop || (!has_stop && !trainer().passes(trainer().resume, "total")))
+  if (!control.saved || chain.front()->stop >= control.stop ||
+      (!has_stop && !trainer().passes(trainer().resume, "total")))
     return nullptr;
 
   RunPlan plan = chain.back()->plan();
-  plan.spec = &specs_.emplace_back(RunSpec{.name = plan.name, .place = plan.spec->place, .resume = plan.spec->resume});
+  plan.spec = &specs_.emplace_back(
+      RunSpec{.name = plan.name, .place = plan.spec->place, .resume = plan.spec->resume});
   std::erase_if(plan.options, [](const OptionUse& use) { return use.value.is_null(); });
   plan.name += ".from-end";
   plan.block_save.reset();
   plan.start = control.stop;
   plan.stop = chain.front()->stop;
   if (!has_stop) plan.total = plan.stop;
-  // A loop that tests its step for equality never ends here, and one that trains again is faster than the control.
+  // A loop that tests its step for equality never ends here, and one that trains again is faster than the
+  // control.
   constexpr double kShortestTimeout = 20;
-  plan.timeout = std::min(plan.timeout, std::max(kShortestTimeout, 10e-6 * double(control.ended - control.began)));
+  plan.timeout =
+      std::min(plan.timeout, std::max(kShortestTimeout, 10e-6 * double(control.ended - control.began)));
 
   const RunResult& run = extra({.plan = plan, .parent = &control, .folder_name = plan.name});
   if (run.exit.kind == Exit::Kind::kInterrupted) throw Unproven(check_finished(run, trainer()).value());
@@ -171,7 +175,8 @@ void Runs::place_cut(RunId run) {
   const RunResult& result = runs_.at(run);
   const RunPlan& plan = plans_[run];
   // A script that counts its steps from 0 may name its checkpoints so too.
-  const bool names_from_zero = traits_.counts_from_zero.value_or(false) && result.saved->step == result.step_at_save - 1;
+  const bool names_from_zero =
+      traits_.counts_from_zero.value_or(false) && result.saved->step == result.step_at_save - 1;
   const std::optional<std::int64_t> named = names_from_zero ? std::nullopt : result.saved->step;
   const std::int64_t step = result.is_probed() ? scaled_up(updates_before(run) + result.updates(), plan.total,
                                                            unbroken(run, plan.total).updates())
@@ -215,7 +220,9 @@ const RunResult& Runs::execute_run(RunId run) {
   const auto source = plan.spec->parent();
   // A pause in a save could be taken for its end by the rule that stops the run.
   const crash::Injection lag{rule ? crash::Injection::Kind::kNone : crash::Injection::Kind::kLateRanks};
-  RunResult& result = runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, plan.name, rule, lag})).first->second;
+  RunResult& result =
+      runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, plan.name, rule, lag}))
+          .first->second;
   if (!result.exit.succeeded()) return result;
 
   if (const auto parent = plan.spec->resume) {
@@ -225,7 +232,8 @@ const RunResult& Runs::execute_run(RunId run) {
     if (saver.was_ended) keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, one_path));
   }
   if (result.was_ended) place_cut(run);
-  if (result.was_ended && rule->runs_free && result.saved->step > plan.start && result.saved->step < plan.stop)
+  if (result.was_ended && rule->runs_free && result.saved->step > plan.start &&
+      result.saved->step < plan.stop)
     keep_part(run, up_to_step(result, *result.saved->step));
   if (result.is_probed() && (result.was_ended || !plan.ended_by_harness)) count_updates(run);
   return result;

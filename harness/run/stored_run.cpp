@@ -23,7 +23,9 @@ void store(const fs::path& folder, Value fields) {
 
 Value to_value(const Place& place) { return Value::Table{{"file", place.file}, {"line", place.line}}; }
 
-Place place_at(const Node& node) { return {node.at("file").text(), static_cast<int>(node.at("line").integer(0, INT32_MAX))}; }
+Place place_at(const Node& node) {
+  return {node.at("file").text(), static_cast<int>(node.at("line").integer(0, INT32_MAX))};
+}
 
 [[noreturn]] void throw_again(const Node& failure) {
   const std::string message = failure.at("message").text();
@@ -58,7 +60,8 @@ fs::path inner_path(const Node& node) {
 
 void check_kept_version(const Node& root) {
   if (const Node version = root.at("version"); version.integer() != kKeptVersion)
-    version.fail(fmt::format("this release reads kept folders of version {}, not {}", kKeptVersion, version.integer()));
+    version.fail(fmt::format("this release reads kept folders of version {}, not {}", kKeptVersion,
+                             version.integer()));
 }
 
 void store_run(const RunResult& run) {
@@ -94,9 +97,12 @@ void store_failure(const RunRequest& request) {
     throw;
   } catch (const Unproven& unproven) {
     const Finding& finding = unproven.finding;
-    failure = Value::Table{{"code", finding.code},     {"skips", finding.status == Status::kSkip},
-                           {"message", finding.message}, {"why", finding.why},
-                           {"remedy", finding.remedy}, {"facts", finding.facts},
+    failure = Value::Table{{"code", finding.code},
+                           {"skips", finding.status == Status::kSkip},
+                           {"message", finding.message},
+                           {"why", finding.why},
+                           {"remedy", finding.remedy},
+                           {"facts", finding.facts},
                            {"place", to_value(finding.place)}};
   } catch (const PlacedError& error) {
     failure = Value::Table{{"message", error.cause}, {"place", to_value(error.place)}};
@@ -123,8 +129,11 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
   run.command = root.at("command").texts();
   if (run.command.empty()) root.at("command").fail("is empty");
   run.live = root.at("out").text();
-  const auto kind = std::ranges::find(exit_kinds(), root.at("exit").one_of(exit_kinds())) - exit_kinds().begin();
-  run.exit = {static_cast<Exit::Kind>(kind), static_cast<int>(root.at("exit_code").integer(INT32_MIN, INT32_MAX)), root.at("last_words").text()};
+  const auto kind =
+      std::ranges::find(exit_kinds(), root.at("exit").one_of(exit_kinds())) - exit_kinds().begin();
+  run.exit = {static_cast<Exit::Kind>(kind),
+              static_cast<int>(root.at("exit_code").integer(INT32_MIN, INT32_MAX)),
+              root.at("last_words").text()};
   run.was_ended = run.exit.kind == Exit::Kind::kEnded;
   run.began = root.at("began").integer(0);
   run.ended = root.at("ended").integer(run.began);

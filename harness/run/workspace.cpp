@@ -74,7 +74,8 @@ Workspace::Control Workspace::control(const std::string& key,
   return own.get();
 }
 
-void Workspace::observe(const RunResult& run, std::size_t hash_seed, bool may_fork, Environment& environment) {
+void Workspace::observe(const RunResult& run, std::size_t hash_seed, bool may_fork,
+                        Environment& environment) {
   std::call_once(installed_, [&] { install_probe(setup_.probe_source, folder_ / "python"); });
   inject_probe(folder_ / "python", run.probe_folder(), environment);
   if (!servers_) return;

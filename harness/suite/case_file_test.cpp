@@ -1,7 +1,6 @@
-#include "harness/expect/expectations.h"
-
 #include <gmock/gmock.h>
 
+#include "harness/expect/expectations.h"
 #include "harness/suite/find_cases.h"
 #include "testing/scratch.h"
 

@@ -47,7 +47,8 @@ Value trainer_fields(const TrainerFile& trainer) {
   std::erase_if(*document.as<Value::Table>(), [](const Field& field) { return field.key == "faults"; });
   Value::List lines;
   for (const KnownFailure& each : trainer.known_failures) lines.emplace_back(each.place.line);
-  return Value::Table{{"file", trainer.path.string()}, {"document", document}, {"known_failure_lines", lines}};
+  return Value::Table{
+      {"file", trainer.path.string()}, {"document", document}, {"known_failure_lines", lines}};
 }
 
 TrainerFile trainer_in(const Node& fields) {
@@ -59,8 +60,10 @@ TrainerFile trainer_in(const Node& fields) {
 }
 
 Case case_in(const Node& root, const fs::path& folder) {
-  CaseSource source{.file = root.at("file").text(), .text = read_text(folder / kCaseFile), .inputs = CaseInputs{}};
-  for (const Node& input : root.items_at("inputs")) (*source.inputs)[input.at("as").text()] = folder / input.at("path").text();
+  CaseSource source{
+      .file = root.at("file").text(), .text = read_text(folder / kCaseFile), .inputs = CaseInputs{}};
+  for (const Node& input : root.items_at("inputs"))
+    (*source.inputs)[input.at("as").text()] = folder / input.at("path").text();
   Axes axes;
   for (const Node& axis : root.fields_at("axes")) axes[axis.key()] = {axis.integer()};
 
@@ -85,8 +88,10 @@ Setup setup_in(const Node& root, const Case& spec, const fs::path& folder) {
   setup.sweeps.seed = root.at("crash_seed").integer(0);
   setup.sweeps.stops_at_failure = root.flag_at("stops_at_failure");
   if (const auto rules = root.find("faulty_rules")) {
-    const fs::path replaced = root.flag_at("replaces_rules") && spec.classify ? spec.classify->rules_file : folder;
-    setup.trainer.faults = {{setup.fault.value_or(""), Component::kKeys, {{replaced, folder / rules->text()}}}};
+    const fs::path replaced =
+        root.flag_at("replaces_rules") && spec.classify ? spec.classify->rules_file : folder;
+    setup.trainer.faults = {
+        {setup.fault.value_or(""), Component::kKeys, {{replaced, folder / rules->text()}}}};
   }
   return setup;
 }
@@ -100,23 +105,24 @@ void seal_case(const CaseResult& result, const Task& task, const Setup& setup, c
   own_controls(folder / kLaterCuts);
   write_file(folder / kCaseFile, known_secrets().masked_text(*spec.text));
 
-  Value fields = Value::Table{{"version", kKeptVersion},
-                              {"name", spec.name},
-                              {"listed_as", spec.name.substr(0, spec.name.size() - suffix_of(spec.choice).size())},
-                              {"file", spec.file.string()},
-                              {"trainer", trainer_fields(setup.trainer)},
-                              {"standard_options", Value::list_of(setup.standard_options)},
-                              {"probes", setup.probes()},
-                              {"crash_seed", setup.sweeps.seed},
-                              {"stops_at_failure", setup.sweeps.stops_at_failure},
-                              {"must_catch", task.must_catch.has_value()},
-                              {"no_skip", options.no_skip},
-                              {"expects_failures", options.expects_failures},
-                              {"program", Value::list_of(options.program)},
-                              {"flags", Value::list_of(options.flags)},
-                              {"seconds", result.seconds},
-                              {"notes", Value::list_of(result.how_it_ran)},
-                              {"has_every_run", result.has_every_run}};
+  Value fields =
+      Value::Table{{"version", kKeptVersion},
+                   {"name", spec.name},
+                   {"listed_as", spec.name.substr(0, spec.name.size() - suffix_of(spec.choice).size())},
+                   {"file", spec.file.string()},
+                   {"trainer", trainer_fields(setup.trainer)},
+                   {"standard_options", Value::list_of(setup.standard_options)},
+                   {"probes", setup.probes()},
+                   {"crash_seed", setup.sweeps.seed},
+                   {"stops_at_failure", setup.sweeps.stops_at_failure},
+                   {"must_catch", task.must_catch.has_value()},
+                   {"no_skip", options.no_skip},
+                   {"expects_failures", options.expects_failures},
+                   {"program", Value::list_of(options.program)},
+                   {"flags", Value::list_of(options.flags)},
+                   {"seconds", result.seconds},
+                   {"notes", Value::list_of(result.how_it_ran)},
+                   {"has_every_run", result.has_every_run}};
   if (setup.timeout) fields["timeout"] = *setup.timeout;
   if (setup.fault) fields["fault"] = *setup.fault;
   if (setup.device) fields["device"] = *setup.device;
@@ -140,17 +146,20 @@ void seal_case(const CaseResult& result, const Task& task, const Setup& setup, c
 Rejudged judge_kept_case(const fs::path& given) {
   if (!fs::is_regular_file(given / kManifest)) {
     const auto inner = entries_now(given);
-    const auto kept = std::ranges::find_if(inner, [](const fs::path& each) { return fs::exists(each / kManifest); });
+    const auto kept =
+        std::ranges::find_if(inner, [](const fs::path& each) { return fs::exists(each / kManifest); });
     throw Error("{}: is no kept case, since it has no {}; give {}", given.string(), kManifest,
-                kept != inner.end() ? "one case's folder, such as " + kept->string() : "the `folder` of a case that `run` kept");
+                kept != inner.end() ? "one case's folder, such as " + kept->string()
+                                    : "the `folder` of a case that `run` kept");
   }
   const fs::path folder = fs::canonical(given);
   const Value document = read_json(folder / kManifest);
   const Node root(document, (folder / kManifest).string());
   check_kept_version(root);
   if (!root.flag_at("has_every_run")) {
-    throw Error("{}: the runs of its crash states took more than {}, and not all were kept; run the case with --keep",
-                folder.string(), show_bytes(TrainerRuns::kMostReleasedBytes));
+    throw Error(
+        "{}: the runs of its crash states took more than {}, and not all were kept; run the case with --keep",
+        folder.string(), show_bytes(TrainerRuns::kMostReleasedBytes));
   }
 
   Rejudged again{std::make_unique<Case>(case_in(root, folder))};
@@ -165,7 +174,8 @@ Rejudged judge_kept_case(const fs::path& given) {
   CaseResult result = run_case(*again.spec, setup, source, folder);
   result.seconds = root.at("seconds").number(0);
   result.how_it_ran = root.texts_at("notes");
-  settle(result, {again.spec.get(), root.flag_at("must_catch") ? setup.fault : std::nullopt, setup.seed}, setup, again.options);
+  settle(result, {again.spec.get(), root.flag_at("must_catch") ? setup.fault : std::nullopt, setup.seed},
+         setup, again.options);
   again.suite.seconds = result.seconds;
   again.suite.cases.push_back(std::move(result));
   sum_up(again.suite);

@@ -7,8 +7,8 @@
 #include "harness/expect/evidence.h"
 #include "harness/explain/findings.h"
 #include "harness/judge/steps.h"
-#include "harness/run/hearing.h"
 #include "harness/run/best_checkpoints.h"
+#include "harness/run/hearing.h"
 #include "harness/run/run_checks.h"
 
 namespace ckptcheck {
@@ -64,8 +64,7 @@ class Runner {
       if (!usable_.contains(*parent)) return;
       const RunResult& saver = evidence_.run(*parent);
       if (!saver.checkpoint)
-        throw Unproven(
-            unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name)));
+        throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name)));
     }
     const RunResult& run = evidence_.execute_run(id);
     if (run.trace && !run.trace->backend.empty()) {
@@ -132,8 +131,7 @@ class Runner {
 std::optional<Plan> with_later_cuts(const Plan& plan, const std::map<RunId, const RunResult*>& made) {
   std::optional<Plan> later;
   for (const auto& [id, run] : made) {
-    if (!run->was_ended || run->is_probed() || run->saved->step || run->stop >= plan.runs[id].stop)
-      continue;
+    if (!run->was_ended || run->is_probed() || run->saved->step || run->stop >= plan.runs[id].stop) continue;
     if (!later) later = plan;
     ++later->runs[id].stop;
   }
@@ -189,7 +187,8 @@ CaseResult run_case(const Case& spec, const Setup& setup, RunSource& source, con
         result.folder = fs::canonical(folder);
       }
       CaseResult again = result;
-      const std::optional<Plan> later = carry_out(plan, plan, setup, source, result.folder.value_or(folder), result);
+      const std::optional<Plan> later =
+          carry_out(plan, plan, setup, source, result.folder.value_or(folder), result);
       if (later && findings.empty() && !spec.sweeps) {
         fs::create_directories(*result.folder / kLaterCuts);
         carry_out(*later, plan, setup, source, *result.folder / kLaterCuts, again);

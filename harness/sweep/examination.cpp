@@ -9,12 +9,11 @@ namespace {
 using Kind = Recovery::Kind;
 
 Unproven not_recorded(const RunResult& run, const std::string& reason, std::string remedy) {
-  return Unproven(
-      {.status = Status::kInconclusive,
-       .code = "not_recorded",
-       .message = fmt::format("The save of run \"{}\" cannot be replayed: {}.", run.name, reason),
-       .why = "States that are built from an incomplete record prove nothing.",
-       .remedy = std::move(remedy)});
+  return Unproven({.status = Status::kInconclusive,
+                   .code = "not_recorded",
+                   .message = fmt::format("The save of run \"{}\" cannot be replayed: {}.", run.name, reason),
+                   .why = "States that are built from an incomplete record prove nothing.",
+                   .remedy = std::move(remedy)});
 }
 
 std::string checkpoint_of(const RunResult& run) {
@@ -30,8 +29,7 @@ std::string checkpoint_of(const RunResult& run) {
 crash::Recording recording_of(const RunResult& run, const TrainerFile& trainer) {
   if (!made_planned_steps(run) && run.steady && !run.rewrote_log) throw Unproven(wrong_step_count(run));
   checkpoint_of(run);
-  if (!run.spec().recorded)
-    return snapshot_of(run.recording(), run.out(), trainer.metrics.value_or(""));
+  if (!run.spec().recorded) return snapshot_of(run.recording(), run.out(), trainer.metrics.value_or(""));
   crash::Recording recording = crash::read_recording(run.recording());
   if (recording.unseen) {
     throw not_recorded(
@@ -75,8 +73,7 @@ void Examination::find_versions() {
   const crash::Recording& recording = replay_.recording();
   const std::vector<Recoveries::Intact>& intact = recoveries_.intact();
   const RunResult& older = *intact.front().saver;
-  if (!saver_.spec().recorded)
-    older_.emplace(snapshot_of(older.recording(), older.out(), recording.log));
+  if (!saver_.spec().recorded) older_.emplace(snapshot_of(older.recording(), older.out(), recording.log));
   versions_.push_back({checkpoint_of(older), 0, (older_ ? *older_ : replay_).image({0})});
   // A save between the two is complete after the last operation that adds to it.
   for (std::size_t i = 1; i + 1 < intact.size(); ++i) {

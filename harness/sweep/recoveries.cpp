@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "harness/compare/component.h"
-#include "harness/explain/findings.h"
 #include "harness/explain/explain.h"
+#include "harness/explain/findings.h"
 #include "harness/judge/steps.h"
 #include "harness/run/run_checks.h"
 
@@ -91,7 +91,9 @@ Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
 
 const RunResult& Recoveries::keep(const RunPlan& plan, const RunResult* parent) {
   if (!kept_.contains(plan.name))
-    kept_.emplace(plan.name, runs_.execute_aside({.plan = plan, .parent = parent, .folder_name = plan.name, .takes_newest = true}));
+    kept_.emplace(plan.name,
+                  runs_.execute_aside(
+                      {.plan = plan, .parent = parent, .folder_name = plan.name, .takes_newest = true}));
   if (auto failure = check_finished(kept_.at(plan.name), runs_.trainer())) throw Unproven(*failure);
   return kept_.at(plan.name);
 }
@@ -118,8 +120,10 @@ void Recoveries::require_resumes() const {
   for (const Intact& each : intact_) {
     const RunResult& run = *each.resumed;
     if (run.trace || run.metrics.empty() || run.metrics.front().step >= each.step - 1) continue;
-    if (!run.rewrote_log || !went_on_.value_or(false)) throw Unproven(not_resumed(run, "it logs " + span_of(steps_of(run.metrics))));
-    Finding finding = unobserved("The trainer writes its whole log again, which does not show the step that a resume goes on from.");
+    if (!run.rewrote_log || !went_on_.value_or(false))
+      throw Unproven(not_resumed(run, "it logs " + span_of(steps_of(run.metrics))));
+    Finding finding = unobserved(
+        "The trainer writes its whole log again, which does not show the step that a resume goes on from.");
     finding.remedy = "Append to the log, or print each loss and set metrics_pattern in the trainer file.";
     throw Unproven(finding);
   }
@@ -144,7 +148,8 @@ const RunResult& Recoveries::from_scratch() {
 }
 
 // Why a resume from a crashed folder does not end as the one from an intact folder does.
-std::optional<Finding> Recoveries::compare_endings(const RunResult& run, const RunResult& intact, Verdict* verdict) {
+std::optional<Finding> Recoveries::compare_endings(const RunResult& run, const RunResult& intact,
+                                                   Verdict* verdict) {
   try {
     // It went on from where the intact resume did, whichever checkpoint it was given.
     RunResult placed = run;
@@ -167,7 +172,8 @@ void Recoveries::judge_earlier(const RunResult& run, Recovery& recovery) {
   recovery.kind = Kind::kEarlier;
   recovery.finding.message =
       restarts ? "It starts again from step 0." : "It goes back to an older checkpoint.";
-  const auto difference = progress_of(run) == progress_of(fresh) ? compare_endings(run, fresh, nullptr) : std::nullopt;
+  const auto difference =
+      progress_of(run) == progress_of(fresh) ? compare_endings(run, fresh, nullptr) : std::nullopt;
   if (!difference || difference->status != Status::kFail) return;
   recovery.kind = Kind::kWrong;
   recovery.finding = *difference;
@@ -210,7 +216,9 @@ void Recoveries::judge(const RunResult& run, Recovery& recovery) {
 
 void Recoveries::judge_repeat(const RunResult& run, const Intact& origin, Recovery& recovery) {
   const std::optional<Finding> difference = compare_endings(run, resume_intact(origin, run.stop), &verdict_);
-  recovery.kind = !difference ? Kind::kExact : difference->status == Status::kFail ? Kind::kWrong : Kind::kUnknown;
+  recovery.kind = !difference                           ? Kind::kExact
+                  : difference->status == Status::kFail ? Kind::kWrong
+                                                        : Kind::kUnknown;
   recovery.finding = difference.value_or(recovery.finding);
 }
 

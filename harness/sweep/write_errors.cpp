@@ -47,8 +47,7 @@ class Injector {
 
   std::vector<Injection> injections(std::uint64_t seed) const {
     // After one passing error, the next save of a run that goes on would hide the loss.
-    const auto io_error =
-        save_.saver().was_ended ? Injection::Kind::kBrokenDisk : Injection::Kind::kOneError;
+    const auto io_error = save_.saver().was_ended ? Injection::Kind::kBrokenDisk : Injection::Kind::kOneError;
     std::vector<Injection> all;
     const std::size_t most = save_.saver().was_ended ? save_.replay().size() : SIZE_MAX;
     for (const Operation* call : crash::calls_to_fail(calm_, most, seed)) {
@@ -110,9 +109,9 @@ class Injector {
     plan_.is_control = !may_fork;
     Runs& runs = save_.runs();
     RunResult run = runs.execute_aside({.plan = plan_,
-                                            .parent = save_.recoveries().intact().front().saver,
-                                            .folder_name = name,
-                                            .injection = injection});
+                                        .parent = save_.recoveries().intact().front().saver,
+                                        .folder_name = name,
+                                        .injection = injection});
     const bool must_succeed = injection.kind == Injection::Kind::kNone || interrupt_signal() != 0;
     if (auto failure = must_succeed ? check_finished(run, runs.trainer()) : std::nullopt)
       throw Unproven(*failure);

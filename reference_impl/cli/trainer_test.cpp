@@ -6,7 +6,7 @@
 #include "harness/formats/safetensors.h"
 #include "harness/judge/divergence.h"
 #include "harness/launch/process.h"
-#include "harness/record/metrics.h"
+#include "harness/record/metrics/logs.h"
 #include "harness/tree/vectors.h"
 #include "testing/scratch.h"
 
@@ -55,7 +55,7 @@ TEST_F(Program, LearnsAndGivesTheSameBitsWhateverTheThreads) {
     ASSERT_EQ(train(arguments, threads), 0) << log;
   }
   EXPECT_TRUE(same("1", "3"));
-  const auto losses = read_metrics(scratch / "1/metrics.jsonl");
+  const auto losses = read_log(scratch / "1/metrics.jsonl", {});
   ASSERT_EQ(losses.size(), 20);
   EXPECT_LT(losses.back().loss, 0.6 * losses.front().loss);
 }

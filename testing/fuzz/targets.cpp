@@ -1,10 +1,10 @@
 #include "testing/fuzz/targets.h"
 
-#include "harness/expect/expectations.h"
 #include <bit>
 #include <boost/crc.hpp>
 
 #include "harness/classify/derive.h"
+#include "harness/expect/expectations.h"
 #include "harness/formats/dcp.h"
 #include "harness/formats/open.h"
 #include "harness/formats/pickle/torch.h"
