@@ -6,6 +6,7 @@
 #include "harness/explain/findings.h"
 #include "harness/judge/live_state.h"
 #include "harness/judge/lost_state.h"
+#include "harness/judge/ranks.h"
 #include "harness/judge/steps.h"
 
 namespace ckptcheck {

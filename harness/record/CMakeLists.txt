@@ -4,4 +4,4 @@ ckptcheck_library(record
   SOURCES
     contents.cpp cuts.cpp labels.cpp origins.cpp record.cpp trace.cpp
   PUBLIC ckptcheck_compare ckptcheck_metrics ckptcheck_trace_writer)
-ckptcheck_test(record SOURCES trace_test.cpp LINK ckptcheck_judge)
+ckptcheck_test(record SOURCES files_test.cpp trace_test.cpp LINK ckptcheck_judge)

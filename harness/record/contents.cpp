@@ -67,7 +67,7 @@ Contents contents_of(const fs::path& path, const RunFile::Members& except) {
   }
   // Our checksums differ only because something else does.
   if (opened.is_folder && is_sealed(path)) {
-    const std::string checksums = std::string(kManifestFile) + "/files/";
+    const std::string checksums = fmt::format("{}/files/", kManifestFile);
     std::erase_if(contents.tree, [&](const auto& entry) { return entry.first.starts_with(checksums); });
   }
   if (opened.format == kBytesFormat)

@@ -66,7 +66,7 @@ class Execution {
     open_sandbox();
     prepare_out();
     prepare_source();
-    Launch launch = make_launch(temp.name);
+    Launch launch = make_launch(temp.name());
     result_.command = launch.command;
     learn_command(launch.command);
     for (const auto& [name, value] : launch.environment) learn_variable(name, value);

@@ -24,7 +24,7 @@ Words starts_of(const std::vector<fs::path>& staged) {
   return starts;
 }
 
-struct Trial {
+struct Attempt {
   Example example;
   std::size_t failed_at = 0;  // operations before it
   std::string failed_call;
@@ -58,12 +58,12 @@ class Injector {
   }
 
   // Empty if this execution made too few calls. The caller releases the run.
-  std::optional<Trial> attempt(const Injection& injection, const std::string& name, bool may_fork) {
+  std::optional<Attempt> attempt(const Injection& injection, const std::string& name, bool may_fork) {
     const RunResult run = execute(name, injection, may_fork);
     std::optional<crash::Replay> replay(std::in_place, crash::read_recording(run.recording()));
     const std::optional<Operation> failed = replay->recording().failed;
     if (!failed) return std::nullopt;
-    Trial trial{{.story = crash::story_of(*replay, {replay->size()})}};
+    Attempt trial{{.story = crash::story_of(*replay, {replay->size()})}};
     trial.failed_call = crash::describe(*failed, calm_.root);
     while (replay->recording().operations.at(trial.failed_at).error == 0) ++trial.failed_at;
     const bool lost_sync = is_lost_sync(*replay, trial.failed_at);
@@ -98,7 +98,7 @@ class Injector {
     constexpr int kMostTries = 4;
     Outcome outcome = Outcome::kUndecided;
     for (int tries = 1; tries <= kMostTries && outcome != sought; ++tries) {
-      const std::optional<Trial> again = attempt(injection, fmt::format("{}.fresh-{}", name, tries), false);
+      const std::optional<Attempt> again = attempt(injection, fmt::format("{}.fresh-{}", name, tries), false);
       outcome = again ? again->example.result.outcome : Outcome::kUndecided;
     }
     return outcome;
@@ -186,7 +186,7 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
       if (!tally.wants_more()) break;
       const std::string name = fmt::format(
           "{}-{}", injection.kind == Injection::Kind::kFullDisk ? "ENOSPC" : "EIO", injection.number);
-      std::optional<Trial> trial = injector.attempt(injection, name, true);
+      std::optional<Attempt> trial = injector.attempt(injection, name, true);
       if (trial) tally.add(name, trial->failed_at, trial->failed_call, trial->example.result);
       if (trial && is_failure(trial->example.result.outcome)) {
         trial->example.in_fresh_processes = [&injector, injection, name,

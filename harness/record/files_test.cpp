@@ -1,0 +1,61 @@
+#include <gmock/gmock.h>
+
+#include "harness/record/contents.h"
+#include "harness/record/origins.h"
+#include "testing/scratch.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = FileEvent::Kind;
+
+// Of "file", in a run with these events. The calls are FUNCTION:LINE.
+Origin origin_among(const FileEvents& events) {
+  return origins_of(events, [](const std::string& path) { return path == "last.pt"; }).at("file");
+}
+
+FileEvent saves(Words calls) { return {Kind::kWrite, "last.pt", std::move(calls)}; }
+FileEvent loads(Words calls) { return {Kind::kRead, "last.pt", std::move(calls)}; }
+FileEvent writes(Words calls) { return {Kind::kWrite, "file", std::move(calls)}; }
+
+TEST(Origins, AFileThatOneCallWritesWithTheCheckpointIsPartOfTheSave) {
+  EXPECT_EQ(origin_among({saves({"top:9", "save:2"}), writes({"top:9", "save:3"})}), Origin::kWithSave);
+  EXPECT_EQ(origin_among({saves({"top:9", "save:2", "dump:1"}), writes({"top:9", "save:3", "dump:1"})}), Origin::kWithSave);
+}
+
+TEST(Origins, AFileThatIsWrittenAfterTheSaveHasReturnedIsNot) {
+  EXPECT_EQ(origin_among({saves({"top:9", "save:2"}), writes({"top:10"})}), Origin::kApart);
+  EXPECT_EQ(origin_among({loads({"top:9", "main:1"}), saves({"top:9", "main:5", "save:2"}), writes({"top:9", "main:6"})}), Origin::kApart);
+  // trainer.train() and then trainer.save_metrics().
+  EXPECT_EQ(origin_among({loads({"top:9"}), saves({"top:9"}), writes({"top:10"})}), Origin::kApart);
+  EXPECT_EQ(origin_among({saves({"top:8"}), saves({"top:8"}), writes({"top:10"})}), Origin::kApart);
+  EXPECT_EQ(origin_among({{Kind::kAppend, "file", {"top:1"}}}), Origin::kAppended);
+}
+
+TEST(Origins, WhereTheCallsDoNotTellTheOriginIsUnknown) {
+  EXPECT_EQ(origin_among({saves({"top:9"}), writes({"top:10"})}), Origin::kUnknown);
+  EXPECT_EQ(origin_among({writes({"top:10"})}), Origin::kUnknown);
+  const FileEvent save = saves({"top:9", "save:2"});
+  EXPECT_EQ(origin_among({save, writes({"top:10"}), save, writes({"top:10"})}), Origin::kUnknown);
+}
+
+TEST(Labels, AnRngIsKnownByItsShapeUnderAnyName) {
+  Tree tree{{"a", Tensor::zeros(DType::kU8, {5056})}, {"b/state/state", Value(5)}, {"b/state/inc", Value(7)},
+            {"b/count", Value(1)},                    {"generator/seconds", Value(0.5)}};
+  add_value(tree, "c", Value::List{3, Value::List(625, 1), Value()});
+  const auto labels = labels_of(tree);
+  for (const char* key : {"a", "b/state/state", "b/state/inc", "c/1/0", "c/1/624"})
+    EXPECT_TRUE(labels.at(key).component == Component::kRng && !labels.at(key).generator.empty()) << key;
+  for (const char* key : {"b/count", "generator/seconds"}) EXPECT_NE(labels.at(key).component, Component::kRng) << key;
+}
+
+TEST(Contents, ADamagedFileSaysWhyAndASmallTextIsAString) {
+  const Scratch scratch;
+  EXPECT_THAT(read_contents(scratch.write("best.pt", ""), "best.pt", {}).damage.value(), testing::HasSubstr("empty"));
+  const Contents text = read_contents(scratch.write("state.txt", "n = 1"), "state.txt", {});
+  EXPECT_TRUE(text.is_text && !text.holds_tensors);
+  EXPECT_EQ(*text.scalar("state.txt"), Value("n = 1"));
+}
+
+}  // namespace
+}  // namespace ckptcheck
