@@ -1,5 +1,7 @@
 #include "harness/report/json_report.h"
 
+#include "harness/report/causes.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -49,6 +51,13 @@ Value describe(const CaseResult& result, const Report& report) {
   value["unchanged"] = Value::list_of(result.verdict.unchanged);
   value["unobserved"] = Value::list_of(result.verdict.unobserved);
   value["ignored"] = Value::list_of(result.verdict.ignored);
+  Value::List dispositions;
+  for (const auto& [key, each] : result.verdict.dispositions) {
+    dispositions.emplace_back(
+        Value::Table{{"key", key}, {"disposition", each.disposition}, {"evidence", each.evidence}});
+  }
+  value["dispositions"] = std::move(dispositions);
+  value["outputs"] = Value::list_of(result.verdict.outputs);
   value["notes"] = Value::list_of(result.verdict.notes);
   value["backends"] = Value::list_of(result.backends);
   value["seconds"] = result.seconds;
@@ -66,6 +75,18 @@ Value describe(const CaseResult& result, const Report& report) {
   return value;
 }
 
+Value describe(const std::vector<Cause>& causes) {
+  Value::List list;
+  for (const auto& [finding, cases] : causes) {
+    Value::List names;
+    for (const CaseResult* result : cases) names.emplace_back(result->name);
+    Value& value = list.emplace_back(to_value(*finding));
+    if (finding->status == Status::kFail) value["verified"] = false;
+    value["cases"] = std::move(names);
+  }
+  return list;
+}
+
 }  // namespace
 
 Value json_envelope(std::string_view status) { return Value::Table{{"schema", 1}, {"status", status}}; }
@@ -79,6 +100,8 @@ Value json_report(const Report& report) {
     value["counts"][name_of(status)] = counts[status];
   value["seconds"] = report.suite.seconds;
   value["notes"] = Value::list_of(report.suite.notes);
+  value["causes"] = describe(root_causes(report.suite.cases));
+  value["obstacles"] = describe(obstacles(report.suite.cases));
   Value::List cases;
   for (const CaseResult& each : report.suite.cases) cases.push_back(describe(each, report));
   value["cases"] = std::move(cases);
@@ -102,6 +125,7 @@ Value json_listing(const std::vector<Case>& cases) {
 Value json_error(const std::string& message) {
   Value value = json_envelope(name_of(Status::kError));
   value["error"] = message;
+  value["causes"] = Value::List{};
   value["cases"] = Value::List{};
   return value;
 }

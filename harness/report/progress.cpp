@@ -22,7 +22,7 @@ void Progress::finished(const CaseResult& result, std::size_t total) {
   ++done_;
   total_ = total;
   show_status(status_, "");
-  if (verdicts_ != nullptr && interrupt_signal() == 0) {
+  if (verdicts_ != nullptr && !was_skipped(result) && interrupt_signal() == 0) {
     print(verdict_line(result, colour_), verdicts_);
     std::fflush(verdicts_);
   }

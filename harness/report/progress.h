@@ -8,7 +8,8 @@
 
 namespace ckptcheck {
 
-// Prints each verdict as it comes. If `status` is a terminal, its last line shows what is running.
+// Prints each verdict as it comes, but leaves skips to closing_text. If `status` is a terminal, its last line
+// shows what is running.
 class Progress {
  public:
   // With no `verdicts` stream, only the status line is shown.

@@ -24,6 +24,11 @@ struct Report {
   }
 };
 
+// A known failure has the status SKIP too, but it ran.
+inline bool was_skipped(const CaseResult& result) {
+  return result.status == Status::kSkip && !result.known_failure;
+}
+
 // How many cases have each status.
 inline std::map<Status, int> count_statuses(const SuiteResult& suite) {
   std::map<Status, int> counts;

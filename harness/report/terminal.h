@@ -8,10 +8,11 @@ namespace ckptcheck {
 // One line, printed as soon as the case is over.
 std::string verdict_line(const CaseResult& result, bool colour);
 
-// The findings of each case that did not pass, and then the totals.
+// Each cause once, what was skipped and why, and then the totals. If only one case needs attention, all its
+// findings are shown.
 std::string closing_text(const Report& report, bool colour);
 
-// In its place after an interrupt: the findings that the cases had by then, and the closing lines.
+// In its place after an interrupt: the causes and skips that were known by then, and the closing lines.
 std::string findings_so_far(const Report& report, bool colour);
 std::string interruption_text(const SuiteResult& suite);
 

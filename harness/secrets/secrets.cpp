@@ -47,7 +47,7 @@ bool is_identifier(std::string_view text) {
 bool holds_our_vocabulary(std::string_view field) {
   static const Words kFields{"status",    "code",       "component", "family", "kind",
                              "category",  "outcome",    "present",   "absent", "equal",
-                             "unchanged", "unobserved", "event",     "format"};
+                             "unchanged", "unobserved", "event",     "format", "disposition"};
   return contains(kFields, field);
 }
 

@@ -128,6 +128,10 @@ def test_a_cause_that_many_cases_meet_is_given_once(tmp_path, look):
     assert int(report.junit.get("failures")) == len(report.junit.findall(".//failure")) == len(failed)
     assert int(report.junit.get("tests")) == len(report.json["cases"])
     assert report.summary.count("**FAIL**") == 1
+    [cause] = report.json["causes"]
+    assert (cause["component"], cause["verified"], cause["cases"]) == ("rng", False, failed)
+    assert report.done.stdout.count(cause["remedy"]) == report.done.stdout.count("rerun: ") == 1
+    assert all(cause["message"] in each.text.splitlines()[0] for each in report.junit.findall(".//failure"))
     page = look(report)
     assert page.locator(".cause").count() == 1
     page.locator(".cause a").nth(4).click()
@@ -140,7 +144,8 @@ def test_a_probed_script_shows_each_cause_and_calls_equal_only_what_was_seen_who
     trainer = harness.trainer("torch_tutorial")
     report = Report(tmp_path, "run", "restart/cuts", "--cuts", "7", "--trainer", trainer, "--fast")
     case = report.json["cases"][0]
-    assert look(report).locator(".cause").count() == len(case["findings"]) > 1
+    assert look(report).locator(".cause").count() == len(report.json["causes"])
+    assert [cause["component"] for cause in report.json["causes"]] == ["schedule", "rng", "data"]
     *_, last, end = case["divergence"]["moments"]
     assert "optimizer" in end["differs"]
     assert not {"optimizer", "rng"} & {*last["equal"], *end["equal"]}

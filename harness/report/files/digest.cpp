@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace ckptcheck {
 namespace {
@@ -14,11 +15,19 @@ const T& or_empty(const Value& value) {
   return value.as<T>() != nullptr ? *value.as<T>() : kEmpty;
 }
 
-// Later findings of a case follow from its first, unless they are further losses or further causes of a
-// crash.
-bool stands_alone(const Value& finding) {
-  return contains({"state_not_restored", "diverged"}, text_of(finding, "code")) ||
-         !text_of(field_of(finding, "facts"), "cause").empty();
+// Two files may give their cases one name, and so may the masking of secrets. The case that has the finding
+// is then the one that is meant.
+const Value* case_named(const std::multimap<std::string, const Value*>& cases, const std::string& name,
+                        const Value& cause, const std::set<const Value*>& taken) {
+  const Value* found = nullptr;
+  for (auto [each, end] = cases.equal_range(name); each != end; ++each) {
+    if (taken.contains(each->second)) continue;
+    if (found == nullptr) found = each->second;
+    for (const Value& finding : items_of(*each->second, "findings")) {
+      if (text_of(finding, "message") == text_of(cause, "message")) return each->second;
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -64,25 +73,26 @@ Words moved_cuts_of(const Value& result) {
 bool needs_attention(const Value& result) { return !contains({"PASS", "SKIP"}, text_of(result, "status")); }
 
 std::vector<RootCause> root_causes(const Value& report) {
+  std::multimap<std::string, const Value*> cases;
+  for (const Value& result : items_of(report, "cases")) {
+    if (needs_attention(result)) cases.emplace(text_of(result, "name"), &result);
+  }
   std::vector<RootCause> causes;
-  std::map<Words, std::size_t> known;
-  for (const char* status : {"FAIL", "ERROR", "INCONCLUSIVE"}) {
-    for (const Value& result : items_of(report, "cases")) {
-      if (text_of(result, "status") != status) continue;
-      const Value::List& findings = items_of(result, "findings");
-      for (const Value& finding : findings) {
-        if (&finding != &findings.front() && !stands_alone(finding)) continue;
-        // A mistake in a file, or a check on a tree, is told apart only by its message.
-        const bool is_general = finding.find("step") != nullptr;
-        const Words key{text_of(finding, "code"), text_of(finding, "component"),
-                        text_of(field_of(finding, "facts"), "cause"),
-                        text_of(finding, is_general ? "remedy" : "message")};
-        const auto [found, is_new] = known.emplace(key, causes.size());
-        if (is_new) causes.push_back({&finding});
-        std::vector<const Value*>& cases = causes[found->second].cases;
-        if (cases.empty() || cases.back() != &result) cases.push_back(&result);
+  for (const char* field : {"causes", "obstacles"}) {
+    for (const Value& finding : items_of(report, field)) {
+      RootCause cause{&finding};
+      std::set<const Value*> taken;
+      for (const std::string& name : texts_of(finding, "cases")) {
+        if (const Value* result = case_named(cases, name, finding, taken))
+          taken.insert(cause.cases.emplace_back(result));
       }
+      if (!cause.cases.empty()) causes.push_back(std::move(cause));
     }
+  }
+  if (report.find("causes") != nullptr) return causes;
+  for (const auto& [name, result] : cases) {
+    if (const Value::List& findings = items_of(*result, "findings"); !findings.empty())
+      causes.push_back({&findings.front(), {result}});
   }
   return causes;
 }
@@ -141,8 +151,10 @@ std::vector<std::pair<std::string, std::string>> details_of(const Value& finding
 
 Words limits_of(const Value& result) {
   Words limits = moved_cuts_of(result);
-  for (const auto& [key, label] :
-       {std::pair{"unchanged", "never changed"}, {"unobserved", "not compared"}, {"ignored", "left out"}}) {
+  for (const auto& [key, label] : {std::pair{"unchanged", "never changed"},
+                                   {"unobserved", "not compared"},
+                                   {"ignored", "left out"},
+                                   {"outputs", "outputs that differ"}}) {
     constexpr std::size_t kMost = 12;
     if (const Words names = texts_of(result, key); !names.empty())
       limits.push_back(fmt::format("{}: {}", label, join_some(names, kMost)));

@@ -25,7 +25,8 @@ struct RootCause {
   std::vector<const Value*> cases;
 };
 
-// Each once, however many cases meet it; failures first.
+// The report's `causes` and then its `obstacles`, each with at least one case. A classification has neither
+// field, and gives its first finding.
 std::vector<RootCause> root_causes(const Value& report);
 
 // "140 passed, 2 failed, 1 skipped".

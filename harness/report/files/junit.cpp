@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 
 #include "harness/report/files/digest.h"
 #include "harness/report/files/files.h"
@@ -14,6 +15,7 @@ struct Test {
   double seconds = 0;
   std::string element;  // "failure", "error" or "skipped"; empty for a pass
   std::string type, message, body;
+  std::vector<std::size_t> causes;  // indices into the report's
 };
 
 // JUnit has nothing for INCONCLUSIVE, which must not show as green.
@@ -21,12 +23,24 @@ std::string element_for(const std::string& status) {
   return status == "PASS" ? "" : status == "FAIL" ? "failure" : status == "SKIP" ? "skipped" : "error";
 }
 
-Test test_of(const Value& result) {
+std::string cause_text(const RootCause& cause) {
+  const std::string remedy = text_of(*cause.finding, "remedy");
+  return text_of(*cause.finding, "message") + (remedy.empty() ? "" : " Remedy: " + remedy);
+}
+
+Test test_of(const Value& result, const std::vector<RootCause>& causes, const std::vector<std::size_t>& own) {
   const std::string status = text_of(result, "status");
   const Value& seconds = field_of(result, "seconds");
   Test test{label_of(result), text_of(result, "file"), seconds.is_number() ? seconds.number() : 0,
             element_for(status)};
-  Words lines{text_of(result, "title")};
+  test.causes = own;
+  Words lines;
+  for (const std::size_t index : own) {
+    const RootCause& cause = causes[index];
+    lines.push_back(fmt::format("cause {}, in {}: {}", index + 1, counted(std::ssize(cause.cases), "case"),
+                                cause_text(cause)));
+  }
+  lines.push_back(text_of(result, "title"));
   for (const Value& finding : items_of(result, "findings")) {
     if (test.type.empty()) {
       test.type = text_of(finding, "code");
@@ -63,6 +77,20 @@ void set_totals(const Element& element, const std::vector<Test>& tests) {
   element.set("errors", counts["error"]).set("skipped", counts["skipped"]).set("time", seconds);
 }
 
+// JUnit has no place for anything above its suites, and a test for each cause would change the counts.
+void add_properties(const Element& suite, const std::vector<Test>& tests,
+                    const std::vector<RootCause>& causes, const std::string& trainer) {
+  std::set<std::size_t> met;
+  for (const Test& test : tests) met.insert(test.causes.begin(), test.causes.end());
+  if (met.empty() && trainer.empty()) return;
+  const Element properties = suite.add("properties");
+  for (const std::size_t index : met)
+    properties.add("property")
+        .set("name", fmt::format("cause {}", index + 1))
+        .set("value", cause_text(causes[index]));
+  if (!trainer.empty()) properties.add("property").set("name", "trainer").set("value", trainer);
+}
+
 }  // namespace
 
 std::string junit_xml(const Value& report) {
@@ -73,7 +101,13 @@ std::string junit_xml(const Value& report) {
     suites[suite].push_back(all.emplace_back(test));
     shows_trouble = shows_trouble || test.element == "failure" || test.element == "error";
   };
-  for (const Value& result : items_of(report, "cases")) add(text_of(result, "family"), test_of(result));
+  const std::vector<RootCause> causes = root_causes(report);
+  std::map<const Value*, std::vector<std::size_t>> causes_of;
+  for (std::size_t index = 0; index < causes.size(); ++index) {
+    for (const Value* result : causes[index].cases) causes_of[result].push_back(index);
+  }
+  for (const Value& result : items_of(report, "cases"))
+    add(text_of(result, "family"), test_of(result, causes, causes_of[&result]));
   for (const Value& fault : items_of(report, "faults")) add("faults", test_of_fault(fault));
   // Such as a bad argument, or too few faults diagnosed.
   if (report.find("error") != nullptr || (needs_attention(report) && !shows_trouble)) {
@@ -91,8 +125,7 @@ std::string junit_xml(const Value& report) {
   for (const auto& [name, tests] : suites) {
     const Element suite = root.add("testsuite").set("name", name);
     set_totals(suite, tests);
-    if (const std::string trainer = text_of(report, "trainer"); !trainer.empty())
-      suite.add("properties").add("property").set("name", "trainer").set("value", trainer);
+    add_properties(suite, tests, causes, text_of(report, "trainer"));
     for (const Test& test : tests) {
       const Element item =
           suite.add("testcase").set("name", test.name).set("classname", name).set("time", test.seconds);

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <map>
 
+#include "harness/report/causes.h"
 #include "harness/report/files/digest.h"
 #include "harness/report/files/files.h"
 
@@ -81,6 +82,26 @@ std::string list_text(const char* heading, const Words& items) {
   return text + and_more(items.size(), kMostRows);
 }
 
+// Each known failure, and then each reason for a skip.
+Words skips_of(const Value& report) {
+  Words lines;
+  std::vector<std::pair<std::string, std::string>> skips;
+  for (const Value& result : items_of(report, "cases")) {
+    if (text_of(result, "status") != "SKIP") continue;
+    const std::string message = text_of(items_of(result, "findings").at(0), "message");
+    if (result.find("known_failure") != nullptr) {
+      lines.push_back(code(text_of(result, "name")) + ": " + prose(message));
+    } else {
+      skips.emplace_back(text_of(result, "name"), message);
+    }
+  }
+  for (SkipReason& reason : skip_reasons(skips)) {
+    for (std::string& name : reason.cases) name = code(name);
+    lines.push_back(join_some(reason.cases) + ": " + prose(reason.text + "."));
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::string summary_markdown(const Value& report) {
@@ -98,7 +119,6 @@ std::string summary_markdown(const Value& report) {
   text += and_more(causes.size(), kMostCauses) + families_text(report);
 
   Words escapes;
-  Words skips;
   Words sweeps;
   Words moved;
   for (const Value& fault : items_of(report, "faults")) {
@@ -107,14 +127,12 @@ std::string summary_markdown(const Value& report) {
   }
   for (const Value& result : items_of(report, "cases")) {
     const std::string name = code(text_of(result, "name")) + ": ";
-    if (text_of(result, "status") == "SKIP")
-      skips.push_back(name + prose(text_of(items_of(result, "findings").at(0), "message")));
     if (const Value* crash = result.find("crash")) sweeps.push_back(name + text_of(*crash, "summary"));
     if (const Words cuts = moved_cuts_of(result); !cuts.empty())
       moved.push_back(name + prose(join(cuts, "; ")));
   }
   return text + list_text("Cuts that moved", moved) + list_text("Faults not caught", escapes) +
-         list_text("Crash states", sweeps) + list_text("Skipped", skips);
+         list_text("Crash states", sweeps) + list_text("Skipped", skips_of(report));
 }
 
 }  // namespace ckptcheck

@@ -128,6 +128,8 @@ class Page {
       parts.insert(parts.begin(), {{"where", whereabouts(finding)}, {"file", place_of(finding)}});
       add_list(details, parts);
     }
+    if (const Value::List& dispositions = items_of(result, "dispositions"); !dispositions.empty())
+      draw_dispositions(details, dispositions);
     if (const Value* keys = result.find("keys")) {
       const std::string id = id_of(result) + "-keys";
       data_ += data_script(id, draw_keys(details, *keys, id));

@@ -73,6 +73,43 @@ void draw_crash(const Element& parent, const Value& crash) {
     legend.add("span", outcome.key).text(fmt::format("{} {}", outcome.value.show(), spaced(outcome.key)));
 }
 
+void draw_dispositions(const Element& parent, const Value::List& dispositions) {
+  constexpr std::size_t kMostRows = 100;
+  constexpr std::size_t kKeysInView = 3;
+  // What decides the verdict comes first, so that it is never among the rows that are left out.
+  static const Words kDeciding{"lost", "unproven", "noisy"};
+  std::map<std::tuple<std::ptrdiff_t, std::string, std::string>, Words> groups;
+  for (const Value& each : dispositions) {
+    const std::string name = text_of(each, "disposition");
+    const std::ptrdiff_t rank = std::find(kDeciding.begin(), kDeciding.end(), name) - kDeciding.begin();
+    groups[{rank, name, text_of(each, "evidence")}].push_back(text_of(each, "key"));
+  }
+  const Element body = table_with(parent, "dispositions", {"disposition", "keys that differ", "evidence"});
+  std::size_t rows = 0;
+  std::size_t keys_left = dispositions.size();
+  for (const auto& [group, keys] : groups) {
+    if (rows++ == kMostRows) break;
+    const auto& [rank, name, evidence] = group;
+    keys_left -= keys.size();
+    const Element row = body.add("tr");
+    row.add("td", name == "lost" ? "gap" : "").text(name);
+    const Element cell = row.add("td", "mono");
+    if (keys.size() > kKeysInView) {
+      const Element all = cell.add("details");
+      all.add("summary").text(join_some(keys, kKeysInView));
+      all.add("div").text(join(keys, "\n"));
+    } else {
+      cell.text(join(keys));
+    }
+    row.add("td").text(evidence);
+  }
+  if (keys_left > 0) {
+    parent.add("p", "quiet")
+        .text(
+            fmt::format("And {}; see report.json.", counted(static_cast<long long>(keys_left), "more key")));
+  }
+}
+
 void draw_faults(const Element& parent, const Value::List& faults) {
   const auto family_of = [](const Value& result) {
     const std::string name = text_of(result, "name");
