@@ -65,43 +65,41 @@ Words subject_of(const Sighting& sighting) {
           substance_of(sighting)};
 }
 
-// One check may add a sentence to the remedy that another gives.
-bool have_one_remedy(const Finding& a, const Finding& b) {
-  return a.remedy.starts_with(b.remedy) || b.remedy.starts_with(a.remedy);
+// What follows the first sentence of a remedy is advice for one key or one run.
+std::string_view gist_of(std::string_view remedy) {
+  if (remedy.ends_with('.')) remedy.remove_suffix(1);
+  return remedy.substr(0, remedy.find(". "));
 }
 
+bool is_about_a_file(const Finding& finding) { return !fact(finding, "file").empty(); }
+
 // For findings with one subject and two remedies. Two checks may word the remedy for one fault differently,
-// and a state file only repeats what a run shows. So they are two faults if one code has both remedies, or if
-// one case has both findings apart from its files.
+// and a state file only repeats what a run shows. So they are two faults if one check has both remedies, or
+// if one case has both findings apart from its files.
 bool are_two_faults(const Sightings& some, const Sightings& others) {
-  std::set<std::string_view> codes;
+  std::set<std::pair<std::string_view, bool>> checks;
   std::set<const CaseResult*> cases;
   for (const auto& [result, finding] : some) {
-    codes.insert(finding->code);
-    if (fact(*finding, "file").empty()) cases.insert(result);
+    checks.emplace(finding->code, is_about_a_file(*finding));
+    if (!is_about_a_file(*finding)) cases.insert(result);
   }
   return std::any_of(others.begin(), others.end(), [&](const Sighting& each) {
-    return codes.contains(each.finding->code) ||
-           (cases.contains(each.result) && fact(*each.finding, "file").empty());
+    const bool is_file = is_about_a_file(*each.finding);
+    return checks.contains({each.finding->code, is_file}) || (!is_file && cases.contains(each.result));
   });
 }
 
+// Once there are two faults, nothing says which of them a third remedy is for, so each remedy is shown.
 std::vector<Sightings> faults_among(const Sightings& of_one_subject) {
-  std::vector<Sightings> by_remedy;
-  for (const Sighting& each : of_one_subject) {
-    const auto known = std::find_if(by_remedy.begin(), by_remedy.end(), [&](const Sightings& group) {
-      return have_one_remedy(*group.front().finding, *each.finding);
-    });
-    (known != by_remedy.end() ? *known : by_remedy.emplace_back()).push_back(each);
-  }
+  std::map<std::string_view, Sightings> by_remedy;
+  for (const Sighting& each : of_one_subject) by_remedy[gist_of(each.finding->remedy)].push_back(each);
   std::vector<Sightings> faults;
-  for (const Sightings& group : by_remedy) {
-    const auto known = std::find_if(faults.begin(), faults.end(),
-                                    [&](const Sightings& fault) { return !are_two_faults(fault, group); });
-    Sightings& fault = known != faults.end() ? *known : faults.emplace_back();
-    fault.insert(fault.end(), group.begin(), group.end());
+  bool are_several = false;
+  for (const auto& [remedy, group] : by_remedy) {
+    for (const Sightings& fault : faults) are_several = are_several || are_two_faults(fault, group);
+    faults.push_back(group);
   }
-  return faults;
+  return are_several ? faults : std::vector<Sightings>{of_one_subject};
 }
 
 // In the order in which the suite first shows them. Cases and findings lie in vectors, so that is the order

@@ -88,7 +88,8 @@ TEST_F(Causes, ALongerRemedyOrAStateFilesCopyIsNoSecondFault) {
   add("a", {finding("state_not_restored", kEma),
             with_fact("file", "last.pt", advising("Save it.", finding("diverged", kEma)))});
   add("b", {advising("Repair ema. Or ignore it.", finding("state_not_restored", kEma))});
-  EXPECT_THAT(causes(), ElementsAre("state_not_restored ema: a b"));
+  add("c", {advising("Repair ema. Or list it.", finding("diverged", kEma))});
+  EXPECT_THAT(causes(), ElementsAre("state_not_restored ema: a b c"));
 }
 
 TEST_F(Causes, AConsequenceFoldsUnderTheCauseInItsOwnCase) {
