@@ -67,6 +67,9 @@ function(ckptcheck_set_level target level)
   endif()
 
   target_precompile_headers(${target} REUSE_FROM ckptcheck_${level}_headers)
+  # std::string turns these off for its own code with pragmas, which GCC drops from a precompiled header. The preset
+  # `warnings` has no such header, and so keeps them.
+  target_compile_options(${target} PRIVATE -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
