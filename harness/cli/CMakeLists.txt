@@ -1,5 +1,5 @@
 add_executable(ckptcheck file_commands.cpp init_command.cpp main.cpp rebuild_command.cpp run_command.cpp)
-target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11)
+target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11 PkgConfig::re2)
 add_dependencies(ckptcheck ckptcheck-supervisor)
 add_executable(ckptcheck::ckptcheck ALIAS ckptcheck)
 set_target_properties(ckptcheck PROPERTIES CKPTCHECK_PROGRAM ${PROJECT_BINARY_DIR}/bin/ckptcheck)

@@ -1,5 +1,6 @@
 #include "harness/cli/run_command.h"
 
+#include <re2/re2.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,14 +38,11 @@ Words verdict_flags(const RunArguments& arguments) {
 
 // "3/4" and "1,5,7": nothing, unless each part is a number above 0.
 std::vector<std::int64_t> numbers_in(std::string_view text, char separator) {
-  constexpr std::size_t kMostDigits = 9;
+  const RE2 item(fmt::format("0*([1-9][0-9]{{0,8}})(?:{}|$)", separator));
+  re2::StringPiece rest(text.data(), text.size());
   std::vector<std::int64_t> numbers;
-  for (std::string_view part : split_after(text, {&separator, 1})) {
-    if (part.ends_with(separator)) part.remove_suffix(1);
-    if (!is_digits(part) || part.size() > kMostDigits ||
-        numbers.emplace_back(std::stoll(std::string(part))) == 0)
-      return {};
-  }
+  for (std::int64_t number = 0; RE2::Consume(&rest, item, &number);) numbers.push_back(number);
+  if (!rest.empty()) numbers.clear();
   return numbers;
 }
 

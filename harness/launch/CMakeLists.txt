@@ -2,7 +2,7 @@ ckptcheck_library(launch
   SOURCES catalogue.cpp checkpoint_pattern.cpp command.cpp fork_servers.cpp frameworks.cpp isolation.cpp janitor.cpp keeper.cpp
     log.cpp own_folder.cpp probe.cpp process.cpp process_tree.cpp temp_folders.cpp template.cpp trainer_file.cpp
   PUBLIC ckptcheck_compare ckptcheck_supervisor Threads::Threads
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE PkgConfig::re2 ${CMAKE_DL_LIBS})
 # An instrumented trainer writes its counts beside its objects.
 target_compile_definitions(ckptcheck_launch PRIVATE $<$<CONFIG:Coverage>:CKPTCHECK_COVERAGE_FOLDER="${PROJECT_BINARY_DIR}">)
 ckptcheck_test(launch SOURCES launch_test.cpp LINK ckptcheck_launch)

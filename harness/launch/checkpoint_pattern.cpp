@@ -1,6 +1,7 @@
 #include "harness/launch/checkpoint_pattern.h"
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -13,22 +14,28 @@ namespace {
 
 constexpr char kStep = '\0';  // stands for {step}, since no name holds it
 
-bool matches(std::string_view pattern, std::string_view name, std::optional<std::int64_t>& step) {
-  if (pattern.empty()) return name.empty();
-  if (pattern.front() == kStep) {
-    constexpr std::size_t kMostDigits = 18;
-    const std::size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
-    if (digits == 0 || digits > kMostDigits || !matches(pattern.substr(1), name.substr(digits), step))
-      return false;
-    step = std::stoll(std::string(name.substr(0, digits)));
-    return true;
+// Names are bytes, in any encoding. A `*` leaves to a step all of its digits.
+RE2 compiled(std::string_view pattern) {
+  std::string regex = "(?s)";
+  for (std::size_t at = 0; at < pattern.size(); ++at) {
+    const char letter = pattern[at];
+    if (letter == kStep) {
+      regex += R"((\d{1,18}))";
+    } else if (letter == '*') {
+      regex += at > 0 && pattern[at - 1] == kStep ? R"((?:\D.*?)??)" : ".*?";
+    } else {
+      regex += RE2::QuoteMeta(std::string(1, letter));
+    }
   }
-  if (pattern.front() != '*')
-    return name.starts_with(pattern.front()) && matches(pattern.substr(1), name.substr(1), step);
-  for (std::size_t taken = 0; taken <= name.size(); ++taken) {
-    if (matches(pattern.substr(1), name.substr(taken), step)) return true;
-  }
-  return false;
+  return {regex, RE2::Latin1};
+}
+
+bool matches(const RE2& pattern, const std::string& name, std::optional<std::int64_t>& step) {
+  if (pattern.NumberOfCapturingGroups() == 0) return RE2::FullMatch(name, pattern);
+  std::int64_t number = 0;
+  if (!RE2::FullMatch(name, pattern, &number)) return false;
+  step = number;
+  return true;
 }
 
 std::array<std::int64_t, 4> last_written(const Saved& saved) {
@@ -72,7 +79,7 @@ std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
   std::vector<Saved> found{{"."}};
   for (const fs::path& part : pattern_) {
     if (part == ".") continue;
-    const std::string wanted = fill(part.string(), {{"step", std::string(1, kStep)}});
+    const RE2 wanted = compiled(fill(part.string(), {{"step", std::string(1, kStep)}}));
     std::vector<Saved> deeper;
     for (const Saved& parent : found) {
       for (const fs::path& entry : entries_now(located(out / parent.relative))) {

@@ -86,6 +86,23 @@ TEST(Process, ADaemonInAGroupOfItsOwnIsEndedToo) {
   EXPECT_TRUE(goes_away(read_file(scratch / "log")));
 }
 
+TEST(CheckpointPattern, AStepTakesAllOfItsDigitsAndAStarAnyBytes) {
+  const auto step_in = [](const std::string& pattern,
+                          const std::string& name) -> std::optional<std::int64_t> {
+    const Scratch scratch;
+    scratch.write(name, "x");
+    const std::vector<Saved> found = CheckpointPattern(pattern, std::nullopt).find(scratch / ".");
+    return found.empty() ? std::nullopt : found.front().step;
+  };
+  EXPECT_EQ(step_in("*{step}*", "a\xE9\n0120-7.pt"), 120);
+  EXPECT_EQ(step_in("é(+){step}.pt", "é(+)09.pt"), 9);
+  EXPECT_EQ(step_in("*-{step}", "a-1-2"), 2);
+  EXPECT_EQ(step_in("{step}.pt", "1xpt"), std::nullopt);
+  EXPECT_EQ(step_in("{step}*5", "125"), std::nullopt);
+  EXPECT_EQ(step_in("{step}*", std::string(19, '9')), std::nullopt);
+  EXPECT_EQ(step_in("*a*a*a*a*a*a*a*a*b{step}", std::string(200, 'a')), std::nullopt);
+}
+
 TEST(CheckpointPattern, TheLatestNewCheckpointIsFoundByItsNumber) {
   const Scratch scratch;
   const CheckpointPattern pattern("runs/*=*-step={step}", std::nullopt);
