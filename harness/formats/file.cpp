@@ -1,7 +1,6 @@
 #include "harness/formats/file.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,28 +10,11 @@
 #include <cstdlib>
 #include <memory>
 
+#include "harness/formats/encoding.h"
 #include "harness/tree/error.h"
 
 namespace ckptcheck {
 namespace {
-
-std::string from_utf16(std::string bytes, const fs::path& path) {
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail_system_call(path, "cannot convert from UTF-16");
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  if (in_left > 0) {
-    throw Error("{}: byte {}: not valid UTF-16; save the file as UTF-8", path.string(),
-                bytes.size() - in_left);
-  }
-  text.resize(text.size() - out_left);
-  return text;
-}
 
 // A checkpoint of a thousand ranks has more files than the usual soft limit allows.
 int open_descriptor(const fs::path& path, int flags) {
@@ -137,10 +119,12 @@ std::string read_file(const fs::path& path) {
 void write_file(const fs::path& path, std::string_view content) { File::create(path).write(content); }
 
 std::string read_text(const fs::path& path) {
-  std::string text = read_file(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return from_utf16(std::move(text), path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
+  Decoded decoded = decode_text(read_file(path));
+  if (decoded.invalid_at) {
+    throw Error("{}: byte {}: not valid {}; save the file as UTF-8", path.string(), *decoded.invalid_at,
+                decoded.encoding);
+  }
+  return std::move(decoded.text);
 }
 
 std::vector<fs::path> files_under(const fs::path& folder) {

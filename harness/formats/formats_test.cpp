@@ -5,6 +5,7 @@
 #include "harness/formats/hash.h"
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
+#include "harness/formats/pickle/literal.h"
 #include "harness/formats/safetensors.h"
 #include "harness/formats/toml.h"
 #include "testing/scratch.h"
@@ -86,6 +87,29 @@ TEST(Json, HugeWholeNumbersKeepEveryDigit) {
             "[18446744073709551615, 340282366920938463463374607431768211455]");
 }
 
+TEST(Json, NumbersAreWrittenAsTheyWereRead) {
+  const std::string numbers =
+      "[0,-7,1.0,-0.0,0.1,1e-05,1e+23,5e-324,1.7976931348623157e+308,-9223372036854775808,-"
+      "9223372036854775809]";
+  EXPECT_EQ(to_json(parse_json(numbers, {"f", 1})), numbers);
+  EXPECT_EQ(to_json(parse_json("[1E2, -1e-999]", {"f", 1})), "[100.0,-0.0]");
+}
+
+TEST(Json, IndentsEveryItemButLeavesEmptyContainersOnTheirLine) {
+  EXPECT_EQ(to_json(parse_json(R"({"a": [1, null], "b\u0000": {}, "c": []})", {"f", 1}), 2),
+            "{\n  \"a\": [\n    1,\n    null\n  ],\n  \"b\\u0000\": {},\n  \"c\": []\n}");
+}
+
+TEST(Json, WhatIsNotJsonIsRefusedAtItsLine) {
+  for (const std::string bad :
+       {"", "[1,]", "[01]", "[1.]", "[1e999]", "[9e308]", "[Na]", "[NInf]", "[nan]", "{} {}", "{1: 2}", "\"a",
+        "\"\xff\"", "{\"\xc3\": 1}", R"("\udc80")", R"("\ud800")", "\"\t\""}) {
+    EXPECT_THAT(error_of([&] { parse_json("\n" + bad, {"f", 1}); }),
+                testing::StartsWith("f:2: not valid JSON"))
+        << bad;
+  }
+}
+
 TEST(Json, ErrorsNameTheLineOfTheFile) {
   const Scratch scratch;
   const fs::path lines = scratch.write("f", "{}\r\n\n{\"a\": }\n");
@@ -96,6 +120,50 @@ TEST(Json, ErrorsNameTheLineOfTheFile) {
 }
 
 TEST(Json, OutputIsValidWhateverTheText) { EXPECT_EQ(to_json("a\xff\n"), "\"a\xef\xbf\xbd\\n\""); }
+
+TEST(Text, AByteOrderMarkChangesNothing) {
+  const Scratch scratch;
+  using namespace std::string_literals;
+  const std::vector<std::pair<std::string, std::string>> table{{"", ""},
+                                                               {"a", "a"},
+                                                               {"\xEF\xBB\xBF", ""},
+                                                               {"\xFF\xFE", ""},
+                                                               {"\xFE\xFF", ""},
+                                                               {"a\xFF\0"s, "a\xFF\0"s},
+                                                               {"\xEF\xBB\xBFz\xFF\0"s, "z\xFF\0"s},
+                                                               {"\xFF\xFEz\0\0\0"s, "z\0"s},
+                                                               {"\xFF\xFE\x3D\xD8\0\xDE"s, "😀"},
+                                                               {"\xFE\xFF\xD8\x3D\xDE\0\0z"s, "😀z"},
+                                                               {"\xFF\xFE\0\0z\0\0\0"s, "z"}};
+  for (const auto& [saved, text] : table) EXPECT_EQ(read_text(scratch.write("a", saved)), text);
+  for (const std::string& cut :
+       {"\xFF\xFEz\0y"s, "\xFE\xFF\0z\0"s, "\xFF\xFEz\0\x3D\xD8"s, "\xFF\xFEz\0\0\xDEz\0"s})
+    EXPECT_THAT(error_of([&] { read_text(scratch.write("a", cut)); }),
+                HasSubstr("a: byte 4: not valid UTF-16"));
+}
+
+TEST(Text, JsonIsRecognisedByItsContentHoweverItWasSaved) {
+  const Scratch scratch;
+  using namespace std::string_literals;
+  for (const std::string& saved : {" [1]"s, "\xEF\xBB\xBF [1]"s, "\xFF\xFE \0[\0\x31\0]\0"s})
+    EXPECT_EQ(open_checkpoint(scratch.write("state", saved)).format, "JSON");
+}
+
+TEST(Pickle, BinaryIntegersAreInTwosComplementOfAnyLength) {
+  using namespace std::string_literals;
+  const std::string zeros(8, '\0');
+  const std::vector<std::pair<std::string, std::string>> table{
+      {"", "0"},
+      {"\0"s, "0"},
+      {"\x01", "1"},
+      {"\xFF", "-1"},
+      {"\xFF\0"s, "255"},
+      {"\0\x80"s, "-32768"},
+      {zeros.substr(1) + "\x80", "-9223372036854775808"},
+      {zeros + "\x01", "18446744073709551616"},
+      {zeros + "\xFF", "-18446744073709551616"}};
+  for (const auto& [bytes, digits] : table) EXPECT_EQ(pickle::binary_integer(bytes).value().show(), digits);
+}
 
 TEST(Toml, KeepsTheOrderAndTheLines) {
   const Scratch scratch;

@@ -1,8 +1,15 @@
 #include "harness/formats/json.h"
 
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/prettywriter.h>
+#include <rapidjson/reader.h>
+#include <utf8.h>
+
 #include <algorithm>
+#include <charconv>
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <cstdlib>
 #include <unordered_map>
 
 #include "harness/formats/disk.h"
@@ -11,8 +18,6 @@
 namespace ckptcheck {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr std::size_t kDeepestNesting = 200;
 constexpr std::size_t kMostKeys = 2'000'000;     // in one table
 constexpr std::size_t kMostValues = 20'000'000;  // a tensor takes up to ten in a safetensors header
@@ -20,42 +25,24 @@ constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 30U;
 constexpr std::size_t kMostLines = 2'000'000;
 constexpr std::size_t kLongestLine = std::size_t{128} << 20U;
 
-struct NonFinite {
-  std::string_view word;
-  double number;
-};
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr std::array<NonFinite, 3> kNonFinite{
-    {{"NaN", std::numeric_limits<double>::quiet_NaN()}, {"-Infinity", -kInfinity}, {"Infinity", kInfinity}}};
-
-// A quick pass before anything is built. It enforces the limits, and counts the items of each list and table.
-//
-// The library has no option for Python's non-finite numbers. So a copy of the text has `{}` and spaces in
-// place of each, which keeps every position, and the builder swaps them back.
+// A quick pass before anything is built. It enforces the limits, which also bounds the parser's recursion,
+// and counts the items of each list and table.
 class Survey {
  public:
-  struct Container {
-    std::uint32_t items = 1;  // or none
-    std::uint8_t non_finite = kNonFinite.size();
-  };
-
   Survey(std::string_view text, const Place& start) : text_(text), start_(start) {
     for (; at_ < text.size(); ++at_) {
       const char letter = text[at_];
-      if (letter == '"') skip_text();
+      if (letter == '"') skip_string();
       if (letter == '[' || letter == '{') open(letter == '{');
       if (letter == ',' && !open_.empty()) count_item();
-      if (letter == 'N' || letter == 'I' || letter == '-') mask();
       if (letter != ']' && letter != '}') continue;
       if (open_.size() <= 1) break;
       open_.pop_back();
     }
   }
 
-  std::string_view masked() const { return masked_.empty() ? text_ : masked_; }
-
-  std::vector<Container> containers;  // in the order in which they open
+  // Of each container, in the order in which they open. An empty one has 1.
+  std::vector<std::uint32_t> sizes;
 
  private:
   struct Open {
@@ -65,7 +52,7 @@ class Survey {
 
   [[noreturn]] void refuse(std::string_view cause) const { fail_in_text(text_, at_, start_, cause); }
 
-  void skip_text() {
+  void skip_string() {
     for (++at_; at_ < text_.size() && text_[at_] != '"'; ++at_) {
       if (text_[at_] == '\\') ++at_;
     }
@@ -78,32 +65,19 @@ class Survey {
   void open(bool is_table) {
     if (open_.size() == kDeepestNesting)
       refuse(fmt::format("the JSON nests more than {} levels deep", kDeepestNesting));
-    open_.push_back({containers.size(), is_table});
-    containers.emplace_back();
+    open_.push_back({sizes.size(), is_table});
+    sizes.push_back(1);
     count_value();
   }
 
   void count_item() {
-    if (++containers[open_.back().container].items > kMostKeys && open_.back().is_table)
+    if (++sizes[open_.back().container] > kMostKeys && open_.back().is_table)
       refuse(fmt::format("a table in the JSON has more than {} keys", kMostKeys));
     count_value();
   }
 
-  void mask() {
-    for (std::size_t kind = 0; kind < kNonFinite.size(); ++kind) {
-      const std::string_view word = kNonFinite.at(kind).word;
-      if (!text_.substr(at_).starts_with(word)) continue;
-      if (masked_.empty()) masked_ = text_;
-      masked_.replace(at_, word.size(), std::string("{}").append(word.size() - 2, ' '));
-      containers.push_back({.non_finite = static_cast<std::uint8_t>(kind)});
-      at_ += word.size() - 1;
-      return;
-    }
-  }
-
   std::string_view text_;
   const Place& start_;
-  std::string masked_;
   std::vector<Open> open_;
   std::size_t at_ = 0;
   std::size_t values_ = 0;
@@ -129,51 +103,83 @@ void merge_equal_keys(Value::Table& table, std::vector<std::size_t>& hashes) {
   table.resize(kept);
 }
 
-class Builder final : public nlohmann::json_sax<Json> {
+std::string_view cause_of(rapidjson::ParseErrorCode code) {
+  switch (code) {
+    case rapidjson::kParseErrorDocumentRootNotSingular:
+      return "expected the end of the input";
+    case rapidjson::kParseErrorObjectMissName:
+      return "expected a key in double quotes";
+    case rapidjson::kParseErrorObjectMissColon:
+      return "expected ':'";
+    case rapidjson::kParseErrorObjectMissCommaOrCurlyBracket:
+      return "expected ',' or '}'";
+    case rapidjson::kParseErrorArrayMissCommaOrSquareBracket:
+      return "expected ',' or ']'";
+    case rapidjson::kParseErrorStringMissQuotationMark:
+      return "invalid string: missing closing quote";
+    case rapidjson::kParseErrorStringUnicodeEscapeInvalidHex:
+    case rapidjson::kParseErrorStringUnicodeSurrogateInvalid:
+    case rapidjson::kParseErrorStringEscapeInvalid:
+    case rapidjson::kParseErrorStringInvalidEncoding:
+      return "invalid string: a bad escape or a control character";
+    case rapidjson::kParseErrorNumberTooBig:
+      return "the number is too large";
+    case rapidjson::kParseErrorNumberMissFraction:
+    case rapidjson::kParseErrorNumberMissExponent:
+      return "invalid number: expected a digit";
+    default:
+      return "expected a value";
+  }
+}
+
+// NOLINTBEGIN(readability-identifier-naming): the library calls these members by its own names.
+
+// The library's own allocator returns null when memory runs out, and its callers do not check.
+struct ThrowingAllocator : rapidjson::CrtAllocator {
+  static void* Realloc(void* block, std::size_t /*old_size*/, std::size_t size) {
+    void* resized = std::realloc(block, size);
+    if (resized == nullptr) throw std::bad_alloc();
+    return resized;
+  }
+};
+
+struct StringOutput {
+  using Ch = char;
+  void Put(char letter) { text += letter; }
+  void Flush() {}
+
+  std::string text;
+};
+
+class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
  public:
-  Builder(std::string_view text, const Place& start) : text_(text), start_(start), survey_(text, start) {}
+  Builder(std::string_view text, const Place& start)
+      : text_(text), start_(start), survey_(text, start), bytes_(text.data(), text.size()) {}
 
   Value build() && {
-    Json::sax_parse(survey_.masked(), this);
+    constexpr unsigned kFlags = rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+    rapidjson::EncodedInputStream<rapidjson::UTF8<>, rapidjson::MemoryStream> input(bytes_);
+    rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, ThrowingAllocator> reader;
+    const rapidjson::ParseResult result = reader.Parse<kFlags>(input, *this);
+    if (result.IsError()) refuse(result.Offset(), cause_of(result.Code()));
     return std::move(root_);
   }
 
-  bool null() override { return add({}); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(std::int64_t value) override { return add(value); }
-  bool number_unsigned(std::uint64_t value) override { return add(Value::of_unsigned(value)); }
-  bool number_float(double value, const std::string& digits) override {
-    return digits.find_first_not_of("-0123456789") == std::string::npos ? add(BigInteger{digits})
-                                                                        : add(value);
-  }
-  // Copied, so that the library keeps its buffer.
-  bool string(std::string& value) override { return add(value); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_array(std::size_t /*size*/) override { return open(Value::List{}); }
-  bool start_object(std::size_t /*size*/) override {
-    const std::size_t kind = survey_.containers.at(opened_).non_finite;
-    return open(kind < kNonFinite.size() ? Value(kNonFinite.at(kind).number) : Value(Value::Table{}));
-  }
-  bool key(std::string& name) override {
+  bool Null() { return add({}); }
+  bool Bool(bool value) { return add(value); }
+  bool RawNumber(const char* first, std::size_t size, bool /*copy*/) { return add(number({first, size})); }
+  bool String(const char* first, std::size_t size, bool /*copy*/) { return add(string({first, size})); }
+  bool StartArray() { return open(Value::List{}); }
+  bool StartObject() { return open(Value::Table{}); }
+  bool Key(const char* first, std::size_t size, bool /*copy*/) {
     Value::Table& table = *open_.back().value.as<Value::Table>();
     table.reserve(open_.back().items);
-    table.push_back({name, {}});
+    table.push_back({string({first, size}), {}});
     return true;
   }
-  bool end_array() override { return close(); }
-  bool end_object() override { return close(); }
-
-  bool parse_error(std::size_t position, const std::string& /*token*/,
-                   const Json::exception& error) override {
-    constexpr std::size_t kLongestCause = 200;
-    std::string_view cause = error.what();
-    // The library's own prefix counts lines from the start of the text, which may not be the file's.
-    if (const auto dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
-    cause = cause.substr(0, cause.find("; last read"));
-    const std::size_t at = position > 0 ? position - 1 : 0;
-    fail_in_text(text_, at, start_,
-                 fmt::format("not valid JSON: {}{}", shortened(cause, kLongestCause), excerpt_at(text_, at)));
-  }
+  bool EndArray(std::size_t /*size*/) { return close(); }
+  bool EndObject(std::size_t /*size*/) { return close(); }
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   struct Open {
@@ -181,8 +187,33 @@ class Builder final : public nlohmann::json_sax<Json> {
     std::size_t items;
   };
 
+  [[noreturn]] void refuse(std::size_t at, std::string_view cause) const {
+    fail_in_text(text_, at, start_, fmt::format("not valid JSON: {}{}", cause, excerpt_at(text_, at)));
+  }
+
+  // The library's own conversion would round a huge integer, and is not exact for every float.
+  Value number(std::string_view digits) const {
+    const char* last = digits.data() + digits.size();
+    std::int64_t whole = 0;
+    if (const auto [end, error] = std::from_chars(digits.data(), last, whole); end == last)
+      return error == std::errc() ? Value(whole) : Value(BigInteger{std::string(digits)});
+    double real = 0;
+    const auto [end, error] = std::from_chars(digits.data(), last, real);
+    if (end != last) refuse(bytes_.Tell(), cause_of(rapidjson::kParseErrorValueInvalid));
+    if (error == std::errc()) return real;
+    real = std::strtod(std::string(digits).c_str(), nullptr);  // tells an underflow from an overflow
+    if (std::isinf(real)) refuse(bytes_.Tell(), cause_of(rapidjson::kParseErrorNumberTooBig));
+    return real;
+  }
+
+  // Checked here, since the library's own check lets the escape of a lone low surrogate through.
+  std::string string(std::string_view content) const {
+    if (!is_utf8(content)) refuse(bytes_.Tell(), "invalid string: it is not UTF-8");
+    return std::string(content);
+  }
+
   bool open(Value value) {
-    open_.push_back({std::move(value), survey_.containers.at(opened_++).items});
+    open_.push_back({std::move(value), survey_.sizes.at(opened_++)});
     return true;
   }
 
@@ -208,42 +239,47 @@ class Builder final : public nlohmann::json_sax<Json> {
   std::string_view text_;
   const Place& start_;
   Survey survey_;
+  rapidjson::MemoryStream bytes_;
   std::size_t opened_ = 0;
   std::vector<Open> open_;
   std::vector<std::size_t> hashes_;
   Value root_;
 };
 
-// The library writes each scalar, but has no way to hold a BigInteger.
-void write(const Value& value, int indent, int depth, std::string& out) {
-  const auto scalar = [&](const Json& json) {
-    out += json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  };
-  const auto new_line = [&](int level) {
-    if (indent >= 0) out.append("\n").append(static_cast<std::size_t>(indent) * level, ' ');
-  };
-  const auto* list = value.as<Value::List>();
-  const auto* table = value.as<Value::Table>();
-  if (list != nullptr || table != nullptr) {
-    const std::size_t size = list != nullptr ? list->size() : table->size();
-    out += list != nullptr ? '[' : '{';
-    for (std::size_t i = 0; i < size; ++i) {
-      if (i > 0) out += ',';
-      new_line(depth + 1);
-      if (table != nullptr) {
-        scalar((*table)[i].key);
-        out += indent >= 0 ? ": " : ":";
-      }
-      write(list != nullptr ? (*list)[i] : (*table)[i].value, indent, depth + 1, out);
+// As Python writes it: the shortest digits that read back the same, and never those of an integer.
+std::string float_literal(double number) {
+  std::string digits = fmt::format("{}", number);
+  if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
+  return digits;
+}
+
+template <typename Writer>
+void write_string(const std::string& string, Writer& writer) {
+  if (!is_utf8(string)) return write_string(utf8::replace_invalid(string), writer);
+  writer.String(string.c_str(), static_cast<rapidjson::SizeType>(string.size()));
+}
+
+template <typename Writer>
+void write(const Value& value, Writer& writer) {
+  const auto* real = value.as<double>();
+  if (const auto* list = value.as<Value::List>()) {
+    writer.StartArray();
+    for (const Value& item : *list) write(item, writer);
+    writer.EndArray();
+  } else if (const auto* table = value.as<Value::Table>()) {
+    writer.StartObject();
+    for (const Field& field : *table) {
+      write_string(field.key, writer);
+      write(field.value, writer);
     }
-    if (size > 0) new_line(depth);
-    out += list != nullptr ? ']' : '}';
-  } else if (const auto* text = value.as<std::string>()) {
-    scalar(*text);
-  } else if (const auto* real = value.as<double>()) {
-    scalar(std::isfinite(*real) ? Json(*real) : Json(std::isnan(*real) ? "nan" : value.show()));
+    writer.EndObject();
+  } else if (const auto* string = value.as<std::string>()) {
+    write_string(*string, writer);
+  } else if (real != nullptr && !std::isfinite(*real)) {
+    write_string(std::isnan(*real) ? "nan" : value.show(), writer);
   } else {
-    out += value.show();
+    const std::string literal = real != nullptr ? float_literal(*real) : value.show();
+    writer.RawValue(literal.c_str(), literal.size(), rapidjson::kNumberType);
   }
 }
 
@@ -289,9 +325,15 @@ void read_json_lines(const fs::path& path, bool may_be_cut_short,
 }
 
 std::string to_json(const Value& value, int indent) {
-  std::string text;
-  write(value, indent, 0, text);
-  return text;
+  StringOutput output;
+  if (indent < 0) {
+    rapidjson::Writer<StringOutput> writer(output);
+    write(value, writer);
+  } else {
+    rapidjson::PrettyWriter<StringOutput> writer(output);
+    write(value, writer.SetIndent(' ', indent));
+  }
+  return std::move(output.text);
 }
 
 }  // namespace ckptcheck

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "harness/formats/encoding.h"
 #include "harness/formats/folder.h"
 #include "harness/formats/gguf.h"
 #include "harness/formats/json.h"
@@ -20,6 +21,7 @@ namespace ckptcheck {
 namespace {
 
 constexpr std::uint64_t kSniffedBytes = 4096;
+constexpr std::string_view kSpace = " \t\r\n";
 
 struct Format {
   bool (*detect)(std::string_view start);
@@ -54,14 +56,20 @@ constexpr std::array<Foreign, 15> kForeign{{
     {"a TensorFlow checkpoint", 0, "", ".data-00000-of-00001"},
 }};
 
-std::string_view without_space(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  return text.substr(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
+// The start of a file, decoded, without its leading white space.
+std::string leading_text(std::string_view start) {
+  std::string text = decode_text(std::string(start)).text;
+  return text.erase(0, text.find_first_not_of(kSpace));
+}
+
+// What follows the brace, if the file starts as a JSON object does.
+std::string inside_object(std::string_view start) {
+  std::string text = leading_text(start);
+  return text.starts_with('{') ? text.erase(0, text.find_first_not_of(kSpace, 1)) : "";
 }
 
 bool looks_like_json(std::string_view start) {
-  start = without_space(start);
-  return start.starts_with('{') ? without_space(start.substr(1)).starts_with('"') : start.starts_with('[');
+  return inside_object(start).starts_with('"') || leading_text(start).starts_with('[');
 }
 
 bool looks_like_pickle(std::string_view start) {
@@ -105,7 +113,7 @@ const std::vector<Format>& formats() {
 }
 
 bool is_html(std::string_view start) {
-  std::string head(without_space(start).substr(0, 16));
+  std::string head = leading_text(start).substr(0, 16);
   std::transform(head.begin(), head.end(), head.begin(),
                  [](unsigned char letter) { return std::tolower(letter); });
   return head.starts_with("<!doctype html") || head.starts_with("<html") || head.starts_with("<head");
@@ -117,9 +125,8 @@ bool is_named_like_a_checkpoint(const std::string& name) {
 }
 
 bool is_a_servers_error(std::string_view start) {
-  return looks_like_json(start) && start.size() < kSniffedBytes &&
-         any_glob_matches({"{\"error\"*", "{\"detail\"*", "{\"message\"*"},
-                          std::string("{").append(without_space(without_space(start).substr(1))));
+  return start.size() < kSniffedBytes &&
+         any_glob_matches({"\"error\"*", "\"detail\"*", "\"message\"*"}, inside_object(start));
 }
 
 Checkpoint read_by_content(const Region& file, const std::string& name) {

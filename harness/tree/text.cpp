@@ -1,10 +1,13 @@
 #include "harness/tree/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <utf8/unchecked.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <iterator>
 
 namespace ckptcheck {
 namespace {
@@ -13,21 +16,19 @@ constexpr char32_t kStrayByte = 0xDC00;
 
 bool is_surrogate(char32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
 
-// Takes the first code point off a text that is not empty.
-char32_t take_code_point(std::string_view& text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const std::size_t size = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : lead >= 0xC0 ? 2 : 1;
-  bool valid = lead < 0x80 || (size > 1 && lead < 0xF8 && size <= text.size());
-  char32_t point = size == 1 ? lead : lead & (0x7FU >> size);
-  for (std::size_t i = 1; valid && i < size; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    valid = (next & 0xC0U) == 0x80;
-    point = point << 6U | (next & 0x3FU);
+// Gives each code point, and its bytes.
+template <typename Visit>
+void each_code_point(std::string_view text, const Visit& visit) {
+  for (auto at = text.begin(); at != text.end();) {
+    for (const auto invalid = utf8::find_invalid(at, text.end()); at != invalid;) {
+      const auto first = at;
+      const char32_t point = utf8::unchecked::next(at);
+      visit(point, std::string_view(first, at));
+    }
+    if (at == text.end()) break;
+    visit(kStrayByte + static_cast<unsigned char>(*at), std::string_view(at, at + 1));
+    ++at;
   }
-  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
-  valid = valid && point >= kSmallest.at(size) && point <= 0x10FFFF && !is_surrogate(point);
-  text.remove_prefix(valid ? size : 1);
-  return valid ? point : kStrayByte + lead;
 }
 
 // Insertions, deletions, changes and swaps of neighbours, ignoring case.
@@ -58,12 +59,7 @@ bool contains(const Words& words, std::string_view word) {
 }
 
 std::string join(const Words& words, std::string_view separator) {
-  std::string text;
-  for (const std::string& word : words) {
-    if (&word != words.data()) text += separator;
-    text += word;
-  }
-  return text;
+  return fmt::format("{}", fmt::join(words, separator));
 }
 
 std::string join_some(const Words& words, std::size_t most) {
@@ -125,38 +121,30 @@ std::string suggest(std::string_view word, const Words& known) {
 
 std::u32string code_points(std::string_view text) {
   std::u32string points;
-  while (!text.empty()) points += take_code_point(text);
+  each_code_point(text, [&](char32_t point, std::string_view /*bytes*/) { points += point; });
   return points;
 }
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    if (is_surrogate(take_code_point(text))) return false;
-  }
-  return true;
-}
+bool is_utf8(std::string_view text) { return utf8::is_valid(text.begin(), text.end()); }
 
 std::string utf8_of(char32_t point) {
-  const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  std::string text(1, static_cast<char>((more > 0 ? 0xFF80U >> more : 0) | point >> (6 * more)));
-  for (unsigned left = more; left-- > 0;) text += static_cast<char>(0x80U | (point >> (6 * left) & 0x3FU));
-  return text;
+  std::string bytes;
+  utf8::unchecked::append(point, std::back_inserter(bytes));  // Python's strings may hold surrogates
+  return bytes;
 }
 
 std::string printable(std::string_view text) {
   std::string shown;
-  while (!text.empty()) {
-    const std::string_view before = text;
-    const unsigned point = take_code_point(text);
+  each_code_point(text, [&](unsigned point, std::string_view bytes) {
     const bool reorders = (point >= 0x202A && point <= 0x202E) || (point >= 0x2066 && point <= 0x2069);
     if (point < 0x20 || (point >= 0x7F && point < 0xA0) || is_surrogate(point)) {
       shown += fmt::format("\\x{:02x}", point & 0xFFU);
     } else if (reorders) {
       shown += fmt::format("\\u{:04x}", point);
     } else {
-      shown += before.substr(0, before.size() - text.size());
+      shown += bytes;
     }
-  }
+  });
   return shown;
 }
 

@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <boost/multiprecision/cpp_int.hpp>
 #include <charconv>
+#include <climits>
 
 #include "harness/tree/text.h"
 
@@ -27,24 +28,14 @@ std::optional<unsigned> take_hex(std::string_view& text, std::size_t digits) {
 }  // namespace
 
 std::optional<Value> binary_integer(std::string_view bytes) {
-  constexpr std::uint64_t kLimb = 1'000'000'000;
+  using boost::multiprecision::cpp_int;
   if (bytes.size() > kLongestInteger) return std::nullopt;
-  const bool negative = !bytes.empty() && static_cast<signed char>(bytes.back()) < 0;
-  std::vector<std::uint64_t> limbs{0};
-  const auto multiply_add = [&](std::uint64_t factor, std::uint64_t carry) {
-    for (std::uint64_t& limb : limbs) {
-      carry += limb * factor;
-      limb = carry % kLimb;
-      carry /= kLimb;
-    }
-    if (carry > 0) limbs.push_back(carry);
-  };
-  for (std::size_t at = bytes.size(); at-- > 0;)
-    multiply_add(256, static_cast<unsigned char>(negative ? ~bytes[at] : bytes[at]));
-  if (negative) multiply_add(1, 1);
-  std::string digits = fmt::format("{}{}", negative ? "-" : "", limbs.back());
-  for (auto limb = limbs.rbegin() + 1; limb != limbs.rend(); ++limb) digits += fmt::format("{:09}", *limb);
-  return decimal_integer(digits);
+  if (bytes.empty()) return Value(std::int64_t{0});
+  const auto* first = reinterpret_cast<const unsigned char*>(bytes.data());
+  cpp_int number;
+  import_bits(number, first, first + bytes.size(), CHAR_BIT, /*msv_first=*/false);
+  if (static_cast<signed char>(bytes.back()) < 0) number -= cpp_int(1) << (CHAR_BIT * bytes.size());
+  return decimal_integer(number.str());
 }
 
 std::optional<Value> decimal_integer(std::string_view line) {
