@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/case/matrix.h"
+#include "harness/case/renamed_faults.h"
 #include "harness/case/run_spec.h"
 #include "harness/expect/expectations.h"
 #include "harness/formats/toml.h"
@@ -80,7 +81,7 @@ Words faults_to_catch(const Words& catches, const std::string& suffix) {
   for (const std::string& item : catches) {
     const std::size_t at = item.find('@');
     if (at == std::string::npos || values.find("," + item.substr(at + 1) + ",") != std::string::npos)
-      faults.push_back(item.substr(0, at));
+      faults.push_back(current_fault_name(item.substr(0, at)));
   }
   return faults;
 }

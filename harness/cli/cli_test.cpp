@@ -36,11 +36,11 @@ TEST_F(Cli, APassLeavesNothingBehind) {
 
 TEST_F(Cli, AFailureShowsThePlaceTheStateTheRemedyAndTheWayBack) {
   scratch.write("my cases/a.toml", kCase);
-  EXPECT_EQ(shell("ckptcheck run 'my cases' --fault moments-dropped"), 1);
+  EXPECT_EQ(shell("ckptcheck run 'my cases' --fault optimizer-state-dropped"), 1);
   for (const char* part :
        {"FAIL my cases/a: A title", "my cases/a.toml:7: ", "step       5", "component  optimizer",
         "key        exp_avg/model.embed_tokens.weight", "remedy     Save the optimizer",
-        "kept:  ", "rerun: ckptcheck run 'my cases/a.toml' --fault moments-dropped\n"}) {
+        "kept:  ", "rerun: ckptcheck run 'my cases/a.toml' --fault optimizer-state-dropped\n"}) {
     EXPECT_THAT(output, HasSubstr(part));
   }
 }
@@ -213,7 +213,7 @@ TEST_F(Cli, CtestRunsACaseThatIsDroppedInWithoutReconfiguring) {
                   program_path("ckptcheck").string(), source_path("cmake/AddCases.cmake").string()));
   scratch.write("cases/old/a.toml", kCase);
   ASSERT_EQ(shell("cmake -G Ninja -B build && ctest --test-dir build"), 0) << output;
-  scratch.write("cases/new/b.toml", std::string("catches = ['moments-dropped']\n") + kCase);
+  scratch.write("cases/new/b.toml", std::string("catches = ['optimizer-state-dropped']\n") + kCase);
   EXPECT_EQ(shell("ctest --test-dir build -L new"), 0);
   EXPECT_THAT(output, AllOf(HasSubstr(": new/b "), HasSubstr(": catches/new/b "), HasSubstr("out of 2")));
   scratch.write("cases/new/c.toml", "not toml");
@@ -227,6 +227,16 @@ TEST_F(Cli, CaseAndTrainerFilesOfVersion1StillRun) {
       shell_line({"ckptcheck", "run", folder, "--trainer", folder / "trainer.toml", "--no-skip"});
   EXPECT_EQ(shell(line), 0) << output;
   EXPECT_EQ(shell(line + " --catches"), 0) << output;
+}
+
+TEST_F(Cli, ACaseFileOfVersion1MayListAFaultByItsFormerName) {
+  scratch.write("a.toml", std::string("catches = ['moments-dropped', 'lenient-load-drops-keys', "
+                                      "'write-not-forwarded@n=1']\nmatrix.n = [1]\n") +
+                              kCase);
+  ASSERT_EQ(shell("ckptcheck run a.toml --list --json"), 0) << output;
+  EXPECT_EQ(json("cases/0/catches/0"), "optimizer-state-dropped") << output;
+  EXPECT_EQ(json("cases/0/catches/1"), "nonstrict-load-drops-keys");
+  EXPECT_EQ(json("cases/0/catches/2"), "wrapper-attr-not-delegated");
 }
 
 TEST_F(Cli, TheFurtherKeysOfVersion1AndItsCatalogueStillRun) {

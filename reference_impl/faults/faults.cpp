@@ -12,12 +12,6 @@ Faults all_faults() {
   return all;
 }
 
-std::string_view without_alias(std::string_view name) {
-  if (name == "moments-dropped") return "optimizer-state-dropped";
-  if (name == "lenient-load-drops-keys") return "nonstrict-load-drops-keys";
-  return name == "write-not-forwarded" ? "wrapper-attr-not-delegated" : name;
-}
-
 }  // namespace
 
 Words names() {
@@ -28,14 +22,12 @@ Words names() {
 
 Seams seams_with(std::string_view name) {
   for (const Fault& fault : all_faults()) {
-    if (fault.name != without_alias(name)) continue;
+    if (fault.name != name) continue;
     Seams seams;
     fault.inject(seams);
     return seams;
   }
-  Words known = names();
-  known.insert(known.end(), {"moments-dropped", "lenient-load-drops-keys", "write-not-forwarded"});
-  throw Error("unknown fault \"{}\"; {}", name, suggest(name, known));
+  throw Error("unknown fault \"{}\"; {}", name, suggest(name, names()));
 }
 
 void on_load(Seams& seams, const std::function<void(Value&)>& change) {
