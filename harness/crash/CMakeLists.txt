@@ -1,5 +1,6 @@
 ckptcheck_library(crash
-  SOURCES cause.cpp image.cpp journal.cpp operation.cpp orders.cpp recipe.cpp recording.cpp replay.cpp search.cpp
+  SOURCES cause.cpp fault_injection.cpp image.cpp journal.cpp operation.cpp recipe.cpp recording.cpp replay.cpp
+    search.cpp
   PUBLIC ckptcheck_formats
   PRIVATE PkgConfig::xxhash)
 

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "harness/crash/orders.h"
+#include "harness/crash/fault_injection.h"
 #include "harness/crash/search.h"
 #include "harness/formats/disk.h"
 #include "harness/formats/hash.h"
@@ -25,8 +25,8 @@ class Recorder : public testing::Test {
 
   Exit record(const Words& command, const Injection& injection = {}) {
     const fs::path folder = scratch / "runs" / std::to_string(++runs);
-    const Exit exit = run(
-        supervised(command, program_path(""), std::nullopt, Orders{folder, out, "metrics.jsonl", injection}));
+    const Exit exit = run(supervised(command, program_path(""), std::nullopt,
+                                     RecorderOptions{folder, out, "metrics.jsonl", injection}));
     replay.emplace(read_recording(folder));
     return exit;
   }

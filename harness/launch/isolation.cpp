@@ -175,7 +175,7 @@ bool Isolation::met_a_limit(const Sandbox& sandbox, const fs::path& log) {
 }
 
 Words supervised(const Words& command, const fs::path& bin, const std::optional<Sandbox>& sandbox,
-                 const std::optional<crash::Orders>& recording) {
+                 const std::optional<crash::RecorderOptions>& recording) {
   if (!sandbox && !recording) return command;
   const char* search_path = std::getenv("PATH");
   return supervisor::command_for(bin,

@@ -7,7 +7,7 @@
 #include "harness/launch/own_folder.h"
 #include "harness/launch/process.h"
 #include "harness/launch/trainer_file.h"
-#include "harness/supervisor/orders.h"
+#include "harness/supervisor/options.h"
 
 namespace ckptcheck {
 
@@ -58,6 +58,6 @@ class Isolation {
 
 // The same command under the supervisor, which is in the folder `bin`.
 Words supervised(const Words& command, const fs::path& bin, const std::optional<isolate::Sandbox>& sandbox,
-                 const std::optional<crash::Orders>& recording = std::nullopt);
+                 const std::optional<crash::RecorderOptions>& recording = std::nullopt);
 
 }  // namespace ckptcheck

@@ -14,30 +14,30 @@ namespace {
 
 constexpr int kNotStarted = 127;
 
-[[noreturn]] void become_command(const Orders& orders) {
-  Words command = orders.command;
+[[noreturn]] void become_command(const Options& options) {
+  Words command = options.command;
   std::vector<char*> arguments(command.size() + 1);
   for (std::size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
   std::vector<char*> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) variables.push_back(*entry);
   variables.push_back(nullptr);
-  if (!orders.search_path.empty()) setenv("PATH", orders.search_path.c_str(), 1);
+  if (!options.search_path.empty()) setenv("PATH", options.search_path.c_str(), 1);
   execvpe(arguments[0], arguments.data(), variables.data());
   const int error = errno;
   std::perror(arguments[0]);
-  if (orders.sandbox) leave_obstacle(orders.sandbox->layer, {error});
+  if (options.sandbox) leave_obstacle(options.sandbox->layer, {error});
   _exit(kNotStarted);
 }
 
-int supervise(const Orders& orders) {
+int supervise(const Options& options) {
   int status = 0;
   try {
-    const bool has_overlays = orders.sandbox && orders.sandbox->means == isolate::Means::kOverlays;
-    if (has_overlays) isolate::enter_overlays(*orders.sandbox);
-    if (!orders.recording && (has_overlays || !orders.sandbox)) become_command(orders);
-    status = trace(orders, [&] { become_command(orders); });
+    const bool has_overlays = options.sandbox && options.sandbox->means == isolate::Means::kOverlays;
+    if (has_overlays) isolate::enter_overlays(*options.sandbox);
+    if (!options.recording && (has_overlays || !options.sandbox)) become_command(options);
+    status = trace(options, [&] { become_command(options); });
   } catch (const std::exception& error) {
-    if (orders.sandbox) leave_obstacle(orders.sandbox->layer, {0, error.what()});
+    if (options.sandbox) leave_obstacle(options.sandbox->layer, {0, error.what()});
     throw;
   }
   if (WIFEXITED(status)) return WEXITSTATUS(status);
@@ -54,7 +54,7 @@ int supervise(const Orders& orders) {
 int main(int argc, char** argv) {
   using namespace ckptcheck;
   try {
-    return supervisor::supervise(supervisor::read_orders({argv + 1, argv + argc}));
+    return supervisor::supervise(supervisor::read_options({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}: {}\n", supervisor::kProgram, printable(error.what()));
   }

@@ -39,7 +39,7 @@ bool can_read_memory(pid_t fork) {
 // A call is redirected first, so the recorder sees the file that it really changes.
 class Tracer {
  public:
-  explicit Tracer(const Orders& orders) : orders_(orders) {
+  explicit Tracer(const Options& options) : options_(options) {
     threads_.resume = [this](pid_t thread, bool stop_at_exit) { resume(thread, stop_at_exit); };
     std::string invitation = std::to_string(getpid());
     const auto add = [&](syscalls::Filter filter, const fs::path& folder) {
@@ -47,13 +47,13 @@ class Tracer {
       invitation += ":" + (folder / "filter").string();
       filters_.push_back(std::move(filter));
     };
-    if (orders.sandbox && orders.sandbox->means == isolate::Means::kTracing) {
-      redirector_.emplace(*orders.sandbox, isolate::has_landlock());
-      add(isolate::make_filter(), orders.sandbox->layer.folder);
+    if (options.sandbox && options.sandbox->means == isolate::Means::kTracing) {
+      redirector_.emplace(*options.sandbox, isolate::has_landlock());
+      add(isolate::make_filter(), options.sandbox->layer.folder);
     }
-    if (orders.recording) {
-      recorder_.emplace(*orders.recording, threads_);
-      add(crash::make_filter(), orders.recording->recording);
+    if (options.recording) {
+      recorder_.emplace(*options.recording, threads_);
+      add(crash::make_filter(), options.recording->recording);
     }
     setenv(kTracerVariable, invitation.c_str(), 1);
   }
@@ -61,7 +61,7 @@ class Tracer {
   int run(const std::function<void()>& become_command) {
     std::array<int, 2> gate{};
     threads_.leader = pipe2(gate.data(), O_CLOEXEC) == 0 ? fork() : -1;
-    if (threads_.leader < 0) fail_system_call(orders_.command.front(), "cannot start it");
+    if (threads_.leader < 0) fail_system_call(options_.command.front(), "cannot start it");
     if (threads_.leader == 0) {
       close(gate[1]);
       prepare_child(gate[0]);
@@ -77,7 +77,7 @@ class Tracer {
     if (!can_read_memory(threads_.leader) || ptrace(PTRACE_SEIZE, threads_.leader, nullptr, kOptions) != 0) {
       not_permitted("ptrace", errno);
     } else if (write(gate[1], "", 1) != 1) {
-      fail_system_call(orders_.command.front(), "cannot start it");
+      fail_system_call(options_.command.front(), "cannot start it");
     }
     close(gate[1]);
     return follow();
@@ -97,7 +97,7 @@ class Tracer {
       unsetenv(kTracerVariable);
       return;
     }
-    if (redirector_ && isolate::has_landlock()) isolate::restrict_writes(*orders_.sandbox);
+    if (redirector_ && isolate::has_landlock()) isolate::restrict_writes(*options_.sandbox);
     for (const syscalls::Filter& filter : filters_) {
       if (const int error = filter.load(); error != 0) not_permitted("seccomp", error);
     }
@@ -179,7 +179,7 @@ class Tracer {
     resume(thread, false);
   }
 
-  const Orders& orders_;
+  const Options& options_;
   crash::Threads threads_;
   std::vector<syscalls::Filter> filters_;
   std::optional<isolate::Redirector> redirector_;
@@ -188,8 +188,8 @@ class Tracer {
 
 }  // namespace
 
-int trace(const Orders& orders, const std::function<void()>& become_command) {
-  return Tracer(orders).run(become_command);
+int trace(const Options& options, const std::function<void()>& become_command) {
+  return Tracer(options).run(become_command);
 }
 
 }  // namespace ckptcheck::supervisor

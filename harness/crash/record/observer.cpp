@@ -47,8 +47,8 @@ bool has_one_name(const Stat& status) {
 
 }  // namespace
 
-Observer::Observer(const Orders& orders)
-    : orders_(orders), journal_(orders.recording, orders.root, orders.log) {}
+Observer::Observer(const RecorderOptions& options)
+    : options_(options), journal_(options.recording, options.root, options.log) {}
 
 Entry Observer::entry_of(const fs::path& path) const {
   const Stat folder = stat_of(path.parent_path());
@@ -56,13 +56,13 @@ Entry Observer::entry_of(const fs::path& path) const {
 }
 
 bool Observer::is_ours(const fs::path& path) const {
-  return is_inside(path, orders_.recording.parent_path()) && !is_inside(path, orders_.root);
+  return is_inside(path, options_.recording.parent_path()) && !is_inside(path, options_.root);
 }
 
 bool Observer::counts(const Operation& operation) const {
   const auto is_watched = [&](const std::string& path) {
-    const Words& also = orders_.injection.also;
-    return is_inside(path, orders_.root) ||
+    const Words& also = options_.injection.also;
+    return is_inside(path, options_.root) ||
            std::any_of(also.begin(), also.end(),
                        [&](const std::string& start) { return path.starts_with(start); });
   };
@@ -197,7 +197,7 @@ std::optional<Pending> Observer::foresee(const Tracee& tracee) {
     pending = queueing(tracee);
   } else if (call.kind == Kind::kSyncAll) {
     if (call.first.descriptor == kNoArgument ||
-        required_stat(tracee.locate(call.first)).st_dev == required_stat(orders_.root).st_dev)
+        required_stat(tracee.locate(call.first)).st_dev == required_stat(options_.root).st_dev)
       pending = {tracee, {.action = Action::kSyncAll}};
   } else if (call.kind <= Kind::kOpenHow) {
     pending = opening(tracee);

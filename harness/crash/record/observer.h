@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "harness/crash/fault_injection.h"
 #include "harness/crash/journal.h"
-#include "harness/crash/orders.h"
 #include "harness/crash/record/tracee.h"
 
 namespace ckptcheck::crash {
@@ -20,7 +20,7 @@ struct Pending {
 // Turns calls into the operations of a journal.
 class Observer {
  public:
-  explicit Observer(const Orders& orders);
+  explicit Observer(const RecorderOptions& options);
 
   // Empty if the call can change nothing that is followed. The operation has a number if it counts.
   std::optional<Pending> foresee(const Tracee& tracee);
@@ -41,7 +41,7 @@ class Observer {
   void confirm_write(Pending& pending, std::uint64_t count);
   void confirm_named(Pending& pending);
 
-  const Orders& orders_;
+  const RecorderOptions& options_;
   Journal journal_;
   std::uint64_t counted_ = 0;
   bool noted_ring_ = false;

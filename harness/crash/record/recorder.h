@@ -20,8 +20,8 @@ struct Threads {
 class Recorder {
  public:
   // Both must outlive this.
-  Recorder(const Orders& orders, const Threads& threads)
-      : observer_(orders), injection_(orders.injection), threads_(threads) {}
+  Recorder(const RecorderOptions& options, const Threads& threads)
+      : observer_(options), injection_(options.injection), threads_(threads) {}
 
   // The thread is at the stop of the recorder's filter. It is resumed now, or by `serve_waiting`.
   void entered(pid_t thread);

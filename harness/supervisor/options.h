@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "harness/crash/orders.h"
+#include "harness/crash/fault_injection.h"
 #include "harness/isolate/sandbox.h"
 
 // The program that is put before a trainer's command to isolate it, to record it, or both. It is one program
@@ -11,16 +11,16 @@ namespace ckptcheck::supervisor {
 
 inline constexpr const char* kProgram = "ckptcheck-supervisor";
 
-struct Orders {
+struct Options {
   std::optional<isolate::Sandbox> sandbox;
-  std::optional<crash::Orders> recording;
+  std::optional<crash::RecorderOptions> recording;
   Words command;
   std::string search_path;  // in which the command's program is looked up, if not in its own PATH
 };
 
 // With the program, which is in the folder `bin`.
-Words command_for(const fs::path& bin, const Orders& orders);
-Orders read_orders(const Words& arguments);
+Words command_for(const fs::path& bin, const Options& options);
+Options read_options(const Words& arguments);
 
 // Why an isolated command never ran. The supervisor leaves this in the layer's folder.
 struct Obstacle {

@@ -1,4 +1,4 @@
-#include "harness/supervisor/orders.h"
+#include "harness/supervisor/options.h"
 
 #include <algorithm>
 
@@ -16,31 +16,31 @@ void append(Words& words, const char* flag, const Words& values) {
 
 }  // namespace
 
-Words command_for(const fs::path& bin, const Orders& orders) {
+Words command_for(const fs::path& bin, const Options& options) {
   Words words{bin / kProgram};
-  if (!orders.search_path.empty()) append(words, "--path", {orders.search_path});
-  if (orders.sandbox) append(words, "--isolate", isolate::arguments_for(*orders.sandbox));
-  if (orders.recording) append(words, "--record", crash::arguments_for(*orders.recording));
-  append(words, "--", orders.command);
+  if (!options.search_path.empty()) append(words, "--path", {options.search_path});
+  if (options.sandbox) append(words, "--isolate", isolate::arguments_for(*options.sandbox));
+  if (options.recording) append(words, "--record", crash::arguments_for(*options.recording));
+  append(words, "--", options.command);
   return words;
 }
 
-Orders read_orders(const Words& arguments) {
+Options read_options(const Words& arguments) {
   const Words flags{"--path", "--isolate", "--record", "--"};
-  Orders orders;
+  Options options;
   auto flag = arguments.begin();
   while (flag != arguments.end() && *flag != "--" && contains(flags, *flag)) {
     const auto next = std::find_first_of(flag + 1, arguments.end(), flags.begin(), flags.end());
     const Words values(flag + 1, next);
-    if (*flag == "--path") orders.search_path = join(values, ":");
-    if (*flag == "--isolate") orders.sandbox = isolate::read_sandbox(values);
-    if (*flag == "--record") orders.recording = crash::read_orders(values);
+    if (*flag == "--path") options.search_path = join(values, ":");
+    if (*flag == "--isolate") options.sandbox = isolate::read_sandbox(values);
+    if (*flag == "--record") options.recording = crash::read_recorder_options(values);
     flag = next;
   }
   if (arguments.end() - flag < 2 || *flag != "--")
     throw Error("this program serves `ckptcheck run`, which starts it");
-  orders.command.assign(flag + 1, arguments.end());
-  return orders;
+  options.command.assign(flag + 1, arguments.end());
+  return options;
 }
 
 void leave_obstacle(const isolate::Layer& layer, const Obstacle& obstacle) {

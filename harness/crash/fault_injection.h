@@ -22,14 +22,14 @@ struct Injection {
 };
 
 // What the recorder is to do.
-struct Orders {
+struct RecorderOptions {
   fs::path recording;  // nothing in the folder that holds this is recorded, unless it is in `root`
   fs::path root;
   std::string log;  // relative to `root`
   Injection injection;
 };
 
-Words arguments_for(const Orders& orders);
-Orders read_orders(const Words& arguments);
+Words arguments_for(const RecorderOptions& options);
+RecorderOptions read_recorder_options(const Words& arguments);
 
 }  // namespace ckptcheck::crash

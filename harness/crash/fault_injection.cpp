@@ -1,4 +1,4 @@
-#include "harness/crash/orders.h"
+#include "harness/crash/fault_injection.h"
 
 #include <algorithm>
 
@@ -15,15 +15,15 @@ const Words& kind_names() {
 
 }  // namespace
 
-Words arguments_for(const Orders& orders) {
-  const Injection& injection = orders.injection;
-  Words words{orders.recording, orders.root, orders.log.empty() ? "" : "./" + orders.log,
+Words arguments_for(const RecorderOptions& options) {
+  const Injection& injection = options.injection;
+  Words words{options.recording, options.root, options.log.empty() ? "" : "./" + options.log,
               kind_names().at(static_cast<std::size_t>(injection.kind)), std::to_string(injection.number)};
   words.insert(words.end(), injection.also.begin(), injection.also.end());
   return words;
 }
 
-Orders read_orders(const Words& arguments) {
+RecorderOptions read_recorder_options(const Words& arguments) {
   constexpr std::ptrdiff_t kFixed = 5;
   if (std::ssize(arguments) < kFixed || !contains(kind_names(), arguments[3]) || !is_digits(arguments[4]))
     throw Error("--record takes a recording, a folder, a log, an injection and its number");
