@@ -163,9 +163,10 @@ class Execution {
   fs::path live_path(const fs::path& relative) const { return relative == "." ? live_ : live_ / relative; }
   fs::path resumed_path() const { return spec_.resume ? live_path(resumed_.relative) : fs::path(); }
 
-  std::optional<crash::Orders> recording() const {
+  std::optional<crash::RecorderOptions> recording() const {
     if (!spec_.recorded) return std::nullopt;
-    return crash::Orders{result_.recording(), live_, trainer_.metrics.value_or(""), request_.injection};
+    return crash::RecorderOptions{result_.recording(), live_, trainer_.metrics.value_or(""),
+                                  request_.injection};
   }
 
   [[noreturn]] void cannot_block(std::string reason) const {

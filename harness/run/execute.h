@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/crash/orders.h"
+#include "harness/crash/fault_injection.h"
 #include "harness/run/stop_after_save.h"
 #include "harness/run/workspace.h"
 

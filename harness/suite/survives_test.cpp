@@ -1,7 +1,7 @@
 #include <atomic>
 #include <thread>
 
-#include "harness/crash/orders.h"
+#include "harness/crash/fault_injection.h"
 #include "harness/formats/json.h"
 #include "harness/suite/verdicts_test.h"
 
@@ -327,7 +327,8 @@ TEST_F(Crashes, UnderAnotherTracerNothingThatNeedsARecordPasses) {
   more = "isolate = false";
   const Words command = supervised(
       {program_path("ckptcheck"), "run", "crash", "--trainer", trainer("checksums"), "--work", "outer"},
-      program_path(""), std::nullopt, crash::Orders{scratch / "outer/recording", scratch / "outer/out"});
+      program_path(""), std::nullopt,
+      crash::RecorderOptions{scratch / "outer/recording", scratch / "outer/out"});
   EXPECT_EQ(run_process({command, scratch.path(), {}, scratch / "log", 300}).code, 3);
   const std::string log = read_file(scratch / "log");
   EXPECT_THAT(log, HasSubstr("tracing is not permitted here"));
