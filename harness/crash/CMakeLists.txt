@@ -5,7 +5,7 @@ ckptcheck_library(crash
   PRIVATE PkgConfig::xxhash)
 
 ckptcheck_library(crash_recorder
-  SOURCES record/calls.cpp record/laggards.cpp record/observer.cpp record/queues.cpp record/recorder.cpp
+  SOURCES record/calls.cpp record/io_uring.cpp record/laggards.cpp record/observer.cpp record/recorder.cpp
     record/tracee.cpp
   PUBLIC ckptcheck_crash ckptcheck_syscalls)
 

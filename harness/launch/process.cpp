@@ -13,8 +13,8 @@
 #include <mutex>
 #include <set>
 
-#include "harness/launch/keeper.h"
 #include "harness/launch/log.h"
+#include "harness/launch/subreaper.h"
 
 namespace ckptcheck {
 namespace {
@@ -31,18 +31,18 @@ constexpr Seconds kWatchfulNap{0.001};
 std::atomic<int> interrupted_by{0};
 
 // Follows a command to its end, or ends it.
-Exit supervise(const Launch& launch, Keeper& keeper, const ProcessTree& tree) {
+Exit supervise(const Launch& launch, Subreaper& subreaper, const ProcessTree& tree) {
   using Kind = Exit::Kind;
   const auto is_done = [&] { return launch.watch && launch.watch(tree); };
   // The watch has its first turn before the command starts, or a quick one could finish unseen.
   if (is_done()) return {Kind::kEnded};
-  keeper.start();
+  subreaper.start();
   const auto start = Clock::now();
   Seconds guarded{0};
   for (Seconds waited{0}; waited.count() <= launch.timeout && interrupted_by == 0;
        waited = Clock::now() - start) {
     const Seconds nap = launch.watch ? std::clamp(waited / 16, kWatchfulNap / 2, kWatchfulNap) : kNap;
-    if (const std::optional<Exit> exit = keeper.wait(nap)) return *exit;
+    if (const std::optional<Exit> exit = subreaper.wait(nap)) return *exit;
     if (is_done()) {
       tree.kill_members();
       return {Kind::kEnded};
@@ -52,11 +52,11 @@ Exit supervise(const Launch& launch, Keeper& keeper, const ProcessTree& tree) {
     thin_log(launch.log);
     if (launch.guard) launch.guard();
   }
-  if (const std::optional<Exit> exit = keeper.wait({})) return *exit;
+  if (const std::optional<Exit> exit = subreaper.wait({})) return *exit;
   const std::string last_words = log_tail(launch.log);
   killpg(tree.leader, SIGTERM);
   killpg(tree.leader, SIGCONT);
-  for (const auto end = Clock::now() + kGrace; Clock::now() < end && !keeper.wait(kNap);)
+  for (const auto end = Clock::now() + kGrace; Clock::now() < end && !subreaper.wait(kNap);)
     thin_log(launch.log);
   tree.kill_members();
   return {interrupted_by != 0 ? Kind::kInterrupted : Kind::kTimedOut, 0, last_words};
@@ -90,10 +90,10 @@ Exit run_process(const Launch& launch) {
   Exit exit;
   std::exception_ptr trouble;
   try {
-    Keeper keeper(marked);
-    tree.keeper = keeper.process();
-    tree.leader = keeper.leader();
-    exit = tree.leader != 0 ? supervise(launch, keeper, tree) : keeper.wait({}).value();
+    Subreaper subreaper(marked);
+    tree.subreaper = subreaper.process();
+    tree.leader = subreaper.leader();
+    exit = tree.leader != 0 ? supervise(launch, subreaper, tree) : subreaper.wait({}).value();
   } catch (const std::exception&) {
     trouble = std::current_exception();
   }

@@ -82,7 +82,7 @@ std::vector<pid_t> ProcessTree::members() const {
   for_each_number_in("/proc", [&](pid_t process, int /*listing*/) {
     const std::optional<Kinship> kin = kinship_of(process);
     if (!kin || kin->is_zombie) return;
-    if (kin->parent == keeper || bears(process, mark)) {
+    if (kin->parent == subreaper || bears(process, mark)) {
       found.push_back(process);
     } else {
       children.emplace(kin->parent, process);

@@ -12,8 +12,8 @@
 
 namespace ckptcheck {
 
-// The processes of one command: its keeper's descendants, and those that a server has started for it, which
-// are known by a mark in their environment.
+// The processes of one command: its subreaper's descendants, and those that a server has started for it,
+// which are known by a mark in their environment.
 struct ProcessTree {
   static constexpr const char* kMarkVariable = "CKPTCHECK_RUN";
 
@@ -26,7 +26,7 @@ struct ProcessTree {
   // Returns when they are gone.
   void kill_marked() const;
 
-  pid_t keeper = 0;
+  pid_t subreaper = 0;
   pid_t leader = 0;
   std::string mark;
   timespec began{};

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "harness/crash/record/queues.h"
+#include "harness/crash/record/io_uring.h"
 
 namespace ckptcheck::crash {
 namespace {

@@ -1,4 +1,4 @@
-#include "harness/launch/keeper.h"
+#include "harness/launch/subreaper.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -50,7 +50,7 @@ bool open_as(int descriptor, const char* path, int flags) {
 }
 
 // Lives in a fork of the harness, whose other threads may have held locks, so nothing here allocates.
-struct Keeping {
+struct Reaping {
   const Launch& launch;
   char* const* command;
   char* const* environment;
@@ -64,7 +64,7 @@ struct Keeping {
     sigprocmask(SIG_SETMASK, &signals, &usual);
     setpgid(0, 0);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_NAME, "keeper");  // `killall ckptcheck` must leave it to do its work
+    prctl(PR_SET_NAME, "subreaper");  // `killall ckptcheck` must leave it to do its work
     close_private_descriptors();
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
@@ -100,7 +100,7 @@ struct Keeping {
     }
   }
 
-  // As an exec would. Another keeper could not see the harness die while this one held its line.
+  // As an exec would. Another subreaper could not see the harness die while this one held its line.
   void close_private_descriptors() const {
     for_each_number_in("/proc/self/fd", [this](int descriptor, int listing) {
       const bool needed = descriptor == line || descriptor == lifeline || descriptor == listing;
@@ -133,7 +133,7 @@ struct Keeping {
     }
   }
 
-  // Each one that dies leaves its own children to the keeper. One that is stuck in the kernel, or that
+  // Each one that dies leaves its own children to the subreaper. One that is stuck in the kernel, or that
   // belongs to another user, cannot be helped.
   static void kill_descendants(int deaths) {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
@@ -160,16 +160,16 @@ struct Keeping {
 
 }  // namespace
 
-Keeper::Keeper(const Launch& launch) {
+Subreaper::Subreaper(const Launch& launch) {
   Words command = launch.command;
   Words environment = environment_for(launch);
   const std::vector<char*> arguments = pointers_to(command);
   const std::vector<char*> variables = pointers_to(environment);
-  Keeping keeping{launch, arguments.data(), variables.data(), lifeline()};
+  Reaping reaping{launch, arguments.data(), variables.data(), lifeline()};
   std::array<int, 2> line{-1, -1};
   const pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line.data()) == 0 ? fork() : -1;
-  keeping.line = line[1];
-  if (child == 0) keeping.run();
+  reaping.line = line[1];
+  if (child == 0) reaping.run();
   if (child < 0) exit_ = {Kind::kNotStarted, errno};
   if (line[1] >= 0) close(line[1]);
   line_ = line[0];
@@ -178,7 +178,7 @@ Keeper::Keeper(const Launch& launch) {
   receive();
 }
 
-Keeper::~Keeper() {
+Subreaper::~Subreaper() {
   if (line_ < 0) return;
   shutdown(line_, SHUT_WR);
   while (process_ > 0 && waitpid(process_, nullptr, 0) < 0 && errno == EINTR) {
@@ -186,15 +186,15 @@ Keeper::~Keeper() {
   close(line_);
 }
 
-void Keeper::start() const { send(line_, "", 1, MSG_NOSIGNAL); }
+void Subreaper::start() const { send(line_, "", 1, MSG_NOSIGNAL); }
 
-void Keeper::receive() {
+void Subreaper::receive() {
   News news;
   ssize_t count = 0;
   while ((count = recv(line_, &news, sizeof news, MSG_WAITALL)) < 0 && errno == EINTR) {
   }
   if (count <= 0) {
-    exit_ = {Kind::kSignalled, SIGKILL};  // with its keeper
+    exit_ = {Kind::kSignalled, SIGKILL};  // with its subreaper
   } else if (news.leader != 0) {
     leader_ = news.leader;
   } else {
@@ -202,7 +202,7 @@ void Keeper::receive() {
   }
 }
 
-std::optional<Exit> Keeper::wait(std::chrono::duration<double> patience) {
+std::optional<Exit> Subreaper::wait(std::chrono::duration<double> patience) {
   const auto [seconds, nanoseconds] =
       std::lldiv(std::chrono::round<std::chrono::nanoseconds>(patience).count(), std::nano::den);
   const timespec limit{seconds, nanoseconds};

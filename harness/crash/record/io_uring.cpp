@@ -1,4 +1,4 @@
-#include "harness/crash/record/queues.h"
+#include "harness/crash/record/io_uring.h"
 
 #include <fmt/core.h>
 #include <linux/io_uring.h>

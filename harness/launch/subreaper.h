@@ -9,13 +9,13 @@ namespace ckptcheck {
 
 // A process between the harness and one command. It adopts whatever the command orphans, and kills all that
 // it has adopted when it is dismissed or when the harness dies, even by SIGKILL.
-class Keeper {
+class Subreaper {
  public:
   // The command's process is made, in a group of its own, and held until `start`.
-  explicit Keeper(const Launch& launch);
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
-  ~Keeper();  // returns when the command and its descendants are gone
+  explicit Subreaper(const Launch& launch);
+  Subreaper(const Subreaper&) = delete;
+  Subreaper& operator=(const Subreaper&) = delete;
+  ~Subreaper();  // returns when the command and its descendants are gone
 
   // Both are 0 if no process could be made, and stay reserved while this object lives.
   pid_t process() const { return process_; }
