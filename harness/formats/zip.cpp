@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "harness/formats/spool.h"
+#include "harness/formats/inflate_cache.h"
 #include "harness/tree/limits.h"
 
 namespace ckptcheck {
@@ -143,7 +143,7 @@ Region open_member(const Region& file, const Entry& entry) {
                                         entry.size, stored.size));
   }
   if (entry.method == 0) return stored;
-  return spooled(stored, entry.size, [stored](const auto& take) { inflate_member(stored, take); });
+  return with_inflate_cache(stored, entry.size, [stored](const auto& take) { inflate_member(stored, take); });
 }
 
 void check_crc(const Region& member, U32 expected) {

@@ -1,6 +1,6 @@
 #include "harness/formats/pickle/object.h"
 
-#include "harness/formats/spool.h"
+#include "harness/formats/inflate_cache.h"
 #include "harness/tree/error.h"
 
 namespace ckptcheck::pickle {
@@ -111,7 +111,7 @@ Region Pickle::decoded(const Object& text, std::optional<std::uint64_t> size) co
     if (encoded.size > kLongestRepeated) decoded_sizes_.emplace(&text, *size);
   }
   encoded.name += ": an array in the pickle";
-  return spooled(encoded, *size, [encoded](const auto& take) { decode_latin1(encoded, take); });
+  return with_inflate_cache(encoded, *size, [encoded](const auto& take) { decode_latin1(encoded, take); });
 }
 
 std::optional<Region> Pickle::bytes_of(const Object& object, std::optional<std::uint64_t> size) const {

@@ -31,9 +31,9 @@ std::string global_name(std::string module, const std::string& name) {
 }
 
 // Pickle's stack machine. An instruction that would run code records what it would have run.
-class Machine {
+class Unpickler {
  public:
-  Machine(const Region& file, U64 offset) : in_(file, offset, "the pickle") { pickle_.file = file; }
+  Unpickler(const Region& file, U64 offset) : in_(file, offset, "the pickle") { pickle_.file = file; }
 
   Pickle run() {
     const Cursor start = in_;
@@ -411,6 +411,6 @@ class Machine {
 
 }  // namespace
 
-Pickle parse(const Region& file, std::uint64_t offset) { return Machine(file, offset).run(); }
+Pickle parse(const Region& file, std::uint64_t offset) { return Unpickler(file, offset).run(); }
 
 }  // namespace ckptcheck::pickle

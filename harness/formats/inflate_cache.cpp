@@ -1,4 +1,4 @@
-#include "harness/formats/spool.h"
+#include "harness/formats/inflate_cache.h"
 
 #include <atomic>
 #include <memory>
@@ -12,17 +12,17 @@ namespace {
 constexpr std::uint64_t kDecodedEachTime = 65536;
 
 // Streams that are open at the same time share one file.
-struct SpoolFile {
+struct CacheFile {
   File file = File::temporary();
   std::atomic<std::uint64_t> end = 0;
 
-  static std::shared_ptr<SpoolFile> shared() {
+  static std::shared_ptr<CacheFile> shared() {
     static std::mutex mutex;
-    static std::weak_ptr<SpoolFile> current;
+    static std::weak_ptr<CacheFile> current;
     const std::lock_guard lock(mutex);
-    auto spool = current.lock();
-    if (!spool) current = spool = std::make_shared<SpoolFile>();
-    return spool;
+    auto cache = current.lock();
+    if (!cache) current = cache = std::make_shared<CacheFile>();
+    return cache;
   }
 };
 
@@ -35,7 +35,7 @@ class Stream {
     const std::uint64_t end = offset + into.size();
     if (end > kDecodedEachTime) {
       fill(end);
-      return spool_->file.read(start_ + offset, into);
+      return cache_->file.read(start_ + offset, into);
     }
     decode_to(end, [&](std::uint64_t at, std::span<const std::byte> bytes) {
       for (std::uint64_t i = std::max(at, offset); i < std::min(end, at + bytes.size()); ++i)
@@ -63,13 +63,13 @@ class Stream {
     constexpr std::uint64_t kGrowth = 8;
     const std::lock_guard lock(mutex_);
     if (end <= filled_) return;
-    if (!spool_) {
-      spool_ = SpoolFile::shared();
-      start_ = spool_->end.fetch_add(size_);
+    if (!cache_) {
+      cache_ = CacheFile::shared();
+      start_ = cache_->end.fetch_add(size_);
     }
     const std::uint64_t stage = size_ / kGrowth / kGrowth > end ? end * kGrowth : size_;
     decode_to(stage, [&](std::uint64_t at, std::span<const std::byte> bytes) {
-      if (at + bytes.size() > filled_) spool_->file.write_at(start_ + at, bytes);
+      if (at + bytes.size() > filled_) cache_->file.write_at(start_ + at, bytes);
     });
     filled_ = stage;
   }
@@ -78,13 +78,13 @@ class Stream {
   std::uint64_t size_;
   Decoder decode_;
   std::mutex mutex_;
-  std::shared_ptr<SpoolFile> spool_;
+  std::shared_ptr<CacheFile> cache_;
   std::uint64_t start_ = 0, filled_ = 0;
 };
 
 }  // namespace
 
-Region spooled(const Region& encoded, std::uint64_t size, Decoder decode) {
+Region with_inflate_cache(const Region& encoded, std::uint64_t size, Decoder decode) {
   const auto stream = std::make_shared<Stream>(encoded.name, size, std::move(decode));
   return {encoded.name,
           [stream](std::uint64_t offset, std::span<std::byte> into) { stream->read(offset, into); }, size,

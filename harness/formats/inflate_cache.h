@@ -10,6 +10,6 @@ using Decoder = std::function<void(const std::function<bool(std::span<const std:
 // Random access to a stream that decodes only from its start, and that must come to `size` bytes. A read past
 // its beginning decodes it into an unnamed temporary file, so memory does not grow with it. The result takes
 // the place of `encoded`, which is what `decode` reads.
-Region spooled(const Region& encoded, std::uint64_t size, Decoder decode);
+Region with_inflate_cache(const Region& encoded, std::uint64_t size, Decoder decode);
 
 }  // namespace ckptcheck
