@@ -1,5 +1,5 @@
 ckptcheck_library(backend SOURCES buffer.cpp PUBLIC ckptcheck_tree)
-ckptcheck_library(backend_cpu SOURCES cpu/cpu_backend.cpp cpu/kernels.cpp cpu/product.cpp cpu/team.cpp
+ckptcheck_library(backend_cpu SOURCES cpu/cpu_backend.cpp cpu/kernels.cpp cpu/gemm.cpp cpu/thread_pool.cpp
   PUBLIC ckptcheck_backend PRIVATE PkgConfig::openblas)
 # These let its loops be vectorised, and change no result.
 target_compile_options(ckptcheck_backend_cpu PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math)

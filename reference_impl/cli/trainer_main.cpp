@@ -65,7 +65,7 @@ void define(CLI::App& app, Flags& flags) {
       ->group("Saving");
   app.add_flag("--async-save", job.async_save, "Write a copy of the state while training goes on")
       ->group("Saving");
-  app.add_option("--keep-last", job.shelf.keep, "After a save, keep only so many checkpoints; 0 for all")
+  app.add_option("--keep-last", job.store.keep, "After a save, keep only so many checkpoints; 0 for all")
       ->check(count)
       ->group("Saving");
   app.add_flag("--compile", job.compile, "Record the step's operations once and replay them")
@@ -151,7 +151,8 @@ Job complete(Flags flags) {
   if (job.stop > job.settings.total)
     throw Error("--stop {} is past --total {}", job.stop, job.settings.total);
   if (const std::int64_t left = job.settings.total % job.settings.accumulate; left > 0)
-    fmt::print(stderr, "note: --total ends inside a window, so the last {} will make no update\n",
+    fmt::print(stderr,
+               "note: --total ends inside an accumulation window, so the last {} will make no update\n",
                counted(left, "step"));
   const int vocab = job.config.vocab;
   if (!flags.batch.empty()) {
@@ -161,7 +162,7 @@ Job complete(Flags flags) {
   } else {
     job.data = flags.text.empty() ? built_in_tokens(vocab) : read_text_tokens(flags.text, vocab);
   }
-  job.shelf.out = flags.out;
+  job.store.out = flags.out;
   job.attributes = flags.attributes;
   job.outputs = flags.outputs;
   if (const char* trace = std::getenv(kTraceVariable)) job.trace = trace;

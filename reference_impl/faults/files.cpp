@@ -26,9 +26,9 @@ void async_stale_snapshot(Seams& seams) {
 }
 
 void save_error_swallowed(Seams& seams) {
-  seams.store = [](const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step) {
+  seams.store = [](const Checkpoint& checkpoint, const CheckpointStore& store, std::int64_t step) {
     try {
-      store_checkpoint(checkpoint, shelf, step);
+      store_checkpoint(checkpoint, store, step);
     } catch (const Error&) {
       return;
     }
@@ -36,16 +36,16 @@ void save_error_swallowed(Seams& seams) {
 }
 
 void rotate_before_save(Seams& seams) {
-  seams.store = [](const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step) {
-    if (shelf.keep > 0) remove_older(shelf.out, step, shelf.keep - 1);
-    write_checkpoint(checkpoint, shelf.folder_of(step));
+  seams.store = [](const Checkpoint& checkpoint, const CheckpointStore& store, std::int64_t step) {
+    if (store.keep > 0) remove_older(store.out, step, store.keep - 1);
+    write_checkpoint(checkpoint, store.folder_of(step));
   };
 }
 
 void on_disk(Seams& seams, const std::function<void(Disk&)>& change) {
-  seams.store = [change](const Checkpoint& checkpoint, Shelf shelf, std::int64_t step) {
-    change(shelf.disk);
-    store_checkpoint(checkpoint, shelf, step);
+  seams.store = [change](const Checkpoint& checkpoint, CheckpointStore store, std::int64_t step) {
+    change(store.disk);
+    store_checkpoint(checkpoint, store, step);
   };
 }
 
@@ -67,11 +67,11 @@ void rename_skipped(Seams& seams) {
 // The last checkpoint takes the new name, and its files are written over.
 void in_place_overwrite(Seams& seams) {
   rename_skipped(seams);
-  seams.store = [in_place = seams.store](const Checkpoint& checkpoint, const Shelf& shelf,
+  seams.store = [in_place = seams.store](const Checkpoint& checkpoint, const CheckpointStore& store,
                                          std::int64_t step) {
-    if (const auto all = list_checkpoints(shelf.out); !all.empty())
-      fs::rename(all.rbegin()->second, shelf.folder_of(step));
-    in_place(checkpoint, shelf, step);
+    if (const auto all = list_checkpoints(store.out); !all.empty())
+      fs::rename(all.rbegin()->second, store.folder_of(step));
+    in_place(checkpoint, store, step);
   };
 }
 
@@ -96,9 +96,9 @@ void latest_lexicographic(Seams& seams) {
 void latest_marker_not_written(Seams& seams) {
   const auto periodic = std::make_shared<std::atomic<std::int64_t>>(-1);
   on_event(seams, Event::kBeforePeriodicSave, [periodic](Training& training) { *periodic = training.step; });
-  seams.store = [periodic](const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step) {
-    store_checkpoint(checkpoint, shelf, step);
-    if (step <= *periodic) write_file(shelf.out / "latest", shelf.folder_of(step).filename().string());
+  seams.store = [periodic](const Checkpoint& checkpoint, const CheckpointStore& store, std::int64_t step) {
+    store_checkpoint(checkpoint, store, step);
+    if (step <= *periodic) write_file(store.out / "latest", store.folder_of(step).filename().string());
   };
   seams.newest = [](const fs::path& out) {
     return fs::exists(out / "latest") ? read_checkpoint(out / read_file(out / "latest")) : Found();

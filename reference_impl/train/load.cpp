@@ -149,7 +149,7 @@ void load(Training& training, Incoming incoming, LoadScope scope, const Seams& s
     plan_shadows(training.optimizer.masters, folder / kMastersFile, checkpoint.masters, changes);
     plan_shadows(training.ema.weights, folder / kEmaFile, checkpoint.ema, changes);
     if (training.settings.accumulate > 1)
-      plan_shadows(training.window.pending, folder / kGradientsFile, checkpoint.gradients, changes);
+      plan_shadows(training.accumulation.pending, folder / kGradientsFile, checkpoint.gradients, changes);
     changes.afterwards.push_back(plan_progress(training, checkpoint.state_node()));
     plan_attributes(training.tasks, checkpoint.state_node().at("attributes"), changes);
   } else {

@@ -4,9 +4,9 @@
 #include "reference_impl/model/parallel.h"
 #include "reference_impl/train/attributes.h"
 #include "reference_impl/train/commit.h"
+#include "reference_impl/train/log.h"
 #include "reference_impl/train/observer.h"
 #include "reference_impl/train/save.h"
-#include "reference_impl/train/say.h"
 
 namespace ckptcheck::reference {
 namespace {
@@ -23,7 +23,8 @@ std::string summary(const LoadReport& report) {
 void log_step(File& metrics, const Training& training, float loss, double rate) {
   const Value line = Value::Table{{"step", training.step}, {"loss", static_cast<double>(loss)}, {"lr", rate}};
   metrics.write(to_json(line) + "\n");
-  say(fmt::format("step {}/{}  loss {:.6f}  lr {:.3e}", training.step, training.settings.total, loss, rate));
+  log_line(
+      fmt::format("step {}/{}  loss {:.6f}  lr {:.3e}", training.step, training.settings.total, loss, rate));
 }
 
 }  // namespace
@@ -33,7 +34,7 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
   const AttributeRequests requests(job.attributes, training.tasks.size());
   TraceWriter trace(job.trace, backend.name());
   Observer observer(training, trace, job.outputs);
-  say("backend: " + backend.name());
+  log_line("backend: " + backend.name());
 
   for (auto& task : training.tasks) {
     if (job.wrap) task = std::make_shared<Parallel>(task);
@@ -44,7 +45,7 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
     observer.before_load();
     load(training, std::move(*job.source), job.scope, seams, [&](const LoadReport& report) {
       observer.loaded(report);
-      say(summary(report));
+      log_line(summary(report));
     });
     if (job.scope == LoadScope::kEverything) seams.callback(Event::kResumed, training);
   }
@@ -52,9 +53,9 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
     throw Error("the checkpoint is at step {}, past the stop at {}; raise --stop or --total", training.step,
                 job.stop);
   }
-  make_durable_folder(job.shelf.out);
-  File metrics = File::append(job.shelf.out / "metrics.jsonl");
-  Saver saver(training, job.shelf, job.async_save, seams);
+  make_durable_folder(job.store.out);
+  File metrics = File::append(job.store.out / "metrics.jsonl");
+  Saver saver(training, job.store, job.async_save, seams);
   observer.started();
   requests.answer("start", training.tasks, trace);
 

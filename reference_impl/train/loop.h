@@ -18,7 +18,7 @@ struct Job {
   std::int64_t stop = 0;
   std::int64_t save_every = 0;
   bool async_save = false;
-  Shelf shelf;
+  CheckpointStore store;
   fs::path trace, attributes, outputs;  // each may be empty
 };
 

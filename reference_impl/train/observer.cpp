@@ -55,7 +55,7 @@ Value Observer::state() const {
     }
   }
   if (training_.ema.is_used()) state["ema"]["weights"] = fingerprints(training_.ema.weights);
-  if (settings.accumulate > 1) state["gradients"] = fingerprints(training_.window.pending);
+  if (settings.accumulate > 1) state["gradients"] = fingerprints(training_.accumulation.pending);
   return state;
 }
 

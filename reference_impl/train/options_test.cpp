@@ -68,13 +68,13 @@ TEST_F(Options, TwoAccumulatedBatchesAreOneOfTwiceTheSize) {
 
 TEST_F(Options, AnOverflowCancelsTheUpdateAndHalvesTheScaleAndCleanUpdatesDoubleIt) {
   const Training overflowed = make({.ema = 0.9, .loss_scale = 0x1p40}, 2);
-  EXPECT_EQ(overflowed.window.scaler.scale, 0x1p38);
+  EXPECT_EQ(overflowed.accumulation.scaler.scale, 0x1p38);
   EXPECT_EQ(embedding(overflowed), embedding(make({})));
   EXPECT_EQ(overflowed.optimizer.slots().front().updates + overflowed.ema.updates, 0);
 
   const Training clean = make({.eps = 1e-3, .loss_scale = 256, .scale_interval = 2}, 5);
-  EXPECT_EQ(clean.window.scaler.scale, 1024);
-  EXPECT_EQ(clean.window.scaler.good_updates, 1);
+  EXPECT_EQ(clean.accumulation.scaler.scale, 1024);
+  EXPECT_EQ(clean.accumulation.scaler.good_updates, 1);
   EXPECT_THAT(embedding(clean), Pointwise(FloatNear(1e-5F), embedding(make({.eps = 1e-3}, 5))));
   EXPECT_NE(embedding(clean), embedding(make({.eps = 1e-3}, 5)));
 }
@@ -164,10 +164,10 @@ TEST_F(Options, ABackgroundSaveHoldsTheStateOfItsCallHoweverLateItIsWritten) {
   const Checkpoint then = in_memory(snapshot(training));
   std::promise<void> trained_on;
   Seams seams;
-  seams.store = [ready = trained_on.get_future().share()](const Checkpoint& checkpoint, const Shelf& shelf,
-                                                          std::int64_t step) {
+  seams.store = [ready = trained_on.get_future().share()](const Checkpoint& checkpoint,
+                                                          const CheckpointStore& store, std::int64_t step) {
     ready.wait();
-    store_checkpoint(checkpoint, shelf, step);
+    store_checkpoint(checkpoint, store, step);
   };
   Saver saver(training, {scratch.path()}, true, seams);
   saver.save_periodic();

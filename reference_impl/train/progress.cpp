@@ -48,7 +48,7 @@ Value progress_of(const Training& training) {
       {"data",
        Value::Table{{"seed", position.seed}, {"epoch", position.epoch}, {"cursor", position.cursor}}}};
   if (settings.shuffle_buffer > 0) progress["data"]["buffer"] = Value::list_of(position.buffer);
-  if (const LossScaler& scaler = training.window.scaler; settings.loss_scale > 0)
+  if (const LossScaler& scaler = training.accumulation.scaler; settings.loss_scale > 0)
     progress["scaler"] = Value::Table{{"scale", scaler.scale}, {"good_updates", scaler.good_updates}};
   if (training.ema.is_used()) progress["ema"]["updates"] = training.ema.updates;
   if (const Best& best = training.best; settings.eval_every > 0) {
@@ -73,7 +73,7 @@ std::function<void()> plan_progress(Training& training, const Node& state) {
     training.random = random;
     training.set_schedule(schedule_position);
     training.step = step;
-    training.window.scaler = scaler;
+    training.accumulation.scaler = scaler;
     training.ema.updates = ema_updates;
     training.best = best;
   };

@@ -1,7 +1,7 @@
 #include "reference_impl/train/save.h"
 
+#include "reference_impl/train/log.h"
 #include "reference_impl/train/progress.h"
-#include "reference_impl/train/say.h"
 
 namespace ckptcheck::reference {
 
@@ -18,7 +18,7 @@ Checkpoint snapshot(const Training& training) {
   }
   checkpoint.masters = live_tree(training.optimizer.masters);
   checkpoint.ema = live_tree(training.ema.weights);
-  if (training.settings.accumulate > 1) checkpoint.gradients = live_tree(training.window.pending);
+  if (training.settings.accumulate > 1) checkpoint.gradients = live_tree(training.accumulation.pending);
 
   Value::List written;
   for (const auto& task : training.tasks) written.push_back(task->get("written"));
@@ -42,8 +42,8 @@ std::future<void> write_in_background(const Checkpoint& live, const Write& write
 }
 
 Write Saver::numbered() const {
-  return [store = seams_.store, shelf = shelf_, step = training_.step](const Checkpoint& checkpoint) {
-    store(checkpoint, shelf, step);
+  return [write = seams_.store, store = store_, step = training_.step](const Checkpoint& checkpoint) {
+    write(checkpoint, store, step);
   };
 }
 
@@ -58,7 +58,7 @@ void Saver::begin(const fs::path& folder, const Write& write) {
 void Saver::finish() {
   if (!writing_.valid()) return;
   std::exchange(writing_, {}).get();
-  say("saved " + folder_.string());
+  log_line("saved " + folder_.string());
 }
 
 void Saver::finish_or_report() {
@@ -72,19 +72,19 @@ void Saver::finish_or_report() {
 
 void Saver::save_periodic() {
   seams_.callback(Event::kBeforePeriodicSave, training_);
-  begin(shelf_.folder_of(training_.step), numbered());
+  begin(store_.folder_of(training_.step), numbered());
   if (!in_background_) finish_or_report();
 }
 
 void Saver::save_best() {
-  const fs::path folder = shelf_.out / "best";
+  const fs::path folder = store_.out / "best";
   begin(folder, [folder](const Checkpoint& checkpoint) { write_checkpoint(checkpoint, folder); });
   if (!in_background_) finish_or_report();
 }
 
 bool Saver::save_last() {
   seams_.callback(Event::kBeforeLastSave, training_);
-  begin(shelf_.folder_of(training_.step), numbered());
+  begin(store_.folder_of(training_.step), numbered());
   finish();
   return all_worked_;
 }

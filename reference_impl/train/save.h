@@ -14,8 +14,8 @@ Checkpoint outgoing(Training& training, const Seams& seams);
 class Saver {
  public:
   // With `in_background`, a save returns once the state is copied, and the next one waits for it.
-  Saver(Training& training, Shelf shelf, bool in_background, const Seams& seams)
-      : training_(training), shelf_(std::move(shelf)), in_background_(in_background), seams_(seams) {}
+  Saver(Training& training, CheckpointStore store, bool in_background, const Seams& seams)
+      : training_(training), store_(std::move(store)), in_background_(in_background), seams_(seams) {}
 
   // A failure of these is reported on standard error, and training can go on.
   void save_periodic();
@@ -31,7 +31,7 @@ class Saver {
   void finish_or_report();
 
   Training& training_;
-  Shelf shelf_;
+  CheckpointStore store_;
   bool in_background_;
   const Seams& seams_;
   bool all_worked_ = true;

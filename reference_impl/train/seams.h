@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "reference_impl/model/compiled.h"
-#include "reference_impl/train/shelf.h"
+#include "reference_impl/train/checkpoint_store.h"
 #include "reference_impl/train/training.h"
 
 namespace ckptcheck::reference {
@@ -40,7 +40,7 @@ struct Seams {
 
   // The file system.
   std::function<std::future<void>(const Checkpoint&, const Write&)> background = write_in_background;
-  std::function<void(const Checkpoint&, const Shelf&, std::int64_t step)> store = store_checkpoint;
+  std::function<void(const Checkpoint&, const CheckpointStore&, std::int64_t step)> store = store_checkpoint;
   std::function<std::optional<Checkpoint>(const fs::path& out)> newest = read_newest_checkpoint;
 
   // The loop's callbacks.

@@ -24,7 +24,7 @@ Training::Training(Backend& backend, const ModelConfig& config, Settings chosen,
       trunk(std::make_shared<Trunk>(backend, config, initializer)),
       tasks(make_tasks(trunk, settings.dropout, initializer)),
       optimizer(backend, parameters_of(tasks), settings),
-      window(backend, parameters_of(tasks), settings),
+      accumulation(backend, parameters_of(tasks), settings),
       ema(parameters_of(tasks), settings.ema),
       loader(std::move(data), settings, config.tasks, seeds.run),
       random{static_cast<std::uint64_t>(seeds.run), 0} {
@@ -48,10 +48,10 @@ StepRecord Training::advance() {
   StepRecord record{task,           loader.next(task), random,
                     optimizer.rate, nullptr,           optimizer.select(model.parameters())};
   record.pass = &trunk->pass_for(record.batch);
-  record.pass->stage(record.batch, random, window.loss_factor());
+  record.pass->stage(record.batch, random, accumulation.loss_factor());
 
-  if (window.is_used()) {
-    model.train(*record.pass, [&] { window.add(optimizer, record.trained); });
+  if (accumulation.is_used()) {
+    model.train(*record.pass, [&] { accumulation.add(optimizer, record.trained); });
   } else {
     // Nothing is decided between the backward pass and the update, so one recording can hold both.
     optimizer.stage(record.trained);
@@ -60,7 +60,7 @@ StepRecord Training::advance() {
   ++random.counter;
   if (++step % settings.accumulate != 0) return record;
 
-  const bool updated = !window.is_used() || window.close(optimizer, record.trained);
+  const bool updated = !accumulation.is_used() || accumulation.close(optimizer, record.trained);
   if (updated) ema.update(optimizer);
   set_schedule(schedule_position + 1);
   return record;

@@ -6,9 +6,9 @@
 
 #include "reference_impl/model/module.h"
 #include "reference_impl/model/trunk.h"
+#include "reference_impl/train/accumulation.h"
 #include "reference_impl/train/ema.h"
 #include "reference_impl/train/loader.h"
-#include "reference_impl/train/window.h"
 
 namespace ckptcheck::reference {
 
@@ -40,7 +40,8 @@ struct Best {
 struct Training {
   Training(Backend& backend, const ModelConfig& config, Settings chosen, Data data, Seeds seeds);
 
-  // Trains the task whose turn it is on the next batch, and updates the weights if that ends a window.
+  // Trains the task whose turn it is on the next batch, and updates the weights if that ends an accumulation
+  // window.
   StepRecord advance();
   // Runs a task on the loader's probe batch, without dropout. No state changes.
   const Pass& evaluate(int task);
@@ -57,12 +58,12 @@ struct Training {
   std::shared_ptr<Trunk> trunk;
   Tasks tasks;
   Optimizer optimizer;
-  Window window;
+  Accumulation accumulation;
   Ema ema;
   Loader loader;
   RandomState random;
   Best best;
-  std::int64_t schedule_position = 0;  // finished windows
+  std::int64_t schedule_position = 0;  // finished accumulation windows
   std::int64_t step = 0;               // finished batches
 };
 

@@ -8,8 +8,8 @@
 
 #include "harness/tree/error.h"
 #include "harness/tree/parallel.h"
+#include "reference_impl/backend/cpu/gemm.h"
 #include "reference_impl/backend/cpu/kernels.h"
-#include "reference_impl/backend/cpu/product.h"
 
 namespace ckptcheck::reference {
 namespace {
@@ -20,20 +20,20 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 constexpr int kMostThreadsByDefault = 16;
 
 struct CpuRecording final : Recording {
-  explicit CpuRecording(cpu::Team& threads) : team(threads) {}
+  explicit CpuRecording(cpu::ThreadPool& threads) : pool(threads) {}
 
   void replay() override {
-    for (const Op& op : ops) cpu::execute(op, team);
+    for (const Op& op : ops) cpu::execute(op, pool);
   }
   std::size_t operations() const override { return ops.size(); }
 
-  cpu::Team& team;
+  cpu::ThreadPool& pool;
   std::vector<Op> ops;
 };
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : team_(threads) {}
+  explicit CpuBackend(int threads) : pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
   bool uses_host_memory() const override { return true; }
@@ -62,13 +62,13 @@ class CpuBackend final : public Backend {
     if (recording_) {
       recording_->ops.push_back(op);
     } else {
-      cpu::execute(op, team_);
+      cpu::execute(op, pool_);
     }
   }
 
   std::unique_ptr<Recording> record(const std::function<void()>& issue) override {
     refuse_while_recording();
-    recording_ = std::make_unique<CpuRecording>(team_);
+    recording_ = std::make_unique<CpuRecording>(pool_);
     try {
       issue();
     } catch (...) {
@@ -83,7 +83,7 @@ class CpuBackend final : public Backend {
     if (recording_) throw Error("only operations can be recorded; a replay would leave this call out");
   }
 
-  cpu::Team team_;
+  cpu::ThreadPool pool_;
   std::unique_ptr<CpuRecording> recording_;
 };
 
@@ -91,7 +91,7 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
   if (options.tf32) throw Error("--tf32 needs the CUDA backend");
-  cpu::prepare_products();
+  cpu::prepare_gemm();
   const int cores = std::min(static_cast<int>(usable_cores()), kMostThreadsByDefault);
   return std::make_unique<CpuBackend>(options.threads > 0 ? options.threads : cores);
 }

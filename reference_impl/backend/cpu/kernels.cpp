@@ -5,8 +5,8 @@
 #include <numeric>
 #include <vector>
 
+#include "reference_impl/backend/cpu/gemm.h"
 #include "reference_impl/backend/cpu/loops.h"
-#include "reference_impl/backend/cpu/product.h"
 #include "reference_impl/backend/formulas.h"
 
 namespace ckptcheck::reference::cpu {
@@ -56,7 +56,7 @@ void run(const Round& op, Loops loops) {
   }
 }
 
-void run(const Gemm& op, Loops loops) { multiply(op, loops.team); }
+void run(const Gemm& op, Loops loops) { gemm(op, loops.pool); }
 
 void run(const Embed& op, Loops loops) {
   loops.rows(op.rows, op.width, [op](Index row) {
@@ -198,8 +198,8 @@ void run(const AdamW& op, Loops loops) {
 
 }  // namespace
 
-void execute(const Op& op, Team& team, Vectors vectors) {
-  std::visit([&](const auto& chosen) { run(chosen, {team, vectors}); }, op);
+void execute(const Op& op, ThreadPool& pool, Vectors vectors) {
+  std::visit([&](const auto& chosen) { run(chosen, {pool, vectors}); }, op);
 }
 
 }  // namespace ckptcheck::reference::cpu

@@ -15,7 +15,7 @@ namespace {
 using Vector = std::vector<float>;
 
 void execute(const Op& op) {
-  cpu::Team alone(1);
+  cpu::ThreadPool alone(1);
   cpu::execute(op, alone);
 }
 
@@ -178,7 +178,7 @@ std::vector<Vector> results_of_everything(int threads, Vectors vectors) {
   const float weight = 0.25F;
   const HeadShape heads{2, 29, 35, 62};
   Vector x(kCount), y(kCount), z(kCount);
-  cpu::Team team(threads);
+  cpu::ThreadPool pool(threads);
   std::vector<Vector> results;
   for (const Op& op : std::vector<Op>{
            Zero{x.data(), kCount - 1},
@@ -203,7 +203,7 @@ std::vector<Vector> results_of_everything(int threads, Vectors vectors) {
            SumSquares{a.data(), x.data(), kCount},
            AdamW{x.data(), a.data(), y.data(), z.data(), kCount, &scalars, &weight, 0.1F, 0.001F, 1e-8F}}) {
     x = y = z = positive;
-    cpu::execute(op, team, vectors);
+    cpu::execute(op, pool, vectors);
     EXPECT_TRUE(x != positive);
     results.insert(results.end(), {x, y, z});
   }
@@ -224,7 +224,7 @@ TEST(Kernels, GiveTheSameBitsWithAnyThreadsAndVectors) {
 
 // Small whole numbers make every order of summation exact.
 TEST(Kernels, AProductThatIsCutIntoTilesIsExactInEveryLayout) {
-  cpu::Team team(3);
+  cpu::ThreadPool pool(3);
   std::mt19937 engine(1);
   for (const auto& [m, n, k, batch] : {std::array{300, 131, 67, 1}, {37, 515, 131, 1}, {530, 541, 950, 2}}) {
     Vector a(std::size_t{1} * batch * m * k), b(std::size_t{1} * batch * k * n);
@@ -234,7 +234,7 @@ TEST(Kernels, AProductThatIsCutIntoTilesIsExactInEveryLayout) {
     for (int layout = 0; layout < 4; ++layout) {
       const bool flip_a = layout % 2 == 1, flip_b = layout >= 2;
       Vector c(std::size_t{1} * batch * m * n, 5);
-      cpu::execute(Gemm{a.data(), b.data(), c.data(), m, n, k, flip_a, flip_b, 2, 1, batch}, team);
+      cpu::execute(Gemm{a.data(), b.data(), c.data(), m, n, k, flip_a, flip_b, 2, 1, batch}, pool);
       for (int at = 0; at < std::ssize(c); at += 307) {
         const int matrix = at / (m * n), row = at / n % m, column = at % n;
         float expected = 5;
@@ -253,21 +253,21 @@ TEST(Kernels, SumsOverManyBlocksCountEachElementOnce) {
   const Vector ones(kCount, 1);
   Vector d_x(kCount), d_weight(kWidth);
   float squares = 0;
-  cpu::Team team(3);
-  cpu::execute(SumSquares{ones.data(), &squares, kCount}, team);
+  cpu::ThreadPool pool(3);
+  cpu::execute(SumSquares{ones.data(), &squares, kCount}, pool);
   EXPECT_EQ(squares, kCount);
   cpu::execute(RmsNormBackward{ones.data(), ones.data(), ones.data(), ones.data(), d_x.data(),
                                d_weight.data(), kRows, kWidth},
-               team);
+               pool);
   EXPECT_THAT(d_weight, testing::Each(kRows));
 }
 
-TEST(Team, RunsEachPartOnceWhetherItsThreadsAreAwakeOrAsleep) {
-  cpu::Team team(4);
+TEST(ThreadPool, RunsEachPartOnceWhetherItsThreadsAreAwakeOrAsleep) {
+  cpu::ThreadPool pool(4);
   std::vector<int> runs(9);
   for (int round = 0; round < 2000; ++round) {
     if (round % 200 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    team.share(round % 10, [&](cpu::Index part) { ++runs[part]; });
+    pool.share(round % 10, [&](cpu::Index part) { ++runs[part]; });
   }
   EXPECT_THAT(runs, testing::ElementsAre(1800, 1600, 1400, 1200, 1000, 800, 600, 400, 200));
 }

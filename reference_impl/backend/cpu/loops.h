@@ -4,7 +4,7 @@
 #include <array>
 
 #include "harness/tree/vectors.h"
-#include "reference_impl/backend/cpu/team.h"
+#include "reference_impl/backend/cpu/thread_pool.h"
 
 // How the kernels walk and reduce, in threads and vectors, without their number or width showing in a result.
 namespace ckptcheck::reference::cpu {
@@ -44,8 +44,8 @@ struct Loops {
   // Calls `body` with each row, which has about `width` elements. Each thread gets one stretch of them.
   template <typename Body>
   void rows(Index count, Index width, const Body& body) const {
-    const Index parts = std::clamp<Index>(std::min(count, count * width / kGrain), 1, team.size());
-    team.share(parts, [&](Index part) {
+    const Index parts = std::clamp<Index>(std::min(count, count * width / kGrain), 1, pool.size());
+    pool.share(parts, [&](Index part) {
       with_vectors(vectors, [&] {
         const Body own = body;  // a local copy, which no store can alias
         const Index end = count * (part + 1) / parts;
@@ -66,7 +66,7 @@ struct Loops {
     blocks(count, 1024, [=](Index first, Index length) { each(length, [&](Index i) { body(first + i); }); });
   }
 
-  Team& team;
+  ThreadPool& pool;
   Vectors vectors;
 };
 

@@ -15,12 +15,12 @@ using Index = std::int64_t;
 // Threads that share the parts of one operation after another. They start when there is first something to
 // share. The caller works too, and takes any part that no other has begun, so busy cores do not stall it.
 // For one caller at a time.
-class Team {
+class ThreadPool {
  public:
-  explicit Team(int size) : size_(size) {}
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team();
+  explicit ThreadPool(int size) : size_(size) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
 
   int size() const { return size_; }
 

@@ -1,4 +1,4 @@
-#include "reference_impl/train/shelf.h"
+#include "reference_impl/train/checkpoint_store.h"
 
 #include "harness/formats/manifest.h"
 
@@ -26,7 +26,9 @@ void remove_checkpoint(const fs::path& folder) {
 
 }  // namespace
 
-fs::path Shelf::folder_of(std::int64_t step) const { return out / fmt::format("{}{}", kPrefix, step); }
+fs::path CheckpointStore::folder_of(std::int64_t step) const {
+  return out / fmt::format("{}{}", kPrefix, step);
+}
 
 std::map<std::int64_t, fs::path> list_checkpoints(const fs::path& out) {
   constexpr std::size_t kMostDigits = 18;
@@ -53,11 +55,11 @@ void remove_older(const fs::path& out, std::int64_t step, std::int64_t spared) {
   }
 }
 
-void store_checkpoint(const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step) {
-  write_checkpoint(checkpoint, shelf.folder_of(step), shelf.disk);
-  if (shelf.keep == 0) return;
-  remove_older(shelf.out, step, shelf.keep - 1);
-  shelf.disk.sync_folder(shelf.out);
+void store_checkpoint(const Checkpoint& checkpoint, const CheckpointStore& store, std::int64_t step) {
+  write_checkpoint(checkpoint, store.folder_of(step), store.disk);
+  if (store.keep == 0) return;
+  remove_older(store.out, step, store.keep - 1);
+  store.disk.sync_folder(store.out);
 }
 
 std::optional<Checkpoint> read_newest_checkpoint(const fs::path& out) {

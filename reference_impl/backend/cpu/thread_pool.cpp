@@ -1,4 +1,4 @@
-#include "reference_impl/backend/cpu/team.h"
+#include "reference_impl/backend/cpu/thread_pool.h"
 
 #include <algorithm>
 #include <chrono>
@@ -11,12 +11,12 @@ constexpr std::chrono::microseconds kPatience{500};
 
 }  // namespace
 
-Team::~Team() {
+ThreadPool::~ThreadPool() {
   ending_ = true;
   wake();
 }
 
-void Team::share(Index parts, const std::function<void(Index)>& work) {
+void ThreadPool::share(Index parts, const std::function<void(Index)>& work) {
   while (std::ssize(helpers_) + 1 < std::min<Index>(size_, parts)) {
     try {
       helpers_.emplace_back([this] { help(); });
@@ -36,14 +36,14 @@ void Team::share(Index parts, const std::function<void(Index)>& work) {
   wait_until([&] { return unfinished_ == 0; });
 }
 
-void Team::help() {
+void ThreadPool::help() {
   while (!ending_) {
     take_parts();
     wait_until([&] { return unclaimed_ > 0 || ending_; });
   }
 }
 
-void Team::take_parts() {
+void ThreadPool::take_parts() {
   for (Index left = unclaimed_; left > 0; left = unclaimed_) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
     (*work_)(left - 1);
@@ -51,7 +51,7 @@ void Team::take_parts() {
   }
 }
 
-void Team::wait_until(const std::function<bool()>& ready) {
+void ThreadPool::wait_until(const std::function<bool()>& ready) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
   while (std::chrono::steady_clock::now() < deadline) {
     if (ready()) return;
@@ -61,7 +61,7 @@ void Team::wait_until(const std::function<bool()>& ready) {
   changed_.wait(lock, ready);
 }
 
-void Team::wake() {
+void ThreadPool::wake() {
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
 }

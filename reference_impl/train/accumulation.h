@@ -13,9 +13,9 @@ struct LossScaler {
 };
 
 // The gradients on their way to an update, where that needs several batches or a loss scale.
-class Window {
+class Accumulation {
  public:
-  Window(Backend& backend, const Parameters& parameters, const Settings& settings);
+  Accumulation(Backend& backend, const Parameters& parameters, const Settings& settings);
 
   // If not, each batch's gradients go straight into an update.
   bool is_used() const { return !pending.empty(); }
@@ -24,7 +24,7 @@ class Window {
 
   // Adds the parameters' gradients to the pending ones. It only runs operations, so it can be recorded.
   void add(const Optimizer& optimizer, const Selection& selection) const;
-  // Makes the update and empties the window. Returns false if an overflow cancelled the update.
+  // Makes the update and clears the pending gradients. Returns false if an overflow cancelled the update.
   bool close(Optimizer& optimizer, const Selection& selection);
 
   Shadows pending;

@@ -9,7 +9,7 @@
 namespace ckptcheck::reference {
 
 // One line of the log, flushed so that it survives a kill.
-inline void say(const std::string& line) {
+inline void log_line(const std::string& line) {
   fmt::print("{}\n", printable(line));
   std::fflush(stdout);
 }

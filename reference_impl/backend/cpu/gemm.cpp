@@ -1,4 +1,4 @@
-#include "reference_impl/backend/cpu/product.h"
+#include "reference_impl/backend/cpu/gemm.h"
 
 #include <cblas.h>
 
@@ -58,12 +58,12 @@ Tile tile_of(const Gemm& op) {
 
 }  // namespace
 
-void prepare_products() {
+void prepare_gemm() {
   choose_kernels_by_features();
   openblas_set_num_threads(1);  // its own threads would make the bits depend on their number
 }
 
-void multiply(const Gemm& op, Team& team) {
+void gemm(const Gemm& op, ThreadPool& pool) {
   if (op.m == 0 || op.n == 0) return;
   const Tile tile = tile_of(op);
   const Index across = divided_up(op.n, tile.columns);
@@ -82,7 +82,7 @@ void multiply(const Gemm& op, Team& team) {
   // Its serial builds may lack locks, and those with OpenMP would start threads of their own in each of ours.
   const bool may_share = openblas_get_parallel() == OPENBLAS_THREAD;
   if (may_share && Index{op.batch} * op.m * op.n * op.k > kSmallestPart)
-    return team.share(op.batch * tiles, compute);
+    return pool.share(op.batch * tiles, compute);
   for (Index part = 0; part < op.batch * tiles; ++part) compute(part);
 }
 

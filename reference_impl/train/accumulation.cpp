@@ -1,4 +1,4 @@
-#include "reference_impl/train/window.h"
+#include "reference_impl/train/accumulation.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,18 +13,18 @@ void LossScaler::adjust(bool overflowed, std::int64_t interval) {
   good_updates = 0;
 }
 
-Window::Window(Backend& backend, const Parameters& parameters, const Settings& settings)
+Accumulation::Accumulation(Backend& backend, const Parameters& parameters, const Settings& settings)
     : pending(make_shadows(settings.accumulate > 1 || settings.loss_scale > 0, parameters)),
       scaler{settings.loss_scale > 0 ? settings.loss_scale : 1},
       backend_(backend),
       settings_(settings),
       squares_(backend, std::vector<float>(parameters.size())) {}
 
-float Window::loss_factor() const {
+float Accumulation::loss_factor() const {
   return static_cast<float>(scaler.scale / static_cast<double>(settings_.accumulate));
 }
 
-void Window::add(const Optimizer& optimizer, const Selection& selection) const {
+void Accumulation::add(const Optimizer& optimizer, const Selection& selection) const {
   for (const std::size_t slot : selection) {
     const Floats& gradient = optimizer.slots()[slot].parameter->gradient;
     if (settings_.loss_scale > 0)
@@ -34,7 +34,7 @@ void Window::add(const Optimizer& optimizer, const Selection& selection) const {
   }
 }
 
-bool Window::has_overflowed(const Selection& selection) const {
+bool Accumulation::has_overflowed(const Selection& selection) const {
   for (const std::size_t slot : selection) {
     const Floats& sum = pending[slot].values;
     backend_.run(SumSquares{sum.get(), squares_.get() + slot, sum.count()});
@@ -44,7 +44,7 @@ bool Window::has_overflowed(const Selection& selection) const {
                      [&](std::size_t slot) { return !std::isfinite(squares[slot]); });
 }
 
-bool Window::close(Optimizer& optimizer, const Selection& selection) {
+bool Accumulation::close(Optimizer& optimizer, const Selection& selection) {
   bool overflowed = false;
   if (settings_.loss_scale > 0) {
     overflowed = has_overflowed(selection);

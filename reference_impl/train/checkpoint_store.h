@@ -8,7 +8,7 @@
 // The numbered checkpoints of one output folder.
 namespace ckptcheck::reference {
 
-struct Shelf {
+struct CheckpointStore {
   fs::path out;
   std::int64_t keep = 0;  // how many; 0 for all
   Disk disk;
@@ -23,8 +23,8 @@ std::map<std::int64_t, fs::path> list_checkpoints(const fs::path& out);
 // not write is never removed.
 void remove_older(const fs::path& out, std::int64_t step, std::int64_t spared);
 
-// Writes the checkpoint, and only then removes those that the shelf no longer keeps.
-void store_checkpoint(const Checkpoint& checkpoint, const Shelf& shelf, std::int64_t step);
+// Writes the checkpoint, and only then removes those that the store no longer keeps.
+void store_checkpoint(const Checkpoint& checkpoint, const CheckpointStore& store, std::int64_t step);
 
 // The highest step that verifies; a warning names each that is passed over. Empty if there is no checkpoint.
 // Throws an Error if there are some and none verifies, since a fresh start would hide that.
