@@ -9,6 +9,7 @@ import torch
 
 from .attributes import answer
 from .digest import digest
+from .heap_walk import Scopes
 from .loads import Loads
 from .models import parts_of
 from .output import Output, Settings, Table
@@ -16,7 +17,6 @@ from .passes import Pass, inputs_of
 from .pause import Pause
 from .registry import parameters_of
 from .samples import Samples
-from .search import Scopes
 from .state import State
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from .digest import digest, flatten, leaves
+from .heap_walk import Scopes, Variable, children_of, fields_of, is_a, search
 from .models import Models, Named, sounds_averaged
 from .output import Table
 from .registry import Optimizers, Registry, parameters_of
-from .search import Scopes, Variable, children_of, fields_of, is_a, search
 from .streams import Streams
 from .wrappers import stands_in, wrapped_by
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .digest import digest, flatten, hash_text
-from .search import Variable, is_a
+from .heap_walk import Variable, is_a
 
 
 def state_of(stream: Any) -> str | None:  # noqa: ANN401

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .digest import flatten
+from .heap_walk import fields_of, is_a, submodules_of
 from .output import Table
-from .search import fields_of, is_a, submodules_of
 
 HOLDERS = {"_orig_mod", "original_model", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "module"}
 # These wrap a model without promising to stand in for it.
