@@ -76,7 +76,7 @@ TEST_F(Limits, AHugeHeaderIsRefused) {
   all_refuse("big.safetensors", "our limit of 100000000 bytes");
   all_refuse(write("a.npy", "\x93NUMPY\2\0"s + packed(U32{2 * kGiB})),
              "byte 8: the header claims 2147483648 bytes; our limit");
-  all_refuse(gguf(0, 1, packed(U64{2 * kGiB})), "2147483648 bytes in a text; our limit");
+  all_refuse(gguf(0, 1, packed(U64{2 * kGiB})), "2147483648 bytes in a string; our limit");
   all_refuse(gguf(0, 1, packed(U64{0}, U32{9}, U32{0}, U64{kGiB})), "values of metadata; our limit");
   all_refuse(gguf(0, UINT64_MAX, ""), "values of metadata; our limit");
   fs::resize_file(scratch.write("long.pkl", "\x80\2\x8b" + packed(U32{2 * kGiB})), 3 * kGiB);

@@ -272,7 +272,7 @@ TEST_F(Derive, ARuleThatCannotBeExecutedNamesItsLine) {
   const std::vector<std::pair<std::string, std::string>> table{
       {rule("['a', 'b']", "'c'", "'transpose'"), "give 2 tensors for 1 target"},
       {rule("'a'", "'c'", "'split'"), "needs several targets"},
-      {rule("'a'", "'c[0-9]'"), "stands for more than one text"},
+      {rule("'a'", "'c[0-9]'"), "stands for more than one string"},
       {rule("'a'", R"('c\1')"), "more groups than the source"},
       {"[[transforms]]\nsource = 'a'\ntarget_prefix = 'b'", "goes with"},
       {"trainig_only = []", "did you mean \"training_only\"?"}};

@@ -60,13 +60,13 @@ class Reader {
     std::string key = "the pickle";
     try {
       for (const auto& [index, place] : metadata.root->field("storage_data").entries) {
-        data_file(place->field("relative_path").text());  // also if it holds only empty chunks
+        data_file(place->field("relative_path").string());  // also if it holds only empty chunks
         const Object* offset = index->find("offset");
-        places_[{index->field("fqn").text(),
+        places_[{index->field("fqn").string(),
                  offset != nullptr && !offset->is_none() ? offset->shape() : Shape{}}] = place;
       }
       for (const auto& [name, entry] : metadata.root->field("state_dict_metadata").entries) {
-        key = name->text();
+        key = name->string();
         if (entry->name().ends_with(".BytesStorageMetadata")) {
           result_.take(open_range(range_of(key, {})), key, "");
         } else {
@@ -101,11 +101,11 @@ class Reader {
     if (const Object* encodings = place.find("transform_descriptors");
         encodings != nullptr && !encodings->items.empty()) {
       throw UnreadFormat(folder_.string(),
-                         fmt::format("a distributed checkpoint encoded with {}", encodings->at(0).text()));
+                         fmt::format("a distributed checkpoint encoded with {}", encodings->at(0).string()));
     }
     const std::int64_t offset = place.field("offset").integer();
     Region range =
-        data_file(place.field("relative_path").text()).part(offset, place.field("length").integer(), key);
+        data_file(place.field("relative_path").string()).part(offset, place.field("length").integer(), key);
     range.name = fmt::format("{}: {} (from byte {})", range.name, key, offset);
     return range;
   }

@@ -19,8 +19,8 @@ void make_writable(const fs::path& folder) {
   for (const fs::path& entry : entries_now(folder)) make_writable(entry);
 }
 
-bool has_no_room_for_a_file(const fs::path& folder) {
-  std::string name = (folder / ".room-XXXXXX").string();
+bool cannot_create_a_file(const fs::path& folder) {
+  std::string name = (folder / ".disk-space-XXXXXX").string();
   const int file = mkostemp(name.data(), O_CLOEXEC);
   if (file < 0) return errno == ENOSPC;
   close(file);
@@ -49,7 +49,7 @@ bool is_disk_full(const fs::path& folder) {
   const std::uint64_t blocks = geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
   // A file system that does not count blocks says that it has none. One that makes inodes on demand may too.
   return (disk.f_blocks > 0 && blocks * disk.f_frsize < kCrumbs) ||
-         (disk.f_files > 0 && disk.f_ffree == 0 && has_no_room_for_a_file(folder));
+         (disk.f_files > 0 && disk.f_ffree == 0 && cannot_create_a_file(folder));
 }
 
 void copy_tree(const fs::path& from, const fs::path& to) {

@@ -75,7 +75,7 @@ TEST(Safetensors, AFileThatShrinksIsAnErrorNotZeros) {
   EXPECT_THAT(error_of([&] { std::get<Tensor>(tree.at("a")).bytes(); }), HasSubstr("shrank"));
 }
 
-TEST(Json, ReadsPythonsNonFiniteNumbersButNotInsideText) {
+TEST(Json, ReadsPythonsNonFiniteNumbersButNotInsideStrings) {
   const Value value =
       parse_json(R"({"a": [NaN, {}, -Infinity], "b\"NaN": "Infinity{", "c": Infinity})", {"f", 1});
   EXPECT_EQ(to_json(value), R"({"a":["nan",{},"-inf"],"b\"NaN":"Infinity{","c":"inf"})");
@@ -119,7 +119,7 @@ TEST(Json, ErrorsNameTheLineOfTheFile) {
   EXPECT_THAT(error_of([] { parse_json(std::string(100000, '['), {"f", 1}); }), HasSubstr("levels deep"));
 }
 
-TEST(Json, OutputIsValidWhateverTheText) { EXPECT_EQ(to_json("a\xff\n"), "\"a\xef\xbf\xbd\\n\""); }
+TEST(Json, OutputIsValidWhateverTheString) { EXPECT_EQ(to_json("a\xff\n"), "\"a\xef\xbf\xbd\\n\""); }
 
 TEST(Text, AByteOrderMarkChangesNothing) {
   const Scratch scratch;

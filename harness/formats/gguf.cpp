@@ -13,7 +13,7 @@ using U64 = std::uint64_t;
 
 constexpr int kDeepestArray = 8;
 constexpr U64 kMostValues = 10'000'000;
-constexpr U64 kLongestText = 100'000'000;
+constexpr U64 kLongestString = 100'000'000;
 
 // By GGML's number; the empty ones were withdrawn.
 constexpr std::array<std::string_view, 42> kTypes{
@@ -52,9 +52,9 @@ class Header {
     return in_.number<T>(order_);
   }
 
-  std::string text() {
+  std::string string() {
     const auto size = number<U64>();
-    require_at_most(kLongestText, size, "bytes in a text");
+    require_at_most(kLongestString, size, "bytes in a string");
     return std::string(in_.take(size));
   }
 
@@ -92,7 +92,7 @@ class Header {
       case 7:
         return number<std::uint8_t>() != 0;
       case 8:
-        return text();
+        return string();
       case 9:
         return array(depth);
       case 10:
@@ -107,7 +107,7 @@ class Header {
   }
 
   Descriptor descriptor() {
-    Descriptor described{text()};
+    Descriptor described{string()};
     Shape& shape = described.tensor.shape;
     const auto rank = number<U32>();
     if (rank > kHighestRank) fail(fmt::format("{} claims {} dimensions", described.name, rank));
@@ -154,7 +154,7 @@ Checkpoint read_gguf(const Region& file) {
   std::int64_t alignment = 32;
   std::set<std::string> keys;
   for (auto left = header.value_count(); left > 0; --left) {
-    std::string key = header.text();
+    std::string key = header.string();
     Value value = header.value(header.number<U32>());
     if (!keys.insert(key).second) header.fail(fmt::format("\"{}\" is given twice", key));
     if (key == "general.alignment") {

@@ -13,7 +13,7 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
 constexpr std::uint32_t kLargestHeader = 1'000'000;
 
-// The header is a Python literal of dicts, tuples, texts, whole numbers and flags.
+// The header is a Python literal of dicts, tuples, strings, whole numbers and flags.
 std::string as_json(std::string_view literal) {
   std::string json;
   char quote = 0;

@@ -26,7 +26,7 @@ inline constexpr std::string_view kRequiresGrad = "(requires_grad=True)";
 std::string_view plain_type_of(const Value& scalar);
 std::string_view plain_type_of(const Leaf& leaf);
 
-// The text of one entry of a key, or null.
+// The string of one entry of a key, or null.
 const std::string* find_entry(const Tree& types, std::string_view key, std::string_view entry);
 
 // The entries that go with `select_subtree(tree, key)`.

@@ -25,7 +25,7 @@ class Survey {
     for (; at_ < text_.size(); ++at_) {
       const char letter = text_[at_];
       if (letter == '#') at_ = std::min(text_.find('\n', at_), text_.size()) - 1;
-      if (letter == '"' || letter == '\'') skip_text(letter);
+      if (letter == '"' || letter == '\'') skip_string(letter);
       if (letter == '.') ++dots_;
       if (std::string_view("=,[]{}\n").find(letter) != std::string_view::npos) end_word(letter);
       if (depth_ + dots_ > kDeepestNesting) refuse("nests more than {} levels deep", kDeepestNesting);
@@ -39,14 +39,14 @@ class Survey {
     fail_in_text(text_, at_, start_, "the TOML " + fmt::format(cause, limit));
   }
 
-  void skip_text(char quote) {
+  void skip_string(char quote) {
     const std::string three(3, quote);
     const bool is_long = text_.substr(at_).starts_with(three);
     const std::string_view end = std::string_view(three).substr(is_long ? 0 : 2);
     for (at_ += end.size(); at_ < text_.size() && !text_.substr(at_).starts_with(end); ++at_) {
       if (quote == '"' && text_[at_] == '\\') ++at_;
     }
-    // A long text may end in quotes of its own.
+    // A multi-line string may end in quotes of its own.
     if (is_long) at_ = std::min(text_.find_first_not_of(quote, at_), text_.size()) - 1;
   }
 

@@ -32,11 +32,11 @@ std::map<std::string, Region> read_legacy_storages(const Pickle& object, const P
   }
   std::map<std::string, Region> storages;
   for (const pickle::Object* key : keys.root->items) {
-    const auto type = types.find(key->text());
+    const auto type = types.find(key->string());
     const auto elements = cursor.number<std::int64_t>();
     const auto size = type != types.end() ? checked_byte_size(type->second, {elements}) : std::nullopt;
-    if (!size) throw pickle::Malformed(fmt::format("storage {} has no type or no size", key->text()));
-    storages[key->text()] = cursor.region().part(cursor.position(), *size, "a storage");
+    if (!size) throw pickle::Malformed(fmt::format("storage {} has no type or no size", key->string()));
+    storages[key->string()] = cursor.region().part(cursor.position(), *size, "a storage");
     cursor.skip(*size);
   }
   return storages;

@@ -202,11 +202,11 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   const bool in_group = key.find("param_groups") != std::string_view::npos;
   const bool is_limit =
       !std::isnan(number) && has_any(words, {"max", "min", "best", "worse", "clip", "limit", "threshold"});
-  const bool is_rate = contains({"lr", "lrs"}, words.back()) ||
-                       (words.size() == 2 && words[0] == "lr" &&
-                        !contains({"steps", "epochs", "patience", "drop"}, words[1])) ||
-                       (contains(words, "learning") && words.back().starts_with("rate"));
-  if (is_rate && (in_group || !is_limit || !contains(words, "max")))
+  const bool is_learning_rate = contains({"lr", "lrs"}, words.back()) ||
+                                (words.size() == 2 && words[0] == "lr" &&
+                                 !contains({"steps", "epochs", "patience", "drop"}, words[1])) ||
+                                (contains(words, "learning") && words.back().starts_with("rate"));
+  if (is_learning_rate && (in_group || !is_limit || !contains(words, "max")))
     return std::pair(kSchedule, "a learning rate");
   if (is_limit) return std::nullopt;
   const Component component = component_of_key(key);

@@ -139,7 +139,7 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
       {1, "train = 't {out} -{options}'", "a word of its own"},
       {3, "checkpoint = '/data/last.pt'", "a path inside it"},
       {3, "checkpoint = '{out}/../last.pt'", "a path inside it"},
-      {4, "total = '12'", "expected a whole number, found text"},
+      {4, "total = '12'", "expected a whole number, found a string"},
       {4, "total = 0", "must be between 1 and"},
       {5, "metric = '{out}/m'", "did you mean \"metrics\"?"},
       {1, "train = 't {out} -n {ranks}'", "`ranks` does not say how many"},
@@ -148,7 +148,7 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
       {5, "known_failures.a = ''", "give the reason"},
       {5, "known_failures.a = { reason = 'r', component = 'rgn' }", "did you mean \"rng\"?"},
       {5, "version = 2", "reads version 1, not 2"},
-      {5, "options.compile = true", "expected text"}};
+      {5, "options.compile = true", "expected a string"}};
   const Scratch scratch;
   EXPECT_EQ(read_trainer_file(scratch.write("t.toml", join(good, "\n"))).checkpoint, "c-{step}");
   for (const auto& [line, text, cause] : table) {

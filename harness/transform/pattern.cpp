@@ -130,7 +130,7 @@ std::string Pattern::written_over(const Match& match) const {
                                 : !is_group && std::isalnum(static_cast<unsigned char>(item[1])) == 0) {
       key += item.back();
     } else {
-      throw Error("`{}` stands for more than one text; write the name, with \\1 for a group of the source",
+      throw Error("`{}` stands for more than one string; write the name, with \\1 for a group of the source",
                   item);
     }
   }

@@ -36,7 +36,7 @@ class Pattern {
   // Throws an Error if the pattern stands for more than one name, or needs what the match lacks.
   std::string written_over(const Match& match) const;
 
-  // A pattern for exactly this text.
+  // A pattern for exactly this string.
   static std::string escaped(std::string_view text);
 
  private:

@@ -54,7 +54,7 @@ double Node::number(double least, double most) const {
   return real;
 }
 
-std::string Node::text() const { return expect<std::string>("text"); }
+std::string Node::text() const { return expect<std::string>("a string"); }
 
 std::string Node::one_of(const Words& choices) const {
   std::string word = text();
@@ -64,7 +64,7 @@ std::string Node::one_of(const Words& choices) const {
 }
 
 Words Node::texts() const {
-  if (value_->as<Value::List>() == nullptr) return {expect<std::string>("text or a list of texts")};
+  if (value_->as<Value::List>() == nullptr) return {expect<std::string>("a string or a list of strings")};
   Words words;
   for (const Node& item : items()) words.push_back(item.text());
   return words;

@@ -93,7 +93,7 @@ TEST(Node, AnErrorNamesTheFileTheLineAndThePath) {
   value["runs"]["stop"].line = 7;
   const Node runs = Node(value, "a.toml").at("runs");
   EXPECT_EQ(error_of([&] { runs.at("stop").integer(); }),
-            "a.toml:7: runs.stop: expected a whole number, found text");
+            "a.toml:7: runs.stop: expected a whole number, found a string");
   EXPECT_EQ(error_of([&] { runs.allow({"step"}); }),
             "a.toml:7: runs: unknown key \"stop\"; did you mean \"step\"?");
 }

@@ -64,8 +64,8 @@ Value& Value::operator[](std::string_view key) {
 }
 
 std::string_view Value::kind() const {
-  constexpr std::array kKinds{"null", "true or false", "a whole number", "a number",
-                              "text", "a list",        "a table",        "a whole number beyond 63 bits"};
+  constexpr std::array kKinds{"null",     "true or false", "a whole number", "a number",
+                              "a string", "a list",        "a table",        "a whole number beyond 63 bits"};
   return kKinds.at(data_.index());
 }
 

@@ -36,7 +36,7 @@ CKPTCHECK_EVERYWHERE RandomBits philox(std::uint64_t key, RandomBits counter) {
 }
 
 // Four words for one `index` of one `stream`. Dropout's streams are its sites, counted from 0.
-CKPTCHECK_EVERYWHERE RandomBits random_bits(RandomState state, std::uint32_t stream, std::uint64_t index) {
+CKPTCHECK_EVERYWHERE RandomBits random_bits(RngState state, std::uint32_t stream, std::uint64_t index) {
   return philox(state.seed, {{static_cast<std::uint32_t>(index), static_cast<std::uint32_t>(index >> 32U),
                               stream, static_cast<std::uint32_t>(state.counter)}});
 }
@@ -51,7 +51,7 @@ CKPTCHECK_EVERYWHERE float drop(float value, std::uint32_t word, float probabili
 }
 
 CKPTCHECK_EVERYWHERE void blend_at(const Blend& op, std::int64_t i) {
-  op.average[i] += op.share * (op.value[i] - op.average[i]);
+  op.ema[i] += op.share * (op.value[i] - op.ema[i]);
 }
 
 CKPTCHECK_EVERYWHERE float rounded(float value, Narrow type) {

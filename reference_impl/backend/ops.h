@@ -8,15 +8,15 @@
 // pointer too: a recording would freeze it otherwise.
 namespace ckptcheck::reference {
 
-struct RandomState {
+struct RngState {
   std::uint64_t seed;
   std::uint64_t counter;  // advances once a step
 };
 
-// What one AdamW update takes from the rate and the update count.
+// What one AdamW update takes from the learning rate and the update count.
 struct AdamWScalars {
-  float decay_factor;  // 1 - rate * weight decay
-  float step_size;     // rate / (1 - beta1^t)
+  float decay_factor;  // 1 - lr * weight decay
+  float step_size;     // lr / (1 - beta1^t)
   float root_bias2;    // sqrt(1 - beta2^t)
 };
 
@@ -44,9 +44,9 @@ struct Scale {
   float factor;
 };
 
-// average += share * (value - average). The share is a value, so a recording freezes it.
+// ema += share * (value - ema). The share is a value, so a recording freezes it.
 struct Blend {
-  float* average;
+  float* ema;
   const float* value;
   std::int64_t count;
   float share;
@@ -164,7 +164,7 @@ struct SwiGluBackward {
   std::int64_t count;
 };
 
-// The mask is a function of the random state, the site and the index, so the same operation on a gradient is
+// The mask is a function of the RNG state, the site and the index, so the same operation on a gradient is
 // the backward pass. out may be in.
 struct Dropout {
   const float* in;
@@ -172,7 +172,7 @@ struct Dropout {
   std::int64_t count;
   float probability;
   std::uint32_t site;
-  const RandomState* random;
+  const RngState* rng;
 };
 
 // loss = weight * the sum of the rows' cross-entropies, and its gradient.

@@ -2,7 +2,7 @@
 
 #include "reference_impl/faults/faults.h"
 
-// Faults in the step, the schedule, the random state and the best result.
+// Faults in the step, the schedule, the RNG state and the best result.
 namespace ckptcheck::reference::faults {
 namespace {
 
@@ -35,25 +35,26 @@ void scheduler_offset_twice(Seams& seams) {
            [](Training& training) { training.set_schedule(training.schedule_position + training.step); });
 }
 
-// Building a scheduler sets the optimizer's rate to the first one. Here that happens after the restore.
+// Building a scheduler sets the optimizer's learning rate to the first one. Here that happens after the
+// restore.
 void lr_clobbered_by_setup(Seams& seams) {
   on_event(seams, Event::kResumed,
-           [](Training& training) { training.optimizer.rate = training.settings.rate_at(0); });
+           [](Training& training) { training.optimizer.lr = training.settings.lr_at(0); });
 }
 
 // Restores the generator while it skips to its batch, and at an epoch's end there is nothing to skip.
 void rng_lost_at_epoch_end(Seams& seams) {
   on_event(seams, Event::kResumed, [](Training& training) {
-    if (training.loader.is_exhausted()) training.random = {};
+    if (training.loader.is_exhausted()) training.rng = {};
   });
 }
 
 void rng_reseeded_after_restore(Seams& seams) {
-  on_event(seams, Event::kResumed, [](Training& training) { training.random = {training.random.seed, 0}; });
+  on_event(seams, Event::kResumed, [](Training& training) { training.rng = {training.rng.seed, 0}; });
 }
 
 void rng_consumed_after_restore(Seams& seams) {
-  on_event(seams, Event::kResumed, [](Training& training) { ++training.random.counter; });
+  on_event(seams, Event::kResumed, [](Training& training) { ++training.rng.counter; });
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ void on_every_save(Seams& seams, const std::function<void(Training&)>& action) {
   on_event(seams, Event::kBeforeLastSave, action);
 }
 
-// Puts the average into the model in order to save it, and leaves it there.
+// Puts the EMA into the model in order to save it, and leaves it there.
 void save_mutates_weights(Seams& seams) {
   on_every_save(seams, [](Training& training) {
     for (std::size_t slot = 0; slot < training.ema.weights.size(); ++slot)
@@ -32,7 +32,7 @@ void save_freezes_params(Seams& seams) {
   });
 }
 
-// Makes sure that the optimizer has its state, by an update with no gradient at a rate of 0.
+// Makes sure that the optimizer has its state, by an update with no gradient at a learning rate of 0.
 void dummy_step_side_effect(Seams& seams) {
   on_every_save(seams, [](Training& training) {
     Optimizer& optimizer = training.optimizer;
@@ -42,10 +42,10 @@ void dummy_step_side_effect(Seams& seams) {
       const Floats& gradient = optimizer.slots()[slot].parameter->gradient;
       gradient.backend().run(Zero{gradient.get(), gradient.count()});
     }
-    const double rate = std::exchange(optimizer.rate, 0);
+    const double lr = std::exchange(optimizer.lr, 0);
     optimizer.stage(selection);
     optimizer.update(selection);
-    optimizer.rate = rate;
+    optimizer.lr = lr;
   });
 }
 

@@ -1,6 +1,6 @@
 #include "reference_impl/faults/faults.h"
 
-// Faults in the model's state: its keys, its master copies and its average.
+// Faults in the model's state: its keys, its master copies and its EMA.
 namespace ckptcheck::reference::faults {
 namespace {
 
@@ -43,7 +43,7 @@ void master_weights_stale(Seams& seams) {
   };
 }
 
-// Saves from inside the evaluation, while the average stands in for the weights.
+// Saves from inside the evaluation, while the EMA stands in for the weights.
 void ema_saved_as_raw(Seams& seams) {
   seams.outgoing = [](Checkpoint& checkpoint) {
     Tree& exact = checkpoint.masters.empty() ? checkpoint.weights : checkpoint.masters;
@@ -51,7 +51,7 @@ void ema_saved_as_raw(Seams& seams) {
   };
 }
 
-// Writes the average's file, and never reads it.
+// Writes the EMA's file, and never reads it.
 void component_never_loaded(Seams& seams) {
   seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) { incoming.checkpoint.ema = fresh.ema; };
 }

@@ -51,7 +51,7 @@ std::shared_ptr<Parameter> Initializer::matrix(int rows, int columns) {
   const auto groups = static_cast<std::uint64_t>(count + 3) / 4;
   for_each_piece({{groups, groups * sizeof(RandomBits)}}, [&](const Piece& piece, Buffers& /*buffers*/) {
     for (std::uint64_t group = piece.first; group < piece.first + piece.count; ++group) {
-      const RandomBits bits = random_bits(random_, kInitStream, group);
+      const RandomBits bits = random_bits(rng_, kInitStream, group);
       for (int pair = 0; pair < 4; pair += 2) {  // Box-Muller
         const double radius = deviation_ * std::sqrt(-2 * std::log((bits.word[pair] + 1.0) * 0x1p-32));
         const double angle = 2 * std::numbers::pi * bits.word[pair + 1] * 0x1p-32;
@@ -60,7 +60,7 @@ std::shared_ptr<Parameter> Initializer::matrix(int rows, int columns) {
       }
     }
   });
-  ++random_.counter;
+  ++rng_.counter;
   parameter->value.write(std::span(values).first(count));
   return parameter;
 }

@@ -37,7 +37,7 @@ Parameters trainable(const Parameters& parameters);
 class Initializer {
  public:
   Initializer(Backend& backend, std::uint64_t seed, double deviation)
-      : backend_(backend), random_{seed, 0}, deviation_(deviation) {}
+      : backend_(backend), rng_{seed, 0}, deviation_(deviation) {}
 
   std::shared_ptr<Parameter> matrix(int rows, int columns);  // normal
   std::shared_ptr<Parameter> ones(int count);
@@ -47,7 +47,7 @@ class Initializer {
   std::shared_ptr<Parameter> allocate(const Shape& shape, std::int64_t count) const;
 
   Backend& backend_;
-  RandomState random_;
+  RngState rng_;
   double deviation_;
 };
 

@@ -27,7 +27,7 @@ Pass::Pass(Backend& backend, const ModelConfig& config, int batch_size, int batc
       logits_shape{size, length, config.vocab},
       inputs(backend, rows),
       targets(backend, rows),
-      random(backend, 1),
+      rng(backend, 1),
       target_weights(backend, 2),
       rotation(backend,
                rope_table(rope_frequencies(Node(config.rope, "config.json"), config.head_size()), length)),
@@ -69,10 +69,10 @@ Pass::Pass(Backend& backend, const ModelConfig& config, int batch_size, int batc
   }
 }
 
-void Pass::stage(const Batch& batch, const RandomState& state, float loss_factor) const {
+void Pass::stage(const Batch& batch, const RngState& state, float loss_factor) const {
   inputs.write(batch.inputs);
   targets.write(batch.targets);
-  random.write({&state, 1});
+  rng.write({&state, 1});
   const auto counted_targets = rows - std::count(batch.targets.begin(), batch.targets.end(), kIgnoredTarget);
   const float weight = 1.0F / static_cast<float>(counted_targets);
   target_weights.write(std::vector{weight, weight * loss_factor});

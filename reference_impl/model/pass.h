@@ -21,7 +21,7 @@ struct Pass {
 
   // Copies in what changes from step to step. The tokens must be in the vocabulary. `loss_factor` multiplies
   // the gradients, and not the loss that is reported.
-  void stage(const Batch& batch, const RandomState& state, float loss_factor = 1) const;
+  void stage(const Batch& batch, const RngState& state, float loss_factor = 1) const;
 
   // What a layer's forward pass keeps for its backward pass.
   struct Layer {
@@ -33,7 +33,7 @@ struct Pass {
   Shape logits_shape;
 
   Buffer<std::int32_t> inputs, targets;
-  Buffer<RandomState> random;
+  Buffer<RngState> rng;
   Floats target_weights;  // for the loss, and for its gradient
   Floats rotation, ones;
 

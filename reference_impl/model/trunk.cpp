@@ -247,7 +247,7 @@ void Trunk::drop(const Pass& pass, const Floats& in, const Floats& out, float pr
                  std::size_t site) const {
   if (probability == 0) return;
   backend_.run(Dropout{in.get(), out.get(), in.count(), probability, static_cast<std::uint32_t>(site),
-                       pass.random.get()});
+                       pass.rng.get()});
 }
 
 }  // namespace ckptcheck::reference

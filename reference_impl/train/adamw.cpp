@@ -64,10 +64,10 @@ void Optimizer::stage(const Selection& selection) {
   std::vector<AdamWScalars> scalars;
   for (const std::size_t index : selection) {
     const Group& group = groups.at(slots_[index].group);
-    const double own_rate = rate * group.lr_factor;
+    const double group_lr = lr * group.lr_factor;
     const auto updates = static_cast<double>(++slots_[index].updates);
-    scalars.push_back({static_cast<float>(1 - own_rate * group.weight_decay),
-                       static_cast<float>(own_rate / (1 - std::pow(settings_.beta1, updates))),
+    scalars.push_back({static_cast<float>(1 - group_lr * group.weight_decay),
+                       static_cast<float>(group_lr / (1 - std::pow(settings_.beta1, updates))),
                        static_cast<float>(std::sqrt(1 - std::pow(settings_.beta2, updates)))});
   }
   scalars_.write(scalars);

@@ -44,7 +44,7 @@ class Optimizer {
   // are left as they were, unclipped.
   void update(const Selection& selection, const Shadows* gradients = nullptr) const;
 
-  double rate = 0;  // of the next update; the schedule sets it
+  double lr = 0;  // of the next update; the schedule sets it
   std::array<Group, 3> groups;
   Shadows masters;  // with bf16 weights
 

@@ -10,9 +10,8 @@ namespace {
 
 // The epoch's draw of that number, below `count`. std::shuffle's order differs between standard libraries.
 std::uint64_t random_index(const Loader::Position& position, std::uint64_t draw, std::uint64_t count) {
-  const RandomState random{static_cast<std::uint64_t>(position.seed),
-                           static_cast<std::uint64_t>(position.epoch)};
-  const RandomBits bits = random_bits(random, kShuffleStream, draw);
+  const RngState rng{static_cast<std::uint64_t>(position.seed), static_cast<std::uint64_t>(position.epoch)};
+  const RandomBits bits = random_bits(rng, kShuffleStream, draw);
   return (std::uint64_t{bits.word[0]} << 32U | bits.word[1]) % count;
 }
 

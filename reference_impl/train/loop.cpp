@@ -20,11 +20,11 @@ std::string summary(const LoadReport& report) {
                      part(report.unexpected, "unexpected"));
 }
 
-void log_step(File& metrics, const Training& training, float loss, double rate) {
-  const Value line = Value::Table{{"step", training.step}, {"loss", static_cast<double>(loss)}, {"lr", rate}};
+void log_step(File& metrics, const Training& training, float loss, double lr) {
+  const Value line = Value::Table{{"step", training.step}, {"loss", static_cast<double>(loss)}, {"lr", lr}};
   metrics.write(to_json(line) + "\n");
   log_line(
-      fmt::format("step {}/{}  loss {:.6f}  lr {:.3e}", training.step, training.settings.total, loss, rate));
+      fmt::format("step {}/{}  loss {:.6f}  lr {:.3e}", training.step, training.settings.total, loss, lr));
 }
 
 }  // namespace
@@ -66,7 +66,7 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
     observer.keep_outputs(record, loss);
     const bool is_best = training.track_best();
     observer.stepped(record, loss);
-    log_step(metrics, training, loss, record.rate);
+    log_step(metrics, training, loss, record.lr);
 
     if (is_best) saver.save_best();
     if (job.save_every > 0 && training.step % job.save_every == 0 && training.step < job.stop) {

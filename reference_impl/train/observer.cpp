@@ -98,9 +98,9 @@ void Observer::stepped(const StepRecord& record, float loss) {
         {slot.name, fingerprint(live_tensor(slot.parameter->gradient, slot.parameter->shape))});
   }
   const Value inputs =
-      Value::Table{{"rng", to_value(record.random)},
+      Value::Table{{"rng", to_value(record.rng)},
                    {"data", Value::Table{{"batch", hash_of(record.batch)}, {"task", record.task}}},
-                   {"schedule", Value::Table{{"rate", record.rate}}}};
+                   {"schedule", Value::Table{{"rate", record.lr}}}};
   trace_.write("step", {{"step", training_.step},
                         {"inputs", inputs},
                         {"loss", static_cast<double>(loss)},

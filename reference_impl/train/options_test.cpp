@@ -79,15 +79,15 @@ TEST_F(Options, AnOverflowCancelsTheUpdateAndHalvesTheScaleAndCleanUpdatesDouble
   EXPECT_NE(embedding(clean), embedding(make({.eps = 1e-3}, 5)));
 }
 
-TEST_F(Options, TheAveragesDecayWarmsUpToItsLimit) {
+TEST_F(Options, TheEmasDecayWarmsUpToItsLimit) {
   Training training = make({.lr = 0.1, .ema = 0.3});
-  std::vector<float> average = embedding(training);
+  std::vector<float> ema = embedding(training);
   for (const float decay : {2.0F / 11, 3.0F / 12, 0.3F, 0.3F}) {
     training.advance();
     const std::vector<float> now = embedding(training);
-    for (std::size_t i = 0; i < now.size(); ++i) average[i] = decay * average[i] + (1 - decay) * now[i];
+    for (std::size_t i = 0; i < now.size(); ++i) ema[i] = decay * ema[i] + (1 - decay) * now[i];
   }
-  EXPECT_THAT(training.ema.weights.front().values.read(), Pointwise(FloatNear(1e-6F), average));
+  EXPECT_THAT(training.ema.weights.front().values.read(), Pointwise(FloatNear(1e-6F), ema));
 }
 
 TEST_F(Options, MasterCopiesKeepUpdatesThatAreTooSmallForBf16) {

@@ -35,16 +35,14 @@ Best read_best(const Node& best) {
 
 }  // namespace
 
-Value to_value(const RandomState& random) {
-  return Value::Table{{"seed", random.seed}, {"counter", random.counter}};
-}
+Value to_value(const RngState& rng) { return Value::Table{{"seed", rng.seed}, {"counter", rng.counter}}; }
 
 Value progress_of(const Training& training) {
   const Settings& settings = training.settings;
   const Loader::Position& position = training.loader.position();
   Value progress = Value::Table{
       {"schedule", Value::Table{{"position", training.schedule_position}}},
-      {"rng", to_value(training.random)},
+      {"rng", to_value(training.rng)},
       {"data",
        Value::Table{{"seed", position.seed}, {"epoch", position.epoch}, {"cursor", position.cursor}}}};
   if (settings.shuffle_buffer > 0) progress["data"]["buffer"] = Value::list_of(position.buffer);
@@ -63,14 +61,14 @@ std::function<void()> plan_progress(Training& training, const Node& state) {
   const Settings& settings = training.settings;
   const Node rng = state.at("rng");
   return [&training, position = read_position(state.at("data"), training),
-          random = RandomState{static_cast<std::uint64_t>(rng.at("seed").integer(0)),
-                               static_cast<std::uint64_t>(count_in(rng, "counter"))},
+          rng = RngState{static_cast<std::uint64_t>(rng.at("seed").integer(0)),
+                         static_cast<std::uint64_t>(count_in(rng, "counter"))},
           schedule_position = count_in(state.at("schedule"), "position"), step = count_in(state, "step"),
           scaler = settings.loss_scale > 0 ? read_scaler(state.at("scaler")) : LossScaler{},
           ema_updates = training.ema.is_used() ? count_in(state.at("ema"), "updates") : 0,
           best = settings.eval_every > 0 ? read_best(state.at("best")) : Best{}] {
     training.loader.seek(position);
-    training.random = random;
+    training.rng = rng;
     training.set_schedule(schedule_position);
     training.step = step;
     training.accumulation.scaler = scaler;

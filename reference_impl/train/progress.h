@@ -13,6 +13,6 @@ Value progress_of(const Training& training);
 // Validates `step` and those fields of a saved state, and returns the change that restores them.
 std::function<void()> plan_progress(Training& training, const Node& state);
 
-Value to_value(const RandomState& random);
+Value to_value(const RngState& rng);
 
 }  // namespace ckptcheck::reference

@@ -16,7 +16,7 @@ double fraction(const Node& node) {
 
 }  // namespace
 
-double Settings::rate_at(std::int64_t position) const {
+double Settings::lr_at(std::int64_t position) const {
   if (position < warmup) return lr * static_cast<double>(position + 1) / static_cast<double>(warmup);
   if (schedule == "constant") return lr;
   const auto length = static_cast<double>(std::max<std::int64_t>(1, total / accumulate - warmup));

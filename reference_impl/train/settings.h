@@ -8,7 +8,7 @@
 
 namespace ckptcheck::reference {
 
-// The random streams count steps in 32 bits.
+// The RNGs count steps in 32 bits.
 inline constexpr std::int64_t kMostSteps = (std::int64_t{1} << 32) - 1;
 
 inline constexpr double kSmallestLossScale = 0x1p-24;
@@ -38,8 +38,8 @@ struct Settings {
   std::int64_t shuffle_buffer = 0;
   std::int64_t eval_every = 0;
 
-  // The rate of the update that follows `position` earlier ones.
-  double rate_at(std::int64_t position) const;
+  // The learning rate of the update that follows `position` earlier ones.
+  double lr_at(std::int64_t position) const;
 };
 
 // Calls visit(name, member, help) for each setting. Its flag is the name with dashes.
@@ -58,11 +58,12 @@ void for_each_setting(AnySettings& settings, const Visit& visit) {
   visit("batch_size", settings.batch_size, "Sequences in a batch");
   visit("seq_len", settings.seq_len, "Tokens in a sequence");
   visit("accumulate", settings.accumulate, "Steps, of one batch each, whose gradients make one update");
-  visit("ema", settings.ema, "Decay of a moving average of the weights; 0 for none");
+  visit("ema", settings.ema, "Decay of an EMA of the weights; 0 for none");
   visit("precision", settings.precision, "Of the weights: fp32, or bf16 with fp32 master copies");
   visit("loss_scale", settings.loss_scale, "First loss scale for gradients in float16; 0 for float32");
   visit("scale_interval", settings.scale_interval, "Updates without an overflow that double the scale");
-  visit("embedding_lr_factor", settings.embedding_lr_factor, "Multiplies the rate of embeddings and heads");
+  visit("embedding_lr_factor", settings.embedding_lr_factor,
+        "Multiplies the learning rate of embeddings and heads");
   visit("norm_decay_factor", settings.norm_decay_factor, "Multiplies the weight decay of the norms");
   visit("shuffle_buffer", settings.shuffle_buffer,
         "Stream through a buffer of so many sequences; 0 for none");

@@ -10,7 +10,7 @@ namespace ckptcheck::reference {
 // Indices into the optimizer's slots, and so into every list of shadows.
 using Selection = std::vector<std::size_t>;
 
-// A float32 array that goes with a parameter: its master copy, its average, or its pending gradient.
+// A float32 array that goes with a parameter: its master copy, its EMA, or its pending gradient.
 struct Shadow {
   std::string name;
   Shape shape;

@@ -27,14 +27,14 @@ Training::Training(Backend& backend, const ModelConfig& config, Settings chosen,
       accumulation(backend, parameters_of(tasks), settings),
       ema(parameters_of(tasks), settings.ema),
       loader(std::move(data), settings, config.tasks, seeds.run),
-      random{static_cast<std::uint64_t>(seeds.run), 0} {
+      rng{static_cast<std::uint64_t>(seeds.run), 0} {
   set_schedule(0);
   start_from_weights();
 }
 
 void Training::set_schedule(std::int64_t position) {
   schedule_position = position;
-  optimizer.rate = settings.rate_at(position);
+  optimizer.lr = settings.lr_at(position);
 }
 
 void Training::start_from_weights() const {
@@ -45,10 +45,10 @@ void Training::start_from_weights() const {
 StepRecord Training::advance() {
   const auto task = static_cast<int>(step / settings.accumulate % std::ssize(tasks));
   Module& model = *tasks[task];
-  StepRecord record{task,           loader.next(task), random,
-                    optimizer.rate, nullptr,           optimizer.select(model.parameters())};
+  StepRecord record{task,         loader.next(task), rng,
+                    optimizer.lr, nullptr,           optimizer.select(model.parameters())};
   record.pass = &trunk->pass_for(record.batch);
-  record.pass->stage(record.batch, random, accumulation.loss_factor());
+  record.pass->stage(record.batch, rng, accumulation.loss_factor());
 
   if (accumulation.is_used()) {
     model.train(*record.pass, [&] { accumulation.add(optimizer, record.trained); });
@@ -57,7 +57,7 @@ StepRecord Training::advance() {
     optimizer.stage(record.trained);
     model.train(*record.pass, [&] { optimizer.update(record.trained); });
   }
-  ++random.counter;
+  ++rng.counter;
   if (++step % settings.accumulate != 0) return record;
 
   const bool updated = !accumulation.is_used() || accumulation.close(optimizer, record.trained);
@@ -79,7 +79,7 @@ bool Training::track_best() {
 const Pass& Training::evaluate(int task) {
   const Batch batch = loader.probe(task);
   const Pass& pass = trunk->pass_for(batch);
-  pass.stage(batch, random);
+  pass.stage(batch, rng);
   tasks[task]->infer(pass);
   return pass;
 }

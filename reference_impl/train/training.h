@@ -23,8 +23,8 @@ struct Seeds {
 struct StepRecord {
   int task;
   Batch batch;
-  RandomState random;
-  double rate;
+  RngState rng;
+  double lr;
   const Pass* pass;
   Selection trained;
 };
@@ -48,9 +48,9 @@ struct Training {
   // Evaluates if that is due after this step. Returns whether the loss is the lowest so far.
   bool track_best();
 
-  // Moves the schedule, and gives the optimizer its rate there.
+  // Moves the schedule, and gives the optimizer its learning rate there.
   void set_schedule(std::int64_t position);
-  // Derives the master copies and the average from the parameters, as at the start of a run.
+  // Derives the master copies and the EMA from the parameters, as at the start of a run.
   void start_from_weights() const;
 
   Settings settings;
@@ -61,7 +61,7 @@ struct Training {
   Accumulation accumulation;
   Ema ema;
   Loader loader;
-  RandomState random;
+  RngState rng;
   Best best;
   std::int64_t schedule_position = 0;  // finished accumulation windows
   std::int64_t step = 0;               // finished batches

@@ -247,8 +247,8 @@ TEST(Loader, TheBuiltInEpochIsTheFiveStepsThatTheTrainerFileStates) {
 TEST(Schedule, WarmsUpAndThenFollowsACosine) {
   const Settings settings{.total = 6, .lr = 2, .schedule = "cosine", .warmup = 2};
   using testing::DoubleEq;
-  EXPECT_THAT((std::vector{settings.rate_at(0), settings.rate_at(1), settings.rate_at(2), settings.rate_at(4),
-                           settings.rate_at(9)}),
+  EXPECT_THAT((std::vector{settings.lr_at(0), settings.lr_at(1), settings.lr_at(2), settings.lr_at(4),
+                           settings.lr_at(9)}),
               ElementsAre(1, 2, 2, DoubleEq(1), 0));
 }
 

@@ -74,7 +74,7 @@ std::optional<std::string> quoted_bytes(std::string_view line) {
   return bytes;
 }
 
-std::optional<std::string> escaped_text(std::string_view line) {
+std::optional<std::string> escaped_string(std::string_view line) {
   std::string text;
   while (!line.empty()) {
     const std::size_t digits = line.starts_with("\\u") ? 4 : line.starts_with("\\U") ? 8 : 0;

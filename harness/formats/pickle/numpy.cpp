@@ -17,8 +17,8 @@ constexpr std::string_view kByteOrders = "<>|=";
 std::string code_of(const Object& dtype) {
   if (!dtype.calls("numpy.dtype")) return "";
   const Object& first = dtype.argument(0);
-  if (!first.is_text()) return std::string(first.name());
-  return (dtype.state != nullptr ? dtype.state->at(1).text() : "") + first.text();
+  if (!first.is_string()) return std::string(first.name());
+  return (dtype.state != nullptr ? dtype.state->at(1).string() : "") + first.string();
 }
 
 bool holds_objects(std::string_view code) { return code.starts_with("|O"); }
@@ -60,7 +60,7 @@ class Numpy {
 
   std::optional<Parts> from_buffer(const Object& call) {
     const Shape stored = call.argument(2).shape();
-    const Shape steps = numpy_strides(stored, call.argument(3).text() == "F");
+    const Shape steps = numpy_strides(stored, call.argument(3).string() == "F");
     Shape plain(stored.size());
     std::iota(plain.begin(), plain.end(), 0);
     const Shape axes =
@@ -96,7 +96,7 @@ class Numpy {
     if (data && numpy_dtype(code)) return Parts{{"", Leaf(number_in(numpy_array(*data, code, {}, {})))}};
     if (!data || !code.starts_with("<U")) return std::nullopt;
     std::string text;
-    for (Cursor points(*data, 0, "a text"); points.left() > 0;) text += utf8_of(points.number<char32_t>());
+    for (Cursor points(*data, 0, "a string"); points.left() > 0;) text += utf8_of(points.number<char32_t>());
     return Parts{{"", Leaf(Value(text))}};
   }
 

@@ -10,7 +10,7 @@ Rebuilder numpy_rebuilder(const Pickle& pickle);
 // The type that an array-interface code such as "<f4" stands for, if we have it.
 std::optional<DType> numpy_dtype(std::string_view code);
 
-// An array whose elements fill `data`; `strides` count elements. If we have no such type (text, dates,
+// An array whose elements fill `data`; `strides` count elements. If we have no such type (strings, dates,
 // records), each element is a row of bytes, in a further dimension. Throws a Malformed if the size is wrong.
 Tensor numpy_array(const Region& data, std::string_view code, Shape shape, Shape strides);
 

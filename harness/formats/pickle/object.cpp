@@ -10,7 +10,7 @@ using Kind = Object::Kind;
 
 constexpr std::uint64_t kLongestRepeated = 256;
 
-// Protocol 2 has no bytes: it writes a text with one code point for each.
+// Protocol 2 has no bytes: it writes a string with one code point for each.
 void decode_latin1(const Region& text, const std::function<bool(std::span<const std::byte>)>& take) {
   constexpr std::uint64_t kStep = 65536;
   unsigned lead = 0;
@@ -62,7 +62,7 @@ const Object* Object::find(std::string_view key) const {
   for (const Object* table : tables) {
     if (table->entries.size() > kMostAttributes) throw Malformed("expected an object with a few attributes");
     for (const auto& [label, held] : table->entries) {
-      if (label->is_text() && label->text() == key) return held;
+      if (label->is_string() && label->string() == key) return held;
     }
   }
   return nullptr;
@@ -79,8 +79,8 @@ std::int64_t Object::integer() const {
   throw Malformed("expected a whole number");
 }
 
-const std::string& Object::text() const {
-  if (!is_text()) throw Malformed("expected a text");
+const std::string& Object::string() const {
+  if (!is_string()) throw Malformed("expected a string");
   return *value.as<std::string>();
 }
 
@@ -93,9 +93,9 @@ Shape Object::shape() const {
 }
 
 Region Pickle::content_of(const Object& text) const {
-  if (!text.is_text()) return file.part(text.offset, text.size, "");
+  if (!text.is_string()) return file.part(text.offset, text.size, "");
   if (const auto copy = copies_.find(&text); copy != copies_.end()) return copy->second;
-  Region copy = Region::of_text(file.name, text.text());
+  Region copy = Region::of_text(file.name, text.string());
   copy.multiplied = file.multiplied;
   if (copy.size > kLongestRepeated) copies_.emplace(&text, copy);
   return copy;
@@ -120,10 +120,10 @@ std::optional<Region> Pickle::bytes_of(const Object& object, std::optional<std::
   const Object& inner = wrapped && object.argument_count() == 1 ? object.argument(0) : object;
   if (inner.kind == Kind::kBytes) return content_of(inner);
   if (!wrapped && !inner.calls("_codecs.encode")) return std::nullopt;
-  if (inner.argument_count() != 2 || !inner.argument(1).is_text() ||
-      !inner.argument(1).text().starts_with("latin"))
+  if (inner.argument_count() != 2 || !inner.argument(1).is_string() ||
+      !inner.argument(1).string().starts_with("latin"))
     return std::nullopt;
-  if (!inner.argument(0).is_text() && inner.argument(0).kind != Kind::kLongText) return std::nullopt;
+  if (!inner.argument(0).is_string() && inner.argument(0).kind != Kind::kLongString) return std::nullopt;
   return decoded(inner.argument(0), size);
 }
 

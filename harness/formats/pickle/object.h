@@ -15,7 +15,7 @@ struct Object {
   enum class Kind {
     kScalar,      // `value`
     kBytes,       // `offset` and `size` in the pickle, or `value` if they were escaped there
-    kLongText,    // `offset` and `size`: it may be the bytes of an array, so it stays in the file
+    kLongString,  // `offset` and `size`: it may be the bytes of an array, so it stays in the file
     kList,        // or a tuple: `items`
     kSet,         // `items`
     kDict,        // `entries`
@@ -36,7 +36,9 @@ struct Object {
   const Object* state = nullptr;
 
   bool is_none() const { return kind == Kind::kScalar && value.is_null(); }
-  bool is_text() const { return (kind == Kind::kScalar || kind == Kind::kBytes) && value.as<std::string>(); }
+  bool is_string() const {
+    return (kind == Kind::kScalar || kind == Kind::kBytes) && value.as<std::string>();
+  }
 
   // The global that this is, or that it calls; else empty.
   std::string_view name() const;
@@ -50,7 +52,7 @@ struct Object {
 
   std::int64_t integer() const;
   bool is_true() const { return value == Value(true) || value == Value(1); }
-  const std::string& text() const;
+  const std::string& string() const;
   Shape shape() const;  // a tuple of whole numbers, or a torch.Size
 };
 
@@ -77,7 +79,7 @@ struct Pickle {
   Region content_of(const Object& text) const;
   Region decoded(const Object& text, std::optional<std::uint64_t> size) const;
 
-  // A long text is copied and measured once, however many objects refer to it.
+  // A long string is copied and measured once, however many objects refer to it.
   mutable std::map<const Object*, Region> copies_;
   mutable std::map<const Object*, std::uint64_t> decoded_sizes_;
 };

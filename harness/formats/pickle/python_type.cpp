@@ -28,7 +28,7 @@ bool is_state_dict(const Object& dict, int levels = 2) {
     for (const Object* pair : dict.argument(0).items) entries.emplace_back(&pair->at(0), &pair->at(1));
   }
   return std::all_of(entries.begin(), entries.end(),
-                     [](const auto& each) { return each.first->is_text(); }) &&
+                     [](const auto& each) { return each.first->is_string(); }) &&
          std::any_of(entries.begin(), entries.end(), [&](const auto& each) {
            return is_tensor(*each.second) || (levels > 1 && is_state_dict(*each.second, levels - 1));
          });
@@ -56,8 +56,8 @@ std::string tensor_type(const Object& call) {
 }
 
 std::string scalar_type(const Object& dtype) {
-  const bool is_coded = dtype.argument_count() > 0 && dtype.argument(0).is_text();
-  const auto known = is_coded ? numpy_dtype(dtype.argument(0).text()) : std::nullopt;
+  const bool is_coded = dtype.argument_count() > 0 && dtype.argument(0).is_string();
+  const auto known = is_coded ? numpy_dtype(dtype.argument(0).string()) : std::nullopt;
   if (known) return fmt::format("{}({})", kNumpyScalarType, name_of(*known));
   const bool is_class = dtype.argument_count() > 0 && !is_coded;
   return is_class ? std::string(dtype.argument(0).name()) : std::string(kNumpyScalarType);
@@ -104,10 +104,12 @@ std::string python_type_of(const Object& object) {
   switch (object.kind) {
     case Kind::kScalar:
       return std::string(plain_type_of(object.value));
-    case Kind::kLongText:
+    case Kind::kLongString:
       return "str";
     case Kind::kBytes:
-      return object.is_text() && is_utf8(object.text()) ? "str" : object.is_mutable ? "bytearray" : "bytes";
+      return object.is_string() && is_utf8(object.string()) ? "str"
+             : object.is_mutable                            ? "bytearray"
+                                                            : "bytes";
     case Kind::kList:
       return object.is_mutable ? "list" : "tuple";
     case Kind::kSet:

@@ -24,8 +24,8 @@ class Measurer {
 
  private:
   static std::size_t name_size(const Object& key) {
-    if (key.kind == Object::Kind::kLongText && key.size <= kChunkBytes) return key.size;
-    return key.is_text() ? key.text().size() : 1;
+    if (key.kind == Object::Kind::kLongString && key.size <= kChunkBytes) return key.size;
+    return key.is_string() ? key.string().size() : 1;
   }
 
   std::unordered_map<const Object*, TreeSize> sizes_;

@@ -240,7 +240,7 @@ std::optional<StorageId> storage_id(const Object& object) {
   const std::string_view name = id.at(1).name();
   for (const TorchType& type : kTypes) {
     if (type.storage.empty() || name.substr(name.rfind('.') + 1) != type.storage) continue;
-    return StorageId{id.at(2).is_text() ? id.at(2).text() : id.at(2).value.show(), type.dtype,
+    return StorageId{id.at(2).is_string() ? id.at(2).string() : id.at(2).value.show(), type.dtype,
                      id.at(4).integer()};
   }
   throw Malformed(fmt::format("\"{}\" is not a storage class that we know", name));

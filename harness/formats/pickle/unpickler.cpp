@@ -13,7 +13,7 @@ using U8 = std::uint8_t;
 using U32 = std::uint32_t;
 using U64 = std::uint64_t;
 
-constexpr U64 kLongestShortText = 4096;
+constexpr U64 kLongestShortString = 4096;
 constexpr std::size_t kFalse = 256;          // after the numbers of one byte
 constexpr U64 kLongestUnmeasured = 500'000;  // instructions
 
@@ -84,7 +84,7 @@ class Unpickler {
       case 0x8d:
         return text(in_.number<U64>());
       case 'V':
-        return scalar(valid(escaped_text(in_.line())));
+        return scalar(valid(escaped_string(in_.line())));
       case 'C':
         return in_file(Kind::kBytes, in_.number<U8>());
       case 'B':
@@ -149,8 +149,8 @@ class Unpickler {
         return global_from_lines();
       case 0x93: {
         const auto names = pop_last(2);
-        if (!names[0]->is_text() || !names[1]->is_text()) fail("a global's name is not a text");
-        return global(global_name(names[0]->text(), names[1]->text()));
+        if (!names[0]->is_string() || !names[1]->is_string()) fail("a global's name is not a string");
+        return global(global_name(names[0]->string(), names[1]->string()));
       }
       case 0x82:
         return global(fmt::format("extension.{}", in_.number<U8>()));
@@ -255,7 +255,7 @@ class Unpickler {
 
   template <typename T>
   T valid(std::optional<T> literal) const {
-    if (!literal) fail("a number or a text is misspelt, or too long");
+    if (!literal) fail("a number or a string is misspelt, or too long");
     return std::move(*literal);
   }
 
@@ -295,13 +295,13 @@ class Unpickler {
   }
 
   bool text(U64 size) {
-    return size > kLongestShortText ? in_file(Kind::kLongText, size) : scalar(in_.take(size));
+    return size > kLongestShortString ? in_file(Kind::kLongString, size) : scalar(in_.take(size));
   }
 
-  // Python 2's str serves as both a text and bytes.
+  // Python 2's str serves as both a string and bytes.
   bool old_string(U64 size) {
-    return size > kLongestShortText ? in_file(Kind::kBytes, size)
-                                    : push({.kind = Kind::kBytes, .value = in_.take(size)});
+    return size > kLongestShortString ? in_file(Kind::kBytes, size)
+                                      : push({.kind = Kind::kBytes, .value = in_.take(size)});
   }
 
   bool global(const std::string& name) {

@@ -16,7 +16,7 @@ namespace {
 using Kind = Object::Kind;
 
 constexpr std::uint64_t kLongestShownBytes = 256;
-constexpr std::uint64_t kLongestShownText = kChunkBytes;
+constexpr std::uint64_t kLongestShownString = kChunkBytes;
 
 // Shared references can multiply a small pickle without bound. These are estimates of memory, in bytes.
 // A pickle has an allowance for its own objects, and beyond that draws on one for the whole file.
@@ -185,7 +185,7 @@ class Walker {
     for (const Part& part : parts) {
       if (part.key == nullptr) continue;
       spend(part.name.size());
-      order.emplace_back(part.key->is_text() ? fmt::format("'{}'", part.name) : part.name);
+      order.emplace_back(part.key->is_string() ? fmt::format("'{}'", part.name) : part.name);
     }
     note(key, kOrderEntry, std::move(order));
   }
@@ -260,15 +260,16 @@ class Walker {
   }
 
   Parts unpriced_parts_of(const Object& object) {
-    if (object.is_text() && (object.kind == Kind::kScalar || is_utf8(object.text())))
+    if (object.is_string() && (object.kind == Kind::kScalar || is_utf8(object.string())))
       return itself(object.value);
     if (const auto bytes = pickle_.bytes_of(object)) {
       if (bytes->size > kLongestShownBytes) return {{"", Leaf(bytes->opaque())}};
       return itself(show_as_bytes(bytes->start(bytes->size)));
     }
-    if (object.kind == Kind::kLongText) {
+    if (object.kind == Kind::kLongString) {
       const Region text = pickle_.file.part(object.offset, object.size, "");
-      return text.size > kLongestShownText ? Parts{{"", Leaf(text.opaque())}} : itself(text.start(text.size));
+      return text.size > kLongestShownString ? Parts{{"", Leaf(text.opaque())}}
+                                             : itself(text.start(text.size));
     }
     if (object.kind == Kind::kList) return list_of(object.items);
     if (object.kind == Kind::kSet) return set_of(object.items);
@@ -292,7 +293,7 @@ class Walker {
     return list_of(items);
   }
 
-  // A key with no text, such as a parameter in a whole pickled optimizer, is named by its position.
+  // A key with no string form, such as a parameter in a whole pickled optimizer, is named by its position.
   Parts entries_of(const Object& dict) {
     Parts parts;
     for (const auto& [key, value] : dict.entries) {
@@ -333,8 +334,8 @@ class Walker {
     if (!name.starts_with("pathlib.")) return std::nullopt;
     fs::path path;
     for (const Object* part : call.arguments->items) {
-      spend(kCostOfAPart + part->text().size());
-      path /= part->text();
+      spend(kCostOfAPart + part->string().size());
+      path /= part->string();
     }
     return itself(path.string());
   }

@@ -148,10 +148,10 @@ void run(const SwiGluBackward& op, Loops loops) {
 
 void run(const Dropout& op, Loops loops) {
   constexpr Index kBlock = 256;
-  loops.blocks(op.count, kBlock, [op, random = *op.random](Index first, Index count) {
+  loops.blocks(op.count, kBlock, [op, rng = *op.rng](Index first, Index count) {
     std::array<std::uint32_t, kBlock> words;
     for (Index group = 0; group < (count + 3) / 4; ++group) {
-      const RandomBits bits = random_bits(random, op.site, first / 4 + group);
+      const RandomBits bits = random_bits(rng, op.site, first / 4 + group);
       for (int i = 0; i < 4; ++i) words[4 * group + i] = bits.word[i];
     }
     each(count, [&](Index i) { op.out[first + i] = drop(op.in[first + i], words[i], op.probability); });

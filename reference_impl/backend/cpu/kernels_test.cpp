@@ -136,7 +136,7 @@ TEST_F(Gradients, OfSwiGluMatchFiniteDifferences) {
 }
 
 TEST_F(Gradients, OfDropoutAndTheResidualSumMatchFiniteDifferences) {
-  const RandomState state{5, 2};
+  const RngState state{5, 2};
   Vector x = random(19), d_out = random(19), d_x(19);
   const auto residual = [&](const Vector& in, Vector& out) {
     execute(Dropout{in.data(), out.data(), 19, 0.4F, 3, &state});
@@ -173,7 +173,7 @@ std::vector<Vector> results_of_everything(int threads, Vectors vectors) {
     positive[i] = std::abs(a[i] + b[i]);
     tokens[i % kRows] = static_cast<std::int32_t>(engine() % kWidth);
   }
-  const RandomState random{1, 2};
+  const RngState rng{1, 2};
   const AdamWScalars scalars{0.9F, 0.01F, 0.3F};
   const float weight = 0.25F;
   const HeadShape heads{2, 29, 35, 62};
@@ -198,7 +198,7 @@ std::vector<Vector> results_of_everything(int threads, Vectors vectors) {
            CausalSoftmaxBackward{a.data(), x.data(), kRows, kWidth},
            SwiGlu{a.data(), b.data(), x.data(), kCount},
            SwiGluBackward{a.data(), b.data(), positive.data(), x.data(), y.data(), kCount},
-           Dropout{a.data(), x.data(), kCount - 1, 0.3F, 1, &random},
+           Dropout{a.data(), x.data(), kCount - 1, 0.3F, 1, &rng},
            CrossEntropy{a.data(), tokens.data(), &weight, x.data(), y.data(), z.data(), kRows, kWidth},
            SumSquares{a.data(), x.data(), kCount},
            AdamW{x.data(), a.data(), y.data(), z.data(), kCount, &scalars, &weight, 0.1F, 0.001F, 1e-8F}}) {
@@ -294,7 +294,7 @@ TEST(Philox, GivesThePublishedNumbers) {
 }
 
 TEST(Dropout, DropsItsShareWithAMaskForEachSeedStepAndSite) {
-  const auto mask = [](RandomState state, std::uint32_t site) {
+  const auto mask = [](RngState state, std::uint32_t site) {
     Vector values(40000, 3.0F);
     execute(Dropout{values.data(), values.data(), 40000, 0.25F, site, &state});
     return values;

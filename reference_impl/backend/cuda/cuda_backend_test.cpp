@@ -135,7 +135,7 @@ TEST_F(CudaBackend, DropoutHasTheCpusMasksBitForBit) {
   for (const int n : kCounts) {
     expect_like_cpu(
         [&](Bench& b) {
-          return Dropout{b.floats(n, 1, 1, 2), b.out(n), n, 0.3F, 5, b.keep<RandomState>({{1ULL << 40U, 9}})};
+          return Dropout{b.floats(n, 1, 1, 2), b.out(n), n, 0.3F, 5, b.keep<RngState>({{1ULL << 40U, 9}})};
         },
         0);
   }
@@ -264,12 +264,12 @@ TEST_F(CudaBackend, ASumAndItsCopiesMayExceedTheGridAndTheStagingBuffer) {
 TEST_F(CudaBackend, AReplayReadsWhatWasStagedAfterTheRecording) {
   const Floats ones(*cuda, std::vector(64, 1.0F));
   const Floats out(*cuda, 64);
-  const Buffer<RandomState> random(*cuda, {{1, 0}});
-  const Dropout op{ones.get(), out.get(), 64, 0.5F, 0, random.get()};
+  const Buffer<RngState> rng(*cuda, {{1, 0}});
+  const Dropout op{ones.get(), out.get(), 64, 0.5F, 0, rng.get()};
   const auto recording = cuda->record([&] { cuda->run(op); });
   recording->replay();
   const std::vector<float> first = out.read();
-  random.write(std::vector<RandomState>{{1, 1}});
+  rng.write(std::vector<RngState>{{1, 1}});
   recording->replay();
   const std::vector<float> second = out.read();
   cuda->run(op);

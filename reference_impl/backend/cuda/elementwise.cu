@@ -29,9 +29,9 @@ __global__ void swiglu_backward(SwiGluBackward op) {
 
 // Four neighbours draw the same four words. Drawing them again costs less than scattered accesses would.
 __global__ void dropout(Dropout op) {
-  const RandomState random = *op.random;
+  const RngState rng = *op.rng;
   for (Index i = first_element(); i < op.count; i += element_stride()) {
-    op.out[i] = drop(op.in[i], random_bits(random, op.site, i / 4).word[i % 4], op.probability);
+    op.out[i] = drop(op.in[i], random_bits(rng, op.site, i / 4).word[i % 4], op.probability);
   }
 }
 
