@@ -71,7 +71,7 @@ TEST(CaseFile, AMistakeInAnExpectationNamesItsLine) {
       {"no_keys = []\nin = 'first.trace'", "would check nothing"},
       {"values = {}\nin = 'first.trace'", "would check nothing"},
       {"refuses = ''\nrun = 'second'", "give true, or the text"},
-      {"refuses = false\nrun = 'second'", "expected text"},
+      {"refuses = false\nrun = 'second'", "expected a string"},
       {"rejects = { a = 'b' }\nrun = 'second'", "unknown key \"a\""},
       {"rtol = 1\nrun = 'second'\nrestores = 'first'", "unknown key \"rtol\""},
       {"status = 'PASS'", "no [classify] table"}};

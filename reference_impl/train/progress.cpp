@@ -59,10 +59,10 @@ Value progress_of(const Training& training) {
 
 std::function<void()> plan_progress(Training& training, const Node& state) {
   const Settings& settings = training.settings;
-  const Node rng = state.at("rng");
+  const Node saved_rng = state.at("rng");
   return [&training, position = read_position(state.at("data"), training),
-          rng = RngState{static_cast<std::uint64_t>(rng.at("seed").integer(0)),
-                         static_cast<std::uint64_t>(count_in(rng, "counter"))},
+          rng = RngState{static_cast<std::uint64_t>(saved_rng.at("seed").integer(0)),
+                         static_cast<std::uint64_t>(count_in(saved_rng, "counter"))},
           schedule_position = count_in(state.at("schedule"), "position"), step = count_in(state, "step"),
           scaler = settings.loss_scale > 0 ? read_scaler(state.at("scaler")) : LossScaler{},
           ema_updates = training.ema.is_used() ? count_in(state.at("ema"), "updates") : 0,
