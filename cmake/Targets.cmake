@@ -11,10 +11,10 @@ add_library(ckptcheck_settings INTERFACE)
 target_include_directories(ckptcheck_settings INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(ckptcheck_settings INTERFACE fmt::fmt)
 target_compile_options(ckptcheck_settings INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off;-pthread>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CKPTCHECK_WERROR}>>:-Werror>"
   # GCC's flow analysis raises these falsely inside std::string and std::variant.
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized;-Wno-dangling-reference>")
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-array-bounds;-Wno-maybe-uninitialized;-Wno-dangling-reference>")
 
 # Each source would otherwise spend about a second on the standard headers, and a test two more on GoogleTest's.
 function(ckptcheck_precompiled name)
