@@ -14,6 +14,7 @@ Decoded decode_text(std::string bytes) {
   // given the string's terminator, and has reached the end once it has taken that.
   const std::size_t size = bytes.size();
   bytes.resize(std::max<std::size_t>(size, 3));
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): c_str() is never null
   rapidjson::MemoryStream raw(bytes.c_str(), bytes.size() + 1);
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(raw);
   if (!input.HasBOM() || input.GetType() == rapidjson::kUTF8) {

@@ -132,7 +132,8 @@ std::string_view cause_of(rapidjson::ParseErrorCode code) {
   }
 }
 
-// NOLINTBEGIN(readability-identifier-naming): the library calls these members by its own names.
+// The library calls the members below by its own names, and without virtual dispatch.
+// NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
 // The library's own allocator returns null when memory runs out, and its callers do not check.
 struct ThrowingAllocator : rapidjson::CrtAllocator {
@@ -167,7 +168,9 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
 
   bool Null() { return add({}); }
   bool Bool(bool value) { return add(value); }
-  bool RawNumber(const char* first, std::size_t size, bool /*copy*/) { return add(number({first, size})); }
+  bool RawNumber(const char* first, std::size_t size, bool /*copy*/) {
+    return add(number(first, first + size));
+  }
   bool String(const char* first, std::size_t size, bool /*copy*/) { return add(string({first, size})); }
   bool StartArray() { return open(Value::List{}); }
   bool StartObject() { return open(Value::Table{}); }
@@ -179,7 +182,7 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
   }
   bool EndArray(std::size_t /*size*/) { return close(); }
   bool EndObject(std::size_t /*size*/) { return close(); }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
  private:
   struct Open {
@@ -192,16 +195,15 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
   }
 
   // The library's own conversion would round a huge integer, and is not exact for every float.
-  Value number(std::string_view digits) const {
-    const char* last = digits.data() + digits.size();
+  Value number(const char* first, const char* last) const {
     std::int64_t whole = 0;
-    if (const auto [end, error] = std::from_chars(digits.data(), last, whole); end == last)
-      return error == std::errc() ? Value(whole) : Value(BigInteger{std::string(digits)});
+    if (const auto [end, error] = std::from_chars(first, last, whole); end == last)
+      return error == std::errc() ? Value(whole) : Value(BigInteger{std::string(first, last)});
     double real = 0;
-    const auto [end, error] = std::from_chars(digits.data(), last, real);
+    const auto [end, error] = std::from_chars(first, last, real);
     if (end != last) refuse(bytes_.Tell(), cause_of(rapidjson::kParseErrorValueInvalid));
     if (error == std::errc()) return real;
-    real = std::strtod(std::string(digits).c_str(), nullptr);  // tells an underflow from an overflow
+    real = std::strtod(std::string(first, last).c_str(), nullptr);  // tells an underflow from an overflow
     if (std::isinf(real)) refuse(bytes_.Tell(), cause_of(rapidjson::kParseErrorNumberTooBig));
     return real;
   }

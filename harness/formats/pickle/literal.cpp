@@ -34,7 +34,10 @@ std::optional<Value> binary_integer(std::string_view bytes) {
   const auto* first = reinterpret_cast<const unsigned char*>(bytes.data());
   cpp_int number;
   import_bits(number, first, first + bytes.size(), CHAR_BIT, /*msv_first=*/false);
-  if (static_cast<signed char>(bytes.back()) < 0) number -= cpp_int(1) << (CHAR_BIT * bytes.size());
+  if (static_cast<signed char>(bytes.back()) < 0) {
+    cpp_int modulus;
+    number -= bit_set(modulus, CHAR_BIT * bytes.size());
+  }
   return decimal_integer(number.str());
 }
 
