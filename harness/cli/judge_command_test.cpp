@@ -65,7 +65,10 @@ TEST_F(KeptFolder, SoAreWriteErrors) {
 TEST_F(KeptFolder, ItIsTheEvidenceThatIsJudgedAndNotAStoredVerdict) {
   ASSERT_EQ(shell(run + " --keep"), 0);
   const std::string folder = json("cases/0/folder");
-  EXPECT_EQ(shell(fmt::format("sed -i 's/\"ema\": 0/\"ema\": 1/' {0}/runs/second/out/last.json; ckptcheck judge {0}", folder)), 2);
+  EXPECT_EQ(
+      shell(fmt::format(
+          "sed -i 's/\"ema\": 0/\"ema\": 1/' {0}/runs/second/out/last.json; ckptcheck judge {0}", folder)),
+      2);
   EXPECT_THAT(output, HasSubstr("whole.again/record.jsonl: is missing"));
 }
 
@@ -74,7 +77,10 @@ TEST_F(KeptFolder, AnotherFolderIsRefusedWithTheOneToGive) {
   const fs::path kept = json("cases/0/folder");
   EXPECT_EQ(shell("ckptcheck judge " + kept.parent_path().string()), 2);
   EXPECT_THAT(errors(), HasSubstr("such as " + kept.string()));
-  EXPECT_EQ(shell(fmt::format("sed -i 's/\"version\": *1/\"version\": 2/' {0}/case.jsonl; ckptcheck judge {0}", kept.string())), 2);
+  EXPECT_EQ(
+      shell(fmt::format("sed -i 's/\"version\": *1/\"version\": 2/' {0}/case.jsonl; ckptcheck judge {0}",
+                        kept.string())),
+      2);
   EXPECT_THAT(errors(), HasSubstr("version 1, not 2"));
 }
 

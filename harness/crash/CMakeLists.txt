@@ -1,10 +1,11 @@
 ckptcheck_library(crash
-  SOURCES cause.cpp image.cpp journal.cpp operation.cpp orders.cpp recipe.cpp recording.cpp replay.cpp search.cpp
+  SOURCES cause.cpp fault_injection.cpp image.cpp journal.cpp operation.cpp recipe.cpp recording.cpp replay.cpp
+    search.cpp
   PUBLIC ckptcheck_formats
   PRIVATE PkgConfig::xxhash)
 
 ckptcheck_library(crash_recorder
-  SOURCES record/calls.cpp record/laggards.cpp record/observer.cpp record/queues.cpp record/recorder.cpp
+  SOURCES record/calls.cpp record/io_uring.cpp record/laggards.cpp record/observer.cpp record/recorder.cpp
     record/tracee.cpp
   PUBLIC ckptcheck_crash ckptcheck_syscalls)
 

@@ -18,7 +18,8 @@ class Judge : public testing::Test, public Records {
     judgement = judged();
     const auto ruling = judgement.rulings.all().find(key);
     return std::string(name_of(judgement.status())) +
-           (ruling != judgement.rulings.all().end() ? fmt::format(" {}", name_of(ruling->second.disposition)) : "");
+           (ruling != judgement.rulings.all().end() ? fmt::format(" {}", name_of(ruling->second.disposition))
+                                                    : "");
   }
 
   std::vector<Kind> kinds() {
@@ -93,7 +94,8 @@ TEST_F(Judge, ATrainerThatNeedsOneHashSeedIsNotNoisy) {
 }
 
 TEST_F(Judge, APathExcusesOnlyItsOwnPartOfAString) {
-  for (Record* run : all()) set(*run, "note", Value(fmt::format("{{'out': '{}', 'n': {}}}", run->live.string(), run->stop)));
+  for (Record* run : all())
+    set(*run, "note", Value(fmt::format("{{'out': '{}', 'n': {}}}", run->live.string(), run->stop)));
   EXPECT_EQ(verdict("note"), "PASS launch");
   set(second, "note", Value("{'out': '/b/out', 'n': 5}"));
   EXPECT_EQ(verdict("note"), "FAIL lost");
@@ -113,12 +115,14 @@ TEST_F(Judge, WhatOnlyTheResumeWasGivenFollowsFromItsLaunch) {
   saved("args/b", false, true, false);
   saved("args/c", 0, 7, 0);
   saved("line", "x\nfrom: null\n", "x\nfrom: /b/out/last\n", "x\nfrom: null\n");
-  for (const char* key : {"args/a", "args/b", "args/c", "line"}) EXPECT_EQ(verdict(key), "PASS launch") << key;
+  for (const char* key : {"args/a", "args/b", "args/c", "line"})
+    EXPECT_EQ(verdict(key), "PASS launch") << key;
 }
 
 TEST_F(Judge, StateDoesNotHideAmongTheArguments) {
   save_arguments();
-  const std::vector<std::array<Value, 3>> table{{13, 15, 8}, {true, false, true}, {0.5, 0.7, 0.5}, {20, 27, 20}, {false, false, true}};
+  const std::vector<std::array<Value, 3>> table{
+      {13, 15, 8}, {true, false, true}, {0.5, 0.7, 0.5}, {20, 27, 20}, {false, false, true}};
   for (const auto& [at_cut, resumed, unbroken] : table) {
     saved("args/k", at_cut, resumed, unbroken);
     EXPECT_EQ(verdict("args/k"), "FAIL lost") << resumed.show();
@@ -133,7 +137,8 @@ TEST_F(Judge, WhichCheckpointIsTheBestIsStateEvenIfItIsTheOneThatWasResumed) {
 TEST_F(Judge, TheUserAndAPresetOfTheRightReleaseMayDeclareAKey) {
   saved("release", "2.1.0", "2.1.0", "2.1.0");
   saved("flops", 7, 5, 12);
-  policy.presets = {{.marker = "release", .version_key = "release", .keys = {{"flo*", "an estimate", "2.0", "2.10"}}}};
+  policy.presets = {
+      {.marker = "release", .version_key = "release", .keys = {{"flo*", "an estimate", "2.0", "2.10"}}}};
   EXPECT_EQ(verdict("flops"), "PASS declared");
   policy.presets[0].keys[0].before = "2.1";
   EXPECT_EQ(verdict("flops"), "FAIL lost");
@@ -211,7 +216,8 @@ TEST_F(Judge, ALostRngDoesNotHideAFrozenLearningRate) {
 
   // A scheduler that keeps the best loss passes on what the RNG did to that.
   for (Record* run : all()) {
-    for (Step& step : run->trace->steps) step.inputs[kSchedule]["Decay/lowest"] = Value(run == &second ? 0.2 : 0.1);
+    for (Step& step : run->trace->steps)
+      step.inputs[kSchedule]["Decay/lowest"] = Value(run == &second ? 0.2 : 0.1);
   }
   for (std::size_t i = 0; i < 3; ++i) second.trace->steps[i].inputs[kSchedule]["Decay/lowest"] = Value(0.1);
   EXPECT_EQ(judged().grounds.size(), 1);
@@ -249,7 +255,8 @@ TEST_F(Judge, OnAnotherWorldSizeOnlyWhatBelongsToARankMayDiffer) {
   policy.tolerance.rtol = 1e-4;
   for (Record* run : all()) {
     run->world_size = run == &second ? 1 : 2;
-    for (int rank = 0; rank < run->world_size; ++rank) set(*run, fmt::format("part-{}", rank), Value(*run->world_size + 0.5));
+    for (int rank = 0; rank < run->world_size; ++rank)
+      set(*run, fmt::format("part-{}", rank), Value(*run->world_size + 0.5));
   }
   saved("position", 15, 13, 25, {kSchedule});
   EXPECT_EQ(verdict("part-0"), "PASS resharded");

@@ -13,8 +13,9 @@ constexpr unsigned kSeeds = 300;
 
 // Words that a judge might be tempted to go by.
 const Words& names() {
-  static const Words kNames{"elapsed_steps", "time", "timestamp", "resume", "argv", "start_epoch", "port", "pid",
-                            "best", "rng", "epoch", "step_size", "milestones", "seconds", "uuid", "counter"};
+  static const Words kNames{"elapsed_steps", "time",    "timestamp", "resume", "argv",  "start_epoch",
+                            "port",          "pid",     "best",      "rng",    "epoch", "step_size",
+                            "milestones",    "seconds", "uuid",      "counter"};
   return kNames;
 }
 
@@ -50,8 +51,12 @@ const std::vector<Change>& changes() {
       [](Records& r, const std::string& key) { r.saved("args/" + key, 0, 7, 0); },
       [](Records& r, const std::string& key) { r.saved(key, 1, 2, 3, {kRng}); },
       [](Records& r, const std::string& key) { r.saved(key, 1, 2, 3), Records::set(r.again, key, Value(4)); },
-      [](Records& r, const std::string& key) { r.saved(key, "a", "b", "a"), Records::set(r.later, key, Value("b")); },
-      [](Records& r, const std::string& key) { r.saved(key, 1, 2, 3, {kRng}), Records::set(r.again, key, Value(4)); },
+      [](Records& r, const std::string& key) {
+        r.saved(key, "a", "b", "a"), Records::set(r.later, key, Value("b"));
+      },
+      [](Records& r, const std::string& key) {
+        r.saved(key, 1, 2, 3, {kRng}), Records::set(r.again, key, Value(4));
+      },
       [](Records& r, const std::string& key) { Records::set(r.second, key, floats({1})); },
       [](Records& r, const std::string& key) { in_a_file(r, key, Origin::kApart); },
       [](Records& r, const std::string& key) { in_a_file(r, key, Origin::kWithSave); },

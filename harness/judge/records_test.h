@@ -12,10 +12,11 @@ inline Tensor floats(std::initializer_list<float> values) {
 }
 
 // Keys are labelled `other`, unless `labels` has them.
-inline RunFile file_of(const std::string& path, const Tree& tree, const std::map<std::string, Label>& labels = {}) {
+inline RunFile file_of(const std::string& path, const Tree& tree,
+                       const std::map<std::string, Label>& labels = {}) {
   Contents contents{tree, {labels.begin(), labels.end()}};
-  contents.holds_tensors =
-      std::ranges::any_of(tree, [](const auto& entry) { return std::holds_alternative<Tensor>(entry.second); });
+  contents.holds_tensors = std::ranges::any_of(
+      tree, [](const auto& entry) { return std::holds_alternative<Tensor>(entry.second); });
   return {.path = path, .written = {""}, .open = [contents](const RunFile::Members&) { return contents; }};
 }
 
@@ -26,16 +27,18 @@ inline void save(Record& run, Tree tree, const std::map<std::string, Label>& lab
 }
 
 inline Record logged_run(std::string name, std::int64_t start, std::int64_t stop, const fs::path& out) {
-  Record run{.name = std::move(name),
-             .total = stop,
-             .start = start,
-             .stop = stop,
-             .resumes = start > 0,
-             .loads = start > 0,
-             .command = {"python", "train.py", "--out", out, "--optimizer", "adam", "--stop", std::to_string(stop)},
-             .live = out,
-             .hash_seed = start > 0 ? 2 : 1};
-  if (run.resumes) run.command.insert(run.command.end(), {"--resume", run.resumed_from.emplace(out / "last")});
+  Record run{
+      .name = std::move(name),
+      .total = stop,
+      .start = start,
+      .stop = stop,
+      .resumes = start > 0,
+      .loads = start > 0,
+      .command = {"python", "train.py", "--out", out, "--optimizer", "adam", "--stop", std::to_string(stop)},
+      .live = out,
+      .hash_seed = start > 0 ? 2 : 1};
+  if (run.resumes)
+    run.command.insert(run.command.end(), {"--resume", run.resumed_from.emplace(out / "last")});
   for (std::int64_t step = start + 1; step <= stop; ++step) run.metrics.push_back({step, 1.0 / double(step)});
   save(run, {});
   return run;
@@ -43,14 +46,17 @@ inline Record logged_run(std::string name, std::int64_t start, std::int64_t stop
 
 inline State state_at(std::int64_t step) {
   using enum Component;
-  return {{kWeights, {{"w", Value(step)}}}, {kOptimizer, {{"m", Value(step)}}}, {kRng, {{"torch", Value(step)}}}};
+  return {
+      {kWeights, {{"w", Value(step)}}}, {kOptimizer, {{"m", Value(step)}}}, {kRng, {{"torch", Value(step)}}}};
 }
 
 // As the probe would see it, with dropout and a scheduler.
 inline void probe(Record& run) {
   using enum Component;
   const auto schedule = [](std::int64_t step) {
-    return Tree{{"rate/Adam/0", Value(1.0 / double(step))}, {"Decay/at", Value(step)}, {"Decay/sets the rate of", Value("Adam")}};
+    return Tree{{"rate/Adam/0", Value(1.0 / double(step))},
+                {"Decay/at", Value(step)},
+                {"Decay/sets the rate of", Value("Adam")}};
   };
   Trace& trace = run.trace.emplace(Trace{.probe = Probe{}, .start = Moment{{}, state_at(run.start)}});
   for (std::int64_t step = run.start + 1; step <= run.stop; ++step) {
@@ -83,11 +89,15 @@ struct Records {
   std::vector<Record*> all() { return {&whole, &first, &second, &again, &third, &later}; }
   std::vector<Record*> controls() { return {&whole, &again, &third, &later}; }
 
-  void probe_all() { std::ranges::for_each(all(), [](Record* run) { probe(*run); }); }
+  void probe_all() {
+    std::ranges::for_each(all(), [](Record* run) { probe(*run); });
+  }
 
   // Each checkpoint gets one more key.
-  void saved(const std::string& key, const Value& at_cut, const Value& resumed, const Value& unbroken, Label label = {}) {
-    for (Record* run : all()) set(*run, key, run == &first ? at_cut : run == &second ? resumed : unbroken, label);
+  void saved(const std::string& key, const Value& at_cut, const Value& resumed, const Value& unbroken,
+             Label label = {}) {
+    for (Record* run : all())
+      set(*run, key, run == &first ? at_cut : run == &second ? resumed : unbroken, label);
   }
 
   static void set(Record& run, const std::string& key, Leaf leaf, const Label& label = {}) {

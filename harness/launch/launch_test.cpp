@@ -86,6 +86,23 @@ TEST(Process, ADaemonInAGroupOfItsOwnIsEndedToo) {
   EXPECT_TRUE(goes_away(read_file(scratch / "log")));
 }
 
+TEST(CheckpointPattern, AStepTakesAllOfItsDigitsAndAStarAnyBytes) {
+  const auto step_in = [](const std::string& pattern,
+                          const std::string& name) -> std::optional<std::int64_t> {
+    const Scratch scratch;
+    scratch.write(name, "x");
+    const std::vector<Saved> found = CheckpointPattern(pattern, std::nullopt).find(scratch / ".");
+    return found.empty() ? std::nullopt : found.front().step;
+  };
+  EXPECT_EQ(step_in("*{step}*", "a\xE9\n0120-7.pt"), 120);
+  EXPECT_EQ(step_in("é(+){step}.pt", "é(+)09.pt"), 9);
+  EXPECT_EQ(step_in("*-{step}", "a-1-2"), 2);
+  EXPECT_EQ(step_in("{step}.pt", "1xpt"), std::nullopt);
+  EXPECT_EQ(step_in("{step}*5", "125"), std::nullopt);
+  EXPECT_EQ(step_in("{step}*", std::string(19, '9')), std::nullopt);
+  EXPECT_EQ(step_in("*a*a*a*a*a*a*a*a*b{step}", std::string(200, 'a')), std::nullopt);
+}
+
 TEST(CheckpointPattern, TheLatestNewCheckpointIsFoundByItsNumber) {
   const Scratch scratch;
   const CheckpointPattern pattern("runs/*=*-step={step}", std::nullopt);
@@ -122,7 +139,7 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
       {1, "train = 't {out} -{options}'", "a word of its own"},
       {3, "checkpoint = '/data/last.pt'", "a path inside it"},
       {3, "checkpoint = '{out}/../last.pt'", "a path inside it"},
-      {4, "total = '12'", "expected a whole number, found text"},
+      {4, "total = '12'", "expected a whole number, found a string"},
       {4, "total = 0", "must be between 1 and"},
       {5, "metric = '{out}/m'", "did you mean \"metrics\"?"},
       {1, "train = 't {out} -n {ranks}'", "`ranks` does not say how many"},
@@ -131,7 +148,7 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
       {5, "known_failures.a = ''", "give the reason"},
       {5, "known_failures.a = { reason = 'r', component = 'rgn' }", "did you mean \"rng\"?"},
       {5, "version = 2", "reads version 1, not 2"},
-      {5, "options.compile = true", "expected text"}};
+      {5, "options.compile = true", "expected a string"}};
   const Scratch scratch;
   EXPECT_EQ(read_trainer_file(scratch.write("t.toml", join(good, "\n"))).checkpoint, "c-{step}");
   for (const auto& [line, text, cause] : table) {

@@ -20,12 +20,15 @@ FileEvent writes(Words calls) { return {Kind::kWrite, "file", std::move(calls)};
 
 TEST(Origins, AFileThatOneCallWritesWithTheCheckpointIsPartOfTheSave) {
   EXPECT_EQ(origin_among({saves({"top:9", "save:2"}), writes({"top:9", "save:3"})}), Origin::kWithSave);
-  EXPECT_EQ(origin_among({saves({"top:9", "save:2", "dump:1"}), writes({"top:9", "save:3", "dump:1"})}), Origin::kWithSave);
+  EXPECT_EQ(origin_among({saves({"top:9", "save:2", "dump:1"}), writes({"top:9", "save:3", "dump:1"})}),
+            Origin::kWithSave);
 }
 
 TEST(Origins, AFileThatIsWrittenAfterTheSaveHasReturnedIsNot) {
   EXPECT_EQ(origin_among({saves({"top:9", "save:2"}), writes({"top:10"})}), Origin::kApart);
-  EXPECT_EQ(origin_among({loads({"top:9", "main:1"}), saves({"top:9", "main:5", "save:2"}), writes({"top:9", "main:6"})}), Origin::kApart);
+  EXPECT_EQ(origin_among({loads({"top:9", "main:1"}), saves({"top:9", "main:5", "save:2"}),
+                          writes({"top:9", "main:6"})}),
+            Origin::kApart);
   // trainer.train() and then trainer.save_metrics().
   EXPECT_EQ(origin_among({loads({"top:9"}), saves({"top:9"}), writes({"top:10"})}), Origin::kApart);
   EXPECT_EQ(origin_among({saves({"top:8"}), saves({"top:8"}), writes({"top:10"})}), Origin::kApart);
@@ -40,18 +43,23 @@ TEST(Origins, WhereTheCallsDoNotTellTheOriginIsUnknown) {
 }
 
 TEST(Labels, AnRngIsKnownByItsShapeUnderAnyName) {
-  Tree tree{{"a", Tensor::zeros(DType::kU8, {5056})}, {"b/state/state", Value(5)}, {"b/state/inc", Value(7)},
-            {"b/count", Value(1)},                    {"generator/seconds", Value(0.5)}};
+  Tree tree{{"a", Tensor::zeros(DType::kU8, {5056})},
+            {"b/state/state", Value(5)},
+            {"b/state/inc", Value(7)},
+            {"b/count", Value(1)},
+            {"generator/seconds", Value(0.5)}};
   add_value(tree, "c", Value::List{3, Value::List(625, 1), Value()});
   const auto labels = labels_of(tree);
   for (const char* key : {"a", "b/state/state", "b/state/inc", "c/1/0", "c/1/624"})
     EXPECT_TRUE(labels.at(key).component == Component::kRng && !labels.at(key).generator.empty()) << key;
-  for (const char* key : {"b/count", "generator/seconds"}) EXPECT_NE(labels.at(key).component, Component::kRng) << key;
+  for (const char* key : {"b/count", "generator/seconds"})
+    EXPECT_NE(labels.at(key).component, Component::kRng) << key;
 }
 
 TEST(Contents, ADamagedFileSaysWhyAndASmallTextIsAString) {
   const Scratch scratch;
-  EXPECT_THAT(read_contents(scratch.write("best.pt", ""), "best.pt", {}).damage.value(), testing::HasSubstr("empty"));
+  EXPECT_THAT(read_contents(scratch.write("best.pt", ""), "best.pt", {}).damage.value(),
+              testing::HasSubstr("empty"));
   const Contents text = read_contents(scratch.write("state.txt", "n = 1"), "state.txt", {});
   EXPECT_TRUE(text.is_text && !text.holds_tensors);
   EXPECT_EQ(*text.scalar("state.txt"), Value("n = 1"));

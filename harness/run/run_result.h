@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/crash/orders.h"
+#include "harness/crash/fault_injection.h"
 #include "harness/isolate/sandbox.h"
 #include "harness/launch/checkpoint_pattern.h"
 #include "harness/launch/process.h"

@@ -6,9 +6,9 @@
 
 #include "reference_impl/model/module.h"
 #include "reference_impl/model/trunk.h"
+#include "reference_impl/train/accumulation.h"
 #include "reference_impl/train/ema.h"
 #include "reference_impl/train/loader.h"
-#include "reference_impl/train/window.h"
 
 namespace ckptcheck::reference {
 
@@ -23,8 +23,8 @@ struct Seeds {
 struct StepRecord {
   int task;
   Batch batch;
-  RandomState random;
-  double rate;
+  RngState rng;
+  double lr;
   const Pass* pass;
   Selection trained;
 };
@@ -40,16 +40,17 @@ struct Best {
 struct Training {
   Training(Backend& backend, const ModelConfig& config, Settings chosen, Data data, Seeds seeds);
 
-  // Trains the task whose turn it is on the next batch, and updates the weights if that ends a window.
+  // Trains the task whose turn it is on the next batch, and updates the weights if that ends an accumulation
+  // window.
   StepRecord advance();
   // Runs a task on the loader's probe batch, without dropout. No state changes.
   const Pass& evaluate(int task);
   // Evaluates if that is due after this step. Returns whether the loss is the lowest so far.
   bool track_best();
 
-  // Moves the schedule, and gives the optimizer its rate there.
+  // Moves the schedule, and gives the optimizer its learning rate there.
   void set_schedule(std::int64_t position);
-  // Derives the master copies and the average from the parameters, as at the start of a run.
+  // Derives the master copies and the EMA from the parameters, as at the start of a run.
   void start_from_weights() const;
 
   Settings settings;
@@ -57,12 +58,12 @@ struct Training {
   std::shared_ptr<Trunk> trunk;
   Tasks tasks;
   Optimizer optimizer;
-  Window window;
+  Accumulation accumulation;
   Ema ema;
   Loader loader;
-  RandomState random;
+  RngState rng;
   Best best;
-  std::int64_t schedule_position = 0;  // finished windows
+  std::int64_t schedule_position = 0;  // finished accumulation windows
   std::int64_t step = 0;               // finished batches
 };
 

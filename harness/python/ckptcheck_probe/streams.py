@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .digest import digest, flatten, hash_pieces, hash_text
-from .search import Variable, is_a
+from .heap_walk import Variable, is_a
 
 
 def hash_words(words: bytes) -> str:

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <vector>
 
+#include "reference_impl/backend/cpu/gemm.h"
 #include "reference_impl/backend/cpu/loops.h"
-#include "reference_impl/backend/cpu/product.h"
 #include "reference_impl/backend/formulas.h"
 
 namespace ckptcheck::reference::cpu {
@@ -56,7 +56,7 @@ void run(const Round& op, Loops loops) {
   }
 }
 
-void run(const Gemm& op, Loops loops) { multiply(op, loops.team); }
+void run(const Gemm& op, Loops loops) { gemm(op, loops.pool); }
 
 void run(const Embed& op, Loops loops) {
   loops.rows(op.rows, op.width, [op](Index row) {
@@ -148,10 +148,10 @@ void run(const SwiGluBackward& op, Loops loops) {
 
 void run(const Dropout& op, Loops loops) {
   constexpr Index kBlock = 256;
-  loops.blocks(op.count, kBlock, [op, random = *op.random](Index first, Index count) {
+  loops.blocks(op.count, kBlock, [op, rng = *op.rng](Index first, Index count) {
     std::array<std::uint32_t, kBlock> words;
     for (Index group = 0; group < (count + 3) / 4; ++group) {
-      const RandomBits bits = random_bits(random, op.site, first / 4 + group);
+      const RandomBits bits = random_bits(rng, op.site, first / 4 + group);
       for (int i = 0; i < 4; ++i) words[4 * group + i] = bits.word[i];
     }
     each(count, [&](Index i) { op.out[first + i] = drop(op.in[first + i], words[i], op.probability); });
@@ -198,8 +198,8 @@ void run(const AdamW& op, Loops loops) {
 
 }  // namespace
 
-void execute(const Op& op, Team& team, Vectors vectors) {
-  std::visit([&](const auto& chosen) { run(chosen, {team, vectors}); }, op);
+void execute(const Op& op, ThreadPool& pool, Vectors vectors) {
+  std::visit([&](const auto& chosen) { run(chosen, {pool, vectors}); }, op);
 }
 
 }  // namespace ckptcheck::reference::cpu
