@@ -21,8 +21,10 @@ RE2 compiled(std::string_view pattern) {
     const char letter = pattern[at];
     if (letter == kStep) {
       regex += R"((\d{1,18}))";
+    } else if (letter == '*' && at > 0 && pattern[at - 1] == kStep) {
+      regex += is_digits(pattern.substr(at + 1, 1)) ? R"(\D.*?)" : R"((?:\D.*?)??)";
     } else if (letter == '*') {
-      regex += at > 0 && pattern[at - 1] == kStep ? R"((?:\D.*?)??)" : ".*?";
+      regex += ".*?";
     } else {
       regex += RE2::QuoteMeta(std::string(1, letter));
     }
