@@ -231,7 +231,8 @@ TEST_F(Cli, CaseAndTrainerFilesOfVersion1StillRun) {
 
 TEST_F(Cli, ACaseFileOfVersion1MayListAFaultByItsFormerName) {
   scratch.write("a.toml", std::string("catches = ['moments-dropped', 'lenient-load-drops-keys', "
-                                      "'write-not-forwarded@n=1']\nmatrix.n = [1]\n") +
+                                      "'write-not-forwarded@n=1']\nmatrix.n = [1]\n"
+                                      "every_run.options.seed = '{n}'\n") +
                               kCase);
   ASSERT_EQ(shell("ckptcheck run a.toml --list --json"), 0) << output;
   EXPECT_EQ(json("cases/0/catches/0"), "optimizer-state-dropped") << output;
