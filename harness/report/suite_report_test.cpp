@@ -38,6 +38,7 @@ class SuiteReport : public ResultsTest {
   std::string terminal() const {
     const Scratch scratch;
     std::FILE* stream = std::fopen((scratch / "out").c_str(), "w");
+    if (stream == nullptr) throw Error("cannot write in {}", scratch.path().string());
     Progress progress(stream, stream, false);
     for (const CaseResult& result : suite.cases) {
       progress.started(result.name);
