@@ -34,7 +34,7 @@ class Execution {
   Execution(const RunRequest& request, const Setup& setup, Workspace& workspace, TrainerTraits& traits)
       : request_(request),
         plan_(request.plan),
-        spec_(request.plan().spec),
+        spec_(*request.plan.spec),
         parent_(request.parent),
         setup_(setup),
         trainer_(setup.trainer),

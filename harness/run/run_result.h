@@ -66,7 +66,7 @@ struct RunResult : Record {
 
   // As it was asked for. A cut may have moved since, so `start` and `stop` are the record's.
   const RunPlan& plan() const { return request.plan; }
-  const RunSpec& spec() const { return request.plan().spec; }
+  const RunSpec& spec() const { return *request.plan.spec; }
 
   fs::path log() const { return folder / "log.txt"; }
   fs::path out() const { return folder / "out"; }
