@@ -138,7 +138,7 @@ bool LaunchRule::explains(const TextChange& change, const Setting& setting) cons
     return expected.empty() ? change.actual_text.find_first_not_of("'\"") == std::string::npos &&
                                   change.expected_text.find_first_not_of("'\"") == std::string::npos
                             : was_given && !std::ranges::all_of(expected, is_number);
-  if (is_given && was_given && !expected.empty()) return !is_numeric || setting.among_arguments;
+  if (is_given && was_given && (!is_numeric || setting.among_arguments)) return true;
   // Which of its checkpoints a run points to is state, even if the resumed one points to its own.
   if (is_given && is_constant && change.expected_text.find(kOut) == std::string::npos &&
       !change.before.ends_with(std::string(kOut) + "/"))

@@ -50,7 +50,8 @@ TEST_F(Verdicts, OnlyMetadataAndWhatIsIgnoredMayDifferInTheCheckpoint) {
     EXPECT_EQ(continues("saves-metadata" + trace), "PASS");
     EXPECT_THAT(result.verdict.ignored, ElementsAre("from", "id", "wall_time"));
     EXPECT_EQ(continues("saves-metadata loses-best" + trace), "FAIL diverged 12 other");
-    EXPECT_EQ(continues("saves-noise" + trace), "INCONCLUSIVE not_reproducible 12");
+    EXPECT_EQ(continues("saves-noise" + trace), "PASS");
+    EXPECT_EQ(result.verdict.dispositions.at("average").disposition, "incidental");
   }
   more = "ignore = 'be*'";
   EXPECT_EQ(continues("loses-best no-trace"), "PASS");

@@ -81,7 +81,7 @@ TEST_F(Verdicts, AFileBesideTheCheckpointIsComparedOnRequest) {
         std::string(kRuns) + "[[expect]]\nrun = 'second'\ncontinues = 'whole'\nalso = 'best*'");
   };
   EXPECT_EQ(with("$3"), "PASS");
-  EXPECT_TRUE(result.verdict.unobserved.contains("best.log"));
+  EXPECT_EQ(result.verdict.dispositions.at("best.log").disposition, "incidental");
   EXPECT_EQ(with("$#"), "FAIL diverged 12 other");
 }
 

@@ -176,13 +176,13 @@ TEST_F(Emulation, CublasArgumentsAreChecked) {
   EXPECT_EQ(cublasSetWorkspace(blas, device + 1, 4), CUBLAS_STATUS_INVALID_VALUE);
   cublasSetWorkspace(blas, device, 4);
   cublasSetStream(blas, queue.stream);
-  EXPECT_THAT(gemm(3, 4, &one), HasSubstr("no workspace"));
+  EXPECT_THAT(multiply(3, 4, &one), HasSubstr("no workspace"));
   cublasSetWorkspace(blas, device, 4);
-  EXPECT_EQ(gemm(3, 4, &one), "ok");
-  EXPECT_THAT(gemm(2, 4, &one), HasSubstr("leading dimension"));
-  EXPECT_THAT(gemm(3, 3, &one), HasSubstr("overlap"));
-  EXPECT_THAT(gemm(3, 189, &one), HasSubstr("inside one device allocation"));
-  EXPECT_THAT(gemm(3, 4, device), HasSubstr("on the host"));
+  EXPECT_EQ(multiply(3, 4, &one), "ok");
+  EXPECT_THAT(multiply(2, 4, &one), HasSubstr("leading dimension"));
+  EXPECT_THAT(multiply(3, 3, &one), HasSubstr("overlap"));
+  EXPECT_THAT(multiply(3, 189, &one), HasSubstr("inside one device allocation"));
+  EXPECT_THAT(multiply(3, 4, device), HasSubstr("on the host"));
   cublasDestroy(blas);
 }
 
