@@ -43,7 +43,7 @@ class AsSaved : public ScriptTest {
 
 TEST_F(AsSaved, CaseAndTrainerFilesGiveTheSameVerdicts) {
   const std::string clean = outcomes();
-  ASSERT_THAT(clean, testing::AllOf(HasSubstr("0 Reprise après 5 étapes PASS"), HasSubstr("random state")));
+  ASSERT_THAT(clean, testing::AllOf(HasSubstr("0 Reprise après 5 étapes PASS"), HasSubstr("RNG state")));
   for (const char* way : kWaysToSave) {
     save("case.toml", way);
     save("t.toml", way);

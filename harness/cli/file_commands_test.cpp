@@ -62,7 +62,7 @@ TEST_F(Files, InspectFoldsLayersAndNamesTheStepAndWhatIsAbsent) {
   EXPECT_EQ(shell("ckptcheck inspect s/lightning_ckpt/ckpt.ckpt"), 0);
   EXPECT_THAT(output,
               AllOf(HasSubstr("blocks.{0..1}."), ContainsRegex("head.weight +F32.19, 8. +608 B +shared"),
-                    HasSubstr("6 (global_step)"), HasSubstr("no random state: a resume will not be exact"),
+                    HasSubstr("6 (global_step)"), HasSubstr("no RNG state: a resume will not be exact"),
                     Not(HasSubstr("no optimizer"))));
   shell("ckptcheck inspect --all --subtree state_dict s/lightning_ckpt/ckpt.ckpt");
   EXPECT_THAT(output, AllOf(Not(HasSubstr("{0..1}")), HasSubstr("no optimizer")));

@@ -248,8 +248,7 @@ TEST_F(Unruly, TwoHarnessesAtOnceEachHaveTheirOwnVerdictAndOneWholeReport) {
   const std::string report = read_file(scratch / "report/report.json");
   EXPECT_THAT(report, testing::AnyOf(output, read_file(scratch / "other")));
   for (const char* file : {"junit.xml", "summary.md", "index.html"})
-    EXPECT_EQ(read_file(scratch / "report" / file).find("random state") == std::string::npos,
-              report == output)
+    EXPECT_EQ(read_file(scratch / "report" / file).find("RNG state") == std::string::npos, report == output)
         << file;
   EXPECT_EQ(entries_now(scratch / "tmp").size(), 1);  // the failure's
 }

@@ -15,7 +15,7 @@ constexpr std::array<std::pair<Component, std::string_view>, 6> kNeeded{{
     {kOptimizer, "no optimizer state: a resume will start its moments from zero"},
     {kSchedule,
      "no scheduler state: a resume is exact only if the learning rate is constant or follows from the step"},
-    {kRng, "no random state: a resume will not be exact, unless training draws nothing or reseeds each step"},
+    {kRng, "no RNG state: a resume will not be exact, unless training draws nothing or reseeds each step"},
     {kData, "no data position: a resume is exact only if the loader skips to it from the step"},
     {kStep, "no step counter: a resume cannot tell where it is"},
 }};

@@ -31,10 +31,12 @@ std::string table_of(const std::string& key) { return family_of(key.substr(0, ke
 // Says where a long string differs, and not how it starts.
 Difference worded(Difference difference, const std::vector<TextChange>& changes) {
   constexpr std::size_t kLongest = 60;
-  if (changes.empty() || changes.front().before.empty()) return difference;
+  const bool is_whole = changes.size() == 1 && changes.front().begin == 0;
+  if (changes.empty() || is_whole) return difference;
   const auto quoted = [](const std::string& text) { return Value(shortened(text, kLongest)).show(); };
-  difference.detail = fmt::format("has {} instead of {} after {}", quoted(changes.front().actual_text),
-                                  quoted(changes.front().expected_text), quoted(changes.front().before));
+  difference.detail = fmt::format(
+      "has {} instead of {}{}", quoted(changes.front().actual_text), quoted(changes.front().expected_text),
+      changes.front().before.empty() ? "" : " after " + quoted(changes.front().before));
   return difference;
 }
 
@@ -48,9 +50,10 @@ Ground& ground_for(Grounds& grounds, const Ground& like) {
 }  // namespace
 
 StateFiles::Witness StateFiles::witness_of(const Compared& file, const Record& repeat) const {
-  const RunFile* same = file.pair.actual ? counterpart(file.pair, trial_.whole(), repeat) : nullptr;
-  if (!file.pair.actual && repeat.files.contains(file.pair.expected)) return {Contents{}};
-  if (same == nullptr) return {};
+  const RunFile* same = counterpart(file.pair, trial_.whole(), repeat);
+  if (same == nullptr || (!file.pair.actual && same->is_checkpoint && same->path != file.pair.expected))
+    return {};
+  if (!file.pair.actual) return {Contents{}};
   Witness witness{without_folder(open_as(*same, file.except, file.pair.expected), repeat)};
   for (const Difference& each : compare(witness.contents->tree, file.expected.tree, policy_.tolerance)) {
     witness.differs.insert(each.key);
@@ -121,6 +124,7 @@ bool StateFiles::has_restarted(const Compared& file, const std::string& key) con
 StateFiles::Weighed StateFiles::weigh(const Repeats& repeats, bool training_varies) const {
   Weighed result;
   std::set<std::string> in_last_checkpoint;
+  int trained = 0;
   for (const Compared& file : files_) {
     if (file.open.empty()) continue;
     std::vector<Witness> witnesses;
@@ -163,10 +167,10 @@ StateFiles::Weighed StateFiles::weigh(const Repeats& repeats, bool training_vari
           .differences.push_back(named);
       if (ruling.disposition != Disposition::kLost) continue;
       result.may_be_clocks = result.may_be_clocks || find_tensor(file.expected.tree, key) == nullptr;
-      result.tensors_differ =
-          result.tensors_differ || (file.pair.is_last_checkpoint && is_floating_tensor(file.expected, key));
+      if (file.pair.is_last_checkpoint && trained_.contains(key)) trained += trained_.at(key);
     }
   }
+  result.weights_differ = trained >= kFewestNumbers;
   return result;
 }
 

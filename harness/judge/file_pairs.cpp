@@ -29,6 +29,14 @@ std::optional<std::string> last_checkpoint(const Trial& trial) {
   return std::nullopt;
 }
 
+// Without a step in its name, only the save that a run stopped with is known to be.
+bool is_from_before_the_cut(const RunFile& file, const Trial& trial) {
+  if (!file.is_checkpoint) return false;
+  if (file.step) return *file.step <= trial.last().start;
+  return family_of(file.path) != file.path &&
+         std::ranges::any_of(trial.runs, [&](const Record* run) { return run->last_save == file.path; });
+}
+
 void pair_strays(Strays& strays, const Trial& trial, std::vector<FilePair>& pairs) {
   const Record& last = trial.last();
   sort_by_number(strays.missing);
@@ -49,7 +57,7 @@ void pair_strays(Strays& strays, const Trial& trial, std::vector<FilePair>& pair
       // A resumed script may count its interval from the resume, and a crash leaves rotation more to remove.
       const bool is_later = file.step.value_or(INT64_MAX) > last.start;
       if (trial.question == Question::kRecovers || (is_later && take(true)) ||
-          (strays.goes_on && take(false)))
+          ((!is_later || !file.step) && strays.goes_on && take(false)))
         continue;
       pairs.push_back({*path});
     } else if (auto renamed = take(true)) {
@@ -70,14 +78,18 @@ const std::string* text_in(const Contents& contents) {
 }
 
 // Nothing shows how it was written. Then it goes with the saves if the run that was stopped left it too,
-// unless it grows with the steps, as a log does.
+// unless it grows with the steps or was appended to, as a log is.
 bool is_like_a_sidecar(const FilePair& pair, const Contents& expected, const Trial& trial) {
   const RunFile* earlier = counterpart(pair, trial.whole(), *trial.runs.front());
   if (!pair.actual || earlier == nullptr) return false;
   if (!expected.is_text) return true;
   const Contents at_cut = earlier->open({});
-  return trial.runs.size() > 1 && at_cut.is_text &&
-         std::ranges::count(*text_in(at_cut), '\n') == std::ranges::count(*text_in(expected), '\n');
+  const Contents actual = trial.last().files.at(*pair.actual).open({});
+  if (trial.runs.size() < 2 || !at_cut.is_text) return false;
+  const std::string& start = *text_in(at_cut);
+  const bool was_appended = actual.is_text && start.ends_with('\n') && *text_in(actual) != start &&
+                            text_in(actual)->starts_with(start);
+  return !was_appended && std::ranges::count(start, '\n') == std::ranges::count(*text_in(expected), '\n');
 }
 
 }  // namespace
@@ -100,7 +112,7 @@ std::vector<FilePair> pair_files(const Trial& trial) {
     if ((saved && path == control.last_save) || (!is_written && file.written.empty())) continue;
     if (own == nullptr) {
       families[family_of(path)].missing.push_back(path);
-    } else if (is_written || !file.is_checkpoint || file.step.value_or(0) > last.start) {
+    } else if (is_written || !is_from_before_the_cut(file, trial)) {
       pairs.push_back({path, path});
     }
   }

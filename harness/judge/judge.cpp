@@ -42,12 +42,9 @@ class Hearing {
         traced_ && std::ranges::any_of(judgement_.ranks, [](const RankComparison& each) {
           return !each.found.empty() || (!each.exact.empty() && each.exact.back().phase == Phase::kEnd);
         });
-    // Equal weights outrank a log, whose rows may be running means or evaluations.
-    logs_count_ = !traced_ && (!files_->witness_training() || !policy_.tolerance.is_bitwise() ||
-                               trial_.question == Question::kRecovers);
-    if (traces_differ || files_->differ() || (logs_count_ && gap_) || (rates_ && !rates_->empty())) {
+    if (traces_differ || files_->differ() || (logs_count() && gap_) || (rates_ && !rates_->empty())) {
       if (const auto request = weigh_differences()) return request;
-    } else if (logs_count_) {
+    } else if (logs_count()) {
       if (auto wrong = wrong_logged_steps(trial_)) grounds_.push_back(std::move(*wrong));
     }
     if (!grounds_.empty()) return std::nullopt;
@@ -83,6 +80,20 @@ class Hearing {
     rates_ = compare_rates(trial_, policy_.tolerance);
     if (rates_) judgement_.unobserved.erase("schedule");
     return grounds_.empty();
+  }
+
+  // Equal weights outrank a log, whose rows may be running means or evaluations. But they say nothing of the
+  // steps after their save. A running mean differs from its first row on.
+  bool logs_count() const {
+    if (traced_) return false;
+    if (!files_->witness_training() || !policy_.tolerance.is_bitwise() ||
+        trial_.question == Question::kRecovers)
+      return true;
+    if (!gap_) return false;
+    const Record& run = *trial_.runs[gap_->run];
+    const std::optional<std::int64_t> saved = control_.files.at(control_.last_save.value()).step;
+    const bool is_first_row = gap_->step == *steps_of(run.metrics).upper_bound(run.start);
+    return !is_first_row && (saved ? gap_->step > *saved : trial_.runs.front()->was_ended);
   }
 
   // It leaves the noise between the control and this execution in the ranks.
@@ -142,8 +153,8 @@ class Hearing {
   }
 
   void weigh_logs(const Record& repeat, bool training_varies, const StateFiles::Weighed& files) {
-    if (!logs_count_ && files.lost.empty() && files.noisy.empty()) return;
-    const bool training_differs = logs_count_ || files.tensors_differ || training_varies;
+    if (!logs_count() && files.lost.empty() && files.noisy.empty()) return;
+    const bool training_differs = logs_count() || files.weights_differ || training_varies;
     if (auto wrong = training_differs ? wrong_logged_steps(trial_) : std::nullopt)
       return grounds_.push_back(std::move(*wrong));
 
@@ -169,7 +180,7 @@ class Hearing {
                             .step = gap_->step,
                             .differences = gap_->differences});
       }
-    } else if (files.tensors_differ) {
+    } else if (files.weights_differ) {
       // Whatever was lost has reached every tensor by now, so their names would not tell the cause.
       Ground& ground =
           grounds_.emplace_back(Ground{.kind = Kind::kEndsOtherwise, .run = last_, .step = control_.stop});
@@ -264,7 +275,6 @@ class Hearing {
   Judgement& judgement_;
   Grounds& grounds_;
   bool traced_ = false;
-  bool logs_count_ = false;
   std::optional<LossGap> gap_;
   std::optional<Divergences> rates_;  // of a resharded run
   std::optional<StateFiles> files_;

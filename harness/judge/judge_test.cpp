@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "harness/judge/records_test.h"
 
 namespace ckptcheck {
@@ -190,6 +192,47 @@ TEST_F(Judge, ALogDecidesIfTheCheckpointHoldsNothingThatTrainingMoves) {
   EXPECT_THAT(kinds(), ElementsAre(Kind::kLossDiverged));
 }
 
+TEST_F(Judge, EqualWeightsSayNothingOfTheStepsAfterTheirSave) {
+  for (Record* run : all()) run->files.at("last").step = 10;
+  second.metrics.back().loss = 5;
+  EXPECT_THAT(kinds(), ElementsAre(Kind::kLossDiverged));
+}
+
+TEST_F(Judge, WeightsThatAreExcusedOrNaNAreNoEvidence) {
+  for (Record* run : all()) run->metrics.clear();
+  from_end = whole;
+  for (Record* run : all()) {
+    set(*run, "moved", floats({1, float(run->stop)}));
+    set(*run, "w", floats({run == &first ? 0 : NAN, NAN}));
+  }
+  EXPECT_EQ(verdict(), "INCONCLUSIVE");
+
+  double unseeded = 0;
+  for (Record* run : all()) {
+    for (const char* key : {"moved", "w", "x"}) set(*run, key, Value(++unseeded));
+  }
+  EXPECT_EQ(verdict("w"), "INCONCLUSIVE incidental");
+}
+
+TEST_F(Judge, ACheckpointAfterTheCutMustBeThereAndBeUpToDate) {
+  const auto leave = [](Record& run, const std::string& path, std::optional<std::int64_t> step,
+                        float weight) -> RunFile& {
+    RunFile& file = run.files[path] = file_of(path, {{"w", floats({weight})}});
+    file.is_checkpoint = true;
+    file.step = step;
+    return file;
+  };
+  for (Record* run : all()) leave(*run, "ckpt-12", 12, 12);
+  for (Record* run : controls()) leave(*run, "ckpt-8", 8, 8);
+  leave(second, "ckpt-7", 7, 7).written.clear();
+  EXPECT_EQ(verdict("ckpt-8"), "FAIL lost");
+
+  leave(second, "ckpt-8", 8, 8);
+  for (Record* run : controls()) leave(*run, "ckpt-best", {}, 11);
+  leave(second, "ckpt-best", {}, 6).written.clear();
+  EXPECT_EQ(verdict("ckpt-best/w"), "FAIL lost");
+}
+
 TEST_F(Judge, ARunThatMayHaveTrainedAgainIsTriedFromTheEnd) {
   second.metrics = whole.metrics;
   EXPECT_THAT(kinds(), ElementsAre(Kind::kWrongLoggedSteps));
@@ -199,6 +242,10 @@ TEST_F(Judge, ARunThatMayHaveTrainedAgainIsTriedFromTheEnd) {
   from_end = first;
   EXPECT_THAT(kinds(), ElementsAre(Kind::kRetrains));
   from_end = whole;
+  EXPECT_THAT(kinds(), IsEmpty());
+  from_end->last_save.reset();
+  EXPECT_THAT(kinds(), ElementsAre(Kind::kUnobserved));
+  from_end->files.at("last").was_read = true;
   EXPECT_THAT(kinds(), IsEmpty());
 }
 

@@ -110,7 +110,7 @@ bool PerRank::is_numbered_by_rank(const std::string& name, const Has& in_actual,
 }
 
 std::optional<Ruling> PerRank::excuse(const std::string& key, const Contents& actual,
-                                      const Contents& expected) const {
+                                      const Contents& expected, bool may_have_restarted) const {
   const auto resharded = [](const char* evidence) { return Ruling{Disposition::kResharded, evidence}; };
   const auto in = [](const Contents& side) {
     return [&side](const std::string& name) { return side.tree.contains(name); };
@@ -128,7 +128,7 @@ std::optional<Ruling> PerRank::excuse(const std::string& key, const Contents& ac
   const auto is_ratio = [&](std::int64_t a, std::int64_t b) {
     return static_cast<long double>(*own) * b == static_cast<long double>(*usual) * a;
   };
-  if (own != nullptr && usual != nullptr &&
+  if (own != nullptr && usual != nullptr && !may_have_restarted &&
       (is_ratio(ranks_, usual_ranks_) || is_ratio(usual_ranks_, ranks_)))
     return resharded("it scales with the world size, and the losses meet the tolerance");
   return std::nullopt;

@@ -22,8 +22,9 @@ class PerRank {
   using Has = std::function<bool(const std::string&)>;
   bool is_numbered_by_rank(const std::string& name, const Has& in_actual, const Has& in_expected) const;
 
-  std::optional<Ruling> excuse(const std::string& key, const Contents& actual,
-                               const Contents& expected) const;
+  // A count that `may_have_restarted` can be in the ratio of the world sizes by chance.
+  std::optional<Ruling> excuse(const std::string& key, const Contents& actual, const Contents& expected,
+                               bool may_have_restarted) const;
 
  private:
   std::int64_t ranks_, usual_ranks_;

@@ -79,7 +79,13 @@ std::optional<Ground> doubt_of_resuming(const Trial& trial, std::size_t run, con
                                     "that it did not train again from step 0.",
                                     trial.runs[run]->name, trial.whole().name));
   if (tried == nullptr || !first.last_save) return doubt;
-  if (!tried->last_save) return std::nullopt;
+  // One that trains again may also pass over the saves that exist.
+  const auto has_read = [](const Record* each) {
+    return std::ranges::any_of(
+        each->files, [](const auto& file) { return file.second.is_checkpoint && file.second.was_read; });
+  };
+  if (!tried->last_save)
+    return has_read(tried) || has_read(trial.runs[run]) ? std::nullopt : std::optional(doubt);
 
   const auto saved_by = [](const Record& each) {
     return each.files.at(each.last_save.value()).open({}).tree;

@@ -21,18 +21,17 @@ const Record& writer_of(const Trial& trial, const std::string& path) {
   return writer != trial.runs.rend() ? **writer : trial.last();
 }
 
-// Of a float, or of a tensor's first elements.
-bool is_finite_and_floating(const Leaf& leaf) {
+// A float, or the first elements of a tensor of them.
+std::vector<double> floats_in(const Leaf& leaf) {
   const auto* tensor = std::get_if<Tensor>(&leaf);
   if (tensor == nullptr) {
     const auto* number = std::get<Value>(leaf).as<double>();
-    return number != nullptr && std::isfinite(*number);
+    return number != nullptr ? std::vector{*number} : std::vector<double>{};
   }
-  if (tensor->opaque) return true;
-  if (!is_floating(tensor->dtype) || !tensor->has_values || !is_decodable(tensor->dtype)) return false;
+  if (!is_floating(tensor->dtype) || !tensor->has_values || !is_decodable(tensor->dtype)) return {};
   Tensor start = *tensor;
   start.shape = {static_cast<std::int64_t>(std::min<std::uint64_t>(tensor->elements(), 1024))};
-  return std::ranges::all_of(start.numbers(), [](double number) { return std::isfinite(number); });
+  return start.numbers();
 }
 
 }  // namespace
@@ -152,7 +151,8 @@ void StateFiles::excuse(Compared& file) {
       if (glob_matches(each.glob, key))
         return Ruling{Disposition::kDeclared, "a framework's preset names it: " + each.reason};
     }
-    if (auto ruling = per_rank_ ? per_rank_->excuse(key, file.actual, file.expected) : std::nullopt)
+    if (auto ruling = per_rank_ ? per_rank_->excuse(key, file.actual, file.expected, has_restarted(file, key))
+                                : std::nullopt)
       return ruling;
     const Label label = file.actual.label(key);
     if (generators_.was_restored_and_is_shared(label))
@@ -182,19 +182,27 @@ void StateFiles::note_last_checkpoint(const Compared& file) {
   for (const std::string& key : moved) still.erase(file.expected.label(key).component);
   for (const Component component : still) judgement_.unchanged.emplace(ckptcheck::name_of(component));
 
-  // A learning rate and a loss alone are no model.
-  constexpr int kFewestNumbers = 3;
-  int numbers = 0;
-  for (const std::string& key : moved) {
-    const auto leaf = file.expected.tree.find(key);
-    if (numbers >= kFewestNumbers) break;
-    if (leaf == file.expected.tree.end() || judgement_.rulings.all().contains(key) ||
-        !is_finite_and_floating(leaf->second))
-      continue;
-    const auto* tensor = std::get_if<Tensor>(&leaf->second);
-    numbers += tensor != nullptr && tensor->elements() > 1 ? kFewestNumbers : 1;
+  for (const auto& [key, leaf] : file.expected.tree) {
+    if (!moved.contains(key)) continue;
+    const std::vector<double> floats = floats_in(leaf);
+    // Runs that have blown up agree whatever was lost.
+    if (floats.size() > 1 && std::ranges::all_of(floats, [](double number) { return std::isnan(number); }))
+      return trained_.clear();
+    const Tensor* bytes = std::get_if<Tensor>(&leaf);
+    if (bytes != nullptr && bytes->opaque) trained_[key] = kFewestNumbers;
+    if (!floats.empty() && std::ranges::all_of(floats, [](double number) { return std::isfinite(number); }))
+      trained_[key] = floats.size() > 1 ? kFewestNumbers : 1;
   }
-  witness_ = numbers >= kFewestNumbers;
+}
+
+bool StateFiles::witness_training() const {
+  int numbers = 0;
+  for (const auto& [key, count] : trained_) {
+    const auto ruling = judgement_.rulings.all().find(key);
+    if (ruling == judgement_.rulings.all().end() || ruling->second.disposition == Disposition::kLost)
+      numbers += count;
+  }
+  return numbers >= kFewestNumbers;
 }
 
 }  // namespace ckptcheck

@@ -18,9 +18,9 @@ class StateFiles {
   // Whether the last checkpoints were compared, and why not if they could not be.
   bool has_last_checkpoint() const { return has_last_checkpoint_; }
   const Grounds& obstacles() const { return obstacles_; }
-  // Whether the last checkpoints agree on finite tensors that moved since the cut. Only then do they show
-  // that training went the same way.
-  bool witness_training() const { return witness_; }
+  // Whether the last checkpoints hold finite floats that moved since the cut, and that nothing has excused.
+  // Only then do they show whether training went the same way.
+  bool witness_training() const;
 
   // Whether another execution of the control ends with the same floating-point tensors.
   bool end_alike(const Record& repeat) const;
@@ -30,11 +30,14 @@ class StateFiles {
     Grounds lost, noisy;
     Grounds restarted;            // counters that began again from 0, which no other loss would cause
     bool may_be_clocks = false;   // some of what is lost is a number or a string
-    bool tensors_differ = false;  // in the last checkpoint
+    bool weights_differ = false;  // in the last checkpoint
   };
   Weighed weigh(const Repeats& repeats, bool training_varies) const;
 
  private:
+  // A learning rate and a loss alone are no model.
+  static constexpr int kFewestNumbers = 3;
+
   struct Compared {
     FilePair pair;
     RunFile::Members except;
@@ -71,7 +74,7 @@ class StateFiles {
   std::vector<Compared> files_;  // those that still differ, and the last checkpoint
   Grounds obstacles_;
   bool has_last_checkpoint_ = false;
-  bool witness_ = false;
+  std::map<std::string, int> trained_;  // those floats' keys, and how many each counts for
 };
 
 }  // namespace ckptcheck

@@ -1,6 +1,6 @@
 #include "harness/record/record.h"
 
-#include <cctype>
+#include <re2/re2.h>
 
 namespace ckptcheck {
 
@@ -39,11 +39,12 @@ bool logs_all(const std::vector<LoggedLoss>& losses, std::int64_t first, std::in
 }
 
 std::string family_of(std::string_view path) {
-  std::string family;
-  for (const char letter : path) {
-    const bool is_digit = std::isdigit(static_cast<unsigned char>(letter)) != 0;
-    if (!is_digit || !family.ends_with('#')) family += is_digit ? '#' : letter;
-  }
+  static const RE2 kHexadecimalId(R"((^|[^[:alnum:]])[0-9a-f]{4,}($|[^[:alnum:]]))");
+  static const RE2 kNumber("[0-9]+");
+  std::string family(path);
+  // Two ids may share the letter between them.
+  while (RE2::GlobalReplace(&family, kHexadecimalId, R"(\1#\2)") > 0) continue;
+  RE2::GlobalReplace(&family, kNumber, "#");
   return family;
 }
 

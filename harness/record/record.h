@@ -95,7 +95,8 @@ std::string span_of(const std::set<std::int64_t>& steps);
 // Whether every step from `first` to `last` is among them.
 bool logs_all(const std::vector<LoggedLoss>& losses, std::int64_t first, std::int64_t last);
 
-// A path with # for each of its numbers, which files that rotate or carry a date have in common.
+// A path with # for each of its numbers and hexadecimal ids, which files that rotate or carry a date have in
+// common.
 std::string family_of(std::string_view path);
 
 }  // namespace ckptcheck

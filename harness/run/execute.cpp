@@ -110,8 +110,9 @@ class Execution {
     if (unblocked)
       cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
     collect_traces(result_);
-    read_logs_and_files(result_, trainer_, traits_);
+    collect_losses(result_, trainer_, logs_);
     store_run(result_);
+    complete_record(result_, trainer_, traits_);
     workspace_.learn(result_);
     return true;
   }
@@ -158,7 +159,7 @@ class Execution {
           "inside {{out}} instead.",
           plan_.name);
     const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended, locator()(live_metrics())};
-    mirror_linked_files(result_, *sandbox_, trainer_);
+    mirror_linked_files(result_, *sandbox_, trainer_, logs_);
     workspace_.isolation()->close(*sandbox_, ending);
     result_.layer = {result_.folder / "layer"};
     fs::rename(sandbox_->layer.folder, result_.layer->folder);
@@ -240,7 +241,8 @@ class Execution {
     launch.environment[kTraceVariable] = result_.trace_file().string();
     const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
     if (request_.stop_rule)
-      launch.watch = stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, locator(), is_traced);
+      launch.watch =
+          stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced);
     if (!setup_.probes()) return launch;
     Value settings = Value::Table{{"gather", plan_.gathers}};
     if (request_.stop_rule && request_.stop_rule->updates)
@@ -300,7 +302,7 @@ class Execution {
       // A crash state has an empty log, and a script may write its header only in a fresh run.
       fs::copy_file(earlier, log, fs::copy_options::overwrite_existing);
     }
-    result_.log_ends = mark_logs(live_, trainer_, parent_->was_ended);
+    logs_.inherit(live_, trainer_, parent_->was_ended);
   }
 
   void prepare_source() {
@@ -356,6 +358,7 @@ class Execution {
   std::optional<isolate::Sandbox> sandbox_;  // while the layer is live
   CheckpointPattern pattern_;
   Saved resumed_;
+  LogWatch logs_;
   fs::path obstacle_;
   fs::path live_;
   RunResult result_;

@@ -1,7 +1,6 @@
 #include "harness/run/observations.h"
 
 #include "harness/run/file_list.h"
-#include "harness/run/logs.h"
 
 namespace ckptcheck {
 namespace {
@@ -93,14 +92,18 @@ void read_kept_traces(RunResult& run) {
   take(run, std::move(traces));
 }
 
-void read_logs_and_files(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
+void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& logs) {
+  LogWatch::Rows rows = logs.own_rows(run, run.written(), trainer, is_cut_short(run));
+  run.metrics = std::move(rows.losses);
+  run.rewrote_log = rows.rewritten;
+}
+
+void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
   run.files = list_files(run, trainer);
   if (run.saved) run.last_save = run.saved->relative;
   run.logs_every_step = traits.logs_every_step;
 
-  OwnRows rows = own_rows(run, run.written(), trainer, is_cut_short(run));
-  run.rewrote_log = rows.rewritten;
-  std::vector<LoggedLoss>& metrics = run.metrics = std::move(rows.losses);
+  std::vector<LoggedLoss>& metrics = run.metrics;
   // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
   if (!traits.counts_from_zero.has_value() && !run.resumes && !is_cut_short(run) && !metrics.empty()) {
     const bool from_zero = logs_all(metrics, 0, run.stop - 1) && metrics.back().step < run.stop;

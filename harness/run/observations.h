@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/run/run_result.h"
+#include "harness/run/logs.h"
 
 // Reading what a finished run left into its record.
 namespace ckptcheck {
@@ -10,6 +10,9 @@ void collect_traces(RunResult& run);
 // For a run whose traces have been collected.
 void read_kept_traces(RunResult& run);
 
-void read_logs_and_files(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits);
+void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& logs);
+
+// Lists its files, and counts its steps from 1 even if the trainer counts from 0.
+void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits);
 
 }  // namespace ckptcheck

@@ -71,7 +71,8 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
   fs::resize_file(own, 0);
 }
 
-void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer) {
+void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer,
+                         LogWatch& logs) {
   isolate::View view(sandbox);
   run.links_into_layer = isolate::links_into_layer(view, run.live);
   if (run.links_into_layer.empty()) return;
@@ -79,7 +80,7 @@ void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const 
   const std::optional<std::string>& metrics = trainer.metrics;
   if (metrics && !run.spec().resume && run.written(*metrics) == run.mirror() / *metrics &&
       is_inside(fs::weakly_canonical(run.mirror() / *metrics), run.mirror()))
-    run.log_ends[*metrics] = older_bytes(run.mirror() / *metrics, run.live / *metrics, trainer.log_format);
+    logs.skip(*metrics, older_bytes(run.mirror() / *metrics, run.live / *metrics, trainer.log_format));
 }
 
 }  // namespace ckptcheck

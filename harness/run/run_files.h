@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/run/run_result.h"
+#include "harness/run/logs.h"
 
 // The harness's own changes to what a run finds. None goes through a link that leaves the harness's folders.
 namespace ckptcheck {
@@ -19,6 +19,7 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
 
 // If links in the live folder lead to files that the run wrote in its sandbox, makes those readable through
 // `RunResult::written`. Lines that a linked metrics file had before the run are left out.
-void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer);
+void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer,
+                         LogWatch& logs);
 
 }  // namespace ckptcheck

@@ -42,9 +42,6 @@ struct RunRequest {
   std::function<void(const fs::path& out)> lay_out;
 };
 
-// By path: where the rows of a log that a run inherited end.
-using LogEnds = std::map<std::string, std::uint64_t>;
-
 // A run's record, with where it lies and how its process ended. Every path is in the run's own folder.
 struct RunResult : Record {
   RunRequest request;
@@ -59,7 +56,6 @@ struct RunResult : Record {
   std::vector<fs::path> links_into_layer;  // relative to `out()`
   std::set<std::string> inherited;         // the files in `out()` that it found, and left as they were
   std::set<std::string> opened;            // those that it found, and read
-  LogEnds log_ends;
 
   // As it is before the run starts.
   static RunResult of(const RunRequest& request);

@@ -81,13 +81,17 @@ const RunResult* Runs::grant(Request request, const Chain& chain, const RunResul
   const std::optional<Finding> failure = check_finished(run, trainer());
   if (failure && (is_needed || failure->code == "interrupted")) throw Unproven(*failure);
   const RunResult* answer = failure ? nullptr : &run;
-  if (!is_needed) clock_controls_[control.request.folder_name][request] = answer;
+  if (is_needed) return answer;
+  // A sweep may ask for one after each of its states.
+  const RunResult* older = std::exchange(clock_controls_[control.request.folder_name][request], answer);
+  if (older != nullptr) release(older->request.folder_name);
   return answer;
 }
 
 std::map<Request, const Record*> Runs::granted_before(const RunResult& control) const {
   const auto known = clock_controls_.find(control.request.folder_name);
-  return known != clock_controls_.end() ? known->second : std::map<Request, const Record*>{};
+  if (known == clock_controls_.end()) return {};
+  return {known->second.begin(), known->second.end()};
 }
 
 const RunResult* Runs::resume_from_end(const Chain& chain, const RunResult& control) {

@@ -59,7 +59,7 @@ class Runs {
   std::map<RunId, RunResult> runs_;  // up to those cuts
   std::map<std::string, RunResult> extras_;
   std::deque<RunSpec> specs_;
-  std::map<std::string, std::map<Request, const Record*>> clock_controls_;
+  std::map<std::string, std::map<Request, const RunResult*>> clock_controls_;
 };
 
 }  // namespace ckptcheck

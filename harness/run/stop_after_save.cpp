@@ -10,8 +10,6 @@
 #include <csignal>
 #include <thread>
 
-#include "harness/run/logs.h"
-
 namespace ckptcheck {
 namespace {
 
@@ -106,11 +104,12 @@ class AtPauses {
 class AtFileEvents {
  public:
   AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const TrainerTraits& traits,
-               const Locate& locate)
+               const LogWatch& logs, const Locate& locate)
       : files_(rule.files),
         run_(run),
         locate_(locate),
         trainer_(trainer),
+        logs_(logs),
         first_step_(traits.counts_from_zero.value_or(false) ? 1 : 0),
         saves_(run, trainer, locate),
         events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
@@ -163,7 +162,7 @@ class AtFileEvents {
   std::int64_t logged_step() {
     if (!trainer_.logs_losses()) return run_.start + std::ssize(read_trace(run_.trace_file(), true).steps);
     try {
-      const std::vector<LoggedLoss> losses = own_rows(run_, run_.live, trainer_, true, locate_).losses;
+      const std::vector<LoggedLoss> losses = logs_.own_rows(run_, run_.live, trainer_, true, locate_).losses;
       if (!losses.empty()) logged_ = losses.back().step + first_step_;
     } catch (const Error&) {
       return logged_;  // it is being written again, and is read once more when the run is over
@@ -187,6 +186,7 @@ class AtFileEvents {
   RunResult& run_;
   Locate locate_;
   const TrainerFile& trainer_;
+  const LogWatch& logs_;
   std::int64_t logged_ = run_.start;
   std::int64_t first_step_;
   Saves saves_;
@@ -199,9 +199,10 @@ class AtFileEvents {
 }  // namespace
 
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
-                        const TrainerTraits& traits, const Locate& locate, bool is_traced) {
+                        const TrainerTraits& traits, const LogWatch& logs, const Locate& locate,
+                        bool is_traced) {
   if (rule.updates) return AtPauses(rule, run, Saves(run, trainer, locate), is_traced);
-  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, traits, locate)](
+  return [watch = std::make_shared<AtFileEvents>(rule, run, trainer, traits, logs, locate)](
              const ProcessTree& tree) { return (*watch)(tree); };
 }
 

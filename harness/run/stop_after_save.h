@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/run/run_result.h"
+#include "harness/run/logs.h"
 
 // Ending a script that has no {stop}, just after it has completed a save.
 namespace ckptcheck {
@@ -8,6 +8,7 @@ namespace ckptcheck {
 // The watch for one run, which must outlive it. It sets the run's `step_at_save`. `is_traced` tells that one
 // of its processes is a tracer.
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
-                        const TrainerTraits& traits, const Locate& locate, bool is_traced);
+                        const TrainerTraits& traits, const LogWatch& logs, const Locate& locate,
+                        bool is_traced);
 
 }  // namespace ckptcheck

@@ -87,7 +87,11 @@ void store_run(const RunResult& run) {
   Value::List links;
   for (const fs::path& link : run.links_into_layer) links.emplace_back(link.string());
   fields["links_into_layer"] = links;
-  for (const auto& [path, end] : run.log_ends) fields["log_ends"][path] = end;
+  Value::List losses;
+  for (const LoggedLoss& each : run.metrics)
+    losses.emplace_back(Value::Table{{"step", each.step}, {"loss", each.loss}});
+  fields["losses"] = std::move(losses);
+  fields["rewrote_log"] = run.rewrote_log;
   store(run.folder, std::move(fields));
 }
 
@@ -142,7 +146,9 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
   for (const std::string& path : root.texts_at("inherited")) run.inherited.insert(path);
   for (const std::string& path : root.texts_at("opened")) run.opened.insert(path);
   for (const Node& link : root.items_at("links_into_layer")) run.links_into_layer.push_back(inner_path(link));
-  for (const Node& end : root.fields_at("log_ends")) run.log_ends[end.key()] = end.integer(0);
+  for (const Node& row : root.at("losses").items())
+    run.metrics.push_back({row.at("step").integer(0), read_loss(row.at("loss"))});
+  run.rewrote_log = root.flag_at("rewrote_log");
   if (const auto seed = root.find("hash_seed")) run.hash_seed = seed->integer(0, INT32_MAX);
   if (const auto blind = root.find("blind")) run.blind = blind->text();
   if (const auto from = root.find("resumed_from")) run.resumed_from = from->text();
@@ -155,7 +161,7 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
   if (root.flag_at("has_own_source")) run.source = run.folder / "source";
 
   if (root.flag_at("traced")) read_kept_traces(run);
-  read_logs_and_files(run, trainer, traits);
+  complete_record(run, trainer, traits);
   return run;
 }
 

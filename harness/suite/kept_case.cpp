@@ -9,6 +9,7 @@
 #include "harness/run/run_files.h"
 #include "harness/run/stored_run.h"
 #include "harness/secrets/secrets.h"
+#include "harness/suite/kept_folder.h"
 
 namespace ckptcheck {
 namespace {
@@ -26,6 +27,7 @@ void own_controls(const fs::path& folder) {
     for (const fs::path& entry : entries_now(shared)) {
       if (entry.filename() != "layer") link_tree(entry, run / entry.filename());
     }
+    list_layer({shared / "layer"}, run);
   }
 }
 

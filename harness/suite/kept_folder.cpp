@@ -15,6 +15,8 @@
 namespace ckptcheck {
 namespace {
 
+constexpr std::string_view kWrittenElsewhere = "written-elsewhere.txt";
+
 using Paths = std::vector<fs::path>;
 
 fs::file_type type_of(const fs::path& path) {
@@ -85,18 +87,6 @@ void list_written(const isolate::Layer& layer, const fs::path& folder, Words& li
   }
 }
 
-// A layer may hold a login that the trainer stored, or a copy of a real file to which it added a line.
-void replace_layer_by_list(const fs::path& run) {
-  const isolate::Layer layer{run / "layer"};
-  Words lines;
-  list_written(layer, "/", lines);
-  for (const std::string& path : layer.removed())
-    lines.push_back(fmt::format("removed {}\n", printable(path)));
-  discard_folder(layer.folder);
-  std::sort(lines.begin(), lines.end());
-  if (!lines.empty()) write_file(run / "written-elsewhere.txt", join(lines, ""));
-}
-
 class KeptFiles {
  public:
   explicit KeptFiles(const TrainerFile& trainer) : pattern_(trainer.checkpoint, trainer.metrics) {}
@@ -107,10 +97,11 @@ class KeptFiles {
     for (const fs::path& file : entries_of(folder, fs::file_type::regular)) files.push_back(file);
     for (const fs::path& run : entries_of(folder / "runs", fs::file_type::directory)) {
       try {
-        replace_layer_by_list(run);
+        list_layer({run / "layer"}, run);
       } catch (const std::runtime_error&) {
-        discard_folder(run / "layer");  // a full disk has no room for the list
+        discard_folder(run / kWrittenElsewhere);  // the disk is full
       }
+      discard_folder(run / "layer");
       for (const fs::path& place : {run, run / "probe"}) {
         for (const fs::path& file : entries_of(place, fs::file_type::regular)) {
           if (file.filename() != "source" && file.extension() != ".safetensors") files.push_back(file);
@@ -160,6 +151,15 @@ class KeptFiles {
 };
 
 }  // namespace
+
+void list_layer(const isolate::Layer& layer, const fs::path& run) {
+  Words lines;
+  list_written(layer, "/", lines);
+  for (const std::string& path : layer.removed())
+    lines.push_back(fmt::format("removed {}\n", printable(path)));
+  std::sort(lines.begin(), lines.end());
+  if (!lines.empty()) write_file(run / kWrittenElsewhere, join(lines, ""));
+}
 
 Words mask_kept_folders(const fs::path& working_folder, const TrainerFile& trainer) {
   KeptFiles kept(trainer);

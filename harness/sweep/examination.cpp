@@ -38,7 +38,7 @@ crash::Recording recording_of(const RunResult& run, const TrainerFile& trainer) 
             ? "Run it outside any debugger or tracer, where a process may ptrace its own children."
             : "Have the save use ordinary writes. crash/damage needs no record.");
   }
-  if (const auto mismatch = crash::replay_mismatch(crash::Replay(recording), run.out())) {
+  if (const auto mismatch = mismatch_of(crash::Replay(recording), run)) {
     throw not_recorded(run, *mismatch,
                        "Something outside the command's own process tree writes there, such as a container's "
                        "daemon or another machine. Run the trainer directly.");
@@ -47,6 +47,13 @@ crash::Recording recording_of(const RunResult& run, const TrainerFile& trainer) 
 }
 
 }  // namespace
+
+std::optional<std::string> mismatch_of(const crash::Replay& replay, const RunResult& run) {
+  const fs::path stored = run.folder / "replay-mismatch.txt";
+  if (!fs::exists(stored)) write_file(stored, crash::replay_mismatch(replay, run.out()).value_or(""));
+  std::string mismatch = read_file(stored);
+  return mismatch.empty() ? std::nullopt : std::optional(std::move(mismatch));
+}
 
 crash::Recording snapshot_of(const fs::path& folder, const fs::path& root, const std::string& log) {
   return fs::exists(folder) ? crash::read_recording(folder) : crash::take_snapshot(folder, root, log);

@@ -42,6 +42,10 @@ class Examination {
   std::size_t finished_ = SIZE_MAX;  // the operations of the first of two saves of the new step
 };
 
+// How the replay of a run's recording differs from the folder that it left, if it does. This builds the
+// folder again, so the answer is stored for a kept one.
+std::optional<std::string> mismatch_of(const crash::Replay& replay, const RunResult& run);
+
 // Takes it, unless a kept folder has it already.
 crash::Recording snapshot_of(const fs::path& folder, const fs::path& root, const std::string& log);
 

@@ -68,7 +68,7 @@ class Injector {
     while (replay->recording().operations.at(trial.failed_at).error == 0) ++trial.failed_at;
     const bool lost_sync = is_lost_sync(*replay, trial.failed_at);
     // A launcher that kills its ranks can cut a call short.
-    if (replay->recording().unseen || crash::replay_mismatch(*replay, run.out()))
+    if (replay->recording().unseen || mismatch_of(*replay, run))
       replay.emplace(snapshot_of(run.folder / "left", run.out(), replay->recording().log));
     const bool silent = run.exit.succeeded() && complaints_in(run) <= complaints_in(run_calm(may_fork));
 

@@ -111,6 +111,10 @@ EXACT = {
         "log": "print(step, loss, sep='\\t', file=open(at('log.tsv'), 'a'))",
         "metrics": "metrics = '{out}/log.tsv'",
     },
+    "a log that it cuts back to a saved offset": {
+        "state": "dict(k=os.path.getsize(at('metrics.jsonl')))",
+        "load": "os.truncate(at('metrics.jsonl'), ck['k'])",
+    },
     "printed losses": {**PRINTS, "metrics": PATTERN},
     "no log at all": PRINTS,
 }
@@ -141,6 +145,13 @@ FAULTY = {
         "each": BEST + "[os.remove(f) for f in glob.glob(at('*.npy'))]; np.save(at(f'best-{step}.npy'), w)",
     },
     "an export that only a fresh run makes": {"end": "if step == args.total and not args.resume: np.save(at('e.npy'), w)"},
+    "a dated export that only a fresh run makes": {
+        "end": "if step == args.total and not args.resume: np.save(at(f'{time.time_ns()}.npy'), w)"
+    },
+    "another export under a random name": {
+        "each": "n += 1",
+        "end": "if step == args.total: np.save(at(f'{uuid.uuid4()}.npy'), w * n)",
+    },
     "a vocabulary that is built from a set again": {
         "setup": WORDS,
         "each": "w = w + 1e-3 * sum(i * len(word) * ord(word[0]) for i, word in enumerate(words)) / 1e3",
