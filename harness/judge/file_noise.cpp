@@ -50,13 +50,13 @@ Ground& ground_for(Grounds& grounds, const Ground& like) {
 }  // namespace
 
 StateFiles::Witness StateFiles::witness_of(const Compared& file, const Record& repeat) const {
-  const RunFile* same = counterpart(file.pair, trial_.whole(), repeat);
+  const RunFile* same = likest(file.pair, trial_.whole(), repeat);
   if (same == nullptr || (!file.pair.actual && same->is_checkpoint && same->path != file.pair.expected))
     return {};
   if (!file.pair.actual) return {Contents{}};
   Witness witness{without_folder(open_as(*same, file.except, file.pair.expected), repeat)};
   for (const Difference& each : compare(witness.contents->tree, file.expected.tree, policy_.tolerance)) {
-    witness.differs.insert(each.key);
+    witness.differs.emplace(each.key, each);
     if (each.kind == Difference::Kind::kExtra) witness.tables.insert(table_of(each.key));
   }
   return witness;
@@ -65,7 +65,8 @@ StateFiles::Witness StateFiles::witness_of(const Compared& file, const Record& r
 bool StateFiles::end_alike(const Record& repeat) const {
   if (!has_last_checkpoint_) return true;
   const Compared& file = files_.front();
-  return std::ranges::none_of(witness_of(file, repeat).differs, [&](const std::string& key) {
+  return std::ranges::none_of(witness_of(file, repeat).differs, [&](const auto& entry) {
+    const std::string& key = entry.first;
     const auto known = judgement_.rulings.all().find(key);
     return is_floating_tensor(file.expected, key) &&
            (known == judgement_.rulings.all().end() || known->second.disposition != Disposition::kDeclared);
@@ -149,6 +150,10 @@ StateFiles::Weighed StateFiles::weigh(const Repeats& repeats, bool training_vari
       if (ruling.disposition < Disposition::kNoisy || is_repeated) continue;
 
       Difference named = worded(difference, changes);
+      for (const Witness& witness : witnesses) {
+        if (ruling.disposition == Disposition::kNoisy && witness.differs.contains(key))
+          named = witness.differs.at(key);
+      }
       named.key = file.name_of(key);
       Ground ground{
           .kind = Kind::kFileDiffers,

@@ -73,18 +73,79 @@ const RunFile* file_at(const Record& run, const std::optional<std::string>& path
   return found != run.files.end() ? &found->second : nullptr;
 }
 
+// Of those at the same depth and with the same suffix, the one that starts and ends most like it.
+Words::iterator most_like(const fs::path& path, Words& others) {
+  const auto likeness = [&](const fs::path& other) -> std::ptrdiff_t {
+    const std::string& a = path.native();
+    const std::string& b = other.native();
+    if (other.extension() != path.extension() || std::ranges::count(a, '/') != std::ranges::count(b, '/'))
+      return -1;
+    return (std::ranges::mismatch(a, b).in1 - a.begin()) +
+           (std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin());
+  };
+  const auto best =
+      std::ranges::max_element(others, {}, [&](const std::string& other) { return likeness(other); });
+  return best != others.end() && likeness(*best) >= 0 ? best : others.end();
+}
+
+// What is left of the files that only the run has may be missing ones under a random id, or too many of a
+// kind.
+void pair_extras(Words extras, const Trial& trial, std::vector<FilePair>& pairs) {
+  const Record& last = trial.last();
+  const Record& control = trial.whole();
+  std::erase_if(extras, [&](const std::string& path) { return last.files.at(path).is_checkpoint; });
+  for (FilePair& pair : pairs) {
+    const auto like = pair.actual || control.files.at(pair.expected).is_checkpoint
+                          ? extras.end()
+                          : most_like(pair.expected, extras);
+    if (like == extras.end()) continue;
+    pair.actual = *like;
+    extras.erase(like);
+  }
+
+  std::map<std::string, std::string> families;
+  for (const auto& [path, file] : control.files) {
+    if (!file.is_checkpoint) families[family_of(path)] = path;
+  }
+  for (const std::string& path : extras) {
+    const auto member = families.find(family_of(path));
+    // A script may write something of the cut's step as it resumes.
+    const bool names_the_cut = path.find(std::to_string(last.start)) != std::string::npos;
+    if (member != families.end() && !last.files.at(path).written.empty() && !names_the_cut &&
+        trial.question == Question::kContinues)
+      pairs.push_back({.expected = member->second, .surplus = path});
+  }
+}
+
+// JSON has only lists for weights. A history has another length after a resume, or differs in a few rows.
+bool differ_like_tensors(const Contents& actual, const Contents& expected) {
+  constexpr int kFewest = 3;
+  std::map<std::string, int> differing;  // floats, by their list; negative if any item agrees or is missing
+  for (const auto& [key, leaf] : expected.tree) {
+    const std::size_t name = key.rfind('/') + 1;
+    if (!is_digits(key.substr(name))) continue;
+    const Value* usual = expected.scalar(key);
+    const Value* own = actual.scalar(key);
+    int& count = differing[key.substr(0, name)];
+    const bool differs =
+        usual != nullptr && usual->as<double>() != nullptr && own != nullptr && *own != *usual;
+    count = differs && count >= 0 ? count + 1 : -1;
+  }
+  return std::ranges::any_of(differing, [](const auto& list) { return list.second >= kFewest; });
+}
+
 const std::string* text_in(const Contents& contents) {
   return contents.is_text ? std::get<Value>(contents.tree.begin()->second).as<std::string>() : nullptr;
 }
 
 // Nothing shows how it was written. Then it goes with the saves if the run that was stopped left it too,
 // unless it grows with the steps or was appended to, as a log is.
-bool is_like_a_sidecar(const FilePair& pair, const Contents& expected, const Trial& trial) {
+bool is_like_a_sidecar(const FilePair& pair, const Contents& actual, const Contents& expected,
+                       const Trial& trial) {
   const RunFile* earlier = counterpart(pair, trial.whole(), *trial.runs.front());
   if (!pair.actual || earlier == nullptr) return false;
   if (!expected.is_text) return true;
   const Contents at_cut = earlier->open({});
-  const Contents actual = trial.last().files.at(*pair.actual).open({});
   if (trial.runs.size() < 2 || !at_cut.is_text) return false;
   const std::string& start = *text_in(at_cut);
   const bool was_appended = actual.is_text && start.ends_with('\n') && *text_in(actual) != start &&
@@ -119,7 +180,12 @@ std::vector<FilePair> pair_files(const Trial& trial) {
   for (const auto& [path, file] : last.files) {
     if (!control.files.contains(path) && path != saved) families[family_of(path)].extra.push_back(path);
   }
-  for (auto& [family, strays] : families) pair_strays(strays, trial, pairs);
+  Words extras;
+  for (auto& [family, strays] : families) {
+    pair_strays(strays, trial, pairs);
+    extras.insert(extras.end(), strays.extra.begin(), strays.extra.end());
+  }
+  pair_extras(std::move(extras), trial, pairs);
   return pairs;
 }
 
@@ -132,6 +198,16 @@ const RunFile* counterpart(const FilePair& pair, const Record& control, const Re
   }
   sort_by_number(renamed);
   return renamed.empty() ? nullptr : file_at(other, renamed.back());
+}
+
+const RunFile* likest(const FilePair& pair, const Record& control, const Record& other) {
+  if (const RunFile* same = counterpart(pair, control, other)) return same;
+  Words own;
+  for (const auto& [path, file] : other.files) {
+    if (!control.files.contains(path)) own.push_back(path);
+  }
+  const auto like = most_like(pair.expected, own);
+  return like != own.end() ? file_at(other, *like) : nullptr;
 }
 
 Contents open_as(const RunFile& file, const RunFile::Members& except, const std::string& path) {
@@ -159,13 +235,17 @@ RunFile::Members leftovers(const FilePair& pair, const Trial& trial) {
   return left;
 }
 
-bool holds_state(const FilePair& pair, const Contents& expected, const Trial& trial, const Policy& policy) {
+bool holds_state(const FilePair& pair, const Contents& actual, const Contents& expected, const Trial& trial,
+                 const Policy& policy) {
   const RunFile& usual = trial.whole().files.at(pair.expected);
   const auto was_read = [&](const Record* run) {
     const RunFile* file = file_at(*run, pair.actual);
     return file != nullptr && file->was_read;
   };
-  if (usual.is_checkpoint || expected.holds_tensors || std::ranges::any_of(trial.runs, was_read)) return true;
+  if (pair.surplus) return expected.holds_tensors;
+  if (usual.is_checkpoint || expected.holds_tensors || differ_like_tensors(actual, expected) ||
+      std::ranges::any_of(trial.runs, was_read))
+    return true;
 
   // Pictures, event files and the like.
   const bool is_data = !expected.damage && std::ranges::none_of(expected.tree, [](const auto& entry) {
@@ -181,7 +261,7 @@ bool holds_state(const FilePair& pair, const Contents& expected, const Trial& tr
     return any_glob_matches(policy.also, part.native());
   });
   if (is_declared && !expected.is_text) return true;
-  return origin == Origin::kUnknown && is_like_a_sidecar(pair, expected, trial);
+  return origin == Origin::kUnknown && is_like_a_sidecar(pair, actual, expected, trial);
 }
 
 }  // namespace ckptcheck

@@ -167,7 +167,8 @@ bool LaunchRule::is_position(const std::string& word) const {
          });
 }
 
-// A table holds the arguments if it has two words of the command, and not only numbers.
+// A table holds the arguments if it has two words of the command, and not only numbers, or if it has the
+// checkpoint that the run was given.
 bool LaunchRule::is_among_arguments(const std::string& key) const {
   const std::string table = parent_of(key);
   const auto [known, is_new] = argument_tables_.try_emplace(table);
@@ -179,18 +180,28 @@ bool LaunchRule::is_among_arguments(const std::string& key) const {
     if (at->first.find('/', table.size()) == std::string::npos && contains(shared_, text))
       echoed.push_back(text);
   }
-  return known->second = echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number);
+  bool names_its_source = false;
+  for (auto at = actual_.tree.lower_bound(table); at != actual_.tree.end() && at->first.starts_with(table);
+       ++at) {
+    const std::string text = text_of(std::get_if<Value>(&at->second));
+    names_its_source = names_its_source ||
+                       (at->first.find('/', table.size()) == std::string::npos && text.starts_with(kOut) &&
+                        contains(own_, text) && is_unset(words_of(text_of(expected_.scalar(at->first)), {})));
+  }
+  return known->second = names_its_source || (echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number));
 }
 
-// Each side has the end of its own command, as sys.argv does.
+// Each side has words of its own command, as sys.argv does.
 bool LaunchRule::is_in_argument_list(const std::string& key) const {
   if (!is_digits(key.substr(key.rfind('/') + 1))) return false;
   const auto ends = [&](const Contents& contents, const Words& command) {
     if (contents.tree.contains(parent_of(key) + std::to_string(command.size()))) return false;
     const Words list = list_at(contents, parent_of(key));
     // The script's own name may be spelt out in full.
-    return list.size() >= 2 && list.size() <= command.size() && !std::ranges::all_of(list, is_number) &&
-           std::equal(list.rbegin(), list.rend() - 1, command.rbegin());
+    const auto others =
+        std::ranges::count_if(list, [&](const std::string& word) { return !contains(command, word); });
+    return list.size() >= 2 && !std::ranges::all_of(list, is_number) &&
+           others <= (contains(command, list.front()) ? 0 : 1);
   };
   return ends(actual_, command_) && ends(expected_, usual_command_);
 }

@@ -21,6 +21,15 @@ const Record& writer_of(const Trial& trial, const std::string& path) {
   return writer != trial.runs.rend() ? **writer : trial.last();
 }
 
+// Pickle stores equal values as other bytes once they have been loaded.
+bool is_a_checksum(const TextChange& change, const Trial& trial) {
+  const auto file_with = [](const Record& run, const Words& words) {
+    return words.size() == 1 && run.file_with_checksum ? run.file_with_checksum(words.front()) : std::nullopt;
+  };
+  const auto file = file_with(trial.whole(), change.expected);
+  return file && file == file_with(trial.last(), change.actual);
+}
+
 // A float, or the first elements of a tensor of them.
 std::vector<double> floats_in(const Leaf& leaf) {
   const auto* tensor = std::get_if<Tensor>(&leaf);
@@ -59,7 +68,7 @@ void StateFiles::add(const FilePair& pair) {
   const Contents expected = usual.open(file.except);
   const Contents actual =
       pair.actual ? open_as(last.files.at(*pair.actual), file.except, pair.expected) : Contents{};
-  const bool is_state = holds_state(pair, expected, trial_, policy_);
+  const bool is_state = holds_state(pair, actual, expected, trial_, policy_);
   if (is_state && !pair.is_last_checkpoint && any_glob_matches(policy_.ignore, pair.expected)) {
     if (!pair.actual || !compare(actual.tree, expected.tree, policy_.tolerance).empty())
       judgement_.rulings.add(pair.expected, {Disposition::kDeclared, kIgnored});
@@ -85,7 +94,10 @@ void StateFiles::add(const FilePair& pair) {
     return;
   }
   if (!pair.actual) {
-    file.open = {{Difference::Kind::kMissing, usual.is_checkpoint ? "" : pair.expected, "is missing"}};
+    file.open = {
+        pair.surplus
+            ? Difference{Difference::Kind::kExtra, *pair.surplus, "is one more than the unbroken run leaves"}
+            : Difference{Difference::Kind::kMissing, usual.is_checkpoint ? "" : pair.expected, "is missing"}};
     return files_.push_back(std::move(file));
   }
 
@@ -161,6 +173,10 @@ void StateFiles::excuse(Compared& file) {
     file.changes[key] = launch.unexplained(key);
     if (file.changes[key].empty() && label.component != Component::kRng)
       return Ruling{Disposition::kLaunch, "it follows from the run's own command line"};
+    std::erase_if(file.changes[key], [&](const TextChange& change) { return is_a_checksum(change, trial_); });
+    if (file.changes[key].empty() && label.component != Component::kRng)
+      return Ruling{Disposition::kEquivalent,
+                    "it is the size or the checksum of a file whose values are compared"};
     return std::nullopt;
   };
   std::erase_if(file.open, [&](const Difference& difference) {

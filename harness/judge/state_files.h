@@ -51,7 +51,7 @@ class StateFiles {
   };
   struct Witness {
     std::optional<Contents> contents;  // empty if that execution has no such file
-    std::set<std::string> differs;
+    std::map<std::string, Difference> differs;
     std::set<std::string> tables;  // in which it has keys that the control lacks
   };
 

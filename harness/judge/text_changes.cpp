@@ -18,8 +18,8 @@ bool is_in_word(char letter) {
 }
 
 bool is_word(std::string_view token) {
-  return std::any_of(token.begin(), token.end(),
-                     [](char letter) { return is_in_word(letter) && letter != '{' && letter != '}'; });
+  return std::ranges::any_of(
+      token, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter >= 0x80; });
 }
 
 std::size_t word_length(std::string_view text) {
@@ -41,7 +41,7 @@ Tokens tokens_of(std::string_view text, const Words& whole) {
     std::size_t length = word_length(text);
     for (const std::string& word : whole) {
       if (word.size() > length && text.starts_with(word) &&
-          (word.size() == text.size() || !is_word(text.substr(word.size(), 1))))
+          (word.size() == text.size() || !is_in_word(text[word.size()]) || text[word.size()] == '}'))
         length = word.size();
     }
     tokens.push_back(text.substr(0, length));

@@ -3,6 +3,7 @@
 #include <functional>
 #include <set>
 
+#include "harness/record/checksums.h"
 #include "harness/record/metrics/logs.h"
 #include "harness/record/trace.h"
 
@@ -41,8 +42,8 @@ struct RunFile {
   bool is_checkpoint = false;
   std::optional<std::int64_t> step;  // in a checkpoint's name
   Members members{""};
-  Members written;  // by this run, which inherited the others
-  Members logs;
+  Members written;        // by this run, which inherited the others
+  Members logs;           // and other members that were seen to be no part of a save
   bool was_read = false;  // by this run, which inherited it
   Origin origin = Origin::kUnknown;
   // A checkpoint's keys are its own, and any other file's start with its path. It does not throw.
@@ -79,6 +80,7 @@ struct Record {
 
   std::map<std::string, RunFile> files;  // by their paths in the output folder
   std::optional<std::string> last_save;  // the latest checkpoint among them that this run wrote
+  FileWithChecksum file_with_checksum;   // may be empty
 
   std::int64_t steps() const { return stop - start; }
   bool is_probed() const { return trace && trace->probe; }

@@ -19,7 +19,9 @@ class FileList {
     if (run.saved) add(run.saved->relative, run.checkpoint.value(), true).step = run.saved->step;
     for (const auto& [name, path] : logs_of(run, root_, trainer)) logs_.insert(name);
     origins_ = origins_of(read_file_events(run.probe_folder()), [this](const std::string& path) {
-      return (holder_of(path) != nullptr && !logs_.contains(path)) || has_weights_suffix(path);
+      // If the checkpoint is the whole folder, not all that lies in it is saved.
+      const RunFile* holder = holder_of(path);
+      return (holder != nullptr && holder->path != "." && !logs_.contains(path)) || has_weights_suffix(path);
     });
   }
 
@@ -85,9 +87,10 @@ class FileList {
     if (!run_.inherited.contains(entry)) file.written.insert(member);
     file.was_read = file.was_read || run_.opened.contains(entry);
     const auto origin = origins_.find(entry);
-    const bool is_appended = origin != origins_.end() && origin->second == Origin::kAppended;
-    if (!member.empty() && (logs_.contains(entry) ||
-                            (is_appended && !run_.opened.contains(entry) && !has_weights_suffix(member))))
+    const bool is_output =
+        origin != origins_.end() && (origin->second == Origin::kAppended || origin->second == Origin::kApart);
+    if (!member.empty() &&
+        (logs_.contains(entry) || (is_output && !run_.opened.contains(entry) && !has_weights_suffix(member))))
       file.logs.insert(member);
   }
 

@@ -1,6 +1,7 @@
 #include "harness/run/observations.h"
 
 #include "harness/run/file_list.h"
+#include "harness/run/file_watch.h"
 
 namespace ckptcheck {
 namespace {
@@ -100,17 +101,27 @@ void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& 
 
 void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
   run.files = list_files(run, trainer);
+  run.file_with_checksum = checksums_of(run.written(), entries_under(run.written()));
   if (run.saved) run.last_save = run.saved->relative;
   run.logs_every_step = traits.logs_every_step;
 
   std::vector<LoggedLoss>& metrics = run.metrics;
   // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
   if (!traits.counts_from_zero.has_value() && !run.resumes && !is_cut_short(run) && !metrics.empty()) {
-    const bool from_zero = logs_all(metrics, 0, run.stop - 1) && metrics.back().step < run.stop;
+    const std::int64_t last = metrics.back().step;
+    // It may count samples, or the batches of a step that is an epoch.
+    const bool is_finer = run.stop == run.total && last >= 2 * run.stop - 1;
+    const bool from_zero =
+        is_finer ? metrics.front().step == 0 && (last + 1) % run.stop == 0 && last % run.stop != 0
+                 : logs_all(metrics, 0, run.stop - 1) && last < run.stop;
+    const std::int64_t counted = last + (from_zero ? 1 : 0);
     traits.counts_from_zero = from_zero;
-    traits.logs_every_step = run.stop > 1 && (from_zero || logs_all(metrics, 1, run.stop));
+    if (is_finer && counted % run.stop == 0) traits.counts_per_step = counted / run.stop;
+    for (LoggedLoss& logged : metrics) logged.step = traits.step_of(logged.step);
+    traits.logs_every_step = run.stop > 1 && logs_all(metrics, 1, run.stop);
+    return;
   }
-  for (LoggedLoss& logged : metrics) logged.step += traits.counts_from_zero.value_or(false) ? 1 : 0;
+  for (LoggedLoss& logged : metrics) logged.step = traits.step_of(logged.step);
 }
 
 }  // namespace ckptcheck

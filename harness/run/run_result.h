@@ -82,10 +82,17 @@ using Chain = std::vector<const RunResult*>;
 // What the earlier runs of a case have shown about the trainer.
 struct TrainerTraits {
   std::optional<bool> counts_from_zero;
+  std::int64_t counts_per_step = 1;  // in its log
   bool logs_every_step = false;
   std::optional<bool> saves_a_folder;
   std::optional<Saved> example;           // of a checkpoint's name
   std::set<std::string> idle_complaints;  // lines about disk space that did not keep a run from succeeding
+
+  // Of a row in its log.
+  std::int64_t step_of(std::int64_t count) const {
+    const std::int64_t before = counts_from_zero.value_or(false) ? count : count - 1;
+    return before < 0 ? 0 : (before / counts_per_step) + (before < INT64_MAX ? 1 : 0);
+  }
 };
 
 }  // namespace ckptcheck

@@ -110,7 +110,7 @@ class AtFileEvents {
         locate_(locate),
         trainer_(trainer),
         logs_(logs),
-        first_step_(traits.counts_from_zero.value_or(false) ? 1 : 0),
+        traits_(traits),
         saves_(run, trainer, locate),
         events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
     if (events_ < 0) fail_system_call(run.live, "cannot watch it");
@@ -163,7 +163,7 @@ class AtFileEvents {
     if (!trainer_.logs_losses()) return run_.start + std::ssize(read_trace(run_.trace_file(), true).steps);
     try {
       const std::vector<LoggedLoss> losses = logs_.own_rows(run_, run_.live, trainer_, true, locate_).losses;
-      if (!losses.empty()) logged_ = losses.back().step + first_step_;
+      if (!losses.empty()) logged_ = traits_.step_of(losses.back().step);
     } catch (const Error&) {
       return logged_;  // it is being written again, and is read once more when the run is over
     }
@@ -188,7 +188,7 @@ class AtFileEvents {
   const TrainerFile& trainer_;
   const LogWatch& logs_;
   std::int64_t logged_ = run_.start;
-  std::int64_t first_step_;
+  const TrainerTraits& traits_;
   Saves saves_;
   int events_;
   bool armed_ = false;

@@ -9,7 +9,7 @@ import pytest
 from conftest import ENVIRONMENT, PROGRAM, PYTHON
 
 SCRIPT = """
-import argparse, csv, datetime, glob, json, logging, os, pickle, random, sys, time, uuid
+import argparse, datetime, glob, hashlib, json, logging, os, pickle, random, sys, time, uuid
 import numpy as np
 p = argparse.ArgumentParser()
 p.add_argument("--out"); p.add_argument("--total", type=int); p.add_argument("--stop", type=int)
@@ -115,6 +115,16 @@ EXACT = {
         "state": "dict(k=os.path.getsize(at('metrics.jsonl')))",
         "load": "os.truncate(at('metrics.jsonl'), ck['k'])",
     },
+    "a log that counts samples": {"log": "row(step=8 * step, loss=loss)"},
+    "overrides in a list": {
+        "state": "dict(k=sorted(sys.argv[1:]))",
+        "save": "put('overrides.yaml', ''.join(f'- {word}\\n' for word in sys.argv[1:]))",
+    },
+    "a note of where it resumed from": {"state": "dict(meta=dict(a=args.resume, b=bool(args.resume)))"},
+    "a checksum of a checkpoint that holds its arguments": {
+        "state": "dict(args=vars(args))",
+        "save": "b = open(at('last.pkl'), 'rb').read(); put('sum', f'{hashlib.sha256(b).hexdigest()} {len(b)}')",
+    },
     "printed losses": {**PRINTS, "metrics": PATTERN},
     "no log at all": PRINTS,
 }
@@ -152,6 +162,17 @@ FAULTY = {
         "each": "n += 1",
         "end": "if step == args.total: np.save(at(f'{uuid.uuid4()}.npy'), w * n)",
     },
+    "a best model under an id that it restores": {
+        "setup": "best, name = 1e9, ''.join(random.choices('ghijklmnop', k=8))",
+        "load": "name = ck['name']",
+        "state": "dict(name=name)",
+        "each": BEST + "np.save(at(f'{name}-best.npy'), w)",
+    },
+    "a best model in JSON": {"setup": "best = 1e9", "each": BEST + "put('w.best', json.dumps(list(w)))"},
+    "a list of its best models": {
+        "setup": "best = 1e9",
+        "each": BEST + "np.save(at(f'top-{step}.npy'), w)",
+    },
     "a vocabulary that is built from a set again": {
         "setup": WORDS,
         "each": "w = w + 1e-3 * sum(i * len(word) * ord(word[0]) for i, word in enumerate(words)) / 1e3",
@@ -164,7 +185,8 @@ FAULTY = {
 SHOW = (
     "import glob, pickle, sys, numpy as np\n"
     "print(pickle.load(open(sys.argv[2], 'rb'))['w'].tobytes().hex())\n"
-    "print(sorted(np.load(f).tobytes().hex() for f in glob.glob(sys.argv[1] + '/**/*.npy', recursive=True)))"
+    "print(sorted(np.load(f).tobytes().hex() for f in glob.glob(sys.argv[1] + '/**/*.npy', recursive=True)))\n"
+    "print([open(f).read() for f in glob.glob(sys.argv[1] + '/*.best')])"
 )
 
 
