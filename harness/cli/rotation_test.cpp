@@ -68,7 +68,8 @@ TEST_F(Rotation, KeepingTheBestExcusesNoOtherLoss) {
 
 TEST_F(Rotation, AResumeMustSpareTheBestThatAnUnbrokenRunSpares) {
   EXPECT_EQ(verdict("spares-best names-step forgets-best", "2"), "FAIL checkpoint_lost");
-  EXPECT_THAT(json("cases/0/findings/0/message"), HasSubstr("removed the best checkpoint, of step 2"));
+  EXPECT_THAT(json("cases/0/findings/0/message"), HasSubstr("does not leave step-2.json"));
+  EXPECT_THAT(output, HasSubstr("removed the best checkpoint, of step 2"));
 }
 
 TEST_F(Rotation, ACaseThatDoesNotAllowForTheBestStillWantsExactlyItsSteps) {

@@ -171,6 +171,14 @@ Findings word(const Ground& ground, const Judgement& judgement, const Trial& tri
       finding.remedy = "State rtol and atol in the trainer file.";
       return {finding};
     }
+    case Kind::kUnsavedSteps: {
+      Finding finding =
+          unobserved(fmt::format("The checkpoints of step {} agree, but the logged losses differ before and "
+                                 "after it, as running means would.",
+                                 ground.step));
+      finding.remedy = "Have the script save at its end too, or make total a multiple of its interval.";
+      return {finding};
+    }
     case Kind::kUnobserved:
       break;
   }

@@ -89,6 +89,20 @@ Finding explain_file(const Ground& ground, const Trial& trial) {
         fmt::format("The losses agree, but the script saves nothing after step {} to compare.", run.start),
         "Have it save at its end too, or make total a multiple of its interval.");
   }
+  const Difference& first = ground.differences.front();
+  if (first.kind == Difference::Kind::kMissing && first.key == ground.file) {
+    return {.code = "checkpoint_lost",
+            .message = fmt::format("Run \"{}\" does not leave {}, as run \"{}\" does.", run.name, ground.file,
+                                   trial.whole().name),
+            .why = "A resume loses a file that an unbroken run keeps, such as its best model.",
+            .remedy =
+                "Restore whatever decides that it is written and kept. If it is not needed, add its path to "
+                "`ignore` in the trainer file.",
+            .facts = Value::Table{{"file", ground.file}},
+            .step = ground.step,
+            .key = ground.file,
+            .component = kOther};
+  }
   return differing_file(ground, run, trial.whole());
 }
 

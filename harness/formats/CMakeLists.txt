@@ -5,5 +5,5 @@ ckptcheck_library(formats
     text_errors.cpp toml.cpp torch.cpp unparsed.cpp zip.cpp pickle/length.cpp pickle/literal.cpp pickle/numpy.cpp
     pickle/object.cpp pickle/python_type.cpp pickle/size.cpp pickle/torch.cpp pickle/unpickler.cpp pickle/walk.cpp
   PUBLIC ckptcheck_secrets
-  PRIVATE ckptcheck_header_libraries tomlplusplus::tomlplusplus PkgConfig::xxhash ZLIB::ZLIB)
+  PRIVATE OpenSSL::Crypto ckptcheck_header_libraries tomlplusplus::tomlplusplus PkgConfig::xxhash ZLIB::ZLIB)
 ckptcheck_test(formats SOURCES formats_test.cpp open_test.cpp LINK ckptcheck_formats)

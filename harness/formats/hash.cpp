@@ -1,6 +1,7 @@
 #include "harness/formats/hash.h"
 
 #include <fmt/core.h>
+#include <openssl/evp.h>
 #include <xxhash.h>
 
 #include <condition_variable>
@@ -11,6 +12,8 @@
 // Builds of the library that choose their vector instructions at run time have this, as Debian's does.
 // NOLINTNEXTLINE(readability-identifier-naming): xxHash names it
 extern "C" [[gnu::weak]] decltype(XXH3_64bits_update) XXH3_64bits_update_dispatch;
+
+#include "harness/tree/error.h"
 
 namespace ckptcheck {
 
@@ -55,6 +58,23 @@ std::string hash_of_file(const Tensor& bytes) {
     if (failure) std::rethrow_exception(failure);
   });
   return hasher.hex();
+}
+
+std::string digest_of(const Tensor& tensor, const char* algorithm) {
+  const auto require = [&](bool done) {
+    if (!done) throw Error("OpenSSL cannot compute {}", algorithm);
+  };
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  require(state && EVP_DigestInit_ex(state.get(), EVP_get_digestbyname(algorithm), nullptr) == 1);
+  tensor.stream([&](std::span<const std::byte> bytes) {
+    require(EVP_DigestUpdate(state.get(), bytes.data(), bytes.size()) == 1);
+  });
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  require(EVP_DigestFinal_ex(state.get(), digest.data(), &size) == 1);
+  std::string text;
+  for (const unsigned char byte : std::span(digest).first(size)) text += fmt::format("{:02x}", byte);
+  return text;
 }
 
 }  // namespace ckptcheck

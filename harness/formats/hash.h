@@ -28,4 +28,7 @@ std::string hash_of(const Tensor& tensor);
 // The same, sooner, for a tensor that several threads may read at once.
 std::string hash_of_file(const Tensor& bytes);
 
+// In hexadecimal. `algorithm` is OpenSSL's name for it, such as "SHA256".
+std::string digest_of(const Tensor& tensor, const char* algorithm);
+
 }  // namespace ckptcheck

@@ -1,4 +1,4 @@
 ckptcheck_library(inspect
   SOURCES completeness.cpp digest.cpp inventory.cpp non_finite.cpp ranks.cpp resume_files.cpp rivals.cpp survey.cpp verify.cpp
   PUBLIC ckptcheck_compare
-  PRIVATE OpenSSL::Crypto PkgConfig::re2)
+  PRIVATE PkgConfig::re2)

@@ -83,17 +83,18 @@ class Hearing {
   }
 
   // Equal weights outrank a log, whose rows may be running means or evaluations. But they say nothing of the
-  // steps after their save. A running mean differs from its first row on.
+  // steps after their save.
   bool logs_count() const {
     if (traced_) return false;
-    if (!files_->witness_training() || !policy_.tolerance.is_bitwise() ||
-        trial_.question == Question::kRecovers)
-      return true;
-    if (!gap_) return false;
-    const Record& run = *trial_.runs[gap_->run];
-    const std::optional<std::int64_t> saved = control_.files.at(control_.last_save.value()).step;
-    const bool is_first_row = gap_->step == *steps_of(run.metrics).upper_bound(run.start);
-    return !is_first_row && (saved ? gap_->step > *saved : trial_.runs.front()->was_ended);
+    return !files_->witness_training() || !policy_.tolerance.is_bitwise() ||
+           trial_.question == Question::kRecovers || (gap_ && gap_->step > files_->saved_step());
+  }
+
+  // The rows differ up to the save too, where the weights agree, so they are no plain losses.
+  bool differs_after_the_save() const {
+    std::vector<LoggedLoss> later = trial_.last().metrics;
+    std::erase_if(later, [&](const LoggedLoss& each) { return each.step <= files_->saved_step(); });
+    return first_gap(later, control_.metrics, policy_.tolerance).has_value();
   }
 
   // It leaves the noise between the control and this execution in the ranks.
@@ -259,6 +260,8 @@ class Hearing {
       grounds_.push_back(unobserved_ground(fmt::format(
           "Run \"{}\" wrote no trace, logs no loss, and saves no tensor that could show how it trained.",
           last.name)));
+    } else if (!logs_count() && differs_after_the_save()) {
+      grounds_.push_back({.kind = Kind::kUnsavedSteps, .step = files_->saved_step()});
     } else if (resumption == Resumption::kNotShown) {
       if (!trial_.granted.contains(Request::kResumeFromEnd)) return Request::kResumeFromEnd;
       if (auto doubt = doubt_of_resuming(trial_, run, policy_.tolerance))

@@ -194,8 +194,11 @@ TEST_F(Judge, ALogDecidesIfTheCheckpointHoldsNothingThatTrainingMoves) {
 
 TEST_F(Judge, EqualWeightsSayNothingOfTheStepsAfterTheirSave) {
   for (Record* run : all()) run->files.at("last").step = 10;
+  first.was_ended = true;
   second.metrics.back().loss = 5;
   EXPECT_THAT(kinds(), ElementsAre(Kind::kLossDiverged));
+  second.metrics.front().loss = 5;
+  EXPECT_THAT(kinds(), ElementsAre(Kind::kUnsavedSteps));
 }
 
 TEST_F(Judge, WeightsThatAreExcusedOrNaNAreNoEvidence) {

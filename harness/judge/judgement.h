@@ -67,6 +67,7 @@ struct Ground {
     kUnobserved,
     kUnreadFormat,
     kNeedsTolerance,
+    kUnsavedSteps,  // after `step`, where only rows that are no plain losses differ
     // SKIP
     kNothingToCompare,
   };

@@ -167,8 +167,7 @@ bool LaunchRule::is_position(const std::string& word) const {
          });
 }
 
-// A table holds the arguments if it has two words of the command, and not only numbers, or if it has the
-// checkpoint that the run was given.
+// A table holds the arguments if it has two words of the command, and not only numbers.
 bool LaunchRule::is_among_arguments(const std::string& key) const {
   const std::string table = parent_of(key);
   const auto [known, is_new] = argument_tables_.try_emplace(table);
@@ -180,15 +179,7 @@ bool LaunchRule::is_among_arguments(const std::string& key) const {
     if (at->first.find('/', table.size()) == std::string::npos && contains(shared_, text))
       echoed.push_back(text);
   }
-  bool names_its_source = false;
-  for (auto at = actual_.tree.lower_bound(table); at != actual_.tree.end() && at->first.starts_with(table);
-       ++at) {
-    const std::string text = text_of(std::get_if<Value>(&at->second));
-    names_its_source = names_its_source ||
-                       (at->first.find('/', table.size()) == std::string::npos && text.starts_with(kOut) &&
-                        contains(own_, text) && is_unset(words_of(text_of(expected_.scalar(at->first)), {})));
-  }
-  return known->second = names_its_source || (echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number));
+  return known->second = echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number);
 }
 
 // Each side has words of its own command, as sys.argv does.

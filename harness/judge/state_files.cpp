@@ -50,7 +50,11 @@ std::string StateFiles::Compared::name_of(const std::string& key) const {
 }
 
 StateFiles::StateFiles(const Trial& trial, const Policy& policy, bool rates_agree, Judgement& judgement)
-    : trial_(trial), policy_(policy), judgement_(judgement), generators_(trial) {
+    : trial_(trial),
+      policy_(policy),
+      judgement_(judgement),
+      generators_(trial),
+      saved_step_(trial.whole().stop) {
   if (trial.is_resharded()) per_rank_.emplace(trial, rates_agree);
   if (trial.question == Question::kAgrees || trial.last().stop != trial.whole().stop) return;
   for (const FilePair& pair : pair_files(trial)) add(pair);
@@ -197,6 +201,18 @@ void StateFiles::note_last_checkpoint(const Compared& file) {
   for (const auto& [key, label] : file.expected.labels) still.insert(label.component);
   for (const std::string& key : moved) still.erase(file.expected.label(key).component);
   for (const Component component : still) judgement_.unchanged.emplace(ckptcheck::name_of(component));
+
+  if (trial_.runs.front()->was_ended) {
+    // The script saves when it likes. A name or a counter may start from 0.
+    std::optional<std::int64_t> step = trial_.whole().files.at(file.pair.expected).step;
+    for (const std::string& key : step ? std::set<std::string>{} : moved) {
+      const Value* value = file.expected.scalar(key);
+      const auto* count = value != nullptr ? value->as<std::int64_t>() : nullptr;
+      if (count != nullptr && *count >= trial_.last().start && *count <= saved_step_)
+        step = std::max(*count, step.value_or(0));
+    }
+    if (step && *step < saved_step_ - 1) saved_step_ = *step;
+  }
 
   for (const auto& [key, leaf] : file.expected.tree) {
     if (!moved.contains(key)) continue;

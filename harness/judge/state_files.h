@@ -21,6 +21,8 @@ class StateFiles {
   // Whether the last checkpoints hold finite floats that moved since the cut, and that nothing has excused.
   // Only then do they show whether training went the same way.
   bool witness_training() const;
+  // The step that they are of, as far as their name or their counters tell.
+  std::int64_t saved_step() const { return saved_step_; }
 
   // Whether another execution of the control ends with the same floating-point tensors.
   bool end_alike(const Record& repeat) const;
@@ -74,6 +76,7 @@ class StateFiles {
   std::vector<Compared> files_;  // those that still differ, and the last checkpoint
   Grounds obstacles_;
   bool has_last_checkpoint_ = false;
+  std::int64_t saved_step_;
   std::map<std::string, int> trained_;  // those floats' keys, and how many each counts for
 };
 

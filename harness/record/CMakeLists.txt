@@ -4,5 +4,5 @@ ckptcheck_library(record
   SOURCES
     checksums.cpp contents.cpp cuts.cpp labels.cpp origins.cpp record.cpp trace.cpp
   PUBLIC ckptcheck_compare ckptcheck_metrics ckptcheck_trace_writer
-  PRIVATE OpenSSL::Crypto PkgConfig::re2)
+  PRIVATE PkgConfig::re2)
 ckptcheck_test(record SOURCES files_test.cpp trace_test.cpp LINK ckptcheck_judge)

@@ -120,7 +120,6 @@ EXACT = {
         "state": "dict(k=sorted(sys.argv[1:]))",
         "save": "put('overrides.yaml', ''.join(f'- {word}\\n' for word in sys.argv[1:]))",
     },
-    "a note of where it resumed from": {"state": "dict(meta=dict(a=args.resume, b=bool(args.resume)))"},
     "a checksum of a checkpoint that holds its arguments": {
         "state": "dict(args=vars(args))",
         "save": "b = open(at('last.pkl'), 'rb').read(); put('sum', f'{hashlib.sha256(b).hexdigest()} {len(b)}')",
