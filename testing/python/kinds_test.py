@@ -26,7 +26,8 @@ w, velocity, step, rate, n, extra, began = np.zeros(4), np.zeros(4), 0, 0.02, 0,
 {setup}
 if {resumes}:
     with open(args.resume, "rb") as file: ck = pickle.load(file)
-    w, velocity, step, rate, rng.bit_generator.state = ck["w"], ck["velocity"], ck["step"], ck["rate"], ck["rng"]
+    w, velocity, step, rate = ck["w"], ck["velocity"], ck["step"], ck["rate"]
+    rng.bit_generator.state = ck["rng"]
     {load}
 def save():
     state = dict(w=w, velocity=velocity, step=step, rate=rate, rng=rng.bit_generator.state, **{state})
@@ -69,14 +70,19 @@ PRINTS = {"log": "print(f'it {step} | loss {loss:.4f}')", "metrics": ""}
 PATTERN = r"metrics_pattern = 'it (?P<step>\d+) \| loss (?P<loss>\S+)'"
 
 EXACT = {
-    "whole seconds": {"state": "dict(took=int(time.time() - began))", "each": "time.sleep(0.13 * (step == 2) * 9)"},
+    "whole seconds": {
+        "state": "dict(took=int(time.time() - began))",
+        "each": "time.sleep(0.13 * (step == 2) * 9)",
+    },
     "a rounded duration": {"state": "dict(k=round(time.time() - began, 1))", "each": "time.sleep(0.02)"},
     "a timedelta in whole seconds": {
         "setup": "start = datetime.datetime.now()",
         "state": "dict(k=(datetime.datetime.now() - start).seconds, day=start)",
         "each": "time.sleep(1.1 * (step == 2))",
     },
-    "ids and a time in a sidecar": {"save": "put('meta.txt', f'run {uuid.uuid4()} at {time.time()} step {step}')"},
+    "ids and a time in a sidecar": {
+        "save": "put('meta.txt', f'run {uuid.uuid4()} at {time.time()} step {step}')"
+    },
     "a time in an npz": {"save": "np.savez(at('weights.npz'), w=w, k=time.time(), tag=str(uuid.uuid4()))"},
     "the order of a set": {"setup": WORDS, "state": "dict(k=list(words), line=' '.join(words))"},
     "a vocabulary from a set that is saved": {
@@ -90,19 +96,28 @@ EXACT = {
         "save": "put('args.yaml', ''.join(f'{k}: {v}\\n' for k, v in vars(args).items()))",
         "flags": "--again",
     },
-    "the step at which it resumed": {"setup": "args.first = 0", "load": "args.first = step", "state": "dict(a=vars(args))"},
+    "the step at which it resumed": {
+        "setup": "args.first = 0",
+        "load": "args.first = step",
+        "state": "dict(a=vars(args))",
+    },
     "a summary and a log of its own steps": {
-        "setup": "logging.basicConfig(filename=at('run.log'), level=20); logging.info('from %s', args.resume)",
+        "setup": "logging.basicConfig(filename=at('run.log'), level=20); logging.info(args.resume)",
         "each": "n += 1",
         "end": "put('results.json', json.dumps(dict(steps=n)))",
     },
-    "an export with the time in its name": {"end": "if step == args.total: np.save(at(f'{time.time_ns()}.npy'), w)"},
+    "an export with the time in its name": {
+        "end": "if step == args.total: np.save(at(f'{time.time_ns()}.npy'), w)"
+    },
     "rotation, which the stop moves": {
         **NUMBERED,
         "each": "if step % 2 == 0: save()",
         "save": "[os.remove(f) for f in sorted(glob.glob(at('ckpt-*')), key=lambda f: (len(f), f))[:-4]]",
     },
-    "an unseeded RNG that it only carries": {"load": "random.setstate(ck['k'])", "state": "dict(k=random.getstate())"},
+    "an unseeded RNG that it only carries": {
+        "load": "random.setstate(ck['k'])",
+        "state": "dict(k=random.getstate())",
+    },
     "a smoothed loss": {"log": "n = 0.9 * n + 0.1 * loss; row(step=step, loss=n)"},
     "steps that count from the resume": {"log": "n += 1; row(step=n, loss=loss)"},
     "a history that it writes whole": {**HISTORY, "load": "history = ck['history']"},
@@ -122,7 +137,8 @@ EXACT = {
     },
     "a checksum of a checkpoint that holds its arguments": {
         "state": "dict(args=vars(args))",
-        "save": "b = open(at('last.pkl'), 'rb').read(); put('sum', f'{hashlib.sha256(b).hexdigest()} {len(b)}')",
+        "save": "b = open(at('last.pkl'), 'rb').read(); "
+        "put('sum', f'{hashlib.sha256(b).hexdigest()} {len(b)}')",
     },
     "printed losses": {**PRINTS, "metrics": PATTERN},
     "no log at all": PRINTS,
@@ -130,10 +146,14 @@ EXACT = {
 FAULTY = {
     "a counter named like a date": {"each": DECAY, "state": "dict(saved_at_timestamp=n)"},
     "a counter among the arguments": {"each": DECAY, "state": "dict(args=dict(vars(args), resume_count=n))"},
-    "a counter beside a time in one string": {"each": DECAY, "state": "dict(k=f'{time.time()} {args.out} {n}')"},
+    "a counter beside a time in one string": {
+        "each": DECAY,
+        "state": "dict(k=f'{time.time()} {args.out} {n}')",
+    },
     "a counter in a YAML sidecar": {"each": DECAY, "save": "put('s.yaml', f'at: {time.time()}\\nn: {n}\\n')"},
     "a counter that is written after each save": {
-        "each": DECAY + "\n    if step % 2 == 0:\n        save()\n        put('s.json', json.dumps(dict(n=n)))"
+        "each": DECAY
+        + "\n    if step % 2 == 0:\n        save()\n        put('s.json', json.dumps(dict(n=n)))"
     },
     "a sidecar that is read only in part": {
         "load": "json.load(open(at('s.json')))['step']",
@@ -153,7 +173,9 @@ FAULTY = {
         "setup": "best = 1e9",
         "each": BEST + "[os.remove(f) for f in glob.glob(at('*.npy'))]; np.save(at(f'best-{step}.npy'), w)",
     },
-    "an export that only a fresh run makes": {"end": "if step == args.total and not args.resume: np.save(at('e.npy'), w)"},
+    "an export that only a fresh run makes": {
+        "end": "if step == args.total and not args.resume: np.save(at('e.npy'), w)"
+    },
     "a dated export that only a fresh run makes": {
         "end": "if step == args.total and not args.resume: np.save(at(f'{time.time_ns()}.npy'), w)"
     },
@@ -176,7 +198,10 @@ FAULTY = {
         "setup": WORDS,
         "each": "w = w + 1e-3 * sum(i * len(word) * ord(word[0]) for i, word in enumerate(words)) / 1e3",
     },
-    "a lost velocity behind a smoothed loss": {"load": "velocity *= 0", "log": "n = 0.9 * n + loss; row(step=step, loss=n)"},
+    "a lost velocity behind a smoothed loss": {
+        "load": "velocity *= 0",
+        "log": "n = 0.9 * n + loss; row(step=step, loss=n)",
+    },
     "no resume, and a history that it writes whole": {**HISTORY, "resumes": "False"},
     "no resume, and printed losses": {**PRINTS, "metrics": PATTERN, "resumes": "False"},
     "no resume, and no log": {**PRINTS, "resumes": "False"},
@@ -184,7 +209,8 @@ FAULTY = {
 SHOW = (
     "import glob, pickle, sys, numpy as np\n"
     "print(pickle.load(open(sys.argv[2], 'rb'))['w'].tobytes().hex())\n"
-    "print(sorted(np.load(f).tobytes().hex() for f in glob.glob(sys.argv[1] + '/**/*.npy', recursive=True)))\n"
+    "files = glob.glob(sys.argv[1] + '/**/*.npy', recursive=True)\n"
+    "print(sorted(np.load(f).tobytes().hex() for f in files))\n"
     "print([open(f).read() for f in glob.glob(sys.argv[1] + '/*.best')])"
 )
 
@@ -204,8 +230,20 @@ def plain_run(folder, parts, total, stops):
     out, resume, updates = folder / f"out-{total}-{len(stops)}", [], 0
     out.mkdir()
     for seed, stop in enumerate(stops, 1):
-        words = [PYTHON, folder / "train.py", "--out", out, "--total", str(total), "--stop", str(stop), *resume]
-        updates += subprocess.check_output(words, env=os.environ | {"PYTHONHASHSEED": str(seed)}).count(b"updated")
+        words = [
+            PYTHON,
+            folder / "train.py",
+            "--out",
+            out,
+            "--total",
+            str(total),
+            "--stop",
+            str(stop),
+            *resume,
+        ]
+        updates += subprocess.check_output(words, env=os.environ | {"PYTHONHASHSEED": str(seed)}).count(
+            b"updated"
+        )
         resume = ["--resume", out / parts["checkpoint"].format(step=stop)]
     return updates, subprocess.check_output([PYTHON, "-c", SHOW, out, resume[1]])
 
@@ -222,7 +260,9 @@ def test_a_script_gets_the_verdict_that_a_long_plain_run_gives(harness, name):
 
     (harness.folder / "train.py").unlink()
     moved = shutil.move(case["folder"], harness.folder / "moved")
-    again = subprocess.run([PROGRAM, "judge", moved, "--json"], env=ENVIRONMENT, capture_output=True, text=True)
+    again = subprocess.run(
+        [PROGRAM, "judge", moved, "--json"], env=ENVIRONMENT, capture_output=True, text=True
+    )
     assert json.loads(again.stdout)["cases"] == [case | {"folder": str(moved)}]
     assert again.returncode == (0 if is_exact else 1)
 

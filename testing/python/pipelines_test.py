@@ -232,9 +232,7 @@ def test_the_action_runs_cases_in_the_callers_folder_and_executes_no_input(tmp_p
         GITHUB_STEP_SUMMARY=str(tmp_path / "summary"),
     )
     assert done.returncode == 1
-    assert re.search(
-        r"^::error .*title=FAIL restart/compiled_again::.*RNG state", done.stdout, re.MULTILINE
-    )
+    assert re.search(r"^::error .*title=FAIL restart/compiled_again::.*RNG state", done.stdout, re.MULTILINE)
     assert (tmp_path / "summary").read_text() == (tmp_path / "ckptcheck-report/summary.md").read_text()
     assert not (tmp_path / "planted").exists()
     script(action / "ci/build", "false")

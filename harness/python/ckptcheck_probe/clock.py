@@ -52,7 +52,7 @@ def hasten_datetime(lead: Lead) -> None:
     methods = gc.get_referents(vars(datetime.datetime))[0]
 
     def hastened(read: Any) -> Any:  # noqa: ANN401
-        def now(kind: type, *args: object, **kwargs: object) -> object:
+        def now(kind: type, /, *args: object, **kwargs: object) -> object:
             return read(kind, *args, **kwargs) + datetime.timedelta(seconds=lead.seconds())
 
         return classmethod(now)

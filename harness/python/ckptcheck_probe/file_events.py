@@ -22,7 +22,12 @@ class FileEvents:
     def note(self, kind: str, path: object) -> None:
         # A forked run has other folders than its server.
         out, folder = os.environ.get("CKPTCHECK_OUT"), os.environ.get("CKPTCHECK_PROBE")
-        if not out or not folder or self.count >= MOST_EVENTS or not isinstance(path, (str, bytes, os.PathLike)):
+        if (
+            not out
+            or not folder
+            or self.count >= MOST_EVENTS
+            or not isinstance(path, (str, bytes, os.PathLike))
+        ):
             return
         try:
             name = os.path.abspath(os.fsdecode(path))
@@ -65,7 +70,9 @@ def own_calls() -> list[str]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if not is_library(frame.f_code.co_filename):
-            calls.append(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_code.co_name}:{frame.f_lineno}")
+            calls.append(
+                f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_code.co_name}:{frame.f_lineno}"
+            )
         frame = frame.f_back
     return calls[::-1]
 
