@@ -140,7 +140,7 @@ Findings word(const Ground& ground, const Judgement& judgement, const Trial& tri
                       run.name, run.start),
           run)};
     case Kind::kNotRestored:
-      return explain_losses(ground.lost, run, *trial.runs.at(ground.run - 1), ground.rank.value());
+      return explain_lost_state(ground.lost, run, *trial.runs.at(ground.run - 1), ground.rank.value());
     case Kind::kDiverged:
       return explain_diverged(ground, judgement, trial);
     case Kind::kLossDiverged:

@@ -115,7 +115,8 @@ Finding about_component(std::string code, std::string message, Component compone
           .component = component};
 }
 
-Findings explain_losses(const Divergences& lost, const Record& run, const Record& saver, std::size_t rank) {
+Findings explain_lost_state(const Divergences& lost, const Record& run, const Record& saver,
+                            std::size_t rank) {
   Findings findings;
   const bool lacks_tensors = std::any_of(lost.begin(), lost.end(), [](const Divergence& each) {
     return each.component == Component::kWeights || each.component == Component::kBuffers;

@@ -29,7 +29,8 @@ Finding about_component(std::string code, std::string message, Component compone
                         const Differences& differences, const Trace* trace = nullptr);
 
 // A finding for each component that one rank of `run` started without.
-Findings explain_losses(const Divergences& lost, const Record& run, const Record& saver, std::size_t rank);
+Findings explain_lost_state(const Divergences& lost, const Record& run, const Record& saver,
+                            std::size_t rank);
 
 // The last of `runs` to have made that update diverges from the control.
 Finding explain_divergence(const Divergence& divergence, const Lineage& runs, const Record& run,

@@ -49,7 +49,7 @@ class Explanation {
   Findings make() && {
     sort_generators();
     const std::optional<Finding> data = data_finding();
-    Findings findings = explain_losses(lost_, run_, saver_, comparison_.rank);
+    Findings findings = explain_lost_state(lost_, run_, saver_, comparison_.rank);
     // A loader that starts again draws its order, which moves an RNG that was restored correctly.
     const bool own_cause =
         !data || (has_samples() && std::any_of(moved_.begin(), moved_.end(), [&](const Difference& each) {

@@ -17,7 +17,7 @@ using Moments = std::pair<std::int64_t, Phase>;
 bool is_rate(const Difference& difference) { return difference.key.starts_with(kRateKey); }
 
 // A suspicion stands if the run does differ from its control in that key, and not only in an RNG.
-Divergences confirmed_losses(const Lineage& runs, const RankComparison& comparison, std::size_t run) {
+Divergences confirmed_lost_state(const Lineage& runs, const RankComparison& comparison, std::size_t run) {
   const Trace& resumed = *runs[run]->ranks().at(comparison.rank);
   Divergences lost = lost_state(resumed, runs[run - 1]->ranks(), comparison.rank);
   if (!resumed.probe || lost.empty()) return lost;
@@ -70,7 +70,7 @@ class RankJudge {
 
     ground.run = 1;
     while (ground.run < runs_.size() &&
-           (ground.lost = confirmed_losses(runs_, comparison_, ground.run)).empty())
+           (ground.lost = confirmed_lost_state(runs_, comparison_, ground.run)).empty())
       ++ground.run;
     const bool has_causes = !ground.causes.empty();
     const std::int64_t update = has_causes ? ground.causes.front().step : 0;
@@ -209,7 +209,7 @@ Grounds confirmed_not_restored(const Trial& trial, const std::vector<RankCompari
   Grounds grounds;
   const std::size_t run = trial.runs.size() - 1;
   for (const RankComparison& each : ranks) {
-    Divergences lost = confirmed_losses(trial.runs, each, run);
+    Divergences lost = confirmed_lost_state(trial.runs, each, run);
     if (!lost.empty())
       grounds.push_back({.kind = Kind::kNotRestored, .run = run, .rank = each.rank, .lost = std::move(lost)});
   }

@@ -68,10 +68,7 @@ std::string log_tail(const fs::path& log, std::size_t lines) {
 bool log_contains(const fs::path& log, std::string_view text, std::string_view unrelated) {
   std::ifstream stream(log);
   for (std::string line; std::getline(stream, line);) {
-    for (auto at = line.find(unrelated); at != std::string::npos; at = line.find(unrelated, at + 1)) {
-      line.replace(at, unrelated.size(), "\n");
-    }
-    if (line.find(text) != std::string::npos) return true;
+    if (replaced(std::move(line), unrelated, "\n").find(text) != std::string::npos) return true;
   }
   return false;
 }

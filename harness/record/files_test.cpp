@@ -42,6 +42,14 @@ TEST(Origins, WhereTheCallsDoNotTellTheOriginIsUnknown) {
   EXPECT_EQ(origin_among({save, writes({"top:10"}), save, writes({"top:10"})}), Origin::kUnknown);
 }
 
+TEST(Origins, AFileThatIsReadOnlyAfterASaveWasNotNeededToResume) {
+  const auto is_saved = [](const std::string& path) { return path == "last.pt"; };
+  FileEvents events{{Kind::kRead, "early"}, saves({}), {Kind::kRead, "early"}, {Kind::kRead, "late"}};
+  EXPECT_THAT(read_only_later(events, is_saved), testing::ElementsAre("late"));
+  events.push_back({Kind::kRead, "late", {}, 1});
+  EXPECT_THAT(read_only_later(events, is_saved), testing::IsEmpty());
+}
+
 TEST(Labels, AnRngIsKnownByItsShapeUnderAnyName) {
   Tree tree{{"a", Tensor::zeros(DType::kU8, {5056})},
             {"b/state/state", Value(5)},

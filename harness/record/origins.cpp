@@ -76,7 +76,8 @@ FileEvents read_file_events(const fs::path& folder) {
       events.push_back({kind == "read"    ? Kind::kRead
                         : kind == "write" ? Kind::kWrite
                                           : Kind::kAppend,
-                        event.at("path").text(), event.texts_at("calls")});
+                        event.at("path").text(), event.texts_at("calls"),
+                        static_cast<std::size_t>(&list - lists.data())});
     });
   }
   return events;
@@ -93,6 +94,19 @@ std::map<std::string, Origin> origins_of(const FileEvents& events,
     if (!is_new && known->second != Origin::kWithSave) known->second = origin;
   }
   return origins;
+}
+
+std::set<std::string> read_only_later(const FileEvents& events,
+                                      const std::function<bool(const std::string&)>& is_saved) {
+  std::set<std::size_t> have_saved;
+  std::set<std::string> early;
+  std::set<std::string> late;
+  for (const FileEvent& event : events) {
+    if (event.kind == Kind::kRead) (have_saved.contains(event.process) ? late : early).insert(event.path);
+    if (event.kind == Kind::kWrite && is_saved(event.path)) have_saved.insert(event.process);
+  }
+  std::erase_if(late, [&](const std::string& path) { return early.contains(path); });
+  return late;
 }
 
 }  // namespace ckptcheck

@@ -10,6 +10,7 @@ struct FileEvent {
   Kind kind;
   std::string path;  // in the output folder
   Words calls;       // the script's own, outermost first, each as FILE:FUNCTION:LINE
+  std::size_t process = 0;
 };
 using FileEvents = std::vector<FileEvent>;
 
@@ -19,5 +20,10 @@ FileEvents read_file_events(const fs::path& folder);
 // The origin of each path that was written. `is_saved` tells the paths of checkpoints and of other weights.
 std::map<std::string, Origin> origins_of(const FileEvents& events,
                                          const std::function<bool(const std::string&)>& is_saved);
+
+// The paths that were opened for reading only after a save, as a summary that is brought up to date is. The
+// resume did not need those.
+std::set<std::string> read_only_later(const FileEvents& events,
+                                      const std::function<bool(const std::string&)>& is_saved);
 
 }  // namespace ckptcheck

@@ -13,16 +13,20 @@ namespace {
 
 class FileList {
  public:
-  FileList(const RunResult& run, const TrainerFile& trainer) : run_(run), root_(run.written()) {
+  FileList(const RunResult& run, const TrainerFile& trainer)
+      : run_(run), root_(run.written()), opened_(run.opened) {
     for (const Saved& each : CheckpointPattern(trainer.checkpoint, trainer.metrics).find(root_))
       add(each.relative, run.written(each.relative), true).step = each.step;
     if (run.saved) add(run.saved->relative, run.checkpoint.value(), true).step = run.saved->step;
     for (const auto& [name, path] : logs_of(run, root_, trainer)) logs_.insert(name);
-    origins_ = origins_of(read_file_events(run.probe_folder()), [this](const std::string& path) {
+    const auto is_saved = [this](const std::string& path) {
       // If the checkpoint is the whole folder, not all that lies in it is saved.
       const RunFile* holder = holder_of(path);
       return (holder != nullptr && holder->path != "." && !logs_.contains(path)) || has_weights_suffix(path);
-    });
+    };
+    const FileEvents events = read_file_events(run.probe_folder());
+    origins_ = origins_of(events, is_saved);
+    for (const std::string& path : read_only_later(events, is_saved)) opened_.erase(path);
   }
 
   std::map<std::string, RunFile> make() && {
@@ -85,17 +89,18 @@ class FileList {
     const std::string member = entry == file.path ? "" : entry.lexically_relative(file.path).string();
     file.members.insert(member);
     if (!run_.inherited.contains(entry)) file.written.insert(member);
-    file.was_read = file.was_read || run_.opened.contains(entry);
+    file.was_read = file.was_read || opened_.contains(entry);
     const auto origin = origins_.find(entry);
     const bool is_output =
         origin != origins_.end() && (origin->second == Origin::kAppended || origin->second == Origin::kApart);
     if (!member.empty() &&
-        (logs_.contains(entry) || (is_output && !run_.opened.contains(entry) && !has_weights_suffix(member))))
+        (logs_.contains(entry) || (is_output && !opened_.contains(entry) && !has_weights_suffix(member))))
       file.logs.insert(member);
   }
 
   const RunResult& run_;
   fs::path root_;
+  std::set<std::string> opened_;  // to resume
   std::map<std::string, RunFile> files_;
   std::set<std::string> logs_;
   std::map<std::string, Origin> origins_;

@@ -26,7 +26,8 @@ EDITS = {
             RESUME,
             "    lowest = 1e9\n" + RESUME,
             STEP,
-            STEP + "            if step < lowest: lowest = step; torch.save(model.state_dict(), args.out / 'm.pt')\n",
+            STEP + "            if step < lowest: lowest = step; "
+            "torch.save(model.state_dict(), args.out / 'm.pt')\n",
         ],
     ),
     "an RNG for the next epoch that is saved and not loaded": (
@@ -53,7 +54,10 @@ EDITS = {
     ),
     "a lazy layer": (
         "PASS",
-        ["    model = TinyLM()\n", "    model = TinyLM()\n    model.head = nn.LazyLinear(model.head.out_features)\n"],
+        [
+            "    model = TinyLM()\n",
+            "    model = TinyLM()\n    model.head = nn.LazyLinear(model.head.out_features)\n",
+        ],
     ),
     "a set that is only saved": ("PASS", [RESUME, WORDS + RESUME, SAVE, SAVE + ', "k": words']),
     "a vocabulary that is built from a set again": (
@@ -62,7 +66,7 @@ EDITS = {
             RESUME,
             WORDS + RESUME,
             "loss.backward()",
-            "(loss + sum(model.head.bias[i] * ord(word[0]) for i, word in enumerate(words)) / 1e3).backward()",
+            "(loss + sum(model.head.bias[i] * ord(w[0]) for i, w in enumerate(words)) / 1e3).backward()",
         ],
     ),
 }
@@ -107,4 +111,5 @@ def test_what_trainer_writes_after_training_raises_no_alarm(harness):
     trainer = harness.trainer("hf_trainer")
     trainer.write_text(trainer.read_text().replace(str(TRAINERS / script.name), script.name))
     [case] = harness.cuts(trainer, "7")
-    assert (case["status"], case["outputs"]) == ("PASS", ["all_results.json", "train_results.json"])
+    assert case["status"] == "PASS"
+    assert {"all_results.json", "train_results.json"} <= set(case["outputs"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import random
 import sys
@@ -230,31 +231,33 @@ class Hooks:
         if load is not None:
             recorder.loads.add(load)
 
-    def set_stream(self, recorder: Recorder, _: Args, __: Keywords) -> Observation:
+    def set_generator(self, which: str, recorder: Recorder, _: Args, __: Keywords) -> Observation:
         if self.depth > 0:
             return
-        streams = recorder.state.streams
-        before = streams.mark("between")
+        generators = recorder.state.generators
+        before = generators.mark("between")
         yield
-        changed = {name: state for name, state in streams.mark(None).items() if before.get(name) != state}
+        # It is restored even if it had that state already.
+        after = generators.mark(None)
+        changed = {name: state for name, state in after.items() if name == which or before.get(name) != state}
         if recorder.updates == 0 and changed:
             recorder.output.write("state", state={"rng": changed})
-            for drawn in streams.drawn.values():
+            for drawn in generators.drawn.values():
                 drawn -= set(changed)
 
-    def get_stream(self, recorder: Recorder, _: Args, __: Keywords) -> Observation:
+    def get_generator(self, recorder: Recorder, _: Args, __: Keywords) -> Observation:
         if self.depth == 0 and recorder.updates > 0:
-            recorder.output.write("state", state={"rng": recorder.state.streams.read()})
+            recorder.output.write("state", state={"rng": recorder.state.generators.read()})
         yield
 
     def in_loader(self, recorder: Recorder, place: str | None) -> Observation:
         outermost = self.depth == 0
         if outermost:
-            recorder.state.streams.mark("between")
+            recorder.state.generators.mark("between")
         with self.inside():
             yield
         if outermost:
-            recorder.state.streams.mark(place)
+            recorder.state.generators.mark(place)
 
     def start_epoch(self, recorder: Recorder, _: Args, __: Keywords) -> Observation:
         """Every loader draws a seed for its workers, even if it has none. The batches show if it matters."""
@@ -293,9 +296,9 @@ class Hooks:
         elif self.recorder is not None:
             self.recorder.output = Output(self.recorder.settings.folder)
 
-    def wrap_streams(self, owner: object, getter: str, setter: str) -> None:
-        self.wrap(owner, getter, self.get_stream)
-        self.wrap(owner, setter, self.set_stream)
+    def wrap_generators(self, owner: object, getter: str, setter: str, which: str) -> None:
+        self.wrap(owner, getter, self.get_generator)
+        self.wrap(owner, setter, functools.partial(self.set_generator, which))
 
     def wrap_exit(self) -> None:
         leave = os._exit
@@ -331,11 +334,17 @@ def install() -> None:
         (_BaseDataLoaderIter, "__next__", hooks.fetch_batch),
     ]:
         hooks.wrap(owner, name, hook)
-    for module in (torch, torch.random, torch.cuda, torch.cuda.random):
-        hooks.wrap_streams(module, "get_rng_state", "set_rng_state")
-    hooks.wrap_streams(random, "getstate", "setstate")
+    for module, which in [
+        (torch, "torch"),
+        (torch.random, "torch"),
+        (torch.cuda, ""),
+        (torch.cuda.random, ""),
+    ]:
+        hooks.wrap_generators(module, "get_rng_state", "set_rng_state", which)
+    hooks.wrap_generators(random, "getstate", "setstate", "python")
     when_imported(
-        "numpy.random", lambda: hooks.wrap_streams(sys.modules["numpy.random"], "get_state", "set_state")
+        "numpy.random",
+        lambda: hooks.wrap_generators(sys.modules["numpy.random"], "get_state", "set_state", "numpy"),
     )
     when_imported("torch._dynamo", hide_shims_from_compiler)
     hooks.wrap_compile()

@@ -90,7 +90,7 @@ class Recorder:
 
     def mark_draws(self) -> dict[str, str]:
         in_step = self.window is not None and any(each.reached for each in self.window.passes)
-        return self.state.streams.mark("step" if in_step else "between")
+        return self.state.generators.mark("step" if in_step else "between")
 
     def begin_pass(self, model: torch.nn.Module | None) -> Pass:
         window = self.open_window()
@@ -102,7 +102,7 @@ class Recorder:
 
     def end_pass(self, begun: Pass, output: object) -> None:
         if begun.watch(output):
-            self.state.streams.mark("step")
+            self.state.generators.mark("step")
         elif self.window is not None and len(self.window.passes) > 1:
             self.window.passes = [each for each in self.window.passes if each is not begun]
 
@@ -139,7 +139,7 @@ class Recorder:
 
     def after_update(self, optimizer: torch.optim.Optimizer, skipped: bool = False) -> None:
         window = self.open_window()
-        rng = self.state.streams.mark("step")
+        rng = self.state.generators.mark("step")
         if self.updates == 0:
             self.begin_trace()
         self.state.keep()
@@ -150,7 +150,7 @@ class Recorder:
             for each in self.state.updated_by(optimizer) or []:
                 after.setdefault(each.component, {})[each.name] = digest(each.tensor)
         inputs = {**inputs_of(window.passes or [Pass(rng, self.samples.last)]), **window.inputs}
-        fields: Table = {"inputs": inputs, "drew": self.state.streams.take_draws(), "state": after}
+        fields: Table = {"inputs": inputs, "drew": self.state.generators.take_draws(), "state": after}
         if window.gradients is not None:
             fields["gradients"] = window.gradients
         if window.losses and not skipped:

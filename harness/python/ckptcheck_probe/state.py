@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from .digest import digest, flatten, leaves
+from .generators import Generators
 from .heap_walk import Scopes, Variable, children_of, fields_of, is_a, search
 from .models import Models, Named, sounds_averaged
 from .output import Table
 from .registry import Optimizers, Registry, parameters_of
-from .streams import Streams
 from .wrappers import stands_in, wrapped_by
 
 EVERY_STEP_BYTES = 256 << 20  # of a larger model, weights and gradients are hashed only around a cut
@@ -51,7 +51,7 @@ class State:
     def __init__(self, gather: bool) -> None:
         self.gather = gather
         self.optimizers, self.schedulers, self.scalers = Optimizers(), Registry(), Registry()
-        self.models, self.streams = Models(), Streams()
+        self.models, self.generators = Models(), Generators()
         self.averages: list[Variable] = []
         self.own_schedulers: list[Variable] = []
         self.wrappers: list[object] = []  # the outermost first
@@ -60,7 +60,7 @@ class State:
         found = list(search(scopes))
         models = [(v.name, value) for v, value in found if is_a(value, torch.nn.Module)]
         self.models.choose(models + [(type(m).__name__, m) for m in called], self.trained())
-        self.streams.adopt(found)
+        self.generators.adopt(found)
         self.averages = []
         for variable, value in found:
             within = any(variable.name.startswith(each.name + ".") for each in self.averages)
@@ -140,5 +140,5 @@ class State:
         for variable in self.averages:
             held = {k: v for k, v in children_of(variable.read()).items() if not is_a(v, torch.nn.Module)}
             table["ema"].update(flatten(held, variable.name, gather))
-        table.update(schedule=self.schedule(), scaler=self.scaler(), rng=self.streams.read())
+        table.update(schedule=self.schedule(), scaler=self.scaler(), rng=self.generators.read())
         return {name: part for name, part in table.items() if part or name == "optimizer"}

@@ -28,35 +28,35 @@ def numpy_state(state: Any) -> str:  # noqa: ANN401
     return f"{hash_words(words)} {hash_text(repr(flatten(state)))[:8]}"
 
 
-def state_of(stream: Any) -> str | None:  # noqa: ANN401
+def state_of(generator: Any) -> str | None:  # noqa: ANN401
     """None if it is not a generator. This goes past the functions that the probe itself observes.
 
     The first hash is of the words that a checkpoint holds, so that the harness can find this RNG there.
     """
     numpy = sys.modules.get("numpy.random")
-    if is_a(stream, torch.Generator):
-        return str(digest(stream.get_state()))[-16:]
-    if is_a(stream, random.Random) and not is_a(stream, random.SystemRandom):
-        _, words, cached = random.Random.getstate(stream)
+    if is_a(generator, torch.Generator):
+        return str(digest(generator.get_state()))[-16:]
+    if is_a(generator, random.Random) and not is_a(generator, random.SystemRandom):
+        _, words, cached = random.Random.getstate(generator)
         twister = array.array("I", words[:-1]).tobytes()
         return f"{hash_words(twister)} {hash_text(repr((words[-1], cached)))[:8]}"
-    if numpy is not None and is_a(stream, numpy.RandomState):
-        return numpy_state(stream.get_state(legacy=False))
-    if numpy is not None and is_a(stream, numpy.Generator):
-        return numpy_state(stream.bit_generator.state)
+    if numpy is not None and is_a(generator, numpy.RandomState):
+        return numpy_state(generator.get_state(legacy=False))
+    if numpy is not None and is_a(generator, numpy.Generator):
+        return numpy_state(generator.bit_generator.state)
     return None
 
 
-def global_streams() -> dict[str, object]:
-    streams: dict[str, object] = {"torch": torch.default_generator, "python": vars(random)["_inst"]}
+def global_generators() -> dict[str, object]:
+    generators: dict[str, object] = {"torch": torch.default_generator, "python": vars(random)["_inst"]}
     if "numpy.random" in sys.modules:
-        streams["numpy"] = sys.modules["numpy.random"].mtrand._rand
+        generators["numpy"] = sys.modules["numpy.random"].mtrand._rand
     if torch.cuda.is_initialized():
-        streams.update({f"cuda:{i}": each for i, each in enumerate(torch.cuda.default_generators)})
-    return streams
+        generators.update({f"cuda:{i}": each for i, each in enumerate(torch.cuda.default_generators)})
+    return generators
 
 
-class Streams:
+class Generators:
     def __init__(self) -> None:
         self.private: dict[str, Variable] = {}
         self.last: dict[str, str] = {}
@@ -64,17 +64,17 @@ class Streams:
 
     def adopt(self, found: list[tuple[Variable, object]]) -> None:
         """A loader's own generators are left out: the order of the samples speaks for them."""
-        known = set(map(id, global_streams().values()))
+        known = set(map(id, global_generators().values()))
         for _, value in found:
             if is_a(value, torch.utils.data.DataLoader, torch.utils.data.Sampler):
                 known.update(map(id, getattr(value, "__dict__", {}).values()))
         self.private = {v.name: v for v, value in found if id(value) not in known and state_of(value)}
 
     def read(self) -> dict[str, str]:
-        streams = global_streams()
+        generators = global_generators()
         for name, variable in self.private.items():
-            streams[f"variable {name}" if name in streams else name] = variable.read()
-        return {name: state for name, each in streams.items() if (state := state_of(each)) is not None}
+            generators[f"variable {name}" if name in generators else name] = variable.read()
+        return {name: state for name, each in generators.items() if (state := state_of(each)) is not None}
 
     def mark(self, place: str | None) -> dict[str, str]:
         """Puts what was drawn since the last mark down to `place`, and returns the states."""
