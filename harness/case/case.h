@@ -102,7 +102,8 @@ struct Verdict {
   std::set<std::string> unobserved;  // components that the trainer did not show
   std::set<std::string> ignored;     // keys that differ, but are not training state
   std::map<std::string, KeyDisposition> dispositions;
-  std::set<std::string> outputs;  // files that differ, but hold no state
+  std::set<std::string> outputs;   // files that differ, but hold no state
+  std::set<std::string> left_out;  // variables that the census did not open, or hashed only in part
   std::set<std::string> notes;
   std::optional<Sweep> sweep;
   Value divergence;  // of the first resume that does not continue

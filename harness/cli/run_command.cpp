@@ -113,6 +113,7 @@ std::vector<ListedFault> faults_to_try(const std::optional<std::string>& glob, c
 
 SuiteListener listener_for(Progress& progress) {
   return {[&](const std::string& name) { progress.started(name); },
+          [&](const std::string& name, const std::string& what) { progress.experiments(name, what); },
           [&](const CaseResult& result, std::size_t total) { progress.finished(result, total); }};
 }
 

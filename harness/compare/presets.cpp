@@ -17,6 +17,7 @@ namespace {
 Words prefixes_of(const Preset& preset, const Tree& tree) {
   const std::string nested = "/" + preset.marker;
   Words prefixes;
+  if (preset.keys.empty()) return prefixes;
   for (const auto& [key, leaf] : tree) {
     if (key == preset.marker || key.ends_with(nested))
       prefixes.push_back(key.substr(0, key.size() - preset.marker.size()));
@@ -147,33 +148,45 @@ void align_best_models(const Tree& a, Tree& b, const std::string& prefix) {
   }
 }
 
-std::vector<Preset::Key> keys_at(const Preset& preset, const Tree& tree, const std::string& prefix,
-                                 const Value& versions) {
-  const auto stored = tree.find(prefix + preset.version_key);
-  const Value* version =
-      stored != tree.end() ? std::get_if<Value>(&stored->second) : versions.find(preset.library);
+std::vector<Preset::Key> for_release(std::vector<Preset::Key> keys, const Value* version) {
   const auto* release = version != nullptr ? version->as<std::string>() : nullptr;
   const auto is_before = [&](const std::string& other) {
     return release != nullptr && strverscmp(release->c_str(), other.c_str()) < 0;
   };
-  std::vector<Preset::Key> keys = preset.keys;
   std::erase_if(keys, [&](const Preset::Key& key) {
     return is_before(key.since) || (key.before && !is_before(*key.before));
   });
   return keys;
 }
 
+std::vector<Preset::Key> keys_at(const Preset& preset, const Tree& tree, const std::string& prefix,
+                                 const Value& versions) {
+  const auto stored = tree.find(prefix + preset.version_key);
+  return for_release(preset.keys, stored != tree.end() ? std::get_if<Value>(&stored->second)
+                                                       : versions.find(preset.library));
+}
+
+std::vector<Preset::Key> read_keys(const std::vector<Node>& tables) {
+  std::vector<Preset::Key> keys;
+  for (const Node& key : tables) {
+    key.allow({"glob", "reason", "since", "before"});
+    keys.push_back({key.at("glob").text(), key.at("reason").text(), key.at("since").text()});
+    if (const auto before = key.find("before")) keys.back().before = before->text();
+  }
+  return keys;
+}
+
 }  // namespace
 
 Preset read_preset(const Node& root) {
-  root.allow({"framework", "marker", "library", "version_key", "key"});
-  Preset preset{root.find("framework") ? root.at("framework").text() : "", root.at("marker").text(),
-                root.at("library").text(), root.at("version_key").text()};
-  for (const Node& key : root.at("key").items()) {
-    key.allow({"glob", "reason", "since", "before"});
-    preset.keys.push_back({key.at("glob").text(), key.at("reason").text(), key.at("since").text()});
-    if (const auto before = key.find("before")) preset.keys.back().before = before->text();
-  }
+  root.allow({"framework", "marker", "library", "version_key", "key", "live"});
+  Preset preset{.framework = root.find("framework") ? root.at("framework").text() : "",
+                .library = root.at("library").text(),
+                .live = read_keys(root.items_at("live"))};
+  if (!preset.live.empty() && !root.find("key")) return preset;
+  preset.marker = root.at("marker").text();
+  preset.version_key = root.at("version_key").text();
+  preset.keys = read_keys(root.at("key").items());
   return preset;
 }
 
@@ -198,6 +211,13 @@ std::vector<Preset::Key> preset_keys(const std::vector<Preset>& from, const Tree
         keys.emplace_back(key).glob.insert(0, glob_for(prefix));
     }
   }
+  return keys;
+}
+
+std::vector<Preset::Key> live_keys(const std::vector<Preset>& from, const Value& versions) {
+  std::vector<Preset::Key> keys;
+  for (const Preset& preset : from)
+    std::ranges::copy(for_release(preset.live, versions.find(preset.library)), std::back_inserter(keys));
   return keys;
 }
 

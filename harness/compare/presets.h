@@ -21,6 +21,7 @@ struct Preset {
   std::string library;
   std::string version_key;  // where a checkpoint may give the library's release
   std::vector<Key> keys;
+  std::vector<Key> live;  // globs of "package.Class.attribute", for the census
 };
 
 Preset read_preset(const Node& root);
@@ -30,6 +31,9 @@ const std::vector<Preset>& presets();
 // comes from the checkpoint, or else from `versions`. If neither gives it, the keys of the newest apply.
 std::vector<Preset::Key> preset_keys(const std::vector<Preset>& from, const Tree& checkpoint,
                                      const Value& versions = {});
+
+// The live keys of all presets, for the releases in `versions`.
+std::vector<Preset::Key> live_keys(const std::vector<Preset>& from, const Value& versions);
 
 // The keys that differ as an exact resume makes them differ, in checkpoints that both have a preset's marker.
 // No run vouches for two files, so beyond a preset's globs their values must fit that cause. Keys that hold a

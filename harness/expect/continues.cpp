@@ -17,8 +17,8 @@ Check continues(const Node& table, Scope& scope) {
                                                                                      Verdict& verdict) {
     Policy policy = policy_of(evidence.trainer(), stated);
     policy.also = also;
-    const Heard heard =
-        hear(evidence, Question::kContinues, evidence.chain(run), evidence.chain(whole), policy);
+    Heard heard = hear(evidence, Question::kContinues, evidence.chain(run), evidence.chain(whole), policy);
+    make_experiments(evidence, evidence.chain(run), evidence.run(whole), policy, heard);
     add_judgement(heard, verdict);
     if (!also.empty() && heard.trial.last().stop != heard.trial.whole().stop)
       throw Error("`also` needs both runs to stop at one step");

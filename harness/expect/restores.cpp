@@ -12,8 +12,17 @@ Check restores(const Node& table, Scope& scope) {
     const Chain chain = evidence.chain(id);
     const Chain control =
         needs_a_control({chain.begin(), chain.end()}) ? Chain{&evidence.unbroken(id)} : Chain{};
-    add_judgement(hear(evidence, Question::kRestores, chain, control, policy_of(evidence.trainer())),
-                  verdict);
+    const Policy policy = policy_of(evidence.trainer());
+    const Heard heard = hear(evidence, Question::kRestores, chain, control, policy);
+    // A difference that has not acted yet is a loss only if experiments show that it will.
+    if (!control.empty() && heard.judgement.status() == Status::kPass) {
+      Heard further = hear(evidence, Question::kContinues, chain, control, policy);
+      if (further.judgement.status() == Status::kPass) {
+        make_experiments(evidence, chain, *control.back(), policy, further);
+        add_judgement(further, verdict);
+      }
+    }
+    add_judgement(heard, verdict);
   };
 }
 

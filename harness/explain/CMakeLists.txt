@@ -1,5 +1,5 @@
 ckptcheck_library(explain
   SOURCES
-    advice.cpp divergence_timeline.cpp explain.cpp file_findings.cpp findings.cpp root_cause.cpp
-    save_side_effects.cpp
+    advice.cpp culprit_findings.cpp culprit_remedy.cpp divergence_timeline.cpp explain.cpp file_findings.cpp
+    findings.cpp root_cause.cpp save_side_effects.cpp
   PUBLIC ckptcheck_judge)

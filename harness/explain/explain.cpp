@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/compare/component.h"
+#include "harness/explain/culprit_findings.h"
 #include "harness/explain/file_findings.h"
 #include "harness/explain/findings.h"
 #include "harness/explain/root_cause.h"
@@ -76,6 +77,23 @@ Finding before_cut(const Ground& ground, const Record& first, const Record& cont
           "Give both runs the same options, and pass {stop} to a flag that only stops: one such as "
           "max_steps also shortens the schedule.",
       .step = ground.step};
+}
+
+Finding short_evaluation(const Ground& ground, const Record& run, const Record& control) {
+  return {
+      .code = "evaluation_differs",
+      .message = fmt::format(
+          "Run \"{}\" resumed after step {}, and its evaluation after step {} ({}) sees {}, where run \"{}\" "
+          "sees {}.",
+          run.name, run.start, ground.step, ground.detail.substr(0, ground.detail.find(" < ")),
+          ground.made == 1 ? "1 batch" : fmt::format("{} batches", ground.made), control.name, ground.due),
+      .why = "Its score is of a part of the data, and may choose the best checkpoint or stop the training.",
+      .remedy =
+          "Start the evaluation's loader from its first batch after a resume, whatever position was saved.",
+      .facts = Value::Table{{"expected", ground.due}, {"actual", ground.made}},
+      .step = ground.step,
+      .key = "evaluation",
+      .component = kData};
 }
 
 // A trainer with no trace shows only that it diverges.
@@ -154,6 +172,11 @@ Findings word(const Ground& ground, const Judgement& judgement, const Trial& tri
     case Kind::kUnreadFormat:
     case Kind::kNothingToCompare:
       return {explain_file(ground, trial)};
+    case Kind::kOtherEvaluation:
+      return {short_evaluation(ground, run, trial.whole())};
+    case Kind::kLostLater:
+    case Kind::kUnproven:
+      return {explain_live_state(ground, judgement, trial)};
     case Kind::kBeforeCut:
       return {before_cut(ground, run, trial.whole())};
     case Kind::kNotReproducible:
@@ -237,9 +260,18 @@ Findings explain(const Judgement& judgement, const Trial& trial) {
       merge(std::move(finding), ground, *trial.runs.at(ground.run), findings);
   }
   mark_symptoms(findings);
+  name_evaluations_that_draw(findings, trial);
+  try {
+    Findings verified = findings;
+    add_culprits(verified, judgement, trial);
+    findings = std::move(verified);
+  } catch (const std::exception& error) {
+    findings.front().remains = fmt::format("Explaining the experiments failed: {}", error.what());
+  }
 
   for (Finding& finding : findings) {
     if (finding.rank) {
+      if (finding.facts.find("ranks") == nullptr) finding.facts["ranks"] = Value::List{*finding.rank};
       const auto others = std::ssize(*finding.facts["ranks"].as<Value::List>()) - 1;
       finding.message.insert(0, fmt::format("Rank {}{}: ", *finding.rank,
                                             others > 0 ? fmt::format(" and {} more", others) : ""));

@@ -1,6 +1,9 @@
 #include "harness/explain/save_side_effects.h"
 
+#include <algorithm>
+
 #include "harness/explain/findings.h"
+#include "harness/judge/lost_state.h"
 #include "harness/judge/steps.h"
 
 namespace ckptcheck {
@@ -47,6 +50,47 @@ Findings changed_between_steps(const Divergence& cause, const RankComparison& co
     finding.step = step_of(trial.runs, previous);
   }
   return findings;
+}
+
+void name_evaluations_that_draw(Findings& findings, const Trial& trial) {
+  const auto cause = std::ranges::find(findings, Component::kRng, &Finding::component);
+  if (cause == findings.end() || cause->status != Status::kFail || !trial.whole().is_probed()) return;
+  const auto draws = [&](const Record& run, std::size_t updates) {
+    const auto found = run.trace->evaluations.find(updates);
+    const bool does =
+        found != run.trace->evaluations.end() && contains(found->second.drew, cause->key.value_or(""));
+    return does ? &found->second : nullptr;
+  };
+  const std::vector<std::int64_t> cuts = cuts_of(trial.runs);
+  for (std::size_t index = 0; index < trial.runs.size(); ++index) {
+    const Record& run = *trial.runs[index];
+    if (!run.is_probed()) return;
+    for (std::size_t updates = 1; updates <= run.trace->steps.size(); ++updates) {
+      const std::int64_t at = cuts[index] + static_cast<std::int64_t>(updates);
+      const Evaluation* own = draws(run, updates);
+      const Evaluation* usual = draws(trial.whole(), at);
+      const Record& evaluates = own != nullptr ? run : trial.whole();
+      if ((own == nullptr) == (usual == nullptr) || step_of(trial.runs, at) > cause->step.value_or(0))
+        continue;
+      // An RNG that the next run did not restore is lost whatever drew from it.
+      const bool is_last = updates == run.trace->steps.size() && index + 1 < trial.runs.size();
+      if (is_last && (own == nullptr || !trial.runs[index + 1]->is_probed() ||
+                      !was_restored(*cause->key, *trial.runs[index + 1]->trace, *run.trace)))
+        return;
+      const std::string& site = (own != nullptr ? own : usual)->passes.begin()->first;
+      cause->code = "evaluation_draws";
+      cause->message = fmt::format(
+          "Run \"{}\" evaluates after {} ({}), where run \"{}\" does not, and that evaluation draws from the "
+          "RNG \"{}\".",
+          evaluates.name, show_update(trial.runs, at), site.substr(0, site.find(" < ")),
+          own != nullptr ? trial.whole().name : run.name, *cause->key);
+      cause->why = "Training then depends on when the script evaluates. The save itself changes nothing.";
+      cause->remedy =
+          "Evaluate under torch.random.fork_rng() and model.eval(), and give the evaluation's DataLoader its "
+          "own generator.";
+      return;
+    }
+  }
 }
 
 }  // namespace ckptcheck

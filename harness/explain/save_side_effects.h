@@ -10,4 +10,8 @@ namespace ckptcheck {
 // does not. Empty for other causes, and for the probe's traces, which do not show the control between steps.
 Findings changed_between_steps(const Divergence& cause, const RankComparison& comparison, const Trial& trial);
 
+// An evaluation that comes with a save, and draws from an RNG, is why such a run trains otherwise. This
+// rewords the findings about that RNG, so that the save is not blamed.
+void name_evaluations_that_draw(Findings& findings, const Trial& trial);
+
 }  // namespace ckptcheck

@@ -1,8 +1,9 @@
 ckptcheck_library(judge
   SOURCES
-    divergence.cpp file_noise.cpp file_pairs.cpp idle_generators.cpp judge.cpp judgement.cpp launch.cpp
+    acquittal.cpp culprits.cpp divergence.cpp evaluations.cpp file_noise.cpp file_pairs.cpp
+    idle_generators.cpp impact.cpp investigation.cpp judge.cpp judgement.cpp late_effects.cpp launch.cpp
     live_state.cpp logs.cpp lost_state.cpp noise.cpp ranks.cpp resharding.cpp restoration.cpp state_files.cpp
-    steps.cpp text_changes.cpp traces.cpp
+    steps.cpp suspects.cpp text_changes.cpp traces.cpp
   PUBLIC ckptcheck_record)
 ckptcheck_test(judge SOURCES judge_test.cpp properties_test.cpp LINK ckptcheck_judge)
 ckptcheck_benchmark(judge LINK ckptcheck_judge)

@@ -117,23 +117,6 @@ void pair_extras(Words extras, const Trial& trial, std::vector<FilePair>& pairs)
   }
 }
 
-// JSON has only lists for weights. A history has another length after a resume, or differs in a few rows.
-bool differ_like_tensors(const Contents& actual, const Contents& expected) {
-  constexpr int kFewest = 3;
-  std::map<std::string, int> differing;  // floats, by their list; negative if any item agrees or is missing
-  for (const auto& [key, leaf] : expected.tree) {
-    const std::size_t name = key.rfind('/') + 1;
-    if (!is_digits(key.substr(name))) continue;
-    const Value* usual = expected.scalar(key);
-    const Value* own = actual.scalar(key);
-    int& count = differing[key.substr(0, name)];
-    const bool differs =
-        usual != nullptr && usual->as<double>() != nullptr && own != nullptr && *own != *usual;
-    count = differs && count >= 0 ? count + 1 : -1;
-  }
-  return std::ranges::any_of(differing, [](const auto& list) { return list.second >= kFewest; });
-}
-
 const std::string* text_in(const Contents& contents) {
   return contents.is_text ? std::get<Value>(contents.tree.begin()->second).as<std::string>() : nullptr;
 }
@@ -233,6 +216,22 @@ RunFile::Members leftovers(const FilePair& pair, const Trial& trial) {
     }
   }
   return left;
+}
+
+bool differ_like_tensors(const Contents& actual, const Contents& expected) {
+  constexpr int kFewest = 3;
+  std::map<std::string, int> differing;  // floats, by their list; negative if any item agrees or is missing
+  for (const auto& [key, leaf] : expected.tree) {
+    const std::size_t name = key.rfind('/') + 1;
+    if (!is_digits(key.substr(name))) continue;
+    const Value* usual = expected.scalar(key);
+    const Value* own = actual.scalar(key);
+    int& count = differing[key.substr(0, name)];
+    const bool differs =
+        usual != nullptr && usual->as<double>() != nullptr && own != nullptr && *own != *usual;
+    count = differs && count >= 0 ? count + 1 : -1;
+  }
+  return std::ranges::any_of(differing, [](const auto& list) { return list.second >= kFewest; });
 }
 
 bool holds_state(const FilePair& pair, const Contents& actual, const Contents& expected, const Trial& trial,

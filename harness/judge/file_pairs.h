@@ -32,4 +32,7 @@ RunFile::Members leftovers(const FilePair& pair, const Trial& trial);
 bool holds_state(const FilePair& pair, const Contents& actual, const Contents& expected, const Trial& trial,
                  const Policy& policy);
 
+// JSON has only lists for weights. A history has another length after a resume, or differs in a few rows.
+bool differ_like_tensors(const Contents& actual, const Contents& expected);
+
 }  // namespace ckptcheck

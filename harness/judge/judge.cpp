@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/judge/evaluations.h"
+#include "harness/judge/investigation.h"
 #include "harness/judge/live_state.h"
 #include "harness/judge/logs.h"
 #include "harness/judge/ranks.h"
@@ -42,18 +44,33 @@ class Hearing {
         traced_ && std::ranges::any_of(judgement_.ranks, [](const RankComparison& each) {
           return !each.found.empty() || (!each.exact.empty() && each.exact.back().phase == Phase::kEnd);
         });
-    if (traces_differ || files_->differ() || (logs_count() && gap_) || (rates_ && !rates_->empty())) {
+    judgement_.copies = files_->copies();
+    const bool files_differ = files_->differ(is_experiment() ? judgement_.copies : std::set<std::string>{});
+    if (traces_differ || files_differ || short_evaluation(trial_, nullptr) || (logs_count() && gap_) ||
+        (rates_ && !rates_->empty())) {
       if (const auto request = weigh_differences()) return request;
     } else if (logs_count()) {
       if (auto wrong = wrong_logged_steps(trial_)) grounds_.push_back(std::move(*wrong));
     }
     if (!grounds_.empty()) return std::nullopt;
-    if (!traced_) return conclude_logs();
+    if (!traced_) return is_experiment() ? conclude_experiment() : conclude_logs();
     conclude_traces();
     return std::nullopt;
   }
 
  private:
+  bool is_experiment() const { return trial_.question == Question::kExperiment; }
+
+  // That the script resumes at all was shown before any experiment.
+  std::optional<Request> conclude_experiment() {
+    if (const auto step = blown_up_at(control_)) {
+      grounds_.push_back({.kind = Kind::kNotFinite, .step = *step});
+    } else if (!files_->has_last_checkpoint() && !shares_a_loss(trial_)) {
+      grounds_.push_back({.kind = Kind::kNothingToCompare, .run = last_});
+    }
+    return std::nullopt;
+  }
+
   // These two say false if nothing more can be compared.
   bool compare_traces() {
     for (const Lineage* side : {&trial_.runs, &trial_.control}) {
@@ -65,7 +82,7 @@ class Hearing {
     for (std::size_t rank = 0; rank < control_.ranks().size(); ++rank) {
       judgement_.rulings.add(judgement_.ranks.emplace_back(compare_rank(trial_, rank, policy_)).excused);
     }
-    if (trial_.question != Question::kRecovers) grounds_ = miscounts(trial_);
+    if (trial_.question != Question::kRecovers && !is_experiment()) grounds_ = miscounts(trial_);
     return grounds_.empty();
   }
 
@@ -124,7 +141,8 @@ class Hearing {
     if (!grounds_.empty()) {
       add_restarted_counters(files.restarted);
     } else if (!files.lost.empty()) {
-      if (const auto request = files.may_be_clocks ? request_for_clocks(trial_, repeats) : std::nullopt)
+      if (const auto request =
+              files.may_be_clocks && !is_experiment() ? request_for_clocks(trial_, repeats) : std::nullopt)
         return request;
       grounds_ = files.lost;
     } else if (!files.noisy.empty()) {
@@ -147,6 +165,8 @@ class Hearing {
     }
     grounds_ = divergences_of(trial_, judgement_.ranks);
     if (grounds_.empty()) require_as_many_updates();
+    if (auto evaluation = grounds_.empty() ? short_evaluation(trial_, &repeat) : std::nullopt)
+      grounds_.push_back(std::move(*evaluation));
     for (const RankComparison& rank : judgement_.ranks) {
       if (auto noisy = grounds_.empty() ? unrepeatable(trial_, rank, policy_.tolerance) : std::nullopt)
         grounds_.push_back(std::move(*noisy));
@@ -172,7 +192,7 @@ class Hearing {
         const LossGap& shown = noise.value_or(*gap_);
         grounds_.push_back(
             {.kind = Kind::kNotReproducible, .step = shown.step, .differences = shown.differences});
-      } else if (!trial_.runs[gap_->run]->resumes) {
+      } else if (!trial_.runs[gap_->run]->resumes && last_ > 0) {
         grounds_.push_back(
             {.kind = Kind::kBeforeCut, .step = gap_->step, .detail = summarise(gap_->differences)});
       } else {
@@ -291,6 +311,9 @@ std::variant<Judgement, Request> judge(const Trial& trial, const Policy& policy)
     judge_restoration(trial, policy, judgement);
   } else if (const auto request = Hearing(trial, policy, judgement).hold()) {
     return *request;
+  } else if (judgement.status() == Status::kPass && !trial.granted.contains(Request::kSecondControl) &&
+             has_suspects(trial, policy)) {
+    return Request::kSecondControl;
   }
 
   for (const Ground& ground : judgement.grounds) {

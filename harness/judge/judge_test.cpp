@@ -306,7 +306,7 @@ TEST_F(Judge, OnAnotherWorldSizeOnlyWhatBelongsToARankMayDiffer) {
   for (Record* run : all()) {
     run->world_size = run == &second ? 1 : 2;
     for (int rank = 0; rank < run->world_size; ++rank)
-      set(*run, fmt::format("part-{}", rank), Value(*run->world_size + 0.5));
+      set(*run, fmt::format("part-{}", rank), Value(double(*run->world_size) + 0.5));
   }
   saved("position", 15, 13, 25, {kSchedule});
   EXPECT_EQ(verdict("part-0"), "PASS resharded");

@@ -7,14 +7,16 @@ namespace ckptcheck {
 
 std::string_view name_of(Disposition disposition) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"declared", "launch", "incidental", "resharded", "inert", "equivalent", "noisy", "lost"});
+      {"declared", "launch", "incidental", "resharded", "inert", "equivalent", "noisy", "unproven", "lost"});
   return kNames.at(static_cast<std::size_t>(disposition));
 }
 
 void Rulings::add(const std::string& key, Ruling ruling) {
   Ruling& known = all_.try_emplace(key, ruling).first->second;
-  if (ruling.disposition == known.disposition) known.is_listed = known.is_listed || ruling.is_listed;
-  if (ruling.disposition > known.disposition) known = std::move(ruling);
+  if (ruling.disposition == known.disposition)
+    ruling.is_listed = known.is_listed = known.is_listed || ruling.is_listed;
+  if (ruling.disposition > known.disposition || (known.is_provisional && !ruling.is_provisional))
+    known = std::move(ruling);
 }
 
 void Rulings::add(const Rulings& others) {

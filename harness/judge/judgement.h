@@ -1,19 +1,33 @@
 #pragma once
 
+#include <set>
+
 #include "harness/judge/divergence.h"
+#include "harness/judge/experiment.h"
 
 // What the judge concludes. It holds facts and statuses, and explain/ puts them into words.
 namespace ckptcheck {
 
 // Why a key that differs does or does not matter, the gravest last.
-enum class Disposition { kDeclared, kLaunch, kIncidental, kResharded, kInert, kEquivalent, kNoisy, kLost };
+enum class Disposition {
+  kDeclared,
+  kLaunch,
+  kIncidental,
+  kResharded,
+  kInert,
+  kEquivalent,
+  kNoisy,
+  kUnproven,
+  kLost
+};
 
 std::string_view name_of(Disposition disposition);
 
 struct Ruling {
   Disposition disposition;
   std::string evidence;
-  bool is_listed = true;  // among the keys that a PASS says it left out
+  bool is_listed = true;        // among the keys that a PASS says it left out
+  bool is_provisional = false;  // it has not acted in the tested steps, and experiments must settle the rest
 };
 
 // By the key of a file, or by COMPONENT/KEY for one of a trace.
@@ -22,6 +36,8 @@ class Rulings {
   // Of several for one key, the gravest stands.
   void add(const std::string& key, Ruling ruling);
   void add(const Rulings& others);
+  // An experiment outranks what the runs alone showed.
+  void replace(const std::string& key, Ruling ruling) { all_.insert_or_assign(key, std::move(ruling)); }
   const std::map<std::string, Ruling>& all() const { return all_; }
 
  private:
@@ -58,6 +74,8 @@ struct Ground {
     kCounterRestarted,  // in `file`, although training differs too
     kFileDamaged,
     kNotSaved,
+    kOtherEvaluation,  // it `made` fewer passes than were `due`, from the lines in `detail`
+    kLostLater,        // as the judgement's `late` says
     // ERROR
     kBeforeCut,
     kControlDamaged,
@@ -68,6 +86,7 @@ struct Ground {
     kUnreadFormat,
     kNeedsTolerance,
     kUnsavedSteps,  // after `step`, where only rows that are no plain losses differ
+    kUnproven,      // the judgement's `suspects`
     // SKIP
     kNothingToCompare,
   };
@@ -81,12 +100,19 @@ struct Ground {
   Differences differences;
   std::string file;  // empty for the last checkpoint
   Component component = Component::kOther;
-  std::int64_t due = 0;
+  std::int64_t due = 0, made = 0;
   bool is_further = false;  // independent of an earlier ground of the same rank
 
   Status status() const;
 };
 using Grounds = std::vector<Ground>;
+
+// A verified cause: with it and the others restored, the resume is exact.
+struct Culprit {
+  Suspects values;  // one, or the parts of a library's object
+  Impact impact;
+  Value about;  // the probe's notes on the first
+};
 
 struct Judgement {
   Grounds grounds;
@@ -96,6 +122,16 @@ struct Judgement {
   std::set<std::string> outputs;     // files that differ, but hold no state
   std::vector<RankComparison> ranks;
   bool hash_seed_matters = false;  // the trainer repeats itself only under one PYTHONHASHSEED
+  std::set<std::string> copies;    // keys that differ, and are only numbers or an RNG that a checkpoint keeps
+
+  // From the census and the experiments.
+  std::vector<Culprit> culprits;
+  Words restored;                            // the paths of all their values
+  std::string remains;                       // if there are none: what the experiments left open
+  Impact late;                               // what a longer run showed
+  Suspects suspects;                         // that no experiment settled
+  std::map<std::string, std::string> inert;  // paths whose evidence holds for other cuts too
+  std::set<std::string> left_out, notes;
 
   Status status() const;
 };

@@ -15,6 +15,11 @@ std::optional<Ruling> inert_if(bool holds, std::string evidence) {
   return holds ? std::optional(Ruling{Disposition::kInert, std::move(evidence)}) : std::nullopt;
 }
 
+// That it has not acted yet excuses nothing. The census makes it a suspect, and experiments decide.
+std::optional<Ruling> provisional_if(bool holds, std::string evidence) {
+  return holds ? std::optional(Ruling{Disposition::kInert, std::move(evidence), true, true}) : std::nullopt;
+}
+
 // Whatever needs all steps is worked out once, so that judging takes linear time.
 class Rules {
  public:
@@ -55,14 +60,11 @@ class Rules {
         return inert_if(what.key == "loss" && has_gradients(where.step) && same_gradients(where.step),
                         "that step's gradients are identical");
       case kRng:
-        return inert_if(!where.is_input() || !steers_training(what.key, where.step),
-                        "training does not draw from this RNG while it differs");
+        return provisional_if(!where.is_input() || !steers_training(what.key, where.step),
+                              "training does not draw from this RNG while it differs");
       case kSchedule:
-        if (what.key.starts_with(kRateKey) || rates_differ_ ||
-            (!converges(kSchedule, what.key) && !rates_prove_position(what.key)))
-          return std::nullopt;
-        return Ruling{Disposition::kEquivalent,
-                      "every learning rate agrees, and the scheduler goes on as the control's does"};
+        return provisional_if(!what.key.starts_with(kRateKey) && !rates_differ_,
+                              "every learning rate agrees");
       case kWeights:
       case kBuffers:
       case kEma:
@@ -128,55 +130,10 @@ class Rules {
                  value_in(expected_.end->state, component, key));
   }
 
-  bool rates_prove_position(const std::string& key) {
-    const auto [known, is_new] = proven_.try_emplace(key);
-    if (is_new) known->second = moves_rate_with(key);
-    return known->second;
-  }
-
-  // The optimizer whose learning rate this scheduler sets, if no other sets it too.
-  static std::optional<std::string> driven_alone(const Tree& schedule, const std::string& scheduler) {
-    const auto own = schedule.find(scheduler + std::string(kSetsRateKey));
-    if (own == schedule.end()) return std::nullopt;
-    const auto& optimizer = std::get<Value>(own->second);
-    const auto drivers = std::count_if(schedule.begin(), schedule.end(), [&](const auto& entry) {
-      return entry.first.ends_with(kSetsRateKey) && std::get<Value>(entry.second) == optimizer;
-    });
-    if (drivers != 1 || optimizer.as<std::string>() == nullptr) return std::nullopt;
-    return *optimizer.as<std::string>();
-  }
-
-  // A scheduler may be rebuilt with an offset, or need only the last rate. Nothing was lost if the rate goes
-  // on following its position after the two have diverged, and always as the control's does. One that waits
-  // for a milestone or a plateau can agree for a while by luck, but does not change the rate twice running.
-  bool moves_rate_with(const std::string& key) const {
-    if (expected_.end == nullptr) return false;
-    const std::size_t steps = std::min(actual_.steps.size(), expected_.steps.size());
-    std::vector<Tree> rates;  // at each position of the control's scheduler
-    const Value* position = nullptr;
-    for (std::size_t i = 0; i <= steps; ++i) {
-      const State& state = i < steps ? expected_.steps[i]->inputs : expected_.end->state;
-      const Value* now = value_in(state, kSchedule, key);
-      const bool agrees = i < steps && equal(value_in(actual_.steps[i]->inputs, kSchedule, key), now);
-      if (now == nullptr || (rates.empty() && agrees) || equal(now, position)) continue;
-      const auto optimizer = driven_alone(state.at(kSchedule), key.substr(0, key.find('/')));
-      Tree used = optimizer ? subtree(state.at(kSchedule), std::string(kRateKey) + *optimizer) : Tree{};
-      if (used.empty()) continue;
-      rates.push_back(std::move(used));
-      position = now;
-    }
-    const auto moves = [&](std::size_t i) { return !compare(rates[i], rates[i - 1]).empty(); };
-    for (std::size_t i = 2; i < rates.size(); ++i) {
-      if (moves(i - 1) && moves(i)) return true;
-    }
-    return rates.size() == 2 && moves(1);
-  }
-
   const History& actual_;
   const History& expected_;
   std::vector<bool> same_gradients_;
   std::map<std::string, Use> uses_;
-  std::map<std::string, bool> proven_;
   bool gradients_differ_ = false;
   bool rates_differ_ = false;
 };
@@ -220,6 +177,15 @@ void excuse_live_state(Divergences& found, const History& actual, const History&
     if (!differences.empty()) kept.push_back({each.step, each.phase, each.component, std::move(differences)});
   }
   found = std::move(kept);
+}
+
+void excuse_lone_generators(Divergences& found, Rulings& excused) {
+  if (std::ranges::any_of(found, [](const Divergence& each) { return each.component != kRng; })) return;
+  for (const Divergence& each : std::exchange(found, {})) {
+    for (const Difference& difference : each.differences)
+      excused.add(label_of(kRng, difference.key),
+                  provisional_if(true, "every gradient and weight agrees while this RNG differs").value());
+  }
 }
 
 }  // namespace ckptcheck

@@ -20,6 +20,9 @@ std::string label_of(Component component, std::string_view key);
 void excuse_live_state(Divergences& found, const History& actual, const History& expected,
                        const Words& ignore, Rulings& excused);
 
+// If nothing but RNGs differs, they are left to the experiments.
+void excuse_lone_generators(Divergences& found, Rulings& excused);
+
 // Whether the script draws from an RNG between every two steps, as one that makes its batches from it does.
 bool feeds_every_step(const History& history, std::string_view generator);
 

@@ -40,6 +40,11 @@ std::optional<std::int64_t> blown_up_at(const History& history, bool probed) {
   return update;
 }
 
+bool leads_to_experiments(const Trial& trial, const Policy& policy) {
+  return (trial.question == Question::kContinues || trial.question == Question::kExperiment) &&
+         trial.whole().is_probed() && !trial.whole().censuses.empty() && policy.tolerance.is_bitwise();
+}
+
 }  // namespace
 
 std::optional<Ground> unlike_observers(const Record& run, const Record& other) {
@@ -65,6 +70,7 @@ RankComparison compare_rank(const Trial& trial, std::size_t rank, const Policy& 
 
   result.exact = all_divergences(result.actual, result.expected);
   if (probed) excuse_live_state(result.exact, result.actual, result.expected, policy.ignore, result.excused);
+  if (leads_to_experiments(trial, policy)) excuse_lone_generators(result.exact, result.excused);
   result.found = result.exact;
   if (policy.tolerance.is_bitwise()) return result;
 
@@ -97,7 +103,9 @@ void measure_noise(RankComparison& comparison, const Trial& trial, const Record&
       labels.insert(label_of(each.component, difference.key));
   }
   if (!policy.tolerance.is_bitwise()) noise = all_divergences(history, expected, policy.tolerance);
-  if (Rulings unused; repeat.is_probed()) excuse_live_state(noise, history, expected, policy.ignore, unused);
+  Rulings unused;
+  if (repeat.is_probed()) excuse_live_state(noise, history, expected, policy.ignore, unused);
+  if (leads_to_experiments(trial, policy)) excuse_lone_generators(noise, unused);
 
   // Under a tolerance, inputs that are computed from the model vary in any case.
   comparison.training_varies = std::any_of(noise.begin(), noise.end(), [&](const Divergence& each) {

@@ -95,7 +95,7 @@ struct Records {
 
   // Each checkpoint gets one more key.
   void saved(const std::string& key, const Value& at_cut, const Value& resumed, const Value& unbroken,
-             Label label = {}) {
+             const Label& label = {}) {
     for (Record* run : all())
       set(*run, key, run == &first ? at_cut : run == &second ? resumed : unbroken, label);
   }

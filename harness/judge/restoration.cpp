@@ -74,7 +74,7 @@ void judge_restoration(const Trial& trial, const Policy& policy, Judgement& judg
 std::optional<Ground> doubt_of_resuming(const Trial& trial, std::size_t run, const Tolerance& tolerance) {
   const Record* tried = trial.granted.at(Request::kResumeFromEnd);
   const Record& first = *trial.runs.front();
-  const Ground doubt =
+  Ground doubt =
       unobserved_ground(fmt::format("Run \"{}\" ends as run \"{}\" does, but neither a trace nor a log shows "
                                     "that it did not train again from step 0.",
                                     trial.runs[run]->name, trial.whole().name));

@@ -30,6 +30,27 @@ bool is_a_checksum(const TextChange& change, const Trial& trial) {
   return file && file == file_with(trial.last(), change.actual);
 }
 
+// "a/b/" for an item "a/b/3" or "a/b/3/0" of a list, and otherwise nothing.
+std::string list_of(std::string key) {
+  bool is_item = false;
+  for (; is_digits(key.substr(key.rfind('/') + 1)); is_item = true)
+    key.resize(key.find('/') == std::string::npos ? 0 : key.rfind('/'));
+  return is_item ? key + "/" : "";
+}
+
+// Lists of one length in both files with several items that differ, as weights in JSON are and no history is.
+std::set<std::string> vectors_that_differ(const Differences& differences) {
+  std::map<std::string, int> items;
+  for (const Difference& each : differences)
+    items[list_of(each.key)] +=
+        each.kind == Difference::Kind::kValues ? 1 : -static_cast<int>(differences.size());
+  std::set<std::string> lists;
+  for (const auto& [list, count] : items) {
+    if (!list.empty() && count >= 3) lists.insert(list);
+  }
+  return lists;
+}
+
 // A float, or the first elements of a tensor of them.
 std::vector<double> floats_in(const Leaf& leaf) {
   const auto* tensor = std::get_if<Tensor>(&leaf);
@@ -60,8 +81,33 @@ StateFiles::StateFiles(const Trial& trial, const Policy& policy, bool rates_agre
   for (const FilePair& pair : pair_files(trial)) add(pair);
 }
 
-bool StateFiles::differ() const {
-  return std::ranges::any_of(files_, [](const Compared& file) { return !file.open.empty(); });
+bool StateFiles::differ(const std::set<std::string>& except) const {
+  return std::ranges::any_of(files_, [&](const Compared& file) {
+    return std::ranges::any_of(
+        file.open, [&](const Difference& each) { return !except.contains(file.name_of(each.key)); });
+  });
+}
+
+std::set<std::string> StateFiles::copies() const {
+  std::set<std::string> keys;
+  for (const Compared& file : files_) {
+    if (!file.pair.actual) continue;
+    const bool is_export = !file.is_checkpoint &&
+                           (file.expected.holds_tensors || differ_like_tensors(file.actual, file.expected));
+    const std::set<std::string> vectors = vectors_that_differ(file.open);
+    for (const Difference& each : file.open) {
+      const Contents& holder = file.expected.tree.contains(each.key) ? file.expected : file.actual;
+      const Tensor* tensor = find_tensor(holder.tree, each.key);
+      const std::string inner = each.key.substr(std::min(each.key.size(), file.pair.expected.size() + 1));
+      const bool is_like_a_checkpoint = has_last_checkpoint_ && files_.front().expected.tree.contains(inner);
+      const bool is_array =
+          (tensor != nullptr && tensor->elements() != 1) || vectors.contains(list_of(each.key));
+      if ((!is_array || holder.label(each.key).component == Component::kRng) &&
+          (!is_export || is_like_a_checkpoint))
+        keys.insert(file.name_of(each.key));
+    }
+  }
+  return keys;
 }
 
 void StateFiles::add(const FilePair& pair) {
@@ -134,7 +180,7 @@ bool StateFiles::can_compare(const Compared& file, const Contents& actual, const
     obstacles_.push_back(
         {.kind = Kind::kFileDamaged, .run = trial_.runs.size() - 1, .detail = *actual.damage, .file = name});
   } else if (!expected.damage &&
-             !(expected.unread && (expected.tree.empty() || !compare(actual.tree, expected.tree).empty()))) {
+             (!expected.unread || (!expected.tree.empty() && compare(actual.tree, expected.tree).empty()))) {
     return true;
   } else if (pair.is_last_checkpoint) {
     obstacles_.push_back({.kind = Kind::kUnreadFormat, .detail = *expected.unread});

@@ -14,7 +14,10 @@ class StateFiles {
   // Excuses what needs no second control. The arguments must outlive this.
   StateFiles(const Trial& trial, const Policy& policy, bool rates_agree, Judgement& judgement);
 
-  bool differ() const;
+  bool differ(const std::set<std::string>& except) const;
+  // The keys that differ and hold no weights: the numbers, strings and RNG states of a checkpoint, or of a
+  // file that is saved with it or like it.
+  std::set<std::string> copies() const;
   // Whether the last checkpoints were compared, and why not if they could not be.
   bool has_last_checkpoint() const { return has_last_checkpoint_; }
   const Grounds& obstacles() const { return obstacles_; }

@@ -17,10 +17,11 @@ enum class Request {
 };
 
 enum class Question {
-  kContinues,  // do runs that resume each other equal an unbroken one?
-  kAgrees,     // do two runs train alike, whatever files they leave?
-  kRestores,   // does the last run start with the state that its parent saved?
-  kRecovers,   // does a resume from a crashed folder equal one from an intact folder?
+  kContinues,   // do runs that resume each other equal an unbroken one?
+  kAgrees,      // do two runs train alike, whatever files they leave?
+  kRestores,    // does the last run start with the state that its parent saved?
+  kRecovers,    // does a resume from a crashed folder equal one from an intact folder?
+  kExperiment,  // do the runs of an experiment train, stop and save weights as its control does?
 };
 
 struct Trial {

@@ -1,5 +1,6 @@
 #include "harness/launch/fork_servers.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "harness/formats/json.h"
@@ -21,8 +22,8 @@ void ForkServers::start() {
   Launch launch{.folder = served.at("folder").text(), .timeout = kForEver};
   for (const Node& variable : served.fields_at("environment"))
     launch.environment[variable.key()] = variable.text();
-  for (const char* name :
-       {"CKPTCHECK_FAST_CLOCK", "CKPTCHECK_IMPORTS", "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
+  for (const char* name : {"CKPTCHECK_EXPERIMENT", "CKPTCHECK_FAST_CLOCK", "CKPTCHECK_IMPORTS",
+                           "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
     launch.environment.erase(name);
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };
@@ -38,9 +39,9 @@ void ForkServers::start() {
       sandbox = isolation_->open(home(server) / "layer", std::nullopt, false);
       sandbox->serves_forks = true;
     }
-    launch.command = supervised(
-        {served.at("executable").text(), "-m", "ckptcheck_probe.fork_server", import_list(), home(server)},
-        bin_, sandbox);
+    launch.command = supervised({served.at("executable").text(), "-m", "ckptcheck_probe.forkserver.server",
+                                 import_list(), home(server)},
+                                bin_, sandbox);
     launch.log = home(server) / "log.txt";
     threads_.at(server) = std::jthread([this, launch, server]() mutable {
       try {

@@ -16,9 +16,11 @@ void install_probe(const fs::path& source, const fs::path& destination) {
   const fs::path package = "ckptcheck_probe";
   fs::create_directories(destination / package);
   fs::copy_file(source / "sitecustomize.py", destination / "sitecustomize.py");
-  for (const auto& entry : fs::directory_iterator(source / package)) {
-    if (entry.path().extension() == ".py")
-      fs::copy_file(entry, destination / package / entry.path().filename());
+  for (const auto& entry : fs::recursive_directory_iterator(source / package)) {
+    if (entry.path().extension() != ".py") continue;
+    const fs::path copy = destination / entry.path().lexically_relative(source);
+    fs::create_directories(copy.parent_path());
+    fs::copy_file(entry, copy);
   }
   // It hashes several times faster than anything in Python's own library, which the probe falls back on.
   Dl_info library{};

@@ -154,11 +154,31 @@ TrainerFile read_trainer_file(const fs::path& path) {
 
 TrainerFile read_trainer(const Node& root, const fs::path& path) {
   check_file_version(root);
-  root.allow(
-      {"version",         "train",      "resume",   "checkpoint",   "metrics",      "total",
-       "steps_per_epoch", "timeout",    "ignore",   "rtol",         "atol",         "probe",
-       "ranks",           "reshard_to", "options",  "devices",      "env",          "known_failures",
-       "faults",          "isolate",    "writable", "metrics_step", "metrics_loss", "metrics_pattern"});
+  root.allow({"version",
+              "train",
+              "resume",
+              "checkpoint",
+              "metrics",
+              "total",
+              "steps_per_epoch",
+              "timeout",
+              "ignore",
+              "rtol",
+              "atol",
+              "probe",
+              "ranks",
+              "reshard_to",
+              "options",
+              "devices",
+              "env",
+              "known_failures",
+              "faults",
+              "isolate",
+              "writable",
+              "metrics_step",
+              "metrics_loss",
+              "metrics_pattern",
+              "experiment_budget"});
   TrainerFile trainer{
       .path = path,
       .document = root.value(),
@@ -170,6 +190,7 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
       .total = root.at("total").integer(1, kMostRunSteps)};
   trainer.ignore = root.texts_at("ignore");
   trainer.tolerance = read_tolerance(root);
+  if (const auto budget = root.find("experiment_budget")) trainer.experiment_budget = budget->number(0, 1e6);
   if (const auto probe = root.find("probe")) trainer.probe = probe->boolean();
   for (const Node& entry : root.fields_at("known_failures"))
     trainer.known_failures.push_back(read_known_failure(entry));

@@ -42,6 +42,7 @@ struct TrainerFile {
                  // state
   Tolerance tolerance;  // for a trainer that does not repeat itself bit for bit
   bool probe = true;
+  std::optional<double> experiment_budget;  // in seconds, for each resume
   Isolate isolate = Isolate::kByAnyMeans;
   Words writable;  // as the file has them
   std::optional<std::int64_t> ranks;

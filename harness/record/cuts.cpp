@@ -5,19 +5,6 @@
 namespace ckptcheck {
 namespace {
 
-Record up_to_update(Record run, std::int64_t updates, std::int64_t step) {
-  run.stop = step;
-  if (!run.trace) return run;
-  const auto trim = [&](Trace& trace) {
-    if (std::ssize(trace.steps) > updates) trace.steps.resize(updates);
-    if (!trace.probe && !trace.steps.empty()) trace.end = trace.steps.back().after;
-  };
-  trim(*run.trace);
-  std::for_each(run.other_ranks.begin(), run.other_ranks.end(), trim);
-  run.due_updates = run.updates();
-  return run;
-}
-
 // The last update after which the weights were those that the resumed run started with.
 std::optional<std::int64_t> update_with_weights(const Trace& ended, const Trace& resumed) {
   for (std::int64_t updates = std::ssize(ended.steps); resumed.start && updates > 0; --updates) {
@@ -44,6 +31,19 @@ std::optional<std::int64_t> step_logged_before(const Record& ended, const Record
 }
 
 }  // namespace
+
+Record up_to_update(Record run, std::int64_t updates, std::int64_t step) {
+  run.stop = step;
+  if (!run.trace) return run;
+  const auto trim = [&](Trace& trace) {
+    if (std::ssize(trace.steps) > updates) trace.steps.resize(updates);
+    if (!trace.probe && !trace.steps.empty()) trace.end = trace.steps.back().after;
+  };
+  trim(*run.trace);
+  std::for_each(run.other_ranks.begin(), run.other_ranks.end(), trim);
+  run.due_updates = run.updates();
+  return run;
+}
 
 Record up_to_step(const Record& run, std::int64_t step) {
   Record part = run;

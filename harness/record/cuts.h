@@ -6,6 +6,9 @@
 // part of its record that a resume goes on from, and leave the record itself as it is.
 namespace ckptcheck {
 
+// A run as if it had stopped after so many updates, which are that step.
+Record up_to_update(Record run, std::int64_t updates, std::int64_t step);
+
 // The run that resumed it shows which step that was. Where a trainer keeps several checkpoints, starting from
 // an older one is a fault, and moves nothing. `step_at_save` is the last that it had logged.
 Record up_to_actual_cut(const Record& ended, const Record& resumed, std::int64_t step_at_save,

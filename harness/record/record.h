@@ -3,6 +3,7 @@
 #include <functional>
 #include <set>
 
+#include "harness/record/census.h"
 #include "harness/record/checksums.h"
 #include "harness/record/metrics/logs.h"
 #include "harness/record/trace.h"
@@ -73,6 +74,8 @@ struct Record {
   // The probe counts optimizer updates, of which a script's step may have several or none.
   std::optional<std::int64_t> due_updates;
   bool steady = true;  // every step has the same number of them
+
+  Censuses censuses;
 
   std::vector<LoggedLoss> metrics;  // counted from 1, even if the trainer counts from 0
   bool logs_every_step = false;     // as a fresh run of this case did

@@ -77,6 +77,11 @@ void read_event(const std::string& kind, const Node& event, Trace& trace) {
   } else if (kind == "state") {
     event.allow({"event", "state"});
     trace.looks.push_back({trace.steps.size(), read_state(event, "state")});
+  } else if (kind == "evaluation") {
+    event.allow({"event", "passes", "drew"});
+    Evaluation& evaluation = trace.evaluations[trace.steps.size()];
+    for (const Node& site : event.fields_at("passes")) evaluation.passes[site.key()] += site.integer(0);
+    evaluation.drew = event.texts_at("drew");
   } else if (kind == "load") {
     event.allow({"event", "target_keys", "loaded", "missing", "unexpected", "aliases"});
     if (trace.load) event.fail("a second load; report all the keys of a run in one event");
@@ -86,6 +91,31 @@ void read_event(const std::string& kind, const Node& event, Trace& trace) {
     if (kind == "start" && (trace.start || !trace.steps.empty()))
       event.fail("the start must come once, before the steps");
     (kind == "start" ? trace.start : trace.end) = read_moment(event);
+  }
+}
+
+// The first updates only warmed up or allocated, and the state was then put back or loaded.
+struct WarmUp {
+  std::size_t updates;
+  Moment start;
+  std::optional<LoadReport> load;
+};
+
+WarmUp read_warm_up(const Node& event, const Trace& trace) {
+  event.allow({"event", "state", "load"});
+  WarmUp warm_up{trace.steps.size(), read_moment(event)};
+  if (const auto load = event.find("load"))
+    warm_up.load = read_load_report(*load, load->at("target_keys").texts());
+  return warm_up;
+}
+
+void drop_warm_up(WarmUp warm_up, Trace& trace) {
+  trace.steps.erase(trace.steps.begin(), trace.steps.begin() + static_cast<std::ptrdiff_t>(warm_up.updates));
+  trace.start = std::move(warm_up.start);
+  if (warm_up.load) trace.load = std::move(warm_up.load);
+  for (Look& look : trace.looks) look.updates -= std::min(look.updates, warm_up.updates);
+  for (auto& [updates, evaluation] : std::exchange(trace.evaluations, {})) {
+    if (updates >= warm_up.updates) trace.evaluations[updates - warm_up.updates] = std::move(evaluation);
   }
 }
 
@@ -125,16 +155,23 @@ double read_loss(const Node& node) {
 Trace read_trace(const fs::path& path, bool may_be_cut_short) {
   Trace trace;
   bool first = true;
+  std::optional<WarmUp> warm_up;
   read_json_lines(path, may_be_cut_short, [&](const Node& event) {
     const std::string kind =
-        event.at("event").one_of({"header", "load", "start", "step", "state", "attribute", "end", "blind"});
+        event.at("event").one_of({"header", "load", "start", "step", "state", "attribute", "end", "blind",
+                                  "evaluation", "undone", "redone"});
     if (first != (kind == "header")) {
       event.fail(first ? "a trace must begin with its header"
                        : "a second header; only one process may write each file");
     }
-    first ? read_header(event, trace) : read_event(kind, event, trace);
+    if (kind == "undone" || kind == "redone") {
+      warm_up = kind == "undone" ? std::optional(read_warm_up(event, trace)) : std::nullopt;
+    } else {
+      first ? read_header(event, trace) : read_event(kind, event, trace);
+    }
     first = false;
   });
+  if (warm_up) drop_warm_up(std::move(*warm_up), trace);
   return trace;
 }
 

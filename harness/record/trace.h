@@ -40,6 +40,12 @@ struct Look {
   State state;
 };
 
+// The forward passes without gradients between two updates.
+struct Evaluation {
+  std::map<std::string, std::int64_t> passes;  // by the lines of the user's code that led to them
+  Words drew;                                  // the RNGs that moved
+};
+
 // The probe sees a script from outside, so it cannot know what of all that it sees is training state.
 struct Probe {
   std::string framework;
@@ -62,6 +68,7 @@ struct Trace {
   std::optional<Moment> start;
   std::vector<Step> steps;
   std::vector<Look> looks;
+  std::map<std::size_t, Evaluation> evaluations;  // by the updates that came before them
   std::optional<Moment> end;
   std::map<std::string, Answer> answers;
 };

@@ -91,6 +91,20 @@ bool are_two_faults(const Sightings& some, const Sightings& others) {
 
 // Once there are two faults, nothing says which of them a third remedy is for, so each remedy is shown.
 std::vector<Sightings> faults_among(const Sightings& of_one_subject) {
+  // What an experiment has verified stands for the guesses about the same state.
+  std::map<std::string, Sightings> verified;
+  for (const Sighting& each : of_one_subject) {
+    if (each.finding->is_verified)
+      verified[each.finding->source.file.empty() ? "" : each.finding->key.value_or("")].push_back(each);
+  }
+  if (!verified.empty()) {
+    std::vector<Sightings> faults;
+    for (auto& [key, group] : verified) faults.push_back(std::move(group));
+    std::ranges::copy_if(of_one_subject, std::back_inserter(faults.front()),
+                         [](const Sighting& each) { return !each.finding->is_verified; });
+    return faults;
+  }
+
   std::map<std::string_view, Sightings> by_remedy;
   for (const Sighting& each : of_one_subject) by_remedy[gist_of(each.finding->remedy)].push_back(each);
   std::vector<Sightings> faults;
@@ -112,7 +126,9 @@ std::vector<Cause> grouped(const Sightings& sightings) {
     for (const Sightings& fault : faults_among(group)) {
       std::set<const CaseResult*> cases;
       for (const Sighting& each : fault) cases.insert(each.result);
-      causes.push_back({fault.front().finding, {cases.begin(), cases.end()}});
+      Cause& cause = causes.emplace_back(Cause{fault.front().finding, {cases.begin(), cases.end()}});
+      std::ranges::stable_partition(cause.cases,
+                                    [&](const CaseResult* each) { return each == fault.front().result; });
     }
   }
   std::sort(causes.begin(), causes.end(), [](const Cause& a, const Cause& b) {

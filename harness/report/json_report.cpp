@@ -58,6 +58,7 @@ Value describe(const CaseResult& result, const Report& report) {
   }
   value["dispositions"] = std::move(dispositions);
   value["outputs"] = Value::list_of(result.verdict.outputs);
+  value["left_out"] = Value::list_of(result.verdict.left_out);
   value["notes"] = Value::list_of(result.verdict.notes);
   value["backends"] = Value::list_of(result.backends);
   value["seconds"] = result.seconds;
@@ -81,7 +82,7 @@ Value describe(const std::vector<Cause>& causes) {
     Value::List names;
     for (const CaseResult* result : cases) names.emplace_back(result->name);
     Value& value = list.emplace_back(to_value(*finding));
-    if (finding->status == Status::kFail) value["verified"] = false;
+    if (finding->status == Status::kFail) value["verified"] = finding->is_verified;
     value["cases"] = std::move(names);
   }
   return list;

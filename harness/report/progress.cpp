@@ -9,7 +9,11 @@ namespace ckptcheck {
 std::string Progress::status_text() const {
   if (running_.empty()) return "";
   const std::string count = total_ > 0 ? fmt::format("[{}/{}] ", done_, total_) : "";
-  return count + printable(join({running_.begin(), running_.end()}));
+  Words names;
+  for (const std::string& name : running_)
+    names.push_back(
+        experiments_.contains(name) ? fmt::format("{} (experiment: {})", name, experiments_.at(name)) : name);
+  return count + printable(join(names));
 }
 
 void Progress::started(const std::string& name) {
@@ -17,8 +21,14 @@ void Progress::started(const std::string& name) {
   show_status(status_, status_text());
 }
 
+void Progress::experiments(const std::string& name, const std::string& what) {
+  experiments_[name] = what;
+  show_status(status_, status_text());
+}
+
 void Progress::finished(const CaseResult& result, std::size_t total) {
   running_.erase(running_.find(result.name));
+  experiments_.erase(result.name);
   ++done_;
   total_ = total;
   show_status(status_, "");

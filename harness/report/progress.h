@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdio>
+#include <map>
 #include <set>
 #include <string>
 
@@ -17,6 +18,7 @@ class Progress {
       : verdicts_(verdicts), status_(status), colour_(colour) {}
 
   void started(const std::string& name);
+  void experiments(const std::string& name, const std::string& what);
   void finished(const CaseResult& result, std::size_t total);
 
  private:
@@ -26,6 +28,7 @@ class Progress {
   std::FILE* status_;
   bool colour_;
   std::multiset<std::string> running_;
+  std::map<std::string, std::string> experiments_;
   std::size_t done_ = 0;
   std::size_t total_ = 0;
 };

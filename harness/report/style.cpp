@@ -30,7 +30,7 @@ std::string finding_text(const Finding& finding, bool in_full) {
   if (finding.component) text += labelled("component", name_of(*finding.component));
   if (finding.rank) text += labelled("rank", std::to_string(*finding.rank));
   text += labelled("key", finding.key.value_or("")) + labelled("why", finding.why) +
-          labelled("remedy", finding.remedy);
+          labelled("remedy", finding.remedy) + labelled("remains", finding.remains);
   if (const Value* operations = finding.facts.find("operations"))
     text += labelled("operations", last_lines(*operations));
   for (const std::string_view label : {"resume", "rebuild", "command", "log"}) {

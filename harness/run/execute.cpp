@@ -244,7 +244,16 @@ class Execution {
       launch.watch =
           stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced);
     if (!setup_.probes()) return launch;
-    Value settings = Value::Table{{"gather", plan_.gathers}};
+    const bool is_experiment = !plan_.experiment.is_null();
+    Value settings = plan_.experiment;
+    settings["gather"] = plan_.gathers;
+    if (is_experiment) launch.environment["CKPTCHECK_EXPERIMENT"] = "1";
+    // Nothing is held against the live state of a run that is cut, or of a recovery from a crash.
+    if (!request_.lay_out &&
+        (is_experiment || spec_.resume || plan_.is_control || plan_.stop == plan_.total)) {
+      settings["census"] = Value::Table{
+          {"total", plan_.total}, {"steps_before", plan_.start}, {"updates_before", plan_.updates_before}};
+    }
     if (request_.stop_rule && request_.stop_rule->updates)
       settings["pause_from"] = *request_.stop_rule->updates;
     if (request_.stop_rule && request_.stop_rule->runs_free) settings["runs_free"] = true;
@@ -254,8 +263,10 @@ class Execution {
     fs::create_directory(result_.probe_folder());
     write_file(result_.probe_folder() / "settings.json", to_json(settings));
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.
+    // Experiments always are, since there may be many.
     const bool unprobed_stop = request_.stop_rule && !request_.stop_rule->updates;
-    workspace_.observe(result_, seed, setup_.fast && !plan_.is_control && !unprobed_stop, launch.environment);
+    workspace_.observe(result_, seed, (is_experiment || (setup_.fast && !plan_.is_control)) && !unprobed_stop,
+                       launch.environment);
     return launch;
   }
 

@@ -4,9 +4,83 @@
 
 #include "harness/explain/divergence_timeline.h"
 #include "harness/explain/explain.h"
+#include "harness/judge/investigation.h"
 #include "harness/judge/judge.h"
+#include "harness/run/experiments.h"
 
 namespace ckptcheck {
+
+namespace {
+
+std::string describe(const Experiment& experiment) {
+  using enum Experiment::Kind;
+  Words names;
+  for (const std::string& path : experiment.paths) names.push_back(Suspect{path}.variable());
+  if (experiment.kind != kResume)
+    return (experiment.kind == kSurvey ? "following " : "changing ") + join_some(names, 2);
+  if (!names.empty()) return "restoring " + join_some(names, 2);
+  if (experiment.skipped > 0) return fmt::format("skipping {} steps", experiment.skipped);
+  return experiment.total > 0 ? fmt::format("running {} steps", experiment.total)
+                              : "listing the state at the cut";
+}
+
+void replay_experiments(const fs::path& folder, const std::string& name, Laboratory& laboratory,
+                        ExperimentLog& log) {
+  log = read_experiments(folder, name);
+  laboratory.inert = log.known.inert;
+  laboratory.causes = log.known.causes;
+  laboratory.run = [&log](const Experiment& experiment) {
+    const auto found = log.results.find(key_of(experiment));
+    return found != log.results.end() ? &found->second : nullptr;
+  };
+}
+
+}  // namespace
+
+void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, const Policy& policy,
+                      Heard& heard) {
+  const TrainerFile& trainer = runs.trainer();
+  const std::string name =
+      fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());
+  Laboratory laboratory{.can_set_total = trainer.passes(trainer.train, "total") || runs.setup().can_stop()};
+  ExperimentLog log;
+  Workspace* workspace = runs.workspace();
+  if (workspace == nullptr) {
+    replay_experiments(runs.folder(), name, laboratory, log);
+    return investigate(heard.trial, policy, laboratory, heard.judgement);
+  }
+
+  // What is learnt of the control holds for every case that has the same. A case that is run again, in fresh
+  // processes or under tracing, need not repeat its own experiments either.
+  const bool is_traced = workspace->isolation() != nullptr && workspace->isolation()->needs_tracing();
+  RunPlan last = chain.back()->plan();
+  last.stop = last.total;
+  const void* own_case = chain.back()->plan().spec;
+  const std::string scope = fmt::format("{} {} {} {}", key_of(control.plan()), key_of(last), is_traced,
+                                        control.spec().is_plain() ? nullptr : own_case);
+  ExperimentMemory& memory = workspace->experiments();
+  memory.recall(scope, laboratory);
+  log.known = laboratory;
+
+  Experiments experiments(runs, chain, control, policy);
+  laboratory.run = [&](const Experiment& experiment) -> const ExperimentResult* {
+    const std::string key = key_of(experiment);
+    if (log.results.contains(key)) return &log.results.at(key);
+    const bool is_own = experiment.kind == Experiment::Kind::kResume;
+    const std::string shared_key =
+        fmt::format("{} {} {} {}", scope, key, is_own ? own_case : nullptr, is_own ? chain.back()->start : 0);
+    std::optional<ExperimentResult> result = memory.result(shared_key);
+    if (!result && !experiments.has_time()) return nullptr;
+    if (!result) {
+      runs.setup().on_experiment(describe(experiment));
+      memory.remember(shared_key, result.emplace(experiments.run(experiment)));
+    }
+    return &log.results.emplace(key, std::move(*result)).first->second;
+  };
+  investigate(heard.trial, policy, laboratory, heard.judgement);
+  memory.remember(scope, heard.judgement.inert, heard.judgement.restored);
+  write_experiments(runs.folder(), name, log);
+}
 
 Policy policy_of(const TrainerFile& trainer, const Tolerance& stated) {
   return {.tolerance = stated.is_bitwise() ? trainer.tolerance : stated,
@@ -38,6 +112,8 @@ void add_rulings(const Judgement& judgement, Verdict& verdict) {
   verdict.unchanged.insert(judgement.unchanged.begin(), judgement.unchanged.end());
   verdict.unobserved.insert(judgement.unobserved.begin(), judgement.unobserved.end());
   verdict.outputs.insert(judgement.outputs.begin(), judgement.outputs.end());
+  verdict.left_out.insert(judgement.left_out.begin(), judgement.left_out.end());
+  verdict.notes.insert(judgement.notes.begin(), judgement.notes.end());
   const bool passes = judgement.status() == Status::kPass;
   for (const auto& [key, ruling] : judgement.rulings.all()) {
     const bool is_excused = passes || ruling.disposition < Disposition::kNoisy;

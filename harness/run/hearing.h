@@ -17,6 +17,10 @@ Policy policy_of(const TrainerFile& trainer, const Tolerance& stated = {});
 // Asks the judge, and makes each run that it requests. Throws an Error if the control stops too early.
 Heard hear(Runs& runs, Question question, const Chain& chain, const Chain& control, const Policy& policy);
 
+// Lets the judge settle the live state of a resume, and verify the causes of its FAIL.
+void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, const Policy& policy,
+                      Heard& heard);
+
 // Adds what the judgement says of its limits and of each key.
 void add_rulings(const Judgement& judgement, Verdict& verdict);
 // The same, and its findings.

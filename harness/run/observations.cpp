@@ -101,6 +101,7 @@ void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& 
 
 void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
   run.files = list_files(run, trainer);
+  run.censuses = read_censuses(run.probe_folder());
   run.file_with_checksum = checksums_of(run.written(), entries_under(run.written()));
   if (run.saved) run.last_save = run.saved->relative;
   run.logs_every_step = traits.logs_every_step;

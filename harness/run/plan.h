@@ -22,6 +22,7 @@ struct Setup {
   bool keeps_every_run = false;      // of a sweep, however large
   std::optional<std::int64_t> seed;  // for the runs that name none
   SweepOptions sweeps;
+  std::function<void(const std::string&)> on_experiment = [](const std::string& /*what*/) {};
 
   bool probes() const { return trainer.probe && !probe_source.empty(); }
   bool can_stop() const { return trainer.passes(trainer.train, "stop"); }
@@ -42,7 +43,9 @@ struct RunPlan {
   double timeout = 0;
   std::string device;  // empty if the trainer file lists none
   std::optional<std::int64_t> ranks;
-  std::size_t generation = 0;  // how many resumes lead to it
+  std::int64_t updates_before = 0;  // in the runs that it resumes, once those are over
+  Value experiment;                 // further settings for the probe, if it is one
+  std::size_t generation = 0;       // how many resumes lead to it
 
   bool ended_by_harness = false;  // after its first save from `stop` on
   bool gathers = false;           // whole tensors, to be compared with those of another number of ranks

@@ -3,23 +3,21 @@
 #include <algorithm>
 
 #include "harness/formats/disk.h"
+#include "harness/formats/json.h"
 #include "harness/run/execute.h"
 #include "harness/run/file_watch.h"
 #include "harness/run/stored_run.h"
 
 namespace ckptcheck {
-namespace {
 
-// Runs with equal keys would do the same.
 std::string key_of(const RunPlan& plan) {
   Value::Table options;
   for (const OptionUse& use : plan.options) options.push_back({use.name, use.value});
   std::sort(options.begin(), options.end(), [](const Field& a, const Field& b) { return a.key < b.key; });
   return fmt::format("{} {} {} {} {} {} {}", plan.total, plan.stop, plan.ranks.value_or(0), plan.gathers,
-                     plan.timeout, plan.device, Value(options).show());
+                     plan.experiment.is_null() ? std::to_string(plan.timeout) : to_json(plan.experiment),
+                     plan.device, Value(options).show());
 }
-
-}  // namespace
 
 RunResult TrainerRuns::run(const RunRequest& request, TrainerTraits& traits) {
   try {

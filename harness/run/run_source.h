@@ -4,6 +4,9 @@
 
 namespace ckptcheck {
 
+// Runs with equal keys would do the same.
+std::string key_of(const RunPlan& plan);
+
 // Where the runs of one case come from: the trainer, or a folder that was kept. All else is the same for
 // both, so judging a kept folder again cannot go another way.
 class RunSource {
@@ -18,6 +21,8 @@ class RunSource {
   virtual Workspace::Control shared(const RunRequest& request, std::string_view repeat) = 0;
   // A sweep needs this run's folder no longer.
   virtual void release(const fs::path& folder) = 0;
+  // Null if no further run can be made.
+  virtual Workspace* workspace() = 0;
 };
 
 class TrainerRuns : public RunSource {
@@ -30,6 +35,7 @@ class TrainerRuns : public RunSource {
   RunResult run(const RunRequest& request, TrainerTraits& traits) override;
   Workspace::Control shared(const RunRequest& request, std::string_view repeat) override;
   void release(const fs::path& folder) override;
+  Workspace* workspace() override { return &workspace_; }
 
   bool has_kept_all() const { return has_kept_all_; }
 
@@ -47,6 +53,7 @@ class KeptRuns : public RunSource {
   RunResult run(const RunRequest& request, TrainerTraits& traits) override;
   Workspace::Control shared(const RunRequest& request, std::string_view repeat) override;
   void release(const fs::path& /*folder*/) override {}
+  Workspace* workspace() override { return nullptr; }
 
  private:
   const TrainerFile& trainer_;

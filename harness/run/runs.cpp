@@ -213,6 +213,7 @@ void Runs::count_updates(RunId run) {
 }
 
 const RunResult& Runs::execute_run(RunId run) {
+  plans_[run].updates_before = updates_before(run);
   const RunPlan& plan = plans_[run];
   if (plan.spec->falls_back_to && plan.start <= plans_[*plan.spec->resume].start) {
     throw Unproven(

@@ -18,7 +18,12 @@ class Runs {
   const RunResult& execute_run(RunId run);
   // A run that the case does not name, and that nothing here keeps.
   RunResult execute_aside(RunRequest request);
+  // The same, but one whose plan says so is shared with other cases.
+  RunResult execute_experiment(RunRequest request) { return start(std::move(request)); }
+  Workspace* workspace() const { return source_.workspace(); }
   void release(const std::string& folder_name) { source_.release(folder_ / "runs" / folder_name); }
+
+  int count_investigation() { return ++investigations_; }
 
   const TrainerFile& trainer() const { return setup_.trainer; }
   const Setup& setup() const { return setup_; }
@@ -56,6 +61,7 @@ class Runs {
   const std::vector<RunPlan>& planned_;
   std::vector<RunPlan> plans_;  // with their cuts as they turned out
   TrainerTraits traits_;
+  int investigations_ = 0;
   std::map<RunId, RunResult> runs_;  // up to those cuts
   std::map<std::string, RunResult> extras_;
   std::deque<RunSpec> specs_;

@@ -1,5 +1,7 @@
 #include "harness/run/stored_run.h"
 
+#include <algorithm>
+
 #include "harness/formats/json.h"
 #include "harness/run/observations.h"
 #include "harness/secrets/secrets.h"

@@ -39,7 +39,7 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
   variables.insert(cache_variables_.begin(), cache_variables_.end());
   if (setup.trainer.isolate != Isolate::kNo)
     isolation_.emplace(setup.trainer, std::vector{folder_, temp_folders_->folder()}, variables);
-  if (setup.fast && setup.probes())
+  if (setup.probes())
     servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(),
                      *temp_folders_);
 }

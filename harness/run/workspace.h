@@ -5,6 +5,7 @@
 #include "harness/launch/fork_servers.h"
 #include "harness/launch/isolation.h"
 #include "harness/launch/temp_folders.h"
+#include "harness/run/experiment_log.h"
 #include "harness/run/run_result.h"
 
 namespace ckptcheck {
@@ -34,10 +35,12 @@ class Workspace {
   // What a run needs so that its own TMPDIR costs it no cache.
   const Environment& cache_variables() const { return cache_variables_; }
 
+  ExperimentMemory& experiments() { return experiments_; }
+
   // Executes each key once, in a folder of its own, and has later callers wait for that.
   Control control(const std::string& key, const std::function<Control(const fs::path& folder)>& execute);
 
-  // Injects the probe into a run. With --fast, the run is forked if `may_fork`.
+  // Injects the probe into a run. The run is forked if `may_fork`.
   void observe(const RunResult& run, std::size_t hash_seed, bool may_fork, Environment& environment);
 
   // A run holds this while it goes on, and `learn`s from what it leaves. The first run is alone, since it may
@@ -60,6 +63,7 @@ class Workspace {
   std::optional<Isolation> isolation_;
   std::once_flag installed_;
   std::optional<ForkServers> servers_;
+  ExperimentMemory experiments_;
   std::mutex turn_;
   std::atomic<bool> alone_;
   std::mutex mutex_;

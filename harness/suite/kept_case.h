@@ -16,6 +16,6 @@ struct Rejudged {
 };
 
 // Starts no trainer, and changes no file. Throws an Error if the folder is not a whole kept case.
-Rejudged judge_kept_case(const fs::path& folder);
+Rejudged judge_kept_case(const fs::path& given);
 
 }  // namespace ckptcheck

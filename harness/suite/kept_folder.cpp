@@ -66,8 +66,8 @@ bool for_each_block(const fs::path& path, const std::function<bool(std::string_v
 void mask_file(const fs::path& path) {
   const auto is_clean = [](std::string_view text) { return known_secrets().masked_text(text) == text; };
   if (for_each_block(path, is_clean)) return;
-  const bool is_json_lines =
-      path.filename().string().find(".jsonl") != std::string::npos || path.extension() == ".files";
+  const bool is_json_lines = path.filename().string().find(".jsonl") != std::string::npos ||
+                             contains({".files", ".census"}, path.extension().string());
   Replacement masked(path);
   for_each_block(path, [&](std::string_view text) {
     masked.write(is_json_lines ? masked_json_lines(text) : known_secrets().masked_text(text));

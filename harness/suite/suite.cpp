@@ -198,8 +198,13 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
         const std::scoped_lock lock(reporting);
         listener.started(task.name());
       }
+      Setup own = checked;
+      own.on_experiment = [&](const std::string& what) {
+        const std::scoped_lock lock(reporting);
+        listener.experiments(task.name(), what);
+      };
       suite.cases[index] =
-          run_task(task, checked, options, workspace, workspace.folder() / folder_name(index, task.name()));
+          run_task(task, own, options, workspace, workspace.folder() / folder_name(index, task.name()));
       const std::scoped_lock lock(reporting);
       listener.finished(suite.cases[index], tasks.size());
     }

@@ -18,6 +18,8 @@ struct SuiteOptions {
 // Called for one case at a time, from any thread.
 struct SuiteListener {
   std::function<void(const std::string& name)> started = [](const std::string& /*name*/) {};
+  std::function<void(const std::string& name, const std::string& what)> experiments =
+      [](const std::string& /*name*/, const std::string& /*what*/) {};
   std::function<void(const CaseResult&, std::size_t total)> finished = [](const CaseResult& /*result*/,
                                                                           std::size_t /*total*/) {};
 };

@@ -46,6 +46,10 @@ Value to_value(const Finding& finding) {
   if (finding.key) value["key"] = *finding.key;
   if (finding.component) value["component"] = name_of(*finding.component);
   if (finding.rank) value["rank"] = *finding.rank;
+  if (finding.is_verified) value["verified"] = true;
+  if (!finding.remains.empty()) value["remains"] = finding.remains;
+  if (!finding.source.file.empty())
+    value["source"] = Value::Table{{"file", finding.source.file}, {"line", finding.source.line}};
   if (!finding.place.file.empty()) value["file"] = finding.place.file;
   if (finding.place.line > 0) value["line"] = finding.place.line;
   return value;

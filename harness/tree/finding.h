@@ -52,6 +52,9 @@ struct Finding {
   std::optional<std::int64_t> rank;  // in a run of several
   Place place;                       // of the run or expectation in its case file
   bool is_symptom = false;           // of another finding of the same case
+  bool is_verified = false;          // an experiment that restored this state made the resume exact
+  std::string remains;               // if none did: what the experiments showed
+  Place source;                      // in the user's code, where that state is changed or made
 };
 
 using Findings = std::vector<Finding>;

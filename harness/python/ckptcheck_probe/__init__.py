@@ -1,39 +1,53 @@
-"""Observes an unmodified PyTorch script and writes its trace: docs/probe.md.
+"""Observes an unmodified Python script, and writes its trace and its census: docs/probe.md.
 
-Every Python process of a run imports this, so nothing heavy is loaded until the script imports torch.
+Every Python process of a run imports this, so nothing heavy is loaded until the script trains or saves.
 """
 
 import atexit
 import os
 import sys
 
-from .file_events import watch_files
-from .imports import when_imported
+from .boot import seeds
+from .boot.ending import finish_at_exit
+from .boot.file_events import watch_files
+from .boot.imports import when_imported
 
 
 def install_hooks() -> None:
     try:
-        from . import hooks
+        from .adapters.pytorch import hooks
 
         hooks.install()
     except Exception as error:  # the script's own import of torch must not fail
         print(f"ckptcheck: the probe cannot attach to this PyTorch: {error!r}", file=sys.stderr)
 
 
+def begin_run() -> None:
+    """The script is about to start, in a fresh process or in a fork."""
+    seeds.note_all()
+    if "CKPTCHECK_EXPERIMENT" in os.environ and os.environ["CKPTCHECK_PROBE"]:
+        from .core.observer import observer
+
+        observer()
+
+
 def attach() -> None:
     if "CKPTCHECK_PROBE" not in os.environ:
         return
     if "CKPTCHECK_FORK_FROM" in os.environ:
-        from .fork_client import hand_over
+        from .forkserver.client import hand_over
 
         hand_over(os.environ["CKPTCHECK_FORK_FROM"])
     if "CKPTCHECK_IMPORTS" in os.environ:
-        from .preload import ImportList
+        from .forkserver.preload import ImportList
 
         atexit.register(ImportList(os.environ["CKPTCHECK_IMPORTS"]).write)
     if "CKPTCHECK_FAST_CLOCK" in os.environ:
-        from .clock import hasten_clocks
+        from .boot.clock import hasten_clocks
 
         hasten_clocks()
     watch_files()
+    finish_at_exit()
+    seeds.watch_imports()
     when_imported("torch", install_hooks)
+    begin_run()

@@ -1,0 +1,174 @@
+#include "harness/explain/culprit_remedy.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "harness/compare/component.h"
+#include "harness/explain/advice.h"
+#include "harness/formats/hash.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+struct Switch {
+  std::string_view glob;  // of a suspect's labels
+  std::string_view remedy;
+};
+
+constexpr auto kSwitches = std::to_array<Switch>({
+    {"transformers.ExportableState.*",
+     "Set restore_callback_states_from_checkpoint=True in TrainingArguments, and have the callback's state() "
+     "list this attribute."},
+    {"transformers.TrainerCallback.*",
+     "Derive the callback from ExportableState too, return this attribute from its state(), and set "
+     "restore_callback_states_from_checkpoint=True in TrainingArguments."},
+    {"*lightning.Callback.*",
+     "Return it from the callback's state_dict() and set it in load_state_dict(), which Lightning then "
+     "calls."},
+    {"*lightning.LightningDataModule.*",
+     "Return it from the data module's state_dict() and set it in load_state_dict(), which Lightning then "
+     "calls."},
+    {"*lightning.LightningModule.*",
+     "Register it as a buffer, or save it in on_save_checkpoint() and set it in on_load_checkpoint()."},
+});
+
+std::optional<std::string_view> switch_for(const Suspect& suspect) {
+  for (const Switch& each : kSwitches) {
+    if (std::ranges::any_of(suspect.labels,
+                            [&](const std::string& label) { return glob_matches(each.glob, label); }))
+      return each.remedy;
+  }
+  return std::nullopt;
+}
+
+bool shares_a_word(const std::string& key, const std::string& variable) {
+  const Words words = words_in(key);
+  return std::ranges::any_of(words_in(variable), [&](const std::string& word) {
+    return std::ranges::any_of(words, [&](const std::string& other) {
+      return other == word || (word.size() > 3 && other.starts_with(word));
+    });
+  });
+}
+
+// A small whole number is in every checkpoint, so its key must also sound like the variable.
+bool holds(const std::string& key, const Leaf& leaf, const Label& label, const Value& mark,
+           const Suspect& suspect) {
+  const auto* text = mark.as<std::string>();
+  if (text != nullptr && text->starts_with("rng "))
+    return !label.generator.empty() && text->substr(4).starts_with(label.generator);
+  if (const auto* tensor = std::get_if<Tensor>(&leaf)) {
+    constexpr std::uint64_t kMostElements = 1U << 20U;
+    if (!tensor->has_values || tensor->opaque || tensor->elements() > kMostElements) return false;
+    if (text != nullptr) return text->ends_with(hash_of(*tensor));
+    return tensor->elements() == 1 && is_decodable(tensor->dtype) &&
+           holds(key, Value(tensor->numbers().front()), label, mark, suspect);
+  }
+  const auto& value = std::get<Value>(leaf);
+  const bool is_equal =
+      value.is_number() && mark.is_number() ? value.number() == mark.number() : value == mark;
+  const bool is_rare = mark.as<double>() != nullptr && std::fmod(mark.number() * 1000, 1) != 0;
+  return is_equal && (is_rare || shares_a_word(key, suspect.variable()));
+}
+
+// A snapshot of the model equals the saved weights without having been saved.
+bool is_a_weight(const Value& mark, const Record& saver) {
+  const auto* text = mark.as<std::string>();
+  if (text == nullptr || !saver.is_probed() || saver.trace->steps.empty()) return false;
+  const State& last = saver.trace->steps.back().after.state;
+  return last.contains(Component::kWeights) &&
+         std::ranges::any_of(last.at(Component::kWeights), [&](const auto& weight) {
+           const auto* hash = std::get<Value>(weight.second).template as<std::string>();
+           return hash != nullptr && text->ends_with(*hash);
+         });
+}
+
+// The key under which the run before the resume saved the value.
+std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver) {
+  const Value* marks = culprit.about.find("marks");
+  if (marks == nullptr || marks->as<Value::List>() == nullptr) return std::nullopt;
+  for (const auto& [path, file] : saver.files) {
+    if (path != saver.last_save && (file.is_checkpoint || file.origin != Origin::kWithSave)) continue;
+    const Contents contents = file.open({});
+    for (const auto& [key, leaf] : contents.tree) {
+      for (const Value& mark : *marks->as<Value::List>()) {
+        if (!is_a_weight(mark, saver) && holds(key, leaf, contents.label(key), mark, culprit.values.front()))
+          return key;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// Of the state that the traces know, a checkpoint's keys are labelled.
+std::optional<std::string> saved_component(Component component, const Record& saver) {
+  if (!saver.last_save) return std::nullopt;
+  for (const auto& [key, label] : saver.files.at(*saver.last_save).open({}).labels) {
+    if (label.component == component) return key.substr(0, key.find('/'));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bool keeps_remedy) {
+  const Suspect& suspect = culprit.values.front();
+  const Record& saver = **(trial.runs.end() - 2);
+  const Place loaded = place_in(culprit.about, "loaded");
+  const Place overwritten = place_in(culprit.about, "overwritten");
+  const Place copied = place_in(culprit.about, "copied");
+  const auto key = suspect.is_unit() ? saved_component(suspect.component, saver) : saved_as(culprit, saver);
+
+  std::string fate = "never_saved";
+  std::string remedy = "It is not in the checkpoint. Save it there, and set it again on resume.";
+  if (!overwritten.file.empty()) {
+    fate = "overwritten";
+    remedy = fmt::format("It is loaded at {}, and then overwritten at {}. Load it after that line.",
+                         short_place(loaded), short_place(overwritten));
+  } else if (!copied.file.empty()) {
+    fate = "loaded_into_a_copy";
+    remedy = fmt::format("It is loaded into a copy at {}. Load it into the one that training uses.",
+                         short_place(copied));
+  } else if (key) {
+    fate = "never_loaded";
+    remedy = fmt::format(
+        "The checkpoint has it as \"{}\", but it is never loaded. Set it from there on resume.", *key);
+  } else if (suspect.expected == "absent") {
+    fate = "set_by_the_resume";
+    remedy = "Only a resumed run sets it. Leave it as an unbroken run has it.";
+  }
+  // A label says only that something of that kind is saved, and not that it is this state.
+  if (!suspect.is_unit() || !key) finding.facts["fate"] = fate;
+
+  const Trace* trace = trial.last().trace ? &*trial.last().trace : nullptr;
+  const bool was_loaded = !overwritten.file.empty() || !copied.file.empty();
+  if (keeps_remedy) {
+    if (was_loaded || (key && !suspect.is_unit())) finding.remedy += " " + remedy;
+  } else if (suspect.component == Component::kGradients) {
+    finding.remedy =
+        "Save only after an update, or save each parameter's .grad and the position in the accumulation "
+        "window.";
+  } else if (suspect.is_unit()) {
+    finding.remedy = remedy_for(suspect.component, trace);
+  } else if (const auto own = switch_for(suspect); own && !was_loaded && suspect.expected != "absent") {
+    finding.remedy = *own;
+  } else {
+    const bool has_advice =
+        fate == "never_saved" && (suspect.path.starts_with(kGeneratorScope) || !suspect.whole.empty());
+    finding.remedy = has_advice && trial.whole().is_probed() ? remedy_for(suspect.component, trace) : remedy;
+  }
+}
+
+Place place_in(const Value& notes, std::string_view key) {
+  const Value* place = notes.find(key);
+  if (place == nullptr || place->find("file") == nullptr) return {};
+  const Node node(*place, "the probe's notes");
+  return {node.at("file").text(), static_cast<int>(node.at("line").integer(0, INT32_MAX))};
+}
+
+std::string short_place(const Place& place) {
+  return fmt::format("{}:{}", fs::path(place.file).filename().string(), place.line);
+}
+
+}  // namespace ckptcheck

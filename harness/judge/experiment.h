@@ -1,0 +1,55 @@
+#pragma once
+
+#include "harness/judge/suspects.h"
+
+// One more run, in which the probe changes live values, and what came of it: docs/live-state.md.
+namespace ckptcheck {
+
+struct Experiment {
+  enum class Kind {
+    kSurvey,   // the control as it is, to see which reads of `paths` have yet to run
+    kPerturb,  // the control, with `paths` far from their values
+    kNudge,    // the same, but near them
+    kResume,  // the resume, with the control's values of `paths`; with none, it lists what differs at the cut
+  };
+
+  Kind kind;
+  Words paths;
+  // The rest is for a resume, and holds for its control too.
+  std::int64_t total = 0;                       // 0 for the case's own
+  std::map<std::string, std::int64_t> advance;  // added to these counts one update after the cut
+  std::int64_t skipped = 0;                     // the steps that this stands for
+};
+
+enum class Effect { kNone, kTraining, kStopping, kEvaluation, kFiles, kCrash, kUnclear };
+
+// How a run differs from its control, apart from the numbers that a checkpoint merely keeps.
+struct Impact {
+  Effect effect = Effect::kNone;
+  std::int64_t step = 0;  // at which it shows
+  std::string detail;     // the file, or how it stopped or crashed
+
+  bool is_shown() const { return effect != Effect::kNone && effect < Effect::kCrash; }
+};
+
+struct ExperimentResult {
+  Impact impact;
+  Words copies;                  // the keys of such numbers that differ
+  std::int64_t reach = 0;        // the steps that were compared
+  bool is_over = false;          // the control stopped by itself before its total
+  std::int64_t affordable = 0;   // the most steps that a further experiment may have
+  std::optional<Suspects> live;  // what differs at its end, or at the cut if that was asked for
+  Value notes;                   // the probe's
+};
+
+// Where the judge's experiments are made, or read back from a kept folder.
+struct Laboratory {
+  // Null once the budget has ended. The result stays where it is.
+  std::function<const ExperimentResult*(const Experiment&)> run;
+  bool can_set_total = false;
+  // From other cases with the same options: the evidence for each path that is inert, and verified causes.
+  std::map<std::string, std::string> inert;
+  std::vector<Words> causes;
+};
+
+}  // namespace ckptcheck

@@ -1,0 +1,79 @@
+#include "harness/judge/impact.h"
+
+#include <algorithm>
+
+#include "harness/judge/steps.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = Ground::Kind;
+
+// A run that stops early does not tell how many steps its updates were.
+std::int64_t step_after(std::int64_t updates, const Trial& trial) {
+  const Record& first = *trial.runs.front();
+  if (trial.runs.size() == 1 || first.updates() == 0) return updates;
+  return (updates * first.steps() + first.updates() - 1) / first.updates();
+}
+
+Impact stopping(const Trial& trial) {
+  const auto last_of = [&](const Lineage& runs) {
+    const Record& run = *runs.back();
+    if (run.trace) return step_after(cuts_of(runs).back() + run.updates(), trial);
+    return run.metrics.empty() ? run.start : run.metrics.back().step;
+  };
+  const std::int64_t own = last_of(trial.runs);
+  const std::int64_t usual = last_of(trial.control);
+  return {Effect::kStopping, std::min(own, usual),
+          fmt::format("an unbroken run stops after step {}, and the resumed one after step {}", usual, own)};
+}
+
+Impact impact_of(const Ground& ground, const Judgement& judgement, const Trial& trial) {
+  switch (ground.kind) {
+    case Kind::kWrongUpdates:
+    case Kind::kWrongLoggedSteps:
+    case Kind::kRetrains:
+      return stopping(trial);
+    case Kind::kNotRestored:
+    case Kind::kDiverged:
+      return {Effect::kTraining, ground.causes.empty() ? trial.runs.at(ground.run)->start + 1
+                                                       : step_after(ground.causes.front().step, trial)};
+    case Kind::kLossDiverged:
+    case Kind::kEndsOtherwise:
+      return {Effect::kTraining, ground.step};
+    case Kind::kOtherEvaluation:
+      return {Effect::kEvaluation, ground.step};
+    case Kind::kFileDiffers:
+    case Kind::kCounterRestarted:
+      if (std::ranges::all_of(ground.differences,
+                              [&](const Difference& each) { return judgement.copies.contains(each.key); }))
+        return {};
+      return {Effect::kFiles, ground.step, ground.file.empty() ? "the last checkpoint" : ground.file};
+    case Kind::kNotFinite:
+      return {Effect::kNone, ground.step};
+    default:
+      return {Effect::kUnclear, ground.step, "its runs could not be compared"};
+  }
+}
+
+}  // namespace
+
+Impact impact_of(const Judgement& judgement, const Trial& trial) {
+  Impact found;
+  for (const Ground& ground : judgement.grounds) {
+    if (found.effect == Effect::kNone) found = impact_of(ground, judgement, trial);
+  }
+  return found;
+}
+
+Words lost_copies(const Judgement& judgement) {
+  Words keys;
+  for (const Ground& ground : judgement.grounds) {
+    for (const Difference& each : ground.kind == Kind::kFileDiffers ? ground.differences : Differences{}) {
+      if (judgement.copies.contains(each.key)) keys.push_back(each.key);
+    }
+  }
+  return keys;
+}
+
+}  // namespace ckptcheck

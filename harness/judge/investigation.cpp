@@ -1,0 +1,247 @@
+#include "harness/judge/investigation.h"
+
+#include <algorithm>
+
+#include "harness/judge/acquittal.h"
+#include "harness/judge/impact.h"
+
+namespace ckptcheck {
+namespace {
+
+using Kind = Ground::Kind;
+using enum Disposition;
+
+bool is_a_resume(const Trial& trial) {
+  return trial.question == Question::kContinues && trial.runs.size() > 1 && !trial.is_resharded();
+}
+
+class Investigation {
+ public:
+  Investigation(const Trial& trial, const Policy& policy, const Laboratory& laboratory, Judgement& judgement)
+      : trial_(trial),
+        policy_(policy),
+        laboratory_(laboratory),
+        judgement_(judgement),
+        versions_(trial.whole().censuses.front()->versions) {}
+
+  void hold() {
+    const Impact impact = impact_of(judgement_, trial_);
+    const bool is_judged = judgement_.status() == Status::kPass || judgement_.status() == Status::kFail;
+    if (!is_judged || (impact.effect != Effect::kNone && !impact.is_shown())) return;
+    if (impact.is_shown()) return verify(impact);
+    if (can_compare_live_state(trial_.last(), trial_.whole())) settle();
+  }
+
+ private:
+  // What is left once declarations, the launch and the second control have had their say.
+  Suspects sift(Suspects differences, Rulings& rulings) const {
+    const auto second = trial_.granted.find(Request::kSecondControl);
+    const Words unsettled = second != trial_.granted.end()
+                                ? paths_of(live_differences(*second->second, trial_.whole()))
+                                : Words{};
+    std::erase_if(differences, [&](const Suspect& each) {
+      const std::optional<Ruling> ruling = excuse(each, contains(unsettled, each.path));
+      if (ruling) rulings.add(each.variable(), *ruling);
+      return ruling.has_value();
+    });
+    return differences;
+  }
+
+  std::optional<Ruling> excuse(const Suspect& suspect, bool controls_differ) const {
+    if (const auto excuse = excuse_for(suspect, policy_, versions_))
+      return Ruling{excuse->is_declared ? kDeclared : kLaunch, excuse->evidence, false};
+    if (!controls_differ) return std::nullopt;
+    if (suspect.is_a("rng"))
+      return Ruling{kInert, "this RNG is not seeded, and two unbroken runs train alike all the same", false};
+    // What follows the hash seed in a container may act later, as a vocabulary does.
+    const bool is_scalar = !suspect.is_a("tensor") && !suspect.is_a("list") && !suspect.is_a("dict");
+    if (!is_scalar && policy_.tolerance.is_bitwise()) return std::nullopt;
+    return Ruling{is_scalar ? kIncidental : kNoisy, "it differs between two unbroken runs too", false};
+  }
+
+  Found find(const Search& search) const { return find_culprits(search, laboratory_, policy_, versions_); }
+
+  void convict(const Found& found) {
+    judgement_.remains = found.remains;
+    if (found.exact != nullptr) judgement_.restored = found.paths;
+    for (const Culprit& culprit : found.culprits) {
+      judgement_.culprits.push_back(culprit);
+      if (!culprit.values.front().is_unit())
+        judgement_.rulings.add(culprit.values.front().variable(),
+                               {kLost, "with it restored, the resume is exact"});
+    }
+  }
+
+  std::optional<LateEffects> look_further(const Suspects& suspects, const Suspects& differences,
+                                          const Words& restored) {
+    survey_ = laboratory_.run({Experiment::Kind::kSurvey, paths_of(suspects)});
+    if (survey_ == nullptr) return std::nullopt;
+    return find_late_effects(
+        {suspects, *survey_, trial_.whole().stop, trial_.last().start, restored, paths_of(differences)},
+        laboratory_);
+  }
+
+  void verify(const Impact& impact) {
+    Search search{.impact = impact};
+    for (const Ground& ground : judgement_.grounds) {
+      for (const Divergences* list : {&ground.lost, &ground.causes}) {
+        for (const Divergence& each : *list) search.likely.insert(each.component);
+      }
+    }
+    const Found found = find(search);
+    convict(found);
+    if (found.exact == nullptr || !found.exact->live || contains(found.paths, kBatchesPath)) return;
+
+    // One loss must not hide another that acts later.
+    Rulings unused;
+    Suspects others = sift(*found.exact->live, unused);
+    std::erase_if(others,
+                  [&](const Suspect& each) { return !each.moves || laboratory_.inert.contains(each.path); });
+    const auto late = others.empty() ? std::nullopt : look_further(others, *found.exact->live, found.paths);
+    if (late && late->lost) {
+      if (const Found further = find(*late->lost); further.exact != nullptr) convict(further);
+    }
+  }
+
+  void settle() {
+    const Suspects differences = live_differences(trial_.last(), trial_.whole());
+    const Words copies = lost_copies(judgement_);
+    Suspects suspects = sift(differences, judgement_.rulings);
+    std::erase_if(suspects, [&](const Suspect& each) {
+      const auto known = laboratory_.inert.find(each.path);
+      if (known == laboratory_.inert.end() || !copies.empty()) return false;
+      judgement_.rulings.add(each.variable(), {kInert, known->second + ", in another case", each.moves});
+      return true;
+    });
+    if (!copies.empty()) add_what_differed_at_the_cut(suspects);
+    if (suspects.empty()) return;
+
+    const std::optional<LateEffects> late = look_further(suspects, differences, {});
+    if (!late) return leave_unproven(suspects, "the budget for experiments ended");
+    if (late->lost) return follow(*late->lost, suspects);
+    if (late->crash)
+      return leave_unproven(suspects,
+                            "a longer resume fails where an unbroken run does not: " + late->crash->detail);
+    conclude(suspects, acquit(suspects, *survey_, *late, laboratory_, !copies.empty()), copies);
+  }
+
+  // An earlier checkpoint may hold a value that has since become equal.
+  void add_what_differed_at_the_cut(Suspects& suspects) const {
+    const ExperimentResult* listed = laboratory_.run({Experiment::Kind::kResume});
+    Rulings unused;
+    for (const Suspect& each :
+         sift(listed != nullptr ? listed->live.value_or(Suspects{}) : Suspects{}, unused)) {
+      if (!each.is_unit() && each.moves && !contains(paths_of(suspects), each.path)) suspects.push_back(each);
+    }
+  }
+
+  void follow(const Search& lost, const Suspects& suspects) {
+    const Found found = find(lost);
+    // Moved counts may be in a state that no run reaches, so only a verified cause makes that a FAIL.
+    if (found.exact == nullptr && !lost.resume.advance.empty()) {
+      return leave_unproven(
+          suspects, fmt::format("with their counts moved to step {}, the runs differ", lost.impact.step));
+    }
+    convict(found);
+    judgement_.late = lost.impact;
+    std::ranges::copy_if(suspects, std::back_inserter(judgement_.suspects), [&](const Suspect& each) {
+      return found.exact == nullptr && contains(lost.suspects, each.path);
+    });
+    judgement_.grounds.insert(
+        judgement_.grounds.begin(),
+        {.kind = Kind::kLostLater, .run = trial_.runs.size() - 1, .step = lost.impact.step});
+  }
+
+  void conclude(const Suspects& suspects, const Acquittals& acquittals, const Words& copies) {
+    Suspects unproven;
+    for (const Suspect& each : suspects) {
+      const Ruling& ruling = acquittals.rulings.at(each.path);
+      judgement_.rulings.add(each.variable(), ruling);
+      if (ruling.disposition == kUnproven) unproven.push_back(each);
+      if (acquittals.lasting.contains(each.path)) judgement_.inert[each.path] = ruling.evidence;
+    }
+
+    const auto is_cleared = [&](const std::string& key) {
+      return unproven.empty() && contains(copies, key) && acquittals.copies.contains(family_of(key));
+    };
+    for (Ground& ground : judgement_.grounds)
+      std::erase_if(ground.differences, [&](const Difference& each) { return is_cleared(each.key); });
+    std::erase_if(judgement_.grounds, [](const Ground& each) { return each.differences.empty(); });
+    for (const std::string& key : copies) {
+      if (is_cleared(key))
+        judgement_.rulings.replace(key, {kInert, "it follows from live state that steers nothing"});
+    }
+
+    if (const Words left = lost_copies(judgement_); !left.empty()) {
+      const Ground& first = judgement_.grounds.front();
+      convict(find(
+          {.impact = {Effect::kFiles, first.step, first.file.empty() ? "the last checkpoint" : first.file},
+           .copies = left,
+           .suspects = paths_of(suspects)}));
+    } else if (!unproven.empty()) {
+      add_unproven(unproven, acquittals.rulings.at(unproven.front().path).evidence);
+    }
+  }
+
+  void leave_unproven(const Suspects& suspects, const std::string& evidence) {
+    for (const Suspect& each : suspects) judgement_.rulings.add(each.variable(), {kUnproven, evidence});
+    add_unproven(suspects, evidence);
+  }
+
+  void add_unproven(const Suspects& suspects, const std::string& evidence) {
+    if (!judgement_.grounds.empty()) return;
+    judgement_.suspects = suspects;
+    judgement_.grounds.push_back(
+        {.kind = Kind::kUnproven, .run = trial_.runs.size() - 1, .detail = evidence});
+  }
+
+  const Trial& trial_;
+  const Policy& policy_;
+  const Laboratory& laboratory_;
+  Judgement& judgement_;
+  const Value& versions_;
+  const ExperimentResult* survey_ = nullptr;
+};
+
+void note_limits_of_census(const Trial& trial, Judgement& judgement) {
+  for (const Record* run : {&trial.last(), &trial.whole()}) {
+    for (const auto& census : run->censuses) {
+      for (const std::string& path : census->left_out) judgement.left_out.insert(Suspect{path}.variable());
+      for (const auto& [hook, reason] : census->unhooked)
+        judgement.notes.insert(fmt::format("The probe could not install {}: {}.", hook, reason));
+      if (!census->failure.empty())
+        judgement.notes.insert(fmt::format("The census met an error: {}.", census->failure));
+    }
+  }
+  if (trial.last().steps() == 0 || can_compare_live_state(trial.last(), trial.whole())) return;
+  if (trial.whole().is_probed()) judgement.unobserved.emplace("live state");
+
+  // The traces only show that these have not acted yet.
+  for (const auto& [key, ruling] : judgement.rulings.all()) {
+    if (!ruling.is_provisional || !ruling.is_listed || !judgement.grounds.empty()) continue;
+    judgement.suspects = {{.path = "/" + key}};
+    judgement.grounds.push_back(
+        {.kind = Kind::kUnproven,
+         .run = trial.runs.size() - 1,
+         .detail = "the runs have no census of one moment, so no experiment could be made"});
+  }
+}
+
+}  // namespace
+
+bool has_suspects(const Trial& trial, const Policy& policy) {
+  if (!is_a_resume(trial)) return false;
+  return std::ranges::any_of(live_differences(trial.last(), trial.whole()), [&](const Suspect& each) {
+    return !excuse_for(each, policy, trial.whole().censuses.front()->versions);
+  });
+}
+
+void investigate(const Trial& trial, const Policy& policy, const Laboratory& laboratory,
+                 Judgement& judgement) {
+  if (!is_a_resume(trial)) return;
+  note_limits_of_census(trial, judgement);
+  if (!trial.whole().censuses.empty() && !trial.last().censuses.empty())
+    Investigation(trial, policy, laboratory, judgement).hold();
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,265 @@
+#include "harness/judge/suspects.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "harness/compare/component.h"
+#include "harness/tree/glob.h"
+
+namespace ckptcheck {
+namespace {
+
+constexpr const char* kAbsent = "absent";
+
+std::string_view text_of(const Value& value) {
+  return value.as<std::string>() != nullptr ? std::string_view(*value.as<std::string>()) : std::string_view();
+}
+
+Words split(std::string_view text, char separator) {
+  Words parts;
+  for (std::string_view part : split_after(text, {&separator, 1})) {
+    if (part.ends_with(separator)) part.remove_suffix(1);
+    parts.emplace_back(part);
+  }
+  return parts;
+}
+
+std::string parent_of(const std::string& path) {
+  return path.substr(0, path.find('/') == std::string::npos ? 0 : path.rfind('/'));
+}
+
+// An object is listed once, and the two runs may first reach it by different paths.
+const Value* value_at(const LiveValues& values, const std::string& path) {
+  const auto direct = values.find(path);
+  if (direct != values.end() && !text_of(direct->second).starts_with('@')) return &direct->second;
+  std::string known;
+  const Value* value = nullptr;
+  for (const std::string_view name : split_after(path, "/")) {
+    known += name;
+    const bool goes_on = known.ends_with('/');
+    auto found = values.find(std::string_view(known).substr(0, known.size() - (goes_on ? 1 : 0)));
+    if (found != values.end() && text_of(found->second).starts_with('@')) {
+      known = text_of(found->second).substr(1);
+      found = values.find(known);
+      if (goes_on) known += '/';
+    }
+    value = found != values.end() ? &found->second : nullptr;
+  }
+  return value;
+}
+
+// "object CLASS OWNER BASES COMPONENT", of which the last two may be absent.
+struct Object {
+  bool is_librarys = false;
+  Words bases;
+  std::optional<Component> component;
+};
+
+std::optional<Object> object_at(const LiveValues& values, const std::string& path) {
+  const Value* value = value_at(values, path);
+  if (value == nullptr || !text_of(*value).starts_with("object ")) return std::nullopt;
+  Words words = split(text_of(*value), ' ');
+  words.resize(5);
+  return Object{words[2] == "library", words[3].size() > 1 ? split(words[3], ',') : Words{},
+                component_named(words[4])};
+}
+
+void label(Suspect& suspect, const LiveValues& values) {
+  using enum Component;
+  if (suspect.is_unit()) {
+    suspect.component = component_named(suspect.path.substr(kUnitScope.size())).value_or(kData);
+    return;
+  }
+  Words paths{suspect.path};
+  const Value alias = "@" + suspect.path;
+  for (const auto& [path, value] : values) {
+    if (value == alias) paths.push_back(path);
+  }
+  std::optional<Component> component;
+  for (const std::string& path : paths) {
+    for (std::string holder = path; !holder.empty(); holder = parent_of(holder)) {
+      const std::optional<Object> object = object_at(values, holder);
+      if (!object) continue;
+      for (const std::string& base : object->bases)
+        suspect.labels.push_back(base + replaced(path.substr(holder.size()), "/", "."));
+      if (!component) component = object->component;
+      const bool is_one_thing = object->component == kSchedule || object->component == kScaler;
+      if (is_one_thing && object->is_librarys && path == suspect.path) suspect.whole = holder;
+    }
+  }
+  const bool is_global = suspect.path.starts_with(kGeneratorScope);
+  suspect.component =
+      suspect.is_a("rng") && (is_global || component != kData) ? kRng : component.value_or(kOther);
+}
+
+bool are_equal(const Value& a, const Value& b) {
+  if (a.is_number() && b.is_number() && a.kind() != b.kind()) return a.number() == b.number();
+  // The trace compares what it shows, under whichever name.
+  return a == b || text_of(a) == "traced" || text_of(b) == "traced";
+}
+
+class Comparison {
+ public:
+  Comparison(const LiveValues& actual, const LiveValues& expected, const Census& usual, std::size_t rank)
+      : actual_(actual), expected_(expected), usual_(usual), rank_(rank) {}
+
+  // What the control has. A function that only it is in has no variables to compare.
+  void add_to(Suspects& found) const {
+    std::set<std::string> differing;
+    for (const auto& [path, value] : expected_) {
+      const Value* own = value_at(actual_, path);
+      const std::string parent = parent_of(path);
+      if (differing.contains(parent)) differing.insert(path);
+      if (differing.contains(parent) || text_of(value).starts_with('@') ||
+          (own != nullptr && are_equal(*own, value)))
+        continue;
+      differing.insert(path);
+      if (own != nullptr || has_scope(path)) add(path, own != nullptr ? *own : Value(kAbsent), value, found);
+    }
+  }
+
+  // The numbers and flags that only the resumed run has set on an object of the user's.
+  void add_extras_to(Suspects& found) const {
+    for (const auto& [path, value] : actual_) {
+      if (value.as<std::string>() != nullptr || value_at(expected_, path) != nullptr) continue;
+      const std::optional<Object> holder = object_at(expected_, parent_of(path));
+      if (holder && !holder->is_librarys) add(path, value, kAbsent, found);
+    }
+  }
+
+ private:
+  bool has_scope(const std::string& path) const {
+    if (path.find('/') == std::string::npos) return false;
+    const std::string scope = path.substr(0, path.find('/') + 1);
+    const auto next = actual_.lower_bound(scope);
+    return actual_.contains(scope.substr(0, scope.size() - 1)) ||
+           (next != actual_.end() && next->first.starts_with(scope));
+  }
+
+  bool moves(const Suspect& suspect) const {
+    if (!usual_.moving || suspect.is_unit() || suspect.is_a("rng")) return true;
+    const auto inner = usual_.moving->lower_bound(suspect.path + "/");
+    return usual_.moving->contains(suspect.path) ||
+           (inner != usual_.moving->end() && inner->starts_with(suspect.path + "/"));
+  }
+
+  void add(const std::string& path, const Value& actual, const Value& expected, Suspects& found) const {
+    if (std::ranges::find(found, path, &Suspect::path) != found.end()) return;
+    Suspect& suspect =
+        found.emplace_back(Suspect{.path = path, .actual = actual, .expected = expected, .rank = rank_});
+    suspect.moves = moves(suspect);
+    label(suspect, expected_);
+  }
+
+  const LiveValues& actual_;
+  const LiveValues& expected_;
+  const Census& usual_;
+  std::size_t rank_;
+};
+
+std::optional<std::string> latest_common_look(const Census& own, const Census& usual, bool stop_alike) {
+  for (const std::string_view kind : {"update", "save", "end"}) {
+    for (const Census::Look& look : std::views::reverse(own.looks)) {
+      if (look.at.starts_with(kind) && usual.look(look.at) != nullptr && (stop_alike || kind == "update"))
+        return look.at;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool Suspect::is_a(std::string_view kind) const {
+  return text_of(actual).starts_with(kind) || text_of(expected).starts_with(kind);
+}
+
+std::string Suspect::variable() const {
+  const std::size_t slash = std::min(path.find('/'), path.size());
+  std::string scope = path.substr(0, slash);
+  const std::string rest = replaced(replaced(path.substr(slash), "/", "."), "|", "/");
+  if (path.starts_with(kGeneratorScope)) return "rng/" + rest.substr(1);
+  if (scope.empty() || scope.ends_with("()") || is_unit()) return rest.empty() ? scope : rest.substr(1);
+  std::erase_if(scope, [](char letter) { return letter == '<' || letter == '>'; });
+  return scope + rest;
+}
+
+bool can_compare_live_state(const Record& run, const Record& control) {
+  if (run.censuses.empty() || run.censuses.size() != control.censuses.size()) return false;
+  return latest_common_look(*run.censuses.front(), *control.censuses.front(), run.stop == control.stop)
+      .has_value();
+}
+
+Suspects live_differences(const Record& run, const Record& control) {
+  Suspects found;
+  for (std::size_t rank = 0; rank < std::min(run.censuses.size(), control.censuses.size()); ++rank) {
+    const Census& own = *run.censuses[rank];
+    const Census& usual = *control.censuses[rank];
+    const auto at = latest_common_look(own, usual, run.stop == control.stop);
+    if (!at) continue;
+    Comparison(*own.look(*at), *usual.look(*at), usual, rank).add_to(found);
+
+    // A variable that the step assigns after its update is only late.
+    const LiveValues* own_end = own.look("end");
+    const LiveValues* usual_end = usual.look("end");
+    std::erase_if(found, [&](const Suspect& each) {
+      if (each.rank != rank || each.actual != kAbsent || own_end == nullptr || usual_end == nullptr)
+        return false;
+      const Value* a = value_at(*own_end, each.path);
+      const Value* b = value_at(*usual_end, each.path);
+      return a != nullptr && b != nullptr && are_equal(*a, *b) && !each.is_a("object");
+    });
+  }
+  return found;
+}
+
+Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving) {
+  Suspects found;
+  for (std::size_t rank = 0; rank < std::min(resumed.censuses.size(), donor.censuses.size()); ++rank) {
+    const LiveValues* own = resumed.censuses[rank]->look("cut");
+    const LiveValues* usual = donor.censuses[rank]->look("cut");
+    if (own == nullptr || usual == nullptr) continue;
+    const bool has_moving = rank < moving.censuses.size() && moving.censuses[rank]->moving;
+    const Comparison comparison(*own, *usual, *(has_moving ? moving : donor).censuses[rank], rank);
+    comparison.add_to(found);
+    comparison.add_extras_to(found);
+  }
+  // The variables of the last step are still there in the control.
+  std::erase_if(found, [](const Suspect& each) {
+    return each.actual == kAbsent && std::ranges::count(each.path, '/') == 1 && !each.path.starts_with('<');
+  });
+  return found;
+}
+
+std::optional<Excuse> excuse_for(const Suspect& suspect, const Policy& policy, const Value& versions) {
+  if (suspect.is_unit()) return std::nullopt;
+  // The trace calls these "rng/NAME" and "schedule/CLASS/NAME".
+  Words names;
+  for (std::string name = suspect.variable(); !name.empty();
+       name.resize(name.find('.') == std::string::npos ? 0 : name.rfind('.')))
+    names.insert(names.end(), {name, join_key(name_of(suspect.component), name)});
+  for (const std::string& each : suspect.whole.empty() ? Words{} : suspect.labels)
+    names.push_back(
+        join_key(name_of(suspect.component), replaced(each.substr(each.find('.') + 1), ".", "/")));
+  if (std::ranges::any_of(names,
+                          [&](const std::string& name) { return any_glob_matches(policy.ignore, name); }))
+    return Excuse{true, "the trainer file's `ignore` names it"};
+
+  for (const Preset::Key& key : live_keys(policy.presets, versions)) {
+    if (std::ranges::any_of(suspect.labels,
+                            [&](const std::string& each) { return glob_matches(key.glob, each); }))
+      return Excuse{true, "a framework's preset names it: " + key.reason};
+  }
+  const auto is_launch = [](const Value& value) { return text_of(value).starts_with("launch "); };
+  const bool is_unset = suspect.expected.is_null() || text_of(suspect.expected).starts_with("string ");
+  if (is_launch(suspect.actual) && !suspect.moves && (is_launch(suspect.expected) || is_unset))
+    return Excuse{false, "it is a word of the run's own command line, or holds its folder"};
+  return std::nullopt;
+}
+
+Words paths_of(const Suspects& suspects) {
+  Words paths;
+  for (const Suspect& each : suspects) paths.push_back(each.path);
+  return paths;
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "harness/judge/trial.h"
+
+// Comparing the census of a resumed run with the control's: docs/live-state.md.
+namespace ckptcheck {
+
+// State that experiments restore as a whole has the path "<unit>/COMPONENT".
+inline constexpr std::string_view kUnitScope = "<unit>/";
+inline constexpr std::string_view kGeneratorScope = "<rng>/";
+inline constexpr std::string_view kBatchesPath = "<unit>/batches";
+
+// A live value that differs.
+struct Suspect {
+  std::string path;
+  Value actual, expected;  // as the census shows them, or "absent"
+  Component component = Component::kOther;
+  std::string whole;  // the path of the library's scheduler or scaler that it is part of, if any
+  Words labels;       // its path from each object of a library around it: "transformers.Trainer.state.epoch"
+  bool moves = true;  // it changed during training, or may have
+  std::size_t rank = 0;
+
+  bool is_unit() const { return path.starts_with(kUnitScope); }
+  bool is_a(std::string_view kind) const;  // in either run: "rng", "tensor", "string" and so on
+  std::string variable() const;            // "stopper.bad_epochs"
+};
+using Suspects = std::vector<Suspect>;
+
+// Whether the two runs have a census of the same moment.
+bool can_compare_live_state(const Record& run, const Record& control);
+
+// What differs at the latest such moment, on any rank.
+Suspects live_differences(const Record& run, const Record& control);
+
+// What differs where an experiment can restore it. `moving` is a whole run of the control.
+Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving);
+
+// Whether the trainer file or a preset excuses it, or it follows from the command line.
+struct Excuse {
+  bool is_declared = false;
+  std::string evidence;
+};
+std::optional<Excuse> excuse_for(const Suspect& suspect, const Policy& policy, const Value& versions);
+
+Words paths_of(const Suspects& suspects);
+
+}  // namespace ckptcheck

@@ -1,0 +1,145 @@
+"""The training state that the probe can see, component by component."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ...core.adapter import is_a
+from ...core.output import Table
+from .digest import digest, flatten, leaves
+from .generators import Generators
+from .models import Models, Named, sounds_averaged
+from .registry import Optimizers, Registry, parameters_of
+from .variables import Scopes, Variable, children_of, fields_of, search
+from .wrappers import stands_in, wrapped_by
+
+EVERY_STEP_BYTES = 256 << 20  # of a larger model, weights and gradients are hashed only around a cut
+NOT_SETTINGS = {"params", "param_names", "lr", "initial_lr"}
+
+
+def by_class(values: Iterable[object]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for value in values:
+        name = type(value).__name__
+        while name in named:
+            name += "'"
+        named[name] = value
+    return named
+
+
+def settings_of(value: object, key: str) -> Table:
+    """An object's public numbers."""
+    fields = {n: v for n, v in fields_of(value).items() if n[0] != "_" and not hasattr(v, "param_groups")}
+    return {name: leaf for name, leaf in flatten(fields, key).items() if not isinstance(leaf, (bool, str))}
+
+
+def rates_of(optimizer: torch.optim.Optimizer) -> list[object]:
+    return [group.get("lr") for group in optimizer.param_groups]
+
+
+def holds_average(variable: Variable, value: object) -> bool:
+    if not sounds_averaged(f"{variable.path[-1]} {type(value).__name__}") or is_a(value, torch.nn.Module):
+        return False
+    held = leaves(dict(children_of(value)), depth=2)
+    return any(is_a(leaf, torch.Tensor) and leaf.dim() > 0 for _, leaf in held)  # type: ignore[attr-defined]
+
+
+class State:
+    def __init__(self, gather: bool) -> None:
+        self.gather = gather
+        self.optimizers, self.schedulers, self.scalers = Optimizers(), Registry(), Registry()
+        self.models, self.generators = Models(), Generators()
+        self.averages: list[Variable] = []
+        self.own_schedulers: list[Variable] = []
+        self.wrappers: list[object] = []  # the outermost first
+
+    def discover(self, scopes: Scopes, called: list[torch.nn.Module]) -> None:
+        found = list(search(scopes))
+        models = [(v.name, value) for v, value in found if is_a(value, torch.nn.Module)]
+        self.models.choose(models + [(type(m).__name__, m) for m in called], self.trained())
+        self.generators.adopt(found)
+        self.averages = []
+        for variable, value in found:
+            within = any(variable.name.startswith(each.name + ".") for each in self.averages)
+            if not within and holds_average(variable, value):
+                self.averages.append(variable)
+        known = set(map(id, self.schedulers.all()))
+        self.own_schedulers = [
+            variable
+            for variable, value in found
+            if id(value) not in known and re.search("Schedule[r]?$", type(value).__name__)
+        ]
+        wrappers = {id(each): each for each in [*(value for _, value in found), *called] if stands_in(each)}
+        inner = {id(wrapped_by(each)) for each in wrappers.values()}
+        self.wrappers = sorted(wrappers.values(), key=lambda each: id(each) in inner)
+
+    def keep(self) -> None:
+        for registry in (self.optimizers, self.schedulers, self.scalers):
+            registry.keep()
+
+    def trained(self) -> list[torch.Tensor]:
+        return list({id(p): p for each in self.optimizers.all() for p in parameters_of(each)}.values())
+
+    def tensors(self) -> list[Named]:
+        return self.models.tensors(self.trained())
+
+    def backend(self) -> str:
+        return next((tensor.device.type for tensor in self.trained() if not tensor.is_cpu), "cpu")
+
+    def schedule(self, optimizer: torch.optim.Optimizer | None = None) -> Table:
+        """The schedulers' positions, and the rates of one optimizer or of all."""
+        table: Table = {}
+        optimizers = by_class(self.optimizers.all())
+        for name, each in optimizers.items():
+            if optimizer is None or each is optimizer:
+                table.update(flatten(rates_of(each), f"rate/{name}"))
+        names = {id(each): name for name, each in optimizers.items()}
+        retired = set(map(id, self.optimizers.retired()))
+        schedulers = [*self.schedulers.all(), *(variable.read() for variable in self.own_schedulers)]
+        owners = {id(each): fields_of(each).get("optimizer") for each in schedulers}
+        for name, each in by_class(s for s in schedulers if id(owners[id(s)]) not in retired).items():
+            table.update(settings_of(each, name))
+            owner = owners[id(each)]
+            if id(owner) in names and flatten(fields_of(each).get("_last_lr")) == flatten(rates_of(owner)):
+                table[f"{name}/sets the rate of"] = names[id(owner)]
+        return table
+
+    def scaler(self) -> Table:
+        enabled = by_class(each for each in self.scalers.all() if each.is_enabled())
+        return flatten({name: each.state_dict() for name, each in enabled.items()})
+
+    def inputs(self, optimizer: torch.optim.Optimizer) -> Table:
+        groups = [{k: v for k, v in g.items() if k not in NOT_SETTINGS} for g in optimizer.param_groups]
+        settings = {key: leaf for key, leaf in flatten(groups, "group").items() if not isinstance(leaf, bool)}
+        table = {"schedule": self.schedule(optimizer), "optimizer": settings}
+        return {**table, "scaler": scaler} if (scaler := self.scaler()) else table
+
+    def updated_by(self, optimizer: torch.optim.Optimizer) -> list[Named] | None:
+        """Its parameters and all buffers, if they are few enough to be hashed at every step."""
+        own = set(map(id, parameters_of(optimizer)))
+        named = [each for each in self.tensors() if id(each.tensor) in own or each.component == "buffers"]
+        size = sum(each.tensor.numel() * each.tensor.element_size() for each in named)
+        return named if size <= EVERY_STEP_BYTES else None
+
+    def whole(self, all_ranks_are_here: bool = False) -> Table:
+        gather = self.gather and all_ranks_are_here
+        named = self.tensors()
+        table: Table = {"weights": {}, "buffers": {}, "optimizer": {}, "ema": {}}
+        for each in named:
+            table[each.component][each.name] = digest(each.tensor, gather)
+        names = {id(each.tensor): each.name for each in named}
+        for label, optimizer in by_class(self.optimizers.all()).items():
+            for owner, held in optimizer.state.items():
+                key = names.get(id(owner), owner if isinstance(owner, str) else None)
+                shown = flatten(held, key, gather) if key is not None else {}
+                taken = any(name in table["optimizer"] for name in shown)
+                table["optimizer"].update({f"{n} ({label})" if taken else n: v for n, v in shown.items()})
+        for variable in self.averages:
+            held = {k: v for k, v in children_of(variable.read()).items() if not is_a(v, torch.nn.Module)}
+            table["ema"].update(flatten(held, variable.name, gather))
+        table.update(schedule=self.schedule(), scaler=self.scaler(), rng=self.generators.read())
+        return {name: part for name, part in table.items() if part or name == "optimizer"}

@@ -1,0 +1,1 @@
+"""The census of live state and the experiments on it. Nothing here imports a framework."""

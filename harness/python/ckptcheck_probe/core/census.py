@@ -1,0 +1,198 @@
+"""Listing all state that the script's frames and modules can reach: docs/live-state.md.
+
+A path is a scope and then names, with slashes between them: "main()/stopper/bad_epochs". The script's globals have the
+scope "", a module's its name, and a library's running object "<Class>". An object is listed under the first path that
+reaches it, and each other path to it has the value "@" and that path.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..boot.seeds import is_untouched
+from .adapter import SAMPLED, Adapter, Shown, is_a
+from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind_of, length_of
+from .frames import is_users, locals_of, users_modules
+from .hashing import hash_text
+from .members import ABSENT, CHAINS, RECORDS, Members, members_of, name_of_key, owner_of
+
+MOST_VALUES = 20_000
+DEEPEST = 16
+MOST_OPENED = 64  # a container with more items is one value
+MOST_COUNTERS = 4  # so is a list of more numbers than this
+GENERATORS = "<rng>"
+OPENED = (types.GeneratorType, types.MethodType, functools.partial, *CHAINS)
+
+
+def scopes_of(frames: Iterable[types.FrameType]) -> dict[str, object]:
+    main, *modules = users_modules()
+    scopes: dict[str, object] = {"": main}
+    running = {}
+    for frame in frames:
+        code = frame.f_code
+        if code.co_name == "<module>":
+            continue
+        if is_users(code.co_filename):
+            scopes.setdefault(f"{code.co_name}()", frame)
+        elif code.co_varnames[:1] == ("self",) and not str(frame.f_globals.get("__name__")).startswith(
+            "torch."
+        ):
+            owner = locals_of(frame).get("self")
+            running[f"<{type(owner).__name__}>"] = owner
+    return {**scopes, **{module.__name__: module for module in modules}, **running}
+
+
+def generators_of(adapters: list[Adapter]) -> Members:
+    return {name: each for adapter in adapters for name, each in adapter.global_generators().items()}
+
+
+def is_opened(container: object) -> bool:
+    if length_of(container) > MOST_OPENED or is_a(container, set, frozenset):
+        return False
+    items = items_of(container, MOST_OPENED)
+    if is_a(container, dict):
+        return all(name_of_key(key) is not None for key, _ in items)
+    if all(type(each) in NUMBERS for each in items):
+        return len(items) <= MOST_COUNTERS and not is_a(container, tuple)
+    return not all(type(each) is str for each in items)
+
+
+@dataclass
+class Look:
+    shown: dict[str, Shown] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+
+class Census:
+    """One look. It holds on to every value, so it must not outlive its use."""
+
+    def __init__(self, frames: Iterable[types.FrameType], adapters: list[Adapter]) -> None:
+        self.adapters, self.describer = adapters, Describer(adapters)
+        self.look = Look()
+        self.values: dict[str, Any] = {}
+        self.paths: dict[int, str] = {}
+        self.shared: set[str] = set()
+        self.traced = set().union(*(each.traced() for each in adapters))
+        self.classes: dict[int, str] = {}
+        # The user's own state comes first, in case a library's is too much.
+        self.own: deque[str] = deque()
+        self.others: deque[str] = deque()
+
+        for name, generator in generators_of(adapters).items():
+            self.add(f"{GENERATORS}/{name}", generator)
+            if is_untouched(name):
+                self.look.shown[f"{GENERATORS}/{name}"] = "rng untouched"
+        scopes = scopes_of(frames)
+        for name, scope in scopes.items():
+            if not name.startswith("<"):
+                self.values[name] = scope
+                self.own.append(name)
+        self.walk()
+        for name, scope in scopes.items():
+            if name.startswith("<"):
+                self.add(name, scope)
+                self.walk()
+
+    def walk(self) -> None:
+        while self.own or self.others:
+            path = (self.own or self.others).popleft()
+            if len(self.values) >= MOST_VALUES or path.count("/") >= DEEPEST:
+                self.look.left_out.append(path)
+                continue
+            try:
+                for name, member in self.members(self.values[path]).items():
+                    if not name.startswith(("__", ".", "_abc_")):
+                        self.add(f"{path}/{name}", member)
+            except Exception:  # such as a container that another thread changes
+                self.look.left_out.append(path)
+
+    def members(self, value: object) -> Members:
+        members = members_of(value)
+        for adapter in self.adapters:
+            members = adapter.state_in(value, members)
+        return members
+
+    def add(self, path: str, value: object) -> None:
+        try:
+            shown = value if type(value) in (bool, float, type(None)) else self.describe(path, value)
+        except Exception:  # such as a tensor whose bytes cannot be read
+            shown = "value" + SAMPLED
+        if shown is ABSENT:
+            return
+        self.look.shown[path], self.values[path] = shown, value  # type: ignore[assignment]
+        if type(shown) is str and shown.endswith(SAMPLED):
+            self.look.left_out.append(path)
+
+    def describe(self, path: str, value: Any) -> object:  # noqa: ANN401
+        """ABSENT for code that holds no state of the user's."""
+        if id(value) in self.traced:
+            return "traced"
+        if (first := self.paths.get(id(value))) is not None:
+            self.shared.add(first)
+            return "@" + first
+        shown = self.describer.leaf(value)
+        if shown is NOT_A_LEAF:
+            shown = self.container(path, value) if is_a(value, *CONTAINERS) else self.holder(path, value)
+        is_mutable = type(shown) is str and shown.startswith(
+            ("tensor", "rng", "list", "dict", "set", "object")
+        )
+        if is_mutable and type(value) not in (tuple, frozenset):
+            self.paths[id(value)] = path
+        return shown
+
+    def container(self, path: str, value: object) -> str:
+        if not is_opened(value):
+            return self.describer.whole(value)
+        is_own = not self.others or self.own or path.count("/") == 1
+        (self.own if is_own else self.others).append(path)
+        keys = sorted(map(str, map(name_of_key, dict.keys(value)))) if is_a(value, dict) else []  # type: ignore[arg-type]
+        return f"{kind_of(value)}[{length_of(value)}]" + (" " + hash_text(" ".join(keys)) if keys else "")
+
+    def holder(self, path: str, value: Any) -> object:  # noqa: ANN401
+        kind = type(value)
+        if kind is types.FunctionType:
+            # A library's decorator holds the user's function.
+            if not is_users(value.__code__.co_filename) and "__wrapped__" not in vars(value):
+                return f"function {value.__code__.co_name}"
+            self.own.append(path)
+            return f"object {value.__code__.co_name} user"
+        if is_a(value, types.ModuleType) or (is_a(value, type) and owner_of(value) != "user"):
+            return ABSENT
+        if is_a(value, type) or kind in OPENED or kind.__name__ in RECORDS:
+            self.own.append(path)
+            return f"object {kind.__name__} user"
+        if owner_of(kind) == "python":
+            return ABSENT
+        (self.own if owner_of(kind) == "user" else self.others).append(path)
+        if id(kind) not in self.classes:
+            self.classes[id(kind)] = self.describe_class(kind)
+        return self.classes[id(kind)]
+
+    def describe_class(self, kind: type) -> str:
+        """ "object CLASS OWNER BASES COMPONENT". The bases are its classes in libraries, as "package.Class"."""
+        bases = [each for each in kind.__mro__ if owner_of(each) == "library"]
+        names = ",".join(f"{each.__module__.partition('.')[0]}.{each.__name__}" for each in bases)
+        component = next(filter(None, (each.component_of(kind) for each in self.adapters)), "")
+        return f"object {kind.__name__.replace(' ', '')} {owner_of(kind)} {names or '-'} {component}".rstrip()
+
+
+def find(path: str, scopes: dict[str, object], adapters: list[Adapter]) -> tuple[object, str, object]:
+    """The owner, the name and the value at a path, each of which may be ABSENT. It lists nothing else."""
+    scope, *names = path.split("/")
+    if scope == GENERATORS:
+        return ABSENT, names[0], generators_of(adapters).get(names[0], ABSENT)
+    owner, value = ABSENT, scopes.get(scope, ABSENT)
+    for name in names:
+        owner = value
+        if owner is ABSENT or (is_a(owner, *CONTAINERS) and length_of(owner) > MOST_OPENED):
+            return ABSENT, name, ABSENT
+        members = members_of(owner)
+        for adapter in adapters:
+            members = adapter.state_in(owner, members)
+        value = members.get(name, ABSENT)
+    return owner, names[-1] if names else "", value

@@ -1,0 +1,149 @@
+"""Copying and changing live values. No string and no path is ever copied or changed."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import enum
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .adapter import Adapter, is_a
+from .census import find, scopes_of
+from .describe import CONTAINERS, NUMBERS, Describer, is_record
+from .frames import running_frames
+from .members import ABSENT, POSITIONS, SEQUENCES, assign, fields_of, position_of
+
+MOST_ITEMS = 200_000  # in one value
+DEEPEST = 8
+Change = Callable[[Any, bool], Any]
+
+
+@dataclass
+class GeneratorState:
+    state: object
+
+
+@dataclass
+class Position:
+    index: int
+
+
+def wild(turn: int) -> Change:
+    """By turns huge and tiny. It is never zero or negative, which would only crash a division or a root."""
+    return lambda numbers, whole: (numbers == numbers) * (
+        10**6 + turn if turn % 2 == 0 else 1 if whole else 1e-6
+    )
+
+
+def gentle(turn: int) -> Change:
+    return lambda numbers, whole: numbers + 1 if whole else numbers * (1.25 if turn % 2 == 0 else 0.75) + 1e-3
+
+
+def rebuilt(value: Any, convert: Callable[[Any], object]) -> object:  # noqa: ANN401
+    """A container or a record like this one, with each of its members converted."""
+    if is_a(value, tuple):
+        return tuple.__new__(type(value), map(convert, value))
+    if is_a(value, set, frozenset):
+        return type(value)(map(convert, value))
+    twin = copy.copy(value)
+    if is_a(value, dict):
+        twin.update({key: convert(each) for key, each in value.items()})
+    elif is_a(value, *SEQUENCES):
+        twin.clear()
+        twin.extend(map(convert, value))
+    else:
+        for name, each in fields_of(value).items():
+            assign(twin, name, convert(each))
+    return twin
+
+
+class Editor:
+    """It serves one moment of the run."""
+
+    def __init__(self, adapters: list[Adapter]) -> None:
+        self.adapters, self.describer = adapters, Describer(adapters)
+        self.scopes = scopes_of(running_frames())
+        self.items = self.size = 0
+
+    def find(self, path: str) -> tuple[object, str, object]:
+        return find(path, self.scopes, self.adapters)
+
+    def is_data(self, value: object) -> bool:
+        return is_a(value, *CONTAINERS) or (is_record(value) and not callable(value))
+
+    def copy(self, value: object, most_bytes: int) -> object:
+        """Raises if it is not plain data, holds a string, or is too large."""
+        self.items = self.size = 0
+        if (adapter := self.describer.generator_adapter(value)) is not None:
+            return GeneratorState(adapter.generator_state(value))
+        if type(value) in POSITIONS:
+            return Position(position_of(value))
+
+        def copied(each: object, depth: int) -> object:
+            self.items += 1
+            if type(each) in NUMBERS or is_a(each, enum.Enum):
+                return each
+            adapter = self.describer.array_adapter(each)
+            self.size += adapter.size_of(each) if adapter is not None else 0
+            if self.items > MOST_ITEMS or self.size > most_bytes or depth > DEEPEST:
+                raise ValueError("it is too large")
+            if adapter is not None:
+                return adapter.copy_of(each)
+            if is_a(each, str) or not self.is_data(each):
+                raise TypeError("it is not plain data")
+            return rebuilt(each, lambda member: copied(member, depth + 1))
+
+        return copied(value, 0)
+
+    def restore(self, path: str, value: Any, is_shared: bool) -> None:  # noqa: ANN401
+        """A value that has several names is overwritten where it is. Any other may be a view, and is replaced."""
+        owner, name, target = self.find(path)
+        live: Any = target
+        if isinstance(value, GeneratorState):
+            self.generator_adapter(live).set_generator(live, value.state)
+        elif isinstance(value, Position):
+            collections.deque(itertools.islice(live, value.index - position_of(live)), maxlen=0)
+        elif any(each.copy_into(live, value, is_shared) for each in self.adapters):
+            pass
+        elif is_shared and type(live) is type(value) and is_a(live, dict, set, list, collections.deque):
+            live.clear()
+            live.update(value) if is_a(live, dict, set) else live.extend(value)
+        else:
+            assign(owner, name, value)
+
+    def generator_adapter(self, value: object) -> Adapter:
+        if (adapter := self.describer.generator_adapter(value)) is None:
+            raise TypeError("it is not an RNG")
+        return adapter
+
+    def changed(self, value: Any, change: Change, turn: int, depth: int = 0) -> object:  # noqa: ANN401
+        """`items` counts the numbers and arrays that were changed."""
+        adapter = self.describer.array_adapter(value)
+        if type(value) in (bool, int, float) or adapter is not None:
+            self.items += 1
+            if adapter is not None:
+                return adapter.perturbed(value, change)
+            return turn % 2 == 0 if type(value) is bool else type(value)(change(value, type(value) is int))
+        if (
+            is_a(value, str, enum.Enum)
+            or not self.is_data(value)
+            or depth > DEEPEST
+            or self.items > MOST_ITEMS
+        ):
+            return value
+        return rebuilt(value, lambda member: self.changed(member, change, turn, depth + 1))
+
+    def perturb(self, path: str, change: Change, turn: int) -> bool:
+        """False if it holds nothing that can be changed."""
+        value = self.find(path)[2]
+        if (adapter := self.describer.generator_adapter(value)) is not None:
+            adapter.reseed(value, 7919 + turn)
+            return True
+        self.items = 0
+        other = self.changed(value, change, turn) if value is not ABSENT else value
+        if self.items > 0:
+            self.restore(path, other, is_shared=is_a(value, *CONTAINERS))
+        return self.items > 0

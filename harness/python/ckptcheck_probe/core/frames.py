@@ -1,0 +1,58 @@
+"""Reading and writing the variables of running functions, and finding the user's modules."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from types import FrameType, ModuleType
+from typing import Any
+
+from ..boot.imports import file_of, is_library, is_ours
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    return bool(file) and not file.startswith("<") and not is_library(file)
+
+
+def running_frames() -> list[FrameType]:
+    """From the outermost, without the probe's own."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not is_ours(frame.f_code.co_filename):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def call_site() -> tuple[tuple[str, int], ...]:
+    """The lines of the user's code that led here."""
+    return tuple(
+        (f.f_code.co_filename, f.f_lineno) for f in running_frames() if is_users(f.f_code.co_filename)
+    )
+
+
+def users_modules() -> list[ModuleType]:
+    """The script first."""
+    main = sys.modules["__main__"]
+    files = ((file_of(each), each) for each in list(sys.modules.values()) if each is not main)
+    return [main, *(module for _, module in sorted((f for f in files if is_users(f[0])), key=lambda f: f[0]))]
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    snapshot = frame.f_locals
+    variables = dict(snapshot)
+    # Before Python 3.13 the frame keeps this snapshot, which would keep old values and open files alive.
+    is_unshared = sys.getrefcount(snapshot) <= 3 and snapshot is not frame.f_globals
+    is_function = frame.f_code.co_flags & 1  # CO_OPTIMIZED
+    if type(snapshot) is dict and is_function and is_unshared and sys.gettrace() is None:
+        snapshot.clear()
+    return variables
+
+
+def set_local(frame: FrameType, name: str, value: object) -> None:
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

@@ -1,0 +1,104 @@
+"""Acting when a line is about to run. Only experiments use this, since tracing slows the script down."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import sys
+import threading
+import tokenize
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from .frames import running_frames
+
+Line = tuple[str, int]
+
+
+@functools.cache
+def tree_of(file: str) -> ast.Module:
+    with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as source:
+        return ast.parse(source.read())
+    return ast.Module([], [])
+
+
+@dataclass(frozen=True)
+class Loop:
+    file: str
+    function: str
+    header: int
+    body: int  # its first line
+    targets: tuple[str, ...] = ()
+
+
+def loops_around(frame: FrameType) -> list[Loop]:
+    """Those of the frame's own function, from the outermost."""
+    code, line = frame.f_code, frame.f_lineno
+    loops: list[Loop] = []
+    node: Any = tree_of(code.co_filename)
+    while node is not None:
+        if isinstance(node, (ast.FunctionDef, ast.Lambda)):
+            loops = []
+        if isinstance(node, (ast.For, ast.While)):
+            names = ast.walk(node.target) if isinstance(node, ast.For) else ()
+            targets = tuple(each.id for each in names if isinstance(each, ast.Name))
+            loops.append(Loop(code.co_filename, code.co_name, node.lineno, node.body[0].lineno, targets))
+        spans = (each for each in ast.iter_child_nodes(node) if hasattr(each, "end_lineno"))
+        node = next((each for each in spans if each.lineno <= line <= each.end_lineno), None)  # type: ignore[attr-defined]
+    return loops
+
+
+def running_loops() -> list[Loop]:
+    return [loop for frame in running_frames() for loop in loops_around(frame)]
+
+
+@dataclass(eq=False)
+class Watch:
+    wants: Callable[[CodeType], bool]
+    action: Callable[[FrameType, str], None]  # it is also told "line" or "return"
+
+
+class Lines:
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self.on_error = on_error
+        self.watches: list[Watch] = []
+        self.wanted: dict[CodeType, list[Watch]] = {}
+
+    def watch(self, wants: Callable[[CodeType], bool], action: Callable[[FrameType, str], None]) -> Watch:
+        self.watches.append(watch := Watch(wants, action))
+        self.wanted = {}
+        sys.settrace(self.trace)
+        threading.settrace(self.trace)
+        for frame in running_frames():
+            if wants(frame.f_code):
+                frame.f_trace = self.trace
+        return watch
+
+    def at(self, file: str, function: str, line: int, action: Callable[[], None]) -> Watch:
+        def act(frame: FrameType, event: str) -> None:
+            if event == "line" and frame.f_lineno == line:
+                action()
+                _ = frame.f_locals  # or an older snapshot would be written back over a changed cell
+
+        return self.watch(lambda code: code.co_name == function and code.co_filename == file, act)
+
+    def drop(self, *watches: Watch) -> None:
+        self.watches = [each for each in self.watches if each not in watches]
+        self.wanted = {}
+        if not self.watches:
+            sys.settrace(None)
+
+    def trace(self, frame: FrameType, event: str, _: object) -> Any:  # noqa: ANN401
+        code = frame.f_code
+        if (watches := self.wanted.get(code)) is None:
+            watches = self.wanted[code] = [each for each in self.watches if each.wants(code)]
+        if event in ("line", "return"):
+            try:
+                for each in watches:
+                    each.action(frame, event)
+            except Exception as error:
+                self.on_error(error)
+        return self.trace if watches else None

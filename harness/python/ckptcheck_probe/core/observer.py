@@ -1,0 +1,193 @@
+"""Taking the census at the right moments, passing those on to an experiment, and writing both down."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+from ..adapters import adapters, failures
+from ..boot import ending
+from .census import Census, Look
+from .experiment import Experiment, Run
+from .frames import running_frames
+from .lines import Lines
+from .output import Settings, Table, library_versions, place_in_world, read_settings
+
+KEPT_LOOKS = 3
+MOST_LEFT_OUT = 50
+
+
+def make_experiment(run: Run, asked: Table) -> Experiment:
+    from .perturb import Advance, Perturbation
+    from .survey import Survey
+    from .transplant import Donor, Recipient
+
+    kinds: dict[str, Callable[..., Experiment]] = {
+        "survey": Survey,
+        "perturb": Perturbation,
+        "advance": Advance,
+        "donate": Donor,
+        "receive": Recipient,
+    }
+    return kinds[asked["kind"]](run, **{key: value for key, value in asked.items() if key != "kind"})
+
+
+class Observer:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.census = settings, settings.census or {}
+        self.first = self.census.get("steps_before" if settings.boundary else "updates_before", 0)
+        self.place = place_in_world()
+        total = self.census.get("total", 1)
+        self.run = Run(Lines(self.fail), adapters, self.end, self.rank, total, self.first)
+        self.trainer: int | None = None  # the process that trained or saved
+        self.has_optimizer = False
+        self.held_frames: Callable[[], list[FrameType]] = list
+        self.at_save: Table | None = None
+        self.left_out: dict[str, None] = {}
+        self.failure: str | None = None
+        self.began, self.seconds_looking = time.process_time(), 0.0
+        self.ticks: list[float] = []
+        self.experiments: list[Experiment] = []
+        with self.guarded():
+            self.experiments = [make_experiment(self.run, each) for each in settings.experiments]
+            if settings.boundary:
+                self.run.lines.at(*settings.boundary, self.step_ended)  # type: ignore[call-arg]
+        ending.census_actions.append(self.finish)
+
+    def rank(self) -> int:
+        return int(self.place["rank"])
+
+    def fail(self, error: Exception) -> None:
+        """Only the error's class is kept, since its message may quote a value."""
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        self.failure = (
+            self.failure or f"{type(error).__name__} in {os.path.basename(where.filename)}:{where.lineno}"
+        )
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the script must go on
+            self.fail(error)
+
+    def look(self, frames: list[FrameType]) -> Look:
+        began = time.process_time()
+        look = Census(frames, adapters()).look
+        self.left_out.update(dict.fromkeys(look.left_out))
+        self.seconds_looking += time.process_time() - began
+        self.run.notes["look_seconds"] = time.process_time() - began
+        return look
+
+    def tell(self, event: str) -> None:
+        for experiment in self.experiments:
+            with self.guarded():
+                getattr(experiment, event)()
+
+    def batch(self, batch: object) -> object:
+        for experiment in self.experiments:
+            with self.guarded():
+                batch = experiment.on_batch(batch)
+        return batch
+
+    def backward(self) -> None:
+        if not self.settings.boundary:
+            self.run.pending += 1
+            self.tell("on_backward")
+
+    def updated(self) -> None:
+        if not self.settings.boundary:
+            self.step_ended()
+
+    def step_ended(self) -> None:
+        """Runs of any length have a late look in common, since each looks after the same updates."""
+        run, self.trainer = self.run, os.getpid()
+        run.updates, run.pending = run.updates + 1, 0
+        self.ticks.append(time.clock_gettime(time.CLOCK_MONOTONIC))
+        if self.census and (run.updates & (run.updates - 1) == 0 or run.updates % run.total == 0):
+            with self.guarded():
+                self.place = place_in_world()
+                run.looks.append((run.updates, self.look(running_frames()).shown))
+        self.tell("on_update")
+
+    def undo(self, updates: int) -> None:
+        """A negative number takes that back."""
+        if not self.settings.boundary:
+            self.run.updates -= updates
+            self.run.looks.clear()
+            self.tell("on_undo")
+
+    def saving(self, path: str) -> None:
+        """A script with no optimizer shows no step, but its frames are there when it writes a file."""
+        self.trainer = self.trainer or os.getpid()
+        is_affordable = self.seconds_looking < 1 + (time.process_time() - self.began) / 10
+        if self.census and not self.has_optimizer and not self.settings.boundary and self.settings.brief_after is None:
+            with self.guarded():
+                self.at_save = (
+                    {"at": "save " + path, "values": self.look(running_frames()).shown}
+                    if is_affordable
+                    else None
+                )
+
+    def end(self) -> None:
+        self.run.notes["was_ended"] = True
+        sys.stdout.flush()
+        os._exit(0)
+
+    def looks(self) -> list[Table]:
+        looks: list[Table] = [
+            {"at": f"update {at}", "values": look} for at, look in self.run.looks[-KEPT_LOOKS:]
+        ]
+        looks += [self.at_save] if self.at_save else []
+        looks += [{"at": "cut", "values": self.run.at_cut}] if self.run.at_cut else []
+        return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
+
+    def finish(self) -> None:
+        if self.trainer != os.getpid():
+            return
+        self.trainer = -1
+        sys.settrace(None)
+        run = self.run
+        record: Table = {"version": 1, "rank": self.rank(), "pending": run.pending}
+        self.tell("finish")
+        with self.guarded():
+            record["looks"] = self.looks() if self.census else []
+            last = run.looks[-1][1] if run.looks else {}
+            if len(run.looks) > 1:
+                record["moving"] = [
+                    p for p in last if any(str(e.get(p)) != str(last[p]) for _, e in run.looks)
+                ]
+            if len(run.looks) > 1 and self.settings.finds_thresholds:
+                from .source import Source
+                from .thresholds import Thresholds
+
+                steps = run.total * run.looks[-1][0] // run.updates
+                run.notes.update(Thresholds(run.looks, run.total).notes(Source(), steps))
+        gaps = sorted(later - earlier for earlier, later in zip(self.ticks, self.ticks[1:]))
+        if gaps:  # the slowest hold the looks, and work that is done only once
+            usual = gaps[: max(1, len(gaps) * 2 // 3 if len(gaps) < 50 else len(gaps) - 12)]
+            record["seconds_training"] = len(self.ticks) * sum(usual) / len(usual)
+        record.update(versions=library_versions(), left_out=list(self.left_out)[:MOST_LEFT_OUT])
+        record.update(notes=run.notes, unhooked=failures, updates=run.updates, failure=self.failure or "")
+        path = os.path.join(self.settings.folder, f"{os.getpid()}.census")
+        with contextlib.suppress(OSError):  # such as a full disk
+            with open(path + ".part", "w", encoding="utf-8", errors="replace") as file:
+                file.write(json.dumps(record, ensure_ascii=False) + "\n")
+            os.rename(path + ".part", path)
+
+
+observers: dict[str, Observer] = {}
+
+
+def observer() -> Observer:
+    """The folder tells a forked run from its server."""
+    folder = os.environ["CKPTCHECK_PROBE"]
+    if folder not in observers:
+        observers[folder] = Observer(read_settings())
+    return observers[folder]

@@ -1,0 +1,70 @@
+"""Experiments that change values in order to see whether they are read, and that move counts forward."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+from .edits import Editor, gentle, wild
+from .experiment import Experiment, Run
+from .lines import Loop, running_loops
+from .members import ABSENT, assign
+
+
+class Perturbation(Experiment):
+    """After each update. An RNG is also changed as the loop begins, since it may shuffle only there."""
+
+    def __init__(self, run: Run, paths: list[str], is_gentle: bool, loops: list[list[Any]]) -> None:
+        super().__init__(run)
+        self.paths, self.change = paths, gentle if is_gentle else wild
+        self.perturbed: set[str] = set()
+        self.watches = [run.lines.at(file, name, header, self.reseed) for file, name, header, *_ in loops[:1]]
+
+    def perturb(self, editor: Editor, paths: list[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(TypeError, AttributeError):  # its place cannot be written
+                if editor.perturb(path, self.change(self.run.updates + 1), self.run.updates + 1):
+                    self.perturbed.add(path)
+
+    def reseed(self) -> None:
+        editor = Editor(self.run.adapters())
+        self.perturb(editor, [p for p in self.paths if editor.describer.generator_adapter(editor.find(p)[2])])
+        self.run.lines.drop(*self.watches)
+
+    def on_update(self) -> None:
+        self.perturb(Editor(self.run.adapters()), self.paths)
+
+    def finish(self) -> None:
+        self.run.notes["perturbed"] = sorted(self.perturbed)
+
+
+class Advance(Experiment):
+    """Adds to the counts after one update, as if many steps had passed, and ends the run after another."""
+
+    def __init__(self, run: Run, at: int, until: int, amounts: dict[str, int]) -> None:
+        super().__init__(run)
+        self.at, self.until, self.amounts = at, until, amounts
+
+    def add(self, paths: list[str]) -> None:
+        editor = Editor(self.run.adapters())
+        # All are read first, since two paths may lead to one cell.
+        found: list[tuple[str, Any]] = [(path, editor.find(path)) for path in paths]
+        for path, (owner, name, value) in found:
+            if value is not ABSENT and value is not None:
+                with contextlib.suppress(TypeError, AttributeError):
+                    assign(owner, name, value + self.amounts[path])
+
+    def targets_of(self, loop: Loop) -> list[str]:
+        scope = "" if loop.function == "<module>" else f"{loop.function}()"
+        return [path for name in loop.targets if (path := f"{scope}/{name}") in self.amounts]
+
+    def on_update(self) -> None:
+        if self.run.updates == self.at:
+            self.add(list(self.amounts))
+            # A `for` loop sets its variable anew each time.
+            for loop in running_loops():
+                if paths := self.targets_of(loop):
+                    self.run.lines.at(loop.file, loop.function, loop.body, functools.partial(self.add, paths))
+        if self.run.updates >= self.until:
+            self.run.end()

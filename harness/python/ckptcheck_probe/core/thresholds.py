@@ -1,0 +1,141 @@
+"""The later steps at which a growing count meets a number that the code compares it with."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .adapter import Shown
+from .output import Table
+from .source import Source, name_of
+
+LATEST = 10**9
+Looks = list[tuple[int, dict[str, Shown]]]  # each after so many updates
+
+
+class Count(NamedTuple):
+    value: float
+    rate: float  # for each update
+    is_a_length: bool = False
+
+
+def variable_in(path: str) -> str:
+    """Its last name that is neither an index nor a digest."""
+    names = (each for each in reversed(path.split("/")[1:]) if not re.match(r"\d|#|<", each))
+    return next(names, "").replace("|", "/")
+
+
+def amount_of(shown: Shown) -> float | None:
+    """A number, or the length of a container."""
+    if isinstance(shown, str):
+        length = re.match(r"(?:list|dict|set)\[(\d+)", shown)
+        return int(length[1]) if length else None
+    return shown if type(shown) in (int, float) else None
+
+
+def counts_in(looks: Looks) -> dict[str, Count]:
+    """What never changed, and the whole numbers that only grew and were still growing."""
+    updates, last = looks[-1]
+    counts = {}
+    for path in last:
+        series = [(at, amount) for at, look in looks if (amount := amount_of(look.get(path))) is not None]
+        amounts = [amount for _, amount in series]
+        if len(series) < 2 or series[-1][0] != updates or not all(map(math.isfinite, amounts)):
+            continue
+        halfway = next((amount for at, amount in reversed(series) if 2 * at <= updates), amounts[0])
+        if amounts[0] == amounts[-1] == max(amounts) == min(amounts):
+            counts[path] = Count(amounts[-1], 0)
+        elif amounts == sorted(amounts) and halfway < amounts[-1] and amounts[-1] % 1 == 0:
+            rate = (amounts[-1] - amounts[0]) / (updates - series[0][0])
+            counts[path] = Count(amounts[-1], rate, isinstance(last[path], str))
+    return counts
+
+
+class Thresholds:
+    def __init__(self, looks: Looks, total: int) -> None:
+        self.total = total
+        self.updates, self.last = looks[-1]
+        self.counts = counts_in(looks)
+        self.named: dict[str, list[Count | None]] = defaultdict(list)
+        for path in self.last:
+            if not str(self.last[path]).startswith(("@", "object")):
+                self.named[variable_in(path)].append(self.counts.get(path))
+
+    def evaluate(self, node: ast.AST) -> Count | None:
+        if isinstance(node, ast.Constant):
+            return Count(node.value, 0) if type(node.value) in (int, float) else None  # type: ignore[arg-type]
+        if isinstance(node, ast.Call) and name_of(node.func) in ("len", "int") and len(node.args) == 1:
+            return self.evaluate(node.args[0])
+        if (name := name_of(node)) is not None:
+            return max(filter(None, self.named.get(name, [])), key=lambda each: each.rate > 0, default=None)
+        if not isinstance(node, ast.BinOp):
+            return None
+        a, b = self.evaluate(node.left), self.evaluate(node.right)
+        if a is None or b is None:
+            return None
+        is_a_length = a.is_a_length or b.is_a_length
+        if isinstance(node.op, (ast.Add, ast.Sub)):
+            sign = 1 if isinstance(node.op, ast.Add) else -1
+            return Count(a.value + sign * b.value, a.rate + sign * b.rate, is_a_length)
+        if isinstance(node.op, ast.Mult) and a.rate * b.rate == 0:
+            return Count(a.value * b.value, a.rate * b.value + b.rate * a.value, is_a_length)
+        if isinstance(node.op, (ast.Div, ast.FloorDiv)) and b.rate == 0 and b.value != 0:
+            return Count(a.value / b.value, a.rate / b.value, is_a_length)
+        return None
+
+    def meeting(self, count: Count | None, limit: Count | None, place: str) -> Iterator[Table]:
+        """What cannot be evaluated, such as an argument, may count the steps."""
+        if limit is None or limit.rate != 0 or (count is None and limit.value % 1 != 0):
+            return
+        value, rate, is_a_length = count or Count(self.updates, 1)
+        # The end of the loop moves with the total, so no run gets past it.
+        is_the_end = limit.value % self.total in (0, 1) and limit.value - value <= rate * (2 + self.updates / self.total)
+        if rate > 0 and not is_the_end and self.updates < (at := self.updates + (limit.value - value) / rate) < LATEST:
+            yield {"place": place, "at": at, "is_guess": count is None, "is_a_length": is_a_length}
+
+    def in_source(self, source: Source) -> Iterator[Table]:
+        for test in source.tests:
+            place = source.place_of(test)
+            if isinstance(test, ast.BinOp):  # a period that has come round once has been tested
+                yield from self.meeting(self.evaluate(test.left), self.evaluate(test.right), place)
+                continue
+            sides = [self.evaluate(each) for each in [test.left, *test.comparators]]
+            for left, right in zip(sides, sides[1:]):
+                yield from self.meeting(left, right, place)
+                yield from self.meeting(right, left, place)
+            for each in test.comparators if isinstance(test.ops[0], ast.In) else []:
+                for item in getattr(each, "elts", []):
+                    yield from self.meeting(sides[0], self.evaluate(item), place)
+
+    def in_objects(self) -> Iterator[Table]:
+        """A library's code is not read. Its limits lie beside its counts, as a scheduler's milestones do."""
+        limits = defaultdict(set)
+        for path, count in self.counts.items():
+            owner, _, name = path.rpartition("/")
+            is_in_dict = name.isdigit() and str(self.last.get(owner)).startswith("dict")
+            if name.isdigit():
+                owner = owner.rpartition("/")[0]
+            if (
+                count.rate == 0
+                and type(self.last[path]) is int
+                and str(self.last.get(owner)).startswith("object")
+            ):
+                limits[owner].add(int(name) if is_in_dict else count.value)
+        for path, count in self.counts.items():
+            for limit in sorted(limits.get(path.rpartition("/")[0], ())) if count.rate > 0 else []:
+                yield from self.meeting(count, Count(limit, 0), path)
+
+    def notes(self, source: Source, steps: int) -> Table:
+        """In the script's own steps, of which it has made so many."""
+        scale = steps / self.updates
+        found = [
+            {**each, "at": math.ceil(each["at"] * scale)}
+            for each in (*self.in_source(source), *self.in_objects())
+        ]
+        movable = (path for path, count in self.counts.items() if count.rate > 0)
+        rates = {path: self.counts[path].rate / scale for path in movable if type(self.last[path]) is not str}
+        return {"thresholds": found, "rates": rates}
