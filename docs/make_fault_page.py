@@ -12,6 +12,7 @@ REFERENCE = "reference_impl/faults/catalogue.toml"
 CATALOGUES = {
     REFERENCE: "",
     "fixtures/trainers/faults/single.toml": " (PyTorch)",
+    "fixtures/trainers/faults/late.toml": " (late)",
     "fixtures/trainers/faults/ranks.toml": " (ranks)",
 }
 SECTIONS = {
@@ -37,7 +38,7 @@ Each row is a bug that a real project has had, and a fault that we inject to sho
 it](fault-matrix.md). Find your symptom, or the `component` that a finding names, and run the row's case on
 your own trainer: `ckptcheck run CASE --trainer FILE`. To see the failure itself: `ckptcheck run CASE
 --fault FAULT`. For a fault marked PyTorch add `--trainer fixtures/trainers/faults/single.toml`, and for
-ranks, `ranks.toml` there.
+late or ranks, `late.toml` or `ranks.toml` there. The late ones are common kinds, and have no report.
 
 The reports were matched to the faults by a model, from excerpts of their threads. Some are the fix rather
 than the complaint, some may be open, and none was reproduced in its own project.
@@ -54,18 +55,18 @@ def require_case(catalogue: str, name: str, case: str) -> None:
 
 
 def row(catalogue: str, name: str, fault: dict[str, str]) -> str:
-    for key in ("component", "symptom", "cause", "fix", "case", "report"):
+    for key in ("component", "symptom", "cause", "fix", "case", "fate" if "fate" in fault else "report"):
         if not fault.get(key):
             sys.exit(f"{catalogue}: faults.{name}: give its `{key}`")
     require_case(catalogue, name, fault["case"])
-    *_, project, _, number = fault["report"].split("/")
+    *_, project, _, number = fault.get("report", "//").split("/")
     cells = [
         fault["symptom"],
         fault["cause"],
         fault["fix"],
         f"[{fault['case']}](../cases/{fault['case']}.toml)",
         f"`{name}`{CATALOGUES[catalogue]}",
-        f"[{project} {number}]({fault['report']})",
+        f"[{project} {number}]({fault['report']})" if project else "",
     ]
     return "| " + " | ".join(cell.replace("|", "\\|").replace("\n", " ") for cell in cells) + " |\n"
 

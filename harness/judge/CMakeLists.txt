@@ -5,5 +5,5 @@ ckptcheck_library(judge
     live_state.cpp logs.cpp lost_state.cpp noise.cpp ranks.cpp resharding.cpp restoration.cpp state_files.cpp
     steps.cpp suspects.cpp text_changes.cpp traces.cpp
   PUBLIC ckptcheck_record)
-ckptcheck_test(judge SOURCES judge_test.cpp properties_test.cpp LINK ckptcheck_judge)
+ckptcheck_test(judge SOURCES investigation_test.cpp judge_test.cpp properties_test.cpp LINK ckptcheck_judge)
 ckptcheck_benchmark(judge LINK ckptcheck_judge)

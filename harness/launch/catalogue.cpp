@@ -16,13 +16,16 @@ fs::path path_in(const Node& name) {
 
 ListedFault read_fault(const Node& entry) {
   const bool is_table = entry.value().as<Value::Table>() != nullptr;
-  if (is_table) entry.allow({"component", "rules", "symptom", "cause", "fix", "case", "report"});
+  if (is_table) entry.allow({"component", "fate", "rules", "symptom", "cause", "fix", "case", "report"});
   ListedFault fault{entry.key(),
                     *component_named((is_table ? entry.at("component") : entry).one_of(component_names()))};
   if (const auto rules = is_table ? entry.find("rules") : std::nullopt) {
     rules->allow({"correct", "faulty"});
     fault.rules = {path_in(rules->at("correct")), path_in(rules->at("faulty"))};
   }
+  if (const auto fate = is_table ? entry.find("fate") : std::nullopt)
+    fault.fate = fate->one_of(
+        {"never_saved", "never_loaded", "overwritten", "loaded_into_a_copy", "set_by_the_resume"});
   return fault;
 }
 

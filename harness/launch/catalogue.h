@@ -18,6 +18,7 @@ struct ListedFault {
   std::string name;
   Component component;  // that the first finding should name
   std::optional<Rules> rules;
+  std::optional<std::string> fate;  // of the lost value, which its remedy should fit
 };
 
 // Reads a trainer file's `faults`: a table, or the path of a file that holds one.

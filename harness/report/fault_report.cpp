@@ -5,9 +5,15 @@
 namespace ckptcheck {
 namespace {
 
-std::string row(std::string_view mark, std::string_view fault, std::string_view named,
-                std::string_view cases) {
-  return fmt::format("{:<5} {:<30} {:<10} {}\n", mark, printable(fault), named, printable(cases));
+std::string row(std::string_view mark, std::string_view fault, std::string_view named, std::string_view cases,
+                std::string_view verified = "", std::string_view fits = "") {
+  return fmt::format("{:<5} {:<30} {:<10} {:<15} {:<12} {}\n", mark, printable(fault), named, verified, fits,
+                     printable(cases));
+}
+
+std::string_view answer(std::optional<bool> holds) {
+  if (!holds) return "-";
+  return *holds ? "yes" : "no";
 }
 
 // The variants of one file are named once.
@@ -33,6 +39,8 @@ Value to_value(const FaultResult& result) {
   Value value = Value::Table{{"name", result.fault.name},
                              {"caught", result.caught()},
                              {"diagnosed", result.diagnosed()},
+                             {"cause_verified", result.verified() != nullptr},
+                             {"remedy_fits", result.remedy_fits() ? Value(*result.remedy_fits()) : Value()},
                              {"component", component_value(result.named())},
                              {"expected_component", name_of(result.fault.component)},
                              {"cases", cases}};
@@ -43,7 +51,9 @@ Value to_value(const FaultResult& result) {
 
 }  // namespace
 
-std::string matrix_heading() { return "\n" + row("", "fault", "named", "caught by"); }
+std::string matrix_heading() {
+  return "\n" + row("", "fault", "named", "caught by", "cause verified", "remedy fits");
+}
 
 std::string matrix_row(const FaultResult& result, bool in_full, bool colour) {
   if (!result.caught()) {
@@ -58,7 +68,8 @@ std::string matrix_row(const FaultResult& result, bool in_full, bool colour) {
   const auto named = result.named();
   std::string text =
       row(badge(Status::kPass, colour, 5), result.fault.name, named ? name_of(*named) : "-",
-          counted(std::ssize(names), "case") + (in_full ? "" : ": " + join_some(by_file(names), 2)));
+          counted(std::ssize(names), "case") + (in_full ? "" : ": " + join_some(by_file(names), 2)),
+          answer(result.verified() != nullptr), answer(result.remedy_fits()));
   if (!result.diagnosed())
     text += row("", "", "", fmt::format("misdiagnosed: it is in {}", name_of(result.fault.component)));
   if (!in_full) return text;

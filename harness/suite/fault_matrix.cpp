@@ -31,6 +31,18 @@ bool can_meet(const Case& spec, const ListedFault& fault) {
 
 }  // namespace
 
+const Finding* FaultResult::verified() const {
+  const auto found =
+      std::ranges::find_if(catches, [](const Catch& each) { return each.finding.is_verified; });
+  return found != catches.end() ? &found->finding : nullptr;
+}
+
+std::optional<bool> FaultResult::remedy_fits() const {
+  if (!fault.fate) return std::nullopt;
+  const Value* fate = verified() != nullptr ? verified()->facts.find("fate") : nullptr;
+  return fate != nullptr && *fate == Value(*fault.fate);
+}
+
 std::int64_t FaultMatrix::caught() const {
   return std::count_if(faults.begin(), faults.end(), std::mem_fn(&FaultResult::caught));
 }

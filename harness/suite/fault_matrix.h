@@ -23,6 +23,10 @@ struct FaultResult {
     return caught() ? catches.front().finding.component : std::nullopt;
   }
   bool diagnosed() const { return named() == fault.component; }
+  // The first cause that an experiment verified in any case, or null.
+  const Finding* verified() const;
+  // Empty unless the catalogue says what became of the value.
+  std::optional<bool> remedy_fits() const;
 };
 
 struct FaultMatrix {

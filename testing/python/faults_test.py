@@ -18,10 +18,12 @@ def test_a_fault_is_caught_and_its_component_named(harness, trainer, name, fault
     report = harness.run(trainer, fault["case"], "--cuts", "3", "--faults", "--fault", name, "--fast")
     [result] = report["faults"]
     assert (report["status"], result["caught"], result["component"]) == ("PASS", True, fault["component"])
+    if "fate" in fault:
+        assert (result["cause_verified"], result["remedy_fits"]) == (True, True)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("script", ["single", "ranks"])
+@pytest.mark.parametrize("script", ["single", "ranks", "late"])
 def test_without_a_fault_the_trainer_passes_every_case(harness, script):
     assert harness.run(TRAINERS / f"faults/{script}.toml", "--fast")["status"] == "PASS"
 

@@ -196,7 +196,7 @@ def test_hashes_depend_on_values_alone_and_need_little_memory(tmp_path):
         tmp_path,
         """
         import resource
-        from ckptcheck_probe.digest import digest
+        from ckptcheck_probe.adapters.pytorch.digest import digest
         peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         large = torch.arange(64 << 20, dtype=torch.int32).view(8192, 8192)
         before = peak()

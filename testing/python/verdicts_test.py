@@ -331,7 +331,7 @@ def test_a_lenient_load_shows_in_the_key_coverage(harness):
 @FULL
 def test_a_probe_that_fails_steps_aside_and_says_so(harness):
     script = edited(
-        harness, FORWARD, FORWARD + "    __import__('ckptcheck_probe.state').state.digest = None\n"
+        harness, FORWARD, FORWARD + "    __import__('ckptcheck_probe').adapters.pytorch.state.digest = None\n"
     )
     [case] = harness.cuts(harness.trainer(script), "7")
     assert case["status"] == "PASS"

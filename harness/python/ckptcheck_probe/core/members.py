@@ -49,7 +49,11 @@ def name_of_key(key: object) -> str | None:
     if type(key) is not str:
         return None
     is_spelt = 0 < len(key) <= 40 and all(part in words_in_source() for part in key.split("/"))
-    return key.replace("/", "|") if is_spelt else "#" + hash_text(key.replace(os.environ.get("CKPTCHECK_OUT") or "\0", ""))[:8]
+    return (
+        key.replace("/", "|")
+        if is_spelt
+        else "#" + hash_text(key.replace(os.environ.get("CKPTCHECK_OUT") or "\0", ""))[:8]
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -126,7 +130,9 @@ def iterators_in(value: object, named: Members) -> Members:
 def named_items(items: list[object]) -> Members:
     """Objects of different classes go by those, since a resume may put callbacks into another order."""
     by_class = {type(each).__name__: each for each in items if owner_of(type(each)) != "python"}
-    are_objects = all(dictionary_of(each) is not None and not hasattr(type(each), "shape") for each in by_class.values())
+    are_objects = all(
+        dictionary_of(each) is not None and not hasattr(type(each), "shape") for each in by_class.values()
+    )
     if len(by_class) == len(items) > 1 and are_objects:
         return by_class
     return {str(index): each for index, each in enumerate(items)}

@@ -51,7 +51,7 @@ class Observer:
         self.at_save: Table | None = None
         self.left_out: dict[str, None] = {}
         self.failure: str | None = None
-        self.began, self.seconds_looking = time.process_time(), 0.0
+        self.began, self.seconds_looking, self.slowest_look = time.process_time(), 0.0, 0.0
         self.ticks: list[float] = []
         self.experiments: list[Experiment] = []
         with self.guarded():
@@ -82,7 +82,7 @@ class Observer:
         look = Census(frames, adapters()).look
         self.left_out.update(dict.fromkeys(look.left_out))
         self.seconds_looking += time.process_time() - began
-        self.run.notes["look_seconds"] = time.process_time() - began
+        self.slowest_look = max(self.slowest_look, time.process_time() - began)
         return look
 
     def tell(self, event: str) -> None:
@@ -127,7 +127,12 @@ class Observer:
         """A script with no optimizer shows no step, but its frames are there when it writes a file."""
         self.trainer = self.trainer or os.getpid()
         is_affordable = self.seconds_looking < 1 + (time.process_time() - self.began) / 10
-        if self.census and not self.has_optimizer and not self.settings.boundary and self.settings.brief_after is None:
+        if (
+            self.census
+            and not self.has_optimizer
+            and not self.settings.boundary
+            and self.settings.brief_after is None
+        ):
             with self.guarded():
                 self.at_save = (
                     {"at": "save " + path, "values": self.look(running_frames()).shown}
@@ -173,7 +178,11 @@ class Observer:
         if gaps:  # the slowest hold the looks, and work that is done only once
             usual = gaps[: max(1, len(gaps) * 2 // 3 if len(gaps) < 50 else len(gaps) - 12)]
             record["seconds_training"] = len(self.ticks) * sum(usual) / len(usual)
-        record.update(versions=library_versions(), left_out=list(self.left_out)[:MOST_LEFT_OUT])
+        record.update(
+            slowest_look=self.slowest_look,
+            versions=library_versions(),
+            left_out=list(self.left_out)[:MOST_LEFT_OUT],
+        )
         record.update(notes=run.notes, unhooked=failures, updates=run.updates, failure=self.failure or "")
         path = os.path.join(self.settings.folder, f"{os.getpid()}.census")
         with contextlib.suppress(OSError):  # such as a full disk

@@ -93,8 +93,14 @@ class Thresholds:
             return
         value, rate, is_a_length = count or Count(self.updates, 1)
         # The end of the loop moves with the total, so no run gets past it.
-        is_the_end = limit.value % self.total in (0, 1) and limit.value - value <= rate * (2 + self.updates / self.total)
-        if rate > 0 and not is_the_end and self.updates < (at := self.updates + (limit.value - value) / rate) < LATEST:
+        is_the_end = limit.value % self.total in (0, 1) and limit.value - value <= rate * (
+            2 + self.updates / self.total
+        )
+        if (
+            rate > 0
+            and not is_the_end
+            and self.updates < (at := self.updates + (limit.value - value) / rate) < LATEST
+        ):
             yield {"place": place, "at": at, "is_guess": count is None, "is_a_length": is_a_length}
 
     def in_source(self, source: Source) -> Iterator[Table]:

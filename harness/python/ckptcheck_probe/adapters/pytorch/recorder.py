@@ -25,7 +25,6 @@ from .variables import Scopes
 from .warm_up import WarmUp
 
 
-
 @dataclass
 class Window:
     """What has happened since the last update."""
