@@ -33,7 +33,7 @@ TEST_F(Matrix, ShowsWhatCatchesEachFaultAndWhatCatchesNothing) {
   EXPECT_EQ(json("idle_cases/0"), "mine/idle");
   EXPECT_TRUE(fs::is_empty(scratch / "tmp"));
   EXPECT_EQ(run(faults, ""), 0);
-  EXPECT_THAT(output, AllOf(testing::ContainsRegex("PASS +loses-rng +rng +1 case: restart/cuts\n"),
+  EXPECT_THAT(output, AllOf(testing::ContainsRegex("PASS +loses-rng +rng +no +- +1 case: restart/cuts\n"),
                             HasSubstr("none of the faults:\n  mine/idle\n"),
                             HasSubstr("2 of 2 faults caught, 2 diagnosed")));
 }

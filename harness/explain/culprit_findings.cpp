@@ -85,12 +85,18 @@ Finding about_variable(const Culprit& culprit, Component component, const Trial&
   const Place source = place_in(culprit.about, "source");
   const std::string where = source.file.empty() ? "" : fmt::format(" ({})", short_place(source));
   const auto others = std::ssize(culprit.values) - 1;
-  std::string subject = fmt::format("`{}`{} {}", suspect.variable(), where, both_values(suspect));
+  const bool is_collection = others > 0 && !suspect.collection().empty();
+  const std::string name = is_collection ? Suspect{suspect.collection()}.variable() : suspect.variable();
+  std::string subject = fmt::format("`{}`{} {}", name, where, both_values(suspect));
   if (suspect.is_unit())
     subject = fmt::format(
         "After the resume, {} is not as in an unbroken run",
         suspect.component == kGradients ? "the sum of the gradients that are pending" : describe(component));
-  if (others > 0)
+  if (is_collection)
+    subject =
+        fmt::format("`{}`{} has other values in {} of its tensors after the resume than in an unbroken run",
+                    name, where, others + 1);
+  else if (others > 0)
     subject += fmt::format(", and the same object differs in {}", counted(others, "more value"));
 
   Finding finding{.code = "state_not_restored",
@@ -98,9 +104,9 @@ Finding about_variable(const Culprit& culprit, Component component, const Trial&
                   .why = component == kOther ? "The resumed run is not the run that was stopped."
                                              : std::string(harm_of_losing(component)),
                   .step = culprit.impact.step,
-                  .key = suspect.variable(),
+                  .key = name,
                   .component = component};
-  if (!suspect.is_unit())
+  if (!suspect.is_unit() && show_live(suspect.actual) != show_live(suspect.expected))
     finding.facts =
         Value::Table{{"actual", show_live(suspect.actual)}, {"expected", show_live(suspect.expected)}};
   if (trial.last().ranks().size() > 1) finding.rank = suspect.rank;
@@ -138,12 +144,12 @@ Finding explain_live_state(const Ground& ground, const Judgement& judgement, con
           .message = fmt::format(
               "Run \"{}\" agrees with run \"{}\" in the tested steps, but what its resume lost {}.{}",
               trial.last().name, trial.whole().name, what_it_does(judgement.late, trial),
-              names.empty() ? "" : fmt::format(" The live values that differ are {}.", join_some(names))),
+              names.empty() ? "" : fmt::format(" The census shows a difference in {}.", join_some(names))),
           .why = "The resumed run is not the run that was stopped.",
           .remedy = "Save and load the state that differs.",
           .step = ground.step,
-          .key = names.size() == 1 ? judgement.suspects.front().variable() : "loss",
-          .component = names.size() == 1 ? judgement.suspects.front().component : kOther};
+          .key = "loss",
+          .component = kOther};
 }
 
 void add_culprits(Findings& findings, const Judgement& judgement, const Trial& trial) {

@@ -91,12 +91,15 @@ std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver)
   for (const auto& [path, file] : saver.files) {
     if (path != saver.last_save && (file.is_checkpoint || file.origin != Origin::kWithSave)) continue;
     const Contents contents = file.open({});
-    for (const auto& [key, leaf] : contents.tree) {
-      for (const Value& mark : *marks->as<Value::List>()) {
-        if (!is_a_weight(mark, saver) && holds(key, leaf, contents.label(key), mark, culprit.values.front()))
-          return key;
-      }
+    // A history may end with a value that is saved for its own sake.
+    Words keys;
+    for (const Value& mark : *marks->as<Value::List>()) {
+      const auto found = std::ranges::find_if(contents.tree, [&](const auto& each) {
+        return holds(each.first, each.second, contents.label(each.first), mark, culprit.values.front());
+      });
+      if (found != contents.tree.end() && !is_a_weight(mark, saver)) keys.push_back(found->first);
     }
+    if (!keys.empty() && keys.size() == marks->as<Value::List>()->size()) return keys.front();
   }
   return std::nullopt;
 }

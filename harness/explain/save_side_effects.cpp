@@ -54,7 +54,8 @@ Findings changed_between_steps(const Divergence& cause, const RankComparison& co
 
 void name_evaluations_that_draw(Findings& findings, const Trial& trial) {
   const auto cause = std::ranges::find(findings, Component::kRng, &Finding::component);
-  if (cause == findings.end() || cause->status != Status::kFail || !trial.whole().is_probed()) return;
+  if (cause == findings.end() || cause->status != Status::kFail) return;
+  if (trial.control.empty() || !trial.whole().is_probed()) return;
   const auto draws = [&](const Record& run, std::size_t updates) {
     const auto found = run.trace->evaluations.find(updates);
     const bool does =

@@ -43,7 +43,9 @@ class Court {
     const Response response = responses_[suspect.path];
     Ruling ruling = ruling_on(suspect, response);
     ruling.is_listed = suspect.moves;
-    if (ruling.disposition == kInert && (response == Response::kSilent || !suspect.moves))
+    // A gap that is a multiple of a period is harmless at this cut only.
+    if (ruling.disposition == kInert && (response == Response::kSilent || !suspect.moves) &&
+        surveyed(survey_, suspect.path, "periods").empty())
       acquittals.lasting.insert(suspect.path);
     acquittals.rulings.emplace(suspect.path, std::move(ruling));
   }
@@ -95,6 +97,8 @@ class Court {
 
     if (response == Response::kSilent)
       return {kInert, "changing it alters neither the training nor any saved weights, and " + agree};
+    const bool is_a_count = crossed > 0 && suspect.expected.as<std::int64_t>() != nullptr;
+    if (response == Response::kSilentNearby && is_a_count) response = Response::kSteers;
     if (response == Response::kSilentNearby && late_.is_far())
       return {kInert, "only a value far from its own alters the training, and " + agree};
     if (response == Response::kSteers && (was_tried || is_made_up_for(suspect)))

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMostSingles = 8;
 
-// What is restored together. A scheduler of a library's is one thing to its user.
+// What is restored together. A library's scheduler, or a list of tensors, is one thing to its user.
 using Group = Suspects;
 using Groups = std::vector<Group>;
 
@@ -33,7 +33,8 @@ class Searcher {
   void add(const Suspect& candidate) {
     if (contains(search_.resume.paths, candidate.path)) return;
     const auto same = std::ranges::find_if(groups_, [&](const Group& each) {
-      return !candidate.whole.empty() && each.front().whole == candidate.whole;
+      return (!candidate.whole.empty() && each.front().whole == candidate.whole) ||
+             (!candidate.collection().empty() && each.front().collection() == candidate.collection());
     });
     (same != groups_.end() ? *same : groups_.emplace_back()).push_back(candidate);
   }
@@ -43,7 +44,7 @@ class Searcher {
       if (attempt.empty() || !is_exact(attempt)) continue;
       const Groups smallest = minimise({}, attempt);
       // A set that the budget left larger than it need be would name causes that are none.
-      if (is_exact(smallest) && !ran_out_) return found(smallest);
+      if (is_exact(smallest) && !ran_out_) return found(smallest, *last_);
       break;
     }
     return {.remains = remains()};
@@ -110,7 +111,7 @@ class Searcher {
   }
 
   bool is_exact(const Groups& groups) {
-    const ExperimentResult* result = result_of(groups);
+    const ExperimentResult* result = last_ = result_of(groups);
     return result != nullptr && result->impact.effect == Effect::kNone &&
            std::ranges::none_of(search_.copies,
                                 [&](const std::string& key) { return contains(result->copies, key); });
@@ -127,8 +128,8 @@ class Searcher {
     return of_a + minimise(kept + of_a, b);
   }
 
-  Found found(const Groups& groups) {
-    Found result{.paths = paths_with(groups), .exact = result_of(groups)};
+  Found found(const Groups& groups, const ExperimentResult& exact) const {
+    Found result{.paths = paths_with(groups), .exact = &exact};
     const Value* about = result.exact->notes.find("about");
     for (Group group : groups) {
       std::ranges::stable_partition(group, [](const Suspect& each) {
@@ -154,6 +155,7 @@ class Searcher {
   const Laboratory& laboratory_;
   Groups groups_, best_;
   Impact latest_;
+  const ExperimentResult* last_ = nullptr;
   bool ran_out_ = false;
 };
 

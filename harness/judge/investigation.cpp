@@ -104,7 +104,9 @@ class Investigation {
   }
 
   void settle() {
-    const Suspects differences = live_differences(trial_.last(), trial_.whole());
+    Suspects differences = live_differences(trial_.last(), trial_.whole());
+    if (trial_.whole().censuses.front()->notes.find("saves_after_its_loop") != nullptr)
+      look_in_the_loop(differences);
     const Words copies = lost_copies(judgement_);
     Suspects suspects = sift(differences, judgement_.rulings);
     std::erase_if(suspects, [&](const Suspect& each) {
@@ -123,6 +125,19 @@ class Investigation {
       return leave_unproven(suspects,
                             "a longer resume fails where an unbroken run does not: " + late->crash->detail);
     conclude(suspects, acquit(suspects, *survey_, *late, laboratory_, !copies.empty()), copies);
+  }
+
+  // The variables of a function that has returned were in no look. In an experiment, each step has its end.
+  void look_in_the_loop(Suspects& differences) {
+    const Experiment again{.kind = Experiment::Kind::kResume, .total = trial_.whole().stop};
+    const ExperimentResult* result = laboratory_.run(again);
+    if (result == nullptr || !result->live) {
+      judgement_.unobserved.emplace("live state");
+      return;
+    }
+    for (const Suspect& each : *result->live) {
+      if (!contains(paths_of(differences), each.path)) differences.push_back(each);
+    }
   }
 
   // An earlier checkpoint may hold a value that has since become equal.
@@ -145,7 +160,7 @@ class Investigation {
     convict(found);
     judgement_.late = lost.impact;
     std::ranges::copy_if(suspects, std::back_inserter(judgement_.suspects), [&](const Suspect& each) {
-      return found.exact == nullptr && contains(lost.suspects, each.path);
+      return found.exact == nullptr && each.moves && contains(lost.suspects, each.path);
     });
     judgement_.grounds.insert(
         judgement_.grounds.begin(),

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "harness/judge/investigation.h"
 #include "harness/judge/records_test.h"
 
 namespace ckptcheck {
@@ -273,17 +274,14 @@ TEST_F(Judge, ALostRngDoesNotHideAFrozenLearningRate) {
   EXPECT_EQ(judged().grounds.size(), 1);
 }
 
-TEST_F(Judge, ASchedulerMayHaveAnOffsetOnlyWhileItMovesTheLearningRate) {
+TEST_F(Judge, ASchedulerThatHasNotActedIsUnprovenWithoutAnExperiment) {
   probe_all();
   for (Step& step : second.trace->steps) step.inputs[kSchedule]["Decay/at"] = Value(0);
   second.trace->end->state[kSchedule]["Decay/at"] = Value(0);
-  EXPECT_EQ(verdict("schedule/Decay/at"), "PASS equivalent");
-
-  for (Record* run : all()) {
-    for (Step& step : run->trace->steps) step.inputs[kSchedule]["rate/Adam/0"] = Value(0.1);
-    run->trace->end->state[kSchedule]["rate/Adam/0"] = Value(0.1);
-  }
-  EXPECT_EQ(verdict("schedule/Decay/at"), "FAIL lost");
+  judgement = judged();
+  investigate(trial, policy, {}, judgement);
+  EXPECT_EQ(judgement.status(), Status::kInconclusive);
+  EXPECT_EQ(judgement.grounds.at(0).kind, Kind::kUnproven);
 }
 
 TEST_F(Judge, ASavedRngThatWasNeverRestoredIsLostAlthoughItIsIdle) {

@@ -95,7 +95,9 @@ std::optional<Ground> wrong_logged_steps(const Trial& trial) {
     if (evaluates) logged.erase(run.start);
     const bool strays =
         !logged.empty() && (*logged.begin() <= run.start || (*logged.rbegin() > run.stop && !run.was_ended));
-    if (strays || !std::includes(logged.begin(), logged.end(), due.begin(), due.end()))
+    const bool outlasts = trial.question == Question::kExperiment && !gap && !logged.empty() &&
+                          !all.empty() && *logged.rbegin() > *all.rbegin();
+    if (strays || outlasts || !std::includes(logged.begin(), logged.end(), due.begin(), due.end()))
       return wrong(index, due);
   }
   return std::nullopt;

@@ -173,6 +173,12 @@ bool Suspect::is_a(std::string_view kind) const {
   return text_of(actual).starts_with(kind) || text_of(expected).starts_with(kind);
 }
 
+std::string Suspect::collection() const {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  const bool is_an_item = name.find_first_of("#0123456789") == 0;
+  return is_an_item && is_a("tensor") ? parent_of(path) : "";
+}
+
 std::string Suspect::variable() const {
   const std::size_t slash = std::min(path.find('/'), path.size());
   std::string scope = path.substr(0, slash);
@@ -196,7 +202,12 @@ Suspects live_differences(const Record& run, const Record& control) {
     const Census& usual = *control.censuses[rank];
     const auto at = latest_common_look(own, usual, run.stop == control.stop);
     if (!at) continue;
-    Comparison(*own.look(*at), *usual.look(*at), usual, rank).add_to(found);
+    // Each save may be made from other functions.
+    for (const Census::Look& look : own.looks) {
+      const bool counts = look.at == *at || (at->starts_with("save") && look.at.starts_with("save"));
+      if (counts && usual.look(look.at) != nullptr)
+        Comparison(look.values, *usual.look(look.at), usual, rank).add_to(found);
+    }
 
     // A variable that the step assigns after its update is only late.
     const LiveValues* own_end = own.look("end");
@@ -250,9 +261,10 @@ std::optional<Excuse> excuse_for(const Suspect& suspect, const Policy& policy, c
       return Excuse{true, "a framework's preset names it: " + key.reason};
   }
   const auto is_launch = [](const Value& value) { return text_of(value).starts_with("launch "); };
-  const bool is_unset = suspect.expected.is_null() || text_of(suspect.expected).starts_with("string ");
-  if (is_launch(suspect.actual) && !suspect.moves && (is_launch(suspect.expected) || is_unset))
-    return Excuse{false, "it is a word of the run's own command line, or holds its folder"};
+  const bool is_a_default = !suspect.moves && text_of(suspect.expected).starts_with("string ");
+  if (is_launch(suspect.actual) &&
+      (suspect.expected.is_null() || is_launch(suspect.expected) || is_a_default))
+    return Excuse{false, "it follows from the run's own command line"};
   return std::nullopt;
 }
 

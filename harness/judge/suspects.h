@@ -22,6 +22,7 @@ struct Suspect {
 
   bool is_unit() const { return path.starts_with(kUnitScope); }
   bool is_a(std::string_view kind) const;  // in either run: "rng", "tensor", "string" and so on
+  std::string collection() const;          // the path of the list or table of tensors that it is in, if any
   std::string variable() const;            // "stopper.bad_epochs"
 };
 using Suspects = std::vector<Suspect>;

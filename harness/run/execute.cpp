@@ -58,6 +58,11 @@ class Execution {
   }
 
  private:
+  bool is_experiment() const { return !plan_.experiment.is_null(); }
+  Isolation* isolation() {
+    return is_experiment() ? workspace_.isolation_for_experiments() : workspace_.isolation();
+  }
+
   bool carry_out() {
     fs::create_directories(result_.folder);
     // The first run's caches are there for the others only when it is over.
@@ -86,7 +91,7 @@ class Execution {
     result_.was_ended = result_.exit.kind == Exit::Kind::kEnded;
     launch.guard();
     if (sandbox_ && !sandbox_served()) {
-      workspace_.isolation()->close(*sandbox_);
+      isolation()->close(*sandbox_);
       remove_folder(result_.folder);
       return false;
     }
@@ -132,14 +137,13 @@ class Execution {
 
   // The layer is outside the run's folder while the run goes on, so that the recorder follows its files.
   void open_sandbox() {
-    if (workspace_.isolation() == nullptr) return;
-    sandbox_ = workspace_.isolation()->open(request_.case_folder / "layer",
-                                            spec_.resume ? parent_->layer : std::nullopt,
-                                            setup_.traced || spec_.recorded);
+    if (isolation() == nullptr) return;
+    sandbox_ = isolation()->open(request_.case_folder / "layer", spec_.resume ? parent_->layer : std::nullopt,
+                                 setup_.traced || spec_.recorded);
   }
 
   bool sandbox_served() {
-    Isolation& isolation = *workspace_.isolation();
+    Isolation& isolation = *this->isolation();
     const std::optional<supervisor::Obstacle> obstacle = supervisor::take_obstacle(sandbox_->layer);
     if (!obstacle) return !isolation.met_a_limit(*sandbox_, result_.log());
     if (obstacle->exec_error != 0) {
@@ -160,7 +164,7 @@ class Execution {
           plan_.name);
     const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended, locator()(live_metrics())};
     mirror_linked_files(result_, *sandbox_, trainer_, logs_);
-    workspace_.isolation()->close(*sandbox_, ending);
+    isolation()->close(*sandbox_, ending);
     result_.layer = {result_.folder / "layer"};
     fs::rename(sandbox_->layer.folder, result_.layer->folder);
     sandbox_.reset();
@@ -244,13 +248,12 @@ class Execution {
       launch.watch =
           stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced);
     if (!setup_.probes()) return launch;
-    const bool is_experiment = !plan_.experiment.is_null();
     Value settings = plan_.experiment;
     settings["gather"] = plan_.gathers;
-    if (is_experiment) launch.environment["CKPTCHECK_EXPERIMENT"] = "1";
+    if (is_experiment()) launch.environment["CKPTCHECK_EXPERIMENT"] = "1";
     // Nothing is held against the live state of a run that is cut, or of a recovery from a crash.
     if (!request_.lay_out &&
-        (is_experiment || spec_.resume || plan_.is_control || plan_.stop == plan_.total)) {
+        (is_experiment() || spec_.resume || plan_.is_control || plan_.stop == plan_.total)) {
       settings["census"] = Value::Table{
           {"total", plan_.total}, {"steps_before", plan_.start}, {"updates_before", plan_.updates_before}};
     }
@@ -263,10 +266,11 @@ class Execution {
     fs::create_directory(result_.probe_folder());
     write_file(result_.probe_folder() / "settings.json", to_json(settings));
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.
-    // Experiments always are, since there may be many.
+    // An experiment is, unless the servers could write where it must not.
+    const bool may_fork =
+        is_experiment() ? isolation() == workspace_.isolation() : setup_.fast && !plan_.is_control;
     const bool unprobed_stop = request_.stop_rule && !request_.stop_rule->updates;
-    workspace_.observe(result_, seed, (is_experiment || (setup_.fast && !plan_.is_control)) && !unprobed_stop,
-                       launch.environment);
+    workspace_.observe(result_, seed, may_fork && !unprobed_stop, launch.environment);
     return launch;
   }
 

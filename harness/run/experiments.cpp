@@ -5,6 +5,7 @@
 #include "harness/formats/disk.h"
 #include "harness/judge/impact.h"
 #include "harness/judge/judge.h"
+#include "harness/judge/logs.h"
 #include "harness/launch/log.h"
 #include "harness/record/cuts.h"
 #include "harness/run/experiment_log.h"
@@ -248,9 +249,24 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
   }
   for (std::size_t i = 1; i < made.size(); ++i) {
     discard_folder(made[i]->folder);
-    kept_.pop_back();
+    kept_.remove_if([&](const RunResult& each) { return &each == made[i]; });
   }
-  return result;
+  return healed(experiment, result, records.back()).value_or(result);
+}
+
+// With no trace, weights that have converged again hide a difference. A run that ends where the logs part
+// shows whether it was one.
+std::optional<ExperimentResult> Experiments::healed(const Experiment& experiment,
+                                                    const ExperimentResult& result, const Record& resumed) {
+  if (result.impact.effect != Effect::kNone || resumed.trace || !experiment.advance.empty())
+    return std::nullopt;
+  const auto gap = first_gap(resumed.metrics, control_for(experiment).metrics, policy_.tolerance);
+  if (!gap || gap->step <= control_.stop) return std::nullopt;
+  Experiment shorter = experiment;
+  shorter.total = (gap->step / control_.stop + 1) * control_.stop;
+  if (shorter.total >= experiment.total) return std::nullopt;
+  ExperimentResult sooner = on_resume(shorter);
+  return sooner.impact.is_shown() ? std::optional(std::move(sooner)) : std::nullopt;
 }
 
 const Record* Experiments::grant(Request request, const Experiment& experiment) {

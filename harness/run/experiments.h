@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "harness/judge/experiment.h"
 #include "harness/run/runs.h"
 
@@ -35,6 +37,8 @@ class Experiments {
 
   ExperimentResult on_control(const Experiment& experiment);
   ExperimentResult on_resume(const Experiment& experiment);
+  std::optional<ExperimentResult> healed(const Experiment& experiment, const ExperimentResult& result,
+                                         const Record& resumed);
   ExperimentResult compare(const Lineage& runs, const Experiment& experiment);
 
   const Value& survey_notes();
@@ -56,7 +60,7 @@ class Experiments {
   std::optional<Value> survey_notes_;
   std::int64_t delivered_ = 0;  // batches that the resumed run takes before its first pass
   std::map<std::string, Baseline> baselines_;
-  std::deque<RunResult> kept_;
+  std::list<RunResult> kept_;
   std::vector<fs::path> folders_;
 };
 

@@ -39,6 +39,11 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
   variables.insert(cache_variables_.begin(), cache_variables_.end());
   if (setup.trainer.isolate != Isolate::kNo)
     isolation_.emplace(setup.trainer, std::vector{folder_, temp_folders_->folder()}, variables);
+  if (isolation_ && !setup.trainer.writable.empty()) {
+    TrainerFile strict = setup.trainer;
+    strict.writable.clear();
+    strict_isolation_.emplace(strict, std::vector{folder_, temp_folders_->folder()}, variables);
+  }
   if (setup.probes())
     servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(),
                      *temp_folders_);
@@ -46,6 +51,7 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
 
 Workspace::~Workspace() {
   servers_.reset();
+  strict_isolation_.reset();
   isolation_.reset();
   temp_folders_.reset();
   std::error_code ignored;

@@ -32,6 +32,8 @@ class Workspace {
   TempFolders& temp_folders() { return *temp_folders_; }
   // Null if the trainer file turns it off.
   Isolation* isolation() { return isolation_ ? &*isolation_ : nullptr; }
+  // The same, but with no `writable` path, since an experiment makes the trainer do what it never would.
+  Isolation* isolation_for_experiments() { return strict_isolation_ ? &*strict_isolation_ : isolation(); }
   // What a run needs so that its own TMPDIR costs it no cache.
   const Environment& cache_variables() const { return cache_variables_; }
 
@@ -60,7 +62,7 @@ class Workspace {
   fs::path folder_;
   std::optional<TempFolders> temp_folders_;
   Environment cache_variables_;
-  std::optional<Isolation> isolation_;
+  std::optional<Isolation> isolation_, strict_isolation_;
   std::once_flag installed_;
   std::optional<ForkServers> servers_;
   ExperimentMemory experiments_;

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import textwrap
 
 import pytest
 from conftest import ENVIRONMENT, PROGRAM
@@ -46,6 +47,31 @@ FAULTY = {
     "the position of a generator": (
         ("phase.<iterator 1>", "never_saved", 152),
         {"setup": PHASES, "each": f"if next(phase): {HALVE}"},
+    ),
+    "a countdown": (
+        ("left", "never_saved", 301),
+        {"setup": "left = 300", "each": f"left -= 1\n    if not left: {HALVE}"},
+    ),
+    "counts in a Counter": (
+        ("seen", "never_saved", 301),
+        {
+            "setup": "import collections; seen = collections.Counter()",
+            "each": f"seen[step % 2] += 1\n    if seen[0] == 150 and step % 2 == 0: {HALVE}",
+        },
+    ),
+    "an array of Python's": (
+        ("losses", "never_saved", 201),
+        {
+            "setup": "import array; losses = array.array('d')",
+            "each": f"losses.append(loss)\n    if len(losses) == 200: {HALVE}",
+        },
+    ),
+    "a list of arrays": (
+        ("anchors", "never_saved", 201),
+        {
+            "setup": "anchors = [np.zeros(4), np.zeros(4)]",
+            "each": "if step <= 2: anchors[step - 1] = w\n    if step == 200: w = w + sum(anchors)",
+        },
     ),
     "a count of itertools": (
         ("ticks", "never_saved", 202),
@@ -136,7 +162,9 @@ def judged(harness, parts, more=""):
 def is_exact(harness, parts, total=1000):
     write_trainer(harness.folder, PARTS | parts)
     runs = [plain_run(harness.folder, PARTS | parts, total, stops) for stops in ([total], [7, total])]
-    return runs[0] == runs[1]
+    # The weights forget an early difference, and the log does not.
+    logs = [(harness.folder / f"out-{total}-{count}/metrics.jsonl").read_text() for count in (1, 2)]
+    return runs[0] == runs[1] and logs[0] == logs[1]
 
 
 def assert_is_judged_alike_again(harness, case):
@@ -189,9 +217,46 @@ def test_a_threshold_beyond_any_run_is_reached_by_moving_the_counts(harness, cou
     assert is_exact(harness, parts, 60_100) == (status == "PASS")
     case, causes = judged(harness, parts)
     assert case["status"] == status
-    assert [(each["key"], abs(each["step"] - 60_000) < 10) for each in causes] == [("n", True)] * (
+    assert [(each["key"], 60_000 <= each["step"] < 60_100) for each in causes] == [("n", True)] * (
         status == "FAIL"
     )
+
+
+def test_a_count_in_a_generator_that_only_a_loop_holds_is_not_missed(harness):
+    loop = """
+def rates():
+    made = 0
+    while True:
+        made += 1
+        yield made == 2 ** 13"""
+    trainer = write_trainer(harness.folder, PARTS | {"setup": loop, "each": f"if halves: {HALVE}"})
+    script = harness.folder / "train.py"
+    head = "for halves in rates():\n    if step >= args.stop: break"
+    script.write_text(script.read_text().replace("while step < args.stop:", head))
+    assert plain_run(harness.folder, PARTS, 8200, [8200]) != plain_run(harness.folder, PARTS, 8200, [7, 8200])
+    [case] = harness.cuts(trainer, "7")
+    assert case["status"] == "FAIL"
+    assert "`rates().made`" in case["findings"][0]["message"]
+
+
+def test_a_local_of_a_function_that_returns_before_the_save_is_named(harness):
+    trainer = write_trainer(harness.folder, PARTS | {"each": f"made += 1\n    if made == 300: {HALVE}"})
+    script = harness.folder / "train.py"
+    before, loop = script.read_text().split("while step < args.stop:")
+    body = textwrap.indent("while step < args.stop:" + loop.split("\nsave()")[0], "    ")
+    script.write_text(
+        f"{before}def train():\n    global w, velocity, step, rate\n    made = 0\n{body}\ntrain()\nsave()\n"
+    )
+    assert plain_run(harness.folder, PARTS, 320, [320]) != plain_run(harness.folder, PARTS, 320, [7, 320])
+    [case] = harness.cuts(trainer, "7")
+    assert (case["status"], case["findings"][0]["key"]) == ("FAIL", "made")
+
+
+def test_a_gap_of_a_whole_period_excuses_only_its_own_cut(harness):
+    parts = {"each": "n += 1\n    if n % 3 == 0 and step > 100: rate *= 0.99"}
+    assert not is_exact(harness, parts)
+    cases = harness.cuts(write_trainer(harness.folder, PARTS | parts), "6,7", "--jobs", "1")
+    assert [each["status"] for each in cases] == ["PASS", "FAIL"]
 
 
 def test_a_buffer_that_no_experiment_can_fill_is_unproven_until_it_is_declared(harness):

@@ -1,4 +1,4 @@
-"""What the probe sees of PyTorch scripts between their updates, and the causes that experiments verify there."""
+"""What the probe sees of PyTorch scripts between updates, and the causes that experiments verify there."""
 
 import pytest
 from conftest import outcome
@@ -73,7 +73,8 @@ def test_what_only_looks_like_a_loss_passes(harness, edits):
 
 
 def test_a_warm_up_that_leaves_the_optimizers_moments_changed_fails(harness):
-    warm_up = f"    before = __import__('copy').deepcopy(model.state_dict())\n    with torch.random.fork_rng(): {DUMMY}\n"
+    warm_up = "    before = __import__('copy').deepcopy(model.state_dict())\n"
+    warm_up += f"    with torch.random.fork_rng(): {DUMMY}\n"
     script = edited(harness, TRAIN, warm_up + "    model.load_state_dict(before)\n" + TRAIN)
     assert named(causes_of(harness, harness.trainer(script))) == [("optimizer", True)]
 
@@ -153,7 +154,8 @@ def test_a_hook_that_cannot_be_installed_is_noted_and_the_rest_go_on(harness):
     (harness.folder / "sitecustomize.py").write_text(
         "import sys\n"
         "from ckptcheck_probe.boot.imports import when_imported\n"
-        "when_imported('torch.optim', lambda: delattr(sys.modules['torch.optim.lr_scheduler'], 'SequentialLR'))\n"
+        "when_imported('torch.optim', lambda: delattr("
+        "sys.modules['torch.optim.lr_scheduler'], 'SequentialLR'))\n"
     )
     trainer = harness.trainer("torch_exact", "--omit rng")
     [case] = harness.cuts(trainer, "7", PYTHONPATH=str(harness.folder))
@@ -173,7 +175,8 @@ arguments = transformers.TrainingArguments(
     sys.argv[1], max_steps=int(sys.argv[2]), learning_rate=0.02, per_device_train_batch_size=4, use_cpu=True,
     eval_strategy="steps", eval_steps=2, save_steps=2, metric_for_best_model="eval_loss", report_to=[])
 stopper = transformers.EarlyStoppingCallback(20)
-trainer = transformers.Trainer(Net(4, 1), arguments, train_dataset=rows, eval_dataset=worsening, callbacks=[stopper])
+trainer = transformers.Trainer(Net(4, 1), arguments, train_dataset=rows, eval_dataset=worsening,
+                               callbacks=[stopper])
 trainer.train(sys.argv[3] if sys.argv[3:] else None)
 """
 

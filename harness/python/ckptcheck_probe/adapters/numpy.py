@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy
 
-from ..core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, is_a, sampled_rows
+from ..core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, is_a, sample_of
 from ..core.hashing import hash_bytes, hash_pieces, hash_text
 
 
-def digest(array: numpy.ndarray, rows: list[slice] | None = None) -> str:
-    parts = [numpy.ascontiguousarray(part) for part in ([array[each] for each in rows] if rows else [array])]
+def digest(array: numpy.ndarray, sample: list[numpy.ndarray]) -> str:
+    parts = [numpy.ascontiguousarray(part) for part in sample]
     return f"{array.dtype}{list(array.shape)} {hash_pieces((p.ctypes.data, p.nbytes) for p in parts)}"
 
 
@@ -35,8 +35,8 @@ class NumPy(Adapter):
             number: float = array.item()
             return number
         if array.nbytes <= WHOLE_ARRAY_BYTES or array.ndim == 0:
-            return "tensor " + digest(array)
-        return f"tensor {digest(array, sampled_rows(len(array), array.nbytes))}{SAMPLED}"
+            return "tensor " + digest(array, [array])
+        return f"tensor {digest(array, sample_of(array, array.nbytes))}{SAMPLED}"
 
     def size_of(self, array: numpy.ndarray) -> int:
         if array.dtype.kind not in "biufc":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
 
@@ -47,7 +47,10 @@ def when_imported(name: str, action: Callable[[], None]) -> None:
 
 def file_of(module: object) -> str:
     """Empty if it has none. It does not wake a lazy module."""
-    file = object.__getattribute__(module, "__dict__").get("__file__") if type(module) is ModuleType else ""
+    names = object.__getattribute__(module, "__dict__") if type(module) is ModuleType else {}
+    # Python deletes the script's `__file__` when its last line has run.
+    loader = names.get("__loader__")
+    file = names.get("__file__", loader.path if type(loader) is SourceFileLoader else "")
     return file if isinstance(file, str) else ""
 
 

@@ -17,10 +17,13 @@ def is_a(value: object, *kinds: type) -> bool:
     return issubclass(type(value), kinds)
 
 
-def sampled_rows(rows: int, size: int) -> list[slice]:
+def sample_of(array: Any, size: int) -> list[Any]:  # noqa: ANN401
     """The first rows, since buffers fill from there, and others that are evenly spaced."""
-    taken = max(1, rows * WHOLE_ARRAY_BYTES // size // 2)
-    return [slice(taken), slice(taken, None, max(1, rows // taken))]
+    rows = len(array)
+    taken = rows * WHOLE_ARRAY_BYTES // size // 2
+    if taken == 0 and len(array.shape) > 1:
+        return sample_of(array[0], size // rows)
+    return [array[: max(taken, 1)], array[taken :: max(1, rows // max(taken, 1))]]
 
 
 @dataclass

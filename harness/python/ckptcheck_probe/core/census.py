@@ -1,8 +1,8 @@
 """Listing all state that the script's frames and modules can reach: docs/live-state.md.
 
-A path is a scope and then names, with slashes between them: "main()/stopper/bad_epochs". The script's globals have the
-scope "", a module's its name, and a library's running object "<Class>". An object is listed under the first path that
-reaches it, and each other path to it has the value "@" and that path.
+A path is a scope and then names, with slashes between them: "main()/stopper/bad_epochs". The script's
+globals have the scope "", a module's its name, and a library's running object "<Class>". An object is
+listed under the first path that reaches it, and each other path to it has the value "@" and that path.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import types
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +19,7 @@ from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind
 from .frames import is_users, locals_of, users_modules
 from .hashing import hash_text
 from .members import ABSENT, CHAINS, RECORDS, Members, members_of, name_of_key, owner_of
+from .suspended import suspended_generators
 
 MOST_VALUES = 20_000
 DEEPEST = 16
@@ -29,7 +29,7 @@ GENERATORS = "<rng>"
 OPENED = (types.GeneratorType, types.MethodType, functools.partial, *CHAINS)
 
 
-def scopes_of(frames: Iterable[types.FrameType]) -> dict[str, object]:
+def scopes_of(frames: list[types.FrameType]) -> dict[str, object]:
     main, *modules = users_modules()
     scopes: dict[str, object] = {"": main}
     running = {}
@@ -44,6 +44,7 @@ def scopes_of(frames: Iterable[types.FrameType]) -> dict[str, object]:
         ):
             owner = locals_of(frame).get("self")
             running[f"<{type(owner).__name__}>"] = owner
+    running.update({f"<{name}()>": each for name, each in suspended_generators(frames).items()})
     return {**scopes, **{module.__name__: module for module in modules}, **running}
 
 
@@ -71,7 +72,7 @@ class Look:
 class Census:
     """One look. It holds on to every value, so it must not outlive its use."""
 
-    def __init__(self, frames: Iterable[types.FrameType], adapters: list[Adapter]) -> None:
+    def __init__(self, frames: list[types.FrameType], adapters: list[Adapter]) -> None:
         self.adapters, self.describer = adapters, Describer(adapters)
         self.look = Look()
         self.values: dict[str, Any] = {}
@@ -135,7 +136,7 @@ class Census:
         if (first := self.paths.get(id(value))) is not None:
             self.shared.add(first)
             return "@" + first
-        shown = self.describer.leaf(value)
+        shown: object = self.describer.leaf(value)
         if shown is NOT_A_LEAF:
             shown = self.container(path, value) if is_a(value, *CONTAINERS) else self.holder(path, value)
         is_mutable = type(shown) is str and shown.startswith(
@@ -174,7 +175,7 @@ class Census:
         return self.classes[id(kind)]
 
     def describe_class(self, kind: type) -> str:
-        """ "object CLASS OWNER BASES COMPONENT". The bases are its classes in libraries, as "package.Class"."""
+        """As "object CLASS OWNER BASES COMPONENT". A base is a library's, written "package.Class"."""
         bases = [each for each in kind.__mro__ if owner_of(each) == "library"]
         names = ",".join(f"{each.__module__.partition('.')[0]}.{each.__name__}" for each in bases)
         component = next(filter(None, (each.component_of(kind) for each in self.adapters)), "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import enum
 import itertools
 import marshal
@@ -40,7 +41,7 @@ def items_of(container: Any, most: int) -> list[Any]:  # noqa: ANN401
     """All, or those at its two ends. A dictionary's are pairs."""
     if is_a(container, set, frozenset):
         return list(itertools.islice((set if is_a(container, set) else frozenset).__iter__(container), most))
-    view = dict.items(container) if is_a(container, dict) else container
+    view: Any = dict.items(container) if is_a(container, dict) else container
     kind: Any = type(view) if is_a(container, dict) else sequence_type(container)
     length = length_of(container)
     if length <= most:
@@ -62,6 +63,7 @@ class Describer:
         self.generators = [(each.generators(), each) for each in adapters if each.generators()]
         self.out = os.environ.get("CKPTCHECK_OUT") or "\0"
         self.arguments = {part for word in sys.argv[1:] for part in (word, word.partition("=")[2])} - {""}
+        self.checkpoints = tuple(each for each in self.arguments if each.startswith(self.out + "/"))
         self.work, self.array_bytes = MOST_WORK, MOST_ARRAY_BYTES
         self.is_partial = False
 
@@ -72,10 +74,10 @@ class Describer:
         return next((each for kinds, each in self.generators if issubclass(type(value), kinds)), None)
 
     def string(self, text: str) -> str:
-        kind = "launch" if text in self.arguments or self.out in text else "string"
+        kind = "launch" if text in self.arguments or text.startswith(self.checkpoints) else "string"
         return f"{kind} {hash_text(text[:MOST_CHARACTERS].replace(self.out, '{out}'))}"
 
-    def array(self, value: object, adapter: Adapter) -> Shown:
+    def describe_array(self, value: object, adapter: Adapter) -> Shown:
         if self.array_bytes < 0:
             return "tensor" + SAMPLED
         shown = adapter.describe(value)
@@ -90,7 +92,7 @@ class Describer:
         if kind is str:
             return self.string(value)
         if (adapter := self.array_adapter(value)) is not None:
-            return self.array(value, adapter)
+            return self.describe_array(value, adapter)
         if (adapter := self.generator_adapter(value)) is not None:
             return "rng " + adapter.generator_hash(value)
         if is_a(value, enum.Enum):
@@ -103,6 +105,8 @@ class Describer:
             return self.string(pathlib.PurePath.__str__(value))
         if kind in (bytes, bytearray):
             return "string " + hash_bytes(bytes(value[:MOST_CHARACTERS]))
+        if kind is array.array:
+            return f"list[{len(value)}] " + hash_bytes(value[:MOST_NUMBERS].tobytes())
         if kind in POSITIONS:
             return f"position {position_of(value)}"
         if kind in (range, slice, complex) or kind.__module__ in ("datetime", "decimal", "fractions"):
@@ -121,6 +125,7 @@ class Describer:
             return str(shown).replace("launch ", "string ")
         is_container = is_a(value, *CONTAINERS)
         if not is_container and (not is_record(value) or is_a(value, type, types.FunctionType)):
+            self.is_partial = self.is_partial or owner_of(type(value)) == "library"
             return type(value).__name__
         if depth == 0 or self.work < 0:
             self.is_partial = True

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import collections
-import copy
 import enum
+import inspect
 import itertools
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +16,7 @@ from .adapter import Adapter, is_a
 from .census import find, scopes_of
 from .describe import CONTAINERS, NUMBERS, Describer, is_record
 from .frames import running_frames
-from .members import ABSENT, POSITIONS, SEQUENCES, assign, fields_of, position_of
+from .members import ABSENT, POSITIONS, SEQUENCES, assign, fields_of, position_of, sequence_type
 
 MOST_ITEMS = 200_000  # in one value
 DEEPEST = 8
@@ -48,15 +50,28 @@ def rebuilt(value: Any, convert: Callable[[Any], object]) -> object:  # noqa: AN
         return tuple.__new__(type(value), map(convert, value))
     if is_a(value, set, frozenset):
         return type(value)(map(convert, value))
-    twin = copy.copy(value)
+    if any("__del__" in vars(base) for base in type(value).__mro__):
+        raise TypeError("a copy of it would clean up after the original")
+    fields = {name: convert(each) for name, each in fields_of(value).items()}
     if is_a(value, dict):
-        twin.update({key: convert(each) for key, each in value.items()})
+        items: Any = [(key, convert(each)) for key, each in dict.items(value)]
+        base: Any = collections.OrderedDict if is_a(value, collections.OrderedDict) else dict
+        twin = base.__new__(type(value))
+        for key, each in items:
+            base.__setitem__(twin, key, each)
+        if is_a(value, collections.defaultdict):
+            twin.default_factory = value.default_factory
     elif is_a(value, *SEQUENCES):
-        twin.clear()
-        twin.extend(map(convert, value))
+        base = sequence_type(value)
+        items = list(map(convert, base.__iter__(value)))
+        twin = base.__new__(type(value))
+        base.__init__(twin, items, *([] if base is list else [value.maxlen]))
     else:
-        for name, each in fields_of(value).items():
-            assign(twin, name, convert(each))
+        twin = (
+            types.SimpleNamespace() if type(value) is types.SimpleNamespace else object.__new__(type(value))
+        )
+    for name, each in fields.items():
+        assign(twin, name, each)
     return twin
 
 
@@ -86,6 +101,8 @@ class Editor:
             self.items += 1
             if type(each) in NUMBERS or is_a(each, enum.Enum):
                 return each
+            if type(each) is array.array and each.typecode not in "uw" and len(each) <= MOST_ITEMS:
+                return each[:]
             adapter = self.describer.array_adapter(each)
             self.size += adapter.size_of(each) if adapter is not None else 0
             if self.items > MOST_ITEMS or self.size > most_bytes or depth > DEEPEST:
@@ -99,7 +116,7 @@ class Editor:
         return copied(value, 0)
 
     def restore(self, path: str, value: Any, is_shared: bool) -> None:  # noqa: ANN401
-        """A value that has several names is overwritten where it is. Any other may be a view, and is replaced."""
+        """A value with several names is overwritten in place. Any other may be a view, and is replaced."""
         owner, name, target = self.find(path)
         live: Any = target
         if isinstance(value, GeneratorState):
@@ -113,6 +130,24 @@ class Editor:
             live.update(value) if is_a(live, dict, set) else live.extend(value)
         else:
             assign(owner, name, value)
+
+    def start_generator(self, path: str) -> None:
+        """One that has not begun has neither variables nor a position to restore."""
+        owner: Any = self.find(path)[0]
+        if type(owner) is types.GeneratorType and inspect.getgeneratorstate(owner) == inspect.GEN_CREATED:
+            next(owner)
+
+    def holds_a_string(self, value: Any, depth: int = DEEPEST) -> bool:  # noqa: ANN401
+        if not self.is_data(value) or is_a(value, str):
+            return str(self.describer.leaf(value)).startswith(("string", "launch"))
+        members = (
+            value.values()
+            if is_a(value, dict)
+            else value
+            if is_a(value, *CONTAINERS)
+            else fields_of(value).values()
+        )
+        return depth == 0 or any(self.holds_a_string(each, depth - 1) for each in members)
 
     def generator_adapter(self, value: object) -> Adapter:
         if (adapter := self.describer.generator_adapter(value)) is None:

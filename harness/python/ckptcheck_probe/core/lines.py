@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
-from .frames import running_frames
+from ..boot.imports import file_of
+from .frames import is_users, running_frames, users_modules
 
 Line = tuple[str, int]
 
@@ -49,6 +50,12 @@ def loops_around(frame: FrameType) -> list[Loop]:
         spans = (each for each in ast.iter_child_nodes(node) if hasattr(each, "end_lineno"))
         node = next((each for each in spans if each.lineno <= line <= each.end_lineno), None)  # type: ignore[attr-defined]
     return loops
+
+
+def has_a_function_with_a_loop() -> bool:
+    trees = map(tree_of, filter(is_users, map(file_of, users_modules())))
+    functions = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return any(isinstance(node, (ast.For, ast.While)) for each in functions for node in ast.walk(each))
 
 
 def running_loops() -> list[Loop]:

@@ -22,8 +22,10 @@ Members = dict[str, Any]
 SEQUENCES = (list, tuple, collections.deque)
 # Python's own iterators that hold others.
 CHAINS = (enumerate, zip, map, filter, itertools.chain, itertools.islice, itertools.cycle)
-POSITIONS = (type(iter([])), type(iter(())), type(iter(range(0))), itertools.count)
-RECORDS = ("SimpleNamespace", "Namespace", "UserDict", "UserList", "Queue", "partial")
+EMPTY: tuple[Any, ...] = ([], (), range(0), {}, collections.deque())
+POSITIONS = (*(type(iter(each)) for each in EMPTY), itertools.count, itertools.repeat)
+NAMESPACES = ("SimpleNamespace", "Namespace")
+RECORDS = (*NAMESPACES, "UserDict", "UserList", "ChainMap", "Queue", "LifoQueue", "PriorityQueue", "partial")
 ABSENT = object()
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
@@ -83,6 +85,16 @@ def dictionary_of(value: object) -> dict[str, Any] | None:
             fields = descriptor.__get__(value)  # type: ignore[union-attr]
             return fields if is_a(fields, dict) else None
     return None
+
+
+def name_of_field(owner: object, name: str) -> str:
+    """An attribute may have been named after data too."""
+    is_spelt = type(owner).__name__ not in NAMESPACES or all(
+        part in words_in_source() for part in name.split("_") if part
+    )
+    return (
+        name if name.isidentifier() and (is_spelt or name in words_in_source()) else "#" + hash_text(name)[:8]
+    )
 
 
 def fields_of(value: object) -> Members:
@@ -161,8 +173,19 @@ def members_of(value: Any) -> Members:  # noqa: ANN401
     elif is_a(value, *SEQUENCES):
         items = named_items(list(sequence_type(value).__iter__(value)))
     else:
-        return fields_of(value)
-    return items if kind in (dict, list, tuple) else {**fields_of(value), **items}
+        return {name_of_field(value, name): each for name, each in fields_of(value).items()}
+    return (
+        items
+        if kind in (dict, list, tuple)
+        else {
+            **{
+                k: v
+                for k, v in fields_of(value).items()
+                if k.isidentifier() and dictionary_of(value) is not value
+            },
+            **items,
+        }
+    )
 
 
 def assign(owner: Any, name: str, value: object) -> None:  # noqa: ANN401
@@ -186,4 +209,4 @@ def assign(owner: Any, name: str, value: object) -> None:  # noqa: ANN401
     elif value is ABSENT:
         fields.pop(name, None)
     else:
-        fields[name] = value
+        fields[next((key for key in fields if name_of_field(owner, key) == name), name)] = value

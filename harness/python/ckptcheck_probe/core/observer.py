@@ -15,11 +15,13 @@ from ..adapters import adapters, failures
 from ..boot import ending
 from .census import Census, Look
 from .experiment import Experiment, Run
-from .frames import running_frames
-from .lines import Lines
+from .frames import is_users, running_frames
+from .lines import Lines, has_a_function_with_a_loop, loops_around
 from .output import Settings, Table, library_versions, place_in_world, read_settings
 
 KEPT_LOOKS = 3
+MOST_SAVES = 6
+MOST_UPDATES_IN_A_STEP = 8  # for which the last update is sure to get a look
 MOST_LEFT_OUT = 50
 
 
@@ -46,9 +48,9 @@ class Observer:
         total = self.census.get("total", 1)
         self.run = Run(Lines(self.fail), adapters, self.end, self.rank, total, self.first)
         self.trainer: int | None = None  # the process that trained or saved
-        self.has_optimizer = False
+        self.has_optimizer = self.saved_in_a_loop = False
         self.held_frames: Callable[[], list[FrameType]] = list
-        self.at_save: Table | None = None
+        self.at_saves: dict[frozenset[str], Table] = {}  # the last for each set of running functions
         self.left_out: dict[str, None] = {}
         self.failure: str | None = None
         self.began, self.seconds_looking, self.slowest_look = time.process_time(), 0.0, 0.0
@@ -57,7 +59,7 @@ class Observer:
         with self.guarded():
             self.experiments = [make_experiment(self.run, each) for each in settings.experiments]
             if settings.boundary:
-                self.run.lines.at(*settings.boundary, self.step_ended)  # type: ignore[call-arg]
+                self.run.lines.at(*settings.boundary, self.step_ended)
         ending.census_actions.append(self.finish)
 
     def rank(self) -> int:
@@ -110,7 +112,8 @@ class Observer:
         run, self.trainer = self.run, os.getpid()
         run.updates, run.pending = run.updates + 1, 0
         self.ticks.append(time.clock_gettime(time.CLOCK_MONOTONIC))
-        if self.census and (run.updates & (run.updates - 1) == 0 or run.updates % run.total == 0):
+        may_be_last = run.updates % run.total == 0 and run.updates <= MOST_UPDATES_IN_A_STEP * run.total
+        if self.census and (run.updates & (run.updates - 1) == 0 or may_be_last):
             with self.guarded():
                 self.place = place_in_world()
                 run.looks.append((run.updates, self.look(running_frames()).shown))
@@ -127,18 +130,16 @@ class Observer:
         """A script with no optimizer shows no step, but its frames are there when it writes a file."""
         self.trainer = self.trainer or os.getpid()
         is_affordable = self.seconds_looking < 1 + (time.process_time() - self.began) / 10
-        if (
-            self.census
-            and not self.has_optimizer
-            and not self.settings.boundary
-            and self.settings.brief_after is None
-        ):
+        has_steps = self.has_optimizer or self.settings.boundary or self.settings.brief_after is not None
+        if not self.census or has_steps:
+            return
+        frames = running_frames()
+        own = [each for each in frames if is_users(each.f_code.co_filename)]
+        self.saved_in_a_loop = self.saved_in_a_loop or any(map(loops_around, own[:-1] or own))
+        running = frozenset(each.f_code.co_name for each in own)
+        if is_affordable if running in self.at_saves else len(self.at_saves) < MOST_SAVES:
             with self.guarded():
-                self.at_save = (
-                    {"at": "save " + path, "values": self.look(running_frames()).shown}
-                    if is_affordable
-                    else None
-                )
+                self.at_saves[running] = {"at": "save " + path, "values": self.look(frames).shown}
 
     def end(self) -> None:
         self.run.notes["was_ended"] = True
@@ -149,7 +150,7 @@ class Observer:
         looks: list[Table] = [
             {"at": f"update {at}", "values": look} for at, look in self.run.looks[-KEPT_LOOKS:]
         ]
-        looks += [self.at_save] if self.at_save else []
+        looks += self.at_saves.values()
         looks += [{"at": "cut", "values": self.run.at_cut}] if self.run.at_cut else []
         return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
 
@@ -163,6 +164,8 @@ class Observer:
         self.tell("finish")
         with self.guarded():
             record["looks"] = self.looks() if self.census else []
+            if self.at_saves and not run.looks and not self.saved_in_a_loop and has_a_function_with_a_loop():
+                run.notes["saves_after_its_loop"] = True
             last = run.looks[-1][1] if run.looks else {}
             if len(run.looks) > 1:
                 record["moving"] = [

@@ -1,6 +1,7 @@
 """Where the user's code writes and reads a name, and which conditions stand before a read.
 
-This only directs experiments and points at lines. It goes by names, so it may find too much, and it excuses nothing.
+This only directs experiments and points at lines. It goes by names, so it may find too much, and it excuses
+nothing.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ class Source:
         self.files: dict[ast.AST, str] = {}
         self.uses: dict[str, list[Any]] = defaultdict(list)
         self.tests: list[Any] = []
+        self.truth_tests: list[Any] = []
         for file in filter(is_users, map(file_of, users_modules())):
             for node in ast.walk(tree_of(file)):
                 self.files[node] = file
@@ -49,6 +51,8 @@ class Source:
                     self.uses[name].append(node)
                 if is_test(node):
                     self.tests.append(node)
+                if isinstance(node, (ast.If, ast.While)):
+                    self.truth_tests.append(getattr(node.test, "operand", node.test))
 
     def line_of(self, node: Any) -> Line:  # noqa: ANN401
         return self.files[node], node.lineno

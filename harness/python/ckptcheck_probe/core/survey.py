@@ -86,14 +86,14 @@ class Survey(Experiment):
         return [line[0], once[line][0], line[1]]
 
     def about(self, path: str, source: Source, moving: set[str]) -> Table:
-        """`waits` has the reads that something which changes may yet let run, and `tests` what decides that."""
+        """`waits` has the reads that a changing value may yet let run, and `tests` what decides that."""
         look = self.run.looks[-1][1]
         name = variable_in(users_part(path, look))
         if path.startswith(GENERATORS):
             reads = [node for each in DRAWS.get(name, []) for node in source.uses.get(each, [])]
         else:
             reads = source.reads_of(name)
-        waits, tests = [], {path}
+        waits, tests, periods = [], {path}, []
         for read in reads:
             has_run = source.line_of(read) in self.counts
             conditions = source.conditions_within_line(read) if has_run else source.conditions_of(read)
@@ -101,10 +101,17 @@ class Survey(Experiment):
             compared = [node for each in changing for node in ast.walk(each) if is_test(node)]
             if compared or (not has_run and (changing or source.is_in_callback(read))):
                 waits.append(source.place_of(read))
+            own = [each for each, _ in source.around(read) if is_test(each)]
             tests.update(
-                map(source.place_of, [*compared, *(n for n, _ in source.around(read) if is_test(n))])
+                map(source.place_of, [*compared, *own, *([read] if read in source.truth_tests else [])])
             )
-        return {"source": source_of(path, look, source), "waits": waits, "tests": sorted(tests)}
+            periods += [source.place_of(each) for each in own if isinstance(each, ast.BinOp)]
+        return {
+            "source": source_of(path, look, source),
+            "waits": waits,
+            "tests": sorted(tests),
+            "periods": periods,
+        }
 
     def finish(self) -> None:
         if not self.run.looks:

@@ -38,7 +38,7 @@ def amount_of(shown: Shown) -> float | None:
 
 
 def counts_in(looks: Looks) -> dict[str, Count]:
-    """What never changed, and the whole numbers that only grew and were still growing."""
+    """What never changed, and the whole numbers that only ever moved one way and still did."""
     updates, last = looks[-1]
     counts = {}
     for path in last:
@@ -49,7 +49,7 @@ def counts_in(looks: Looks) -> dict[str, Count]:
         halfway = next((amount for at, amount in reversed(series) if 2 * at <= updates), amounts[0])
         if amounts[0] == amounts[-1] == max(amounts) == min(amounts):
             counts[path] = Count(amounts[-1], 0)
-        elif amounts == sorted(amounts) and halfway < amounts[-1] and amounts[-1] % 1 == 0:
+        elif sorted(amounts) in (amounts, amounts[::-1]) and halfway != amounts[-1] and amounts[-1] % 1 == 0:
             rate = (amounts[-1] - amounts[0]) / (updates - series[0][0])
             counts[path] = Count(amounts[-1], rate, isinstance(last[path], str))
     return counts
@@ -71,7 +71,9 @@ class Thresholds:
         if isinstance(node, ast.Call) and name_of(node.func) in ("len", "int") and len(node.args) == 1:
             return self.evaluate(node.args[0])
         if (name := name_of(node)) is not None:
-            return max(filter(None, self.named.get(name, [])), key=lambda each: each.rate > 0, default=None)
+            return max(filter(None, self.named.get(name, [])), key=lambda each: each.rate != 0, default=None)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            return self.evaluate(ast.BinOp(ast.Constant(0), ast.Sub(), node.operand))
         if not isinstance(node, ast.BinOp):
             return None
         a, b = self.evaluate(node.left), self.evaluate(node.right)
@@ -81,6 +83,12 @@ class Thresholds:
         if isinstance(node.op, (ast.Add, ast.Sub)):
             sign = 1 if isinstance(node.op, ast.Add) else -1
             return Count(a.value + sign * b.value, a.rate + sign * b.rate, is_a_length)
+        if (
+            isinstance(node.op, (ast.Pow, ast.LShift))
+            and a.rate == b.rate == 0 < a.value < LATEST
+            and 0 <= b.value < 32
+        ):
+            return Count(a.value**b.value if isinstance(node.op, ast.Pow) else a.value * 2**b.value, 0)
         if isinstance(node.op, ast.Mult) and a.rate * b.rate == 0:
             return Count(a.value * b.value, a.rate * b.value + b.rate * a.value, is_a_length)
         if isinstance(node.op, (ast.Div, ast.FloorDiv)) and b.rate == 0 and b.value != 0:
@@ -93,14 +101,9 @@ class Thresholds:
             return
         value, rate, is_a_length = count or Count(self.updates, 1)
         # The end of the loop moves with the total, so no run gets past it.
-        is_the_end = limit.value % self.total in (0, 1) and limit.value - value <= rate * (
-            2 + self.updates / self.total
-        )
-        if (
-            rate > 0
-            and not is_the_end
-            and self.updates < (at := self.updates + (limit.value - value) / rate) < LATEST
-        ):
+        at = self.updates + (limit.value - value) / rate if rate != 0 else 0
+        is_the_end = limit.value % self.total in (0, 1) and at <= self.updates * (1 + 1 / self.total) + 2
+        if not is_the_end and self.updates < at < LATEST:
             yield {"place": place, "at": at, "is_guess": count is None, "is_a_length": is_a_length}
 
     def in_source(self, source: Source) -> Iterator[Table]:
@@ -116,6 +119,10 @@ class Thresholds:
             for each in test.comparators if isinstance(test.ops[0], ast.In) else []:
                 for item in getattr(each, "elts", []):
                     yield from self.meeting(sides[0], self.evaluate(item), place)
+        # `while left:` and `if not left:` compare with zero.
+        for test in source.truth_tests:
+            if (count := self.evaluate(test)) is not None:
+                yield from self.meeting(count, Count(0, 0), source.place_of(test))
 
     def in_objects(self) -> Iterator[Table]:
         """A library's code is not read. Its limits lie beside its counts, as a scheduler's milestones do."""
@@ -142,6 +149,6 @@ class Thresholds:
             {**each, "at": math.ceil(each["at"] * scale)}
             for each in (*self.in_source(source), *self.in_objects())
         ]
-        movable = (path for path, count in self.counts.items() if count.rate > 0)
+        movable = (path for path, count in self.counts.items() if count.rate != 0)
         rates = {path: self.counts[path].rate / scale for path in movable if type(self.last[path]) is not str}
         return {"thresholds": found, "rates": rates}

@@ -1,7 +1,8 @@
 """Giving a resumed run the values that the control had at the cut.
 
-The place is the head of the outermost loop that the control passes between the cut's update and its next step. There
-a checkpoint should have put the resumed run into the same state, and nothing has been drawn for that step yet.
+The place is the head of the outermost loop that the control passes between the cut's update and its next
+step. There a checkpoint should have put the resumed run into the same state, and nothing has been drawn for
+that step yet.
 """
 
 from __future__ import annotations
@@ -122,9 +123,9 @@ class Donor(Experiment):
         return batch
 
     def finish(self) -> None:
-        for cut, graft in self.grafts.items():
+        for cut, each in self.grafts.items():
             with open(os.path.join(self.folder, f"{self.run.rank()}-{cut}.graft"), "wb") as file:
-                pickle.dump(graft, file)
+                pickle.dump(each, file)
             with open(os.path.join(self.folder, f"{self.run.rank()}-{cut}.batches"), "wb") as file:
                 pickle.dump(self.deliveries.kept, file)
         if (graft := self.grafts.get(len(self.cuts) - 1)) is not None:
@@ -182,7 +183,10 @@ class Recipient(Experiment):
             try:
                 if path in units:
                     units[path].restore(self.controls(path))
+                elif editor.holds_a_string(editor.find(path)[2]):
+                    continue
                 elif path in self.graft.shown:
+                    editor.start_generator(path)
                     editor.restore(path, self.controls(path), path in self.graft.shared)
                 else:
                     assign(*editor.find(path)[:2], ABSENT)
@@ -258,7 +262,8 @@ class Recipient(Experiment):
 
     def marks_in(self, path: str) -> list[Shown]:
         """Some of the numbers and hashes in the control's value, by which to look for it in a checkpoint."""
-        editor, marks = Editor(self.run.adapters()), []
+        editor = Editor(self.run.adapters())
+        marks: list[Shown] = []
         queue = [self.controls(path)] if not str(self.graft.shown[path]).startswith("rng") else []
         while queue and len(marks) < 4:
             value: Any = queue.pop()

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, Unit, is_a, sampled_rows
+from ...core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, Unit, is_a, sample_of
 from ...core.hashing import hash_text
 from .digest import digest, flatten, is_sharded
 from .state import State, by_class
@@ -99,7 +99,7 @@ class PyTorch(Adapter):
         with torch._C.DisableTorchFunctionSubclass():
             size = array.numel() * array.element_size()
             if size > WHOLE_ARRAY_BYTES and array.layout == torch.strided:
-                parts = [digest(array.detach()[rows]) for rows in sampled_rows(len(array), size)]
+                parts = [digest(each) for each in sample_of(array.detach(), size)]
                 return f"tensor {array.dtype}{list(array.shape)} {hash_text(repr(parts))}{SAMPLED}"
             shown = digest(array)
         return "tensor " + shown if isinstance(shown, str) else shown

@@ -1,7 +1,8 @@
 """Telling the updates that only warm up or allocate from those that train.
 
-They come first, from other lines than the training's. Afterwards the weights are as they were before them, or a resume
-has loaded others. If those lines update again later, as the inner loop of meta-learning does, they did train.
+They come first, from other lines than the training's. Afterwards the weights are as they were before them,
+or a resume has loaded others. If those lines update again later, as the inner loop of meta-learning does,
+they did train.
 """
 
 from __future__ import annotations
