@@ -99,5 +99,12 @@ TEST_F(KeptFolder, OfVersion1IsStillJudged) {
   EXPECT_EQ(json("cases/0/findings/0/key"), "best");
 }
 
+TEST_F(KeptFolder, WithExperimentsOfVersion1GivesTheirCause) {
+  EXPECT_EQ(
+      shell(shell_line({"ckptcheck", "judge", "--json", source_path("fixtures/formats/v1-experiments")})), 1);
+  EXPECT_EQ(json("causes/0/key") + " " + json("causes/0/step") + " " + json("causes/0/verified"),
+            "waited 50 true");
+}
+
 }  // namespace
 }  // namespace ckptcheck

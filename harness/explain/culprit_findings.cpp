@@ -62,12 +62,20 @@ std::string what_it_does(const Impact& impact, const Trial& trial) {
   }
 }
 
+// With no optimizer to ask, only its name says what a tensor is for.
+Component component_of_tensor(const std::string& variable) {
+  const bool is_a_moment = std::ranges::any_of(words_in(variable), [](const std::string& word) {
+    return word.starts_with("moment") || word.starts_with("velocit") || word == "opt";
+  });
+  return is_a_moment ? kOptimizer : component_of_key(variable);
+}
+
 // A variable takes the component that it was seen to move first.
 Component component_of(const Culprit& culprit, const Findings& seen, const Judgement& judgement,
                        const Trial& trial) {
   const Suspect& suspect = culprit.values.front();
   if (suspect.component != kOther) return suspect.component;
-  if (!trial.whole().is_probed() && suspect.is_a("tensor")) return component_of_key(suspect.variable());
+  if (!trial.whole().is_probed() && suspect.is_a("tensor")) return component_of_tensor(suspect.variable());
   for (const Finding& each : seen) {
     const bool is_taken = std::ranges::any_of(judgement.culprits, [&](const Culprit& other) {
       return other.values.front().component == each.component;

@@ -18,6 +18,7 @@ from .adapter import SAMPLED, Adapter, Shown, is_a
 from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind_of, length_of
 from .frames import is_users, locals_of, users_modules
 from .hashing import hash_text
+from .lines import names_made_in_loops
 from .members import ABSENT, CHAINS, RECORDS, Members, members_of, name_of_key, owner_of
 from .suspended import suspended_generators
 
@@ -46,6 +47,16 @@ def scopes_of(frames: list[types.FrameType]) -> dict[str, object]:
             running[f"<{type(owner).__name__}>"] = owner
     running.update({f"<{name}()>": each for name, each in suspended_generators(frames).items()})
     return {**scopes, **{module.__name__: module for module in modules}, **running}
+
+
+def loop_variables(frames: list[types.FrameType]) -> set[str]:
+    """A resumed run lacks these until it has made a step, so they must not give an object its path."""
+    own = (frame.f_code for frame in frames if is_users(frame.f_code.co_filename))
+    return {
+        ("/" if code.co_name == "<module>" else f"{code.co_name}()/") + name
+        for code in own
+        for name in names_made_in_loops(code.co_filename, code.co_name)
+    }
 
 
 def generators_of(adapters: list[Adapter]) -> Members:
@@ -83,6 +94,8 @@ class Census:
         # The user's own state comes first, in case a library's is too much.
         self.own: deque[str] = deque()
         self.others: deque[str] = deque()
+        self.loop_variables = loop_variables(frames)
+        self.put_off: Members = {}
 
         for name, generator in generators_of(adapters).items():
             self.add(f"{GENERATORS}/{name}", generator)
@@ -100,14 +113,21 @@ class Census:
                 self.walk()
 
     def walk(self) -> None:
-        while self.own or self.others:
+        while self.own or self.others or self.put_off:
+            if self.put_off and not self.own:
+                for path, value in self.put_off.items():
+                    self.add(path, value)
+                self.put_off = {}
+                continue
             path = (self.own or self.others).popleft()
             if len(self.values) >= MOST_VALUES or path.count("/") >= DEEPEST:
                 self.look.left_out.append(path)
                 continue
             try:
                 for name, member in self.members(self.values[path]).items():
-                    if not name.startswith(("__", ".", "_abc_")):
+                    if f"{path}/{name}" in self.loop_variables:
+                        self.put_off[f"{path}/{name}"] = member
+                    elif not name.startswith(("__", ".", "_abc_")):
                         self.add(f"{path}/{name}", member)
             except Exception:  # such as a container that another thread changes
                 self.look.left_out.append(path)

@@ -52,6 +52,27 @@ def loops_around(frame: FrameType) -> list[Loop]:
     return loops
 
 
+@functools.cache
+def names_made_in_loops(file: str, function: str) -> frozenset[str]:
+    """The variables of a function, or of "<module>", that are first assigned inside a loop."""
+    first: dict[str, bool] = {}
+
+    def visit(node: ast.AST, in_loop: bool) -> None:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            first.setdefault(node.id, in_loop)
+        elif isinstance(node, ast.arg):
+            first[node.arg] = False
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)):
+                visit(child, in_loop or isinstance(node, (ast.For, ast.While)))
+
+    tree = tree_of(file)
+    named = (each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef) and each.name == function)
+    for scope in [tree] if function == "<module>" else named:
+        visit(scope, False)
+    return frozenset(name for name, in_loop in first.items() if in_loop)
+
+
 def has_a_function_with_a_loop() -> bool:
     trees = map(tree_of, filter(is_users, map(file_of, users_modules())))
     functions = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
