@@ -1,6 +1,8 @@
 #include "harness/explain/culprit_findings.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 
 #include "harness/compare/component.h"
 #include "harness/explain/culprit_remedy.h"
@@ -19,16 +21,15 @@ std::string show_live(const Value& value) {
   if (value.as<std::string>() == nullptr) return value.show();
   const std::string& text = *value.as<std::string>();
   const std::string kind = text.substr(0, text.find_first_of(" ["));
-  const std::string rest = text.substr(std::min(kind.size() + 1, text.size()));
+  std::string rest = text.substr(std::min(kind.size() + 1, text.size()));
   if (kind == "absent") return "not set";
   if (kind == "tensor") return "a tensor " + rest.substr(0, rest.find(']') + 1);
   if (kind == "object") return "a " + rest.substr(0, rest.find(' '));
   if (kind == "enum" || kind == "function") return rest;
-  if (kind == "list" || kind == "dict" || kind == "set")
-    return rest.starts_with("0]")
-               ? "empty"
-               : fmt::format("a {} of {}", kind,
-                             counted(std::atoll(rest.c_str()), "item"));  // NOLINT(cert-err34-c)
+  if (kind == "list" || kind == "dict" || kind == "set") {
+    const std::int64_t items = std::strtoll(rest.c_str(), nullptr, 10);
+    return items == 0 ? "empty" : fmt::format("a {} of {}", kind, counted(items, "item"));
+  }
   return kind == "rng"        ? "in a state"
          : kind == "position" ? "at a position"
                               : "a " + (kind == "launch" ? "string" : kind);

@@ -99,6 +99,7 @@ std::vector<Sightings> faults_among(const Sightings& of_one_subject) {
   }
   if (!verified.empty()) {
     std::vector<Sightings> faults;
+    faults.reserve(verified.size());
     for (auto& [key, group] : verified) faults.push_back(std::move(group));
     std::ranges::copy_if(of_one_subject, std::back_inserter(faults.front()),
                          [](const Sighting& each) { return !each.finding->is_verified; });

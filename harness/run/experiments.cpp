@@ -1,6 +1,7 @@
 #include "harness/run/experiments.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/formats/disk.h"
 #include "harness/judge/impact.h"
