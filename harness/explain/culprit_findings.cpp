@@ -75,6 +75,11 @@ Component component_of_tensor(const std::string& variable) {
 Component component_of(const Culprit& culprit, const Findings& seen, const Judgement& judgement,
                        const Trial& trial) {
   const Suspect& suspect = culprit.values.front();
+  // The batches also differ when their workers' RNG is lost.
+  const bool has_other_samples = std::ranges::find(seen, kData, &Finding::component) != seen.end();
+  if (suspect.path == kBatchesPath && !has_other_samples && judgement.culprits.size() == 1 &&
+      seen.front().component == kRng)
+    return kRng;
   if (suspect.component != kOther) return suspect.component;
   if (!trial.whole().is_probed() && suspect.is_a("tensor")) return component_of_tensor(suspect.variable());
   for (const Finding& each : seen) {
@@ -180,8 +185,9 @@ void add_culprits(Findings& findings, const Judgement& judgement, const Trial& t
   std::vector<Culprit> culprits = judgement.culprits;
   std::ranges::stable_sort(culprits, {}, [&](const Culprit& each) {
     const Component component = component_of(each, seen, judgement, trial);
-    return std::pair(std::ranges::find(seen, component, &Finding::component) - seen.begin(),
-                     each.values.front().is_unit());
+    return std::tuple(each.impact.step,
+                      std::ranges::find(seen, component, &Finding::component) - seen.begin(),
+                      each.values.front().is_unit());
   });
   for (const Culprit& culprit : culprits) {
     const Suspect& suspect = culprit.values.front();

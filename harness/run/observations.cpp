@@ -94,9 +94,14 @@ void read_kept_traces(RunResult& run) {
 }
 
 void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& logs) {
-  LogWatch::Rows rows = logs.own_rows(run, run.written(), trainer, is_cut_short(run));
-  run.metrics = std::move(rows.losses);
-  run.rewrote_log = rows.rewritten;
+  try {
+    LogWatch::Rows rows = logs.own_rows(run, run.written(), trainer, is_cut_short(run));
+    run.metrics = std::move(rows.losses);
+    run.rewrote_log = rows.rewritten;
+  } catch (const AmbiguousColumns&) {
+    // A trace carries the verdict without the log.
+    if (!run.trace) throw;
+  }
 }
 
 void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {

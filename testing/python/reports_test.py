@@ -321,8 +321,7 @@ def test_the_plot_marks_steps_that_it_leaves_out_and_losses_that_are_not_numbers
 
 
 def test_what_is_not_proven_is_not_green_in_junit(tmp_path, harness):
-    trainer = harness.trainer("torch_exact", more="probe = false\n")
-    trainer.write_text(trainer.read_text().replace("metrics = ", "# "))
+    trainer = harness.trainer("torch_exact", "--unseeded")
     report = Report(tmp_path, "run", "restart/cuts", "--cuts", "5", "--trainer", trainer)
     assert [case["status"] for case in report.json["cases"]] == ["INCONCLUSIVE", "SKIP"]
     assert (report.junit.get("errors"), report.junit.get("skipped")) == ("1", "1")

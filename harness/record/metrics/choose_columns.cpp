@@ -235,8 +235,8 @@ class Chooser {
       return first;
     Words names;
     for (const Candidate& each : candidates) names.push_back(quoted_name(*each.column));
-    throw PlacedError({rows_.file},
-                      fmt::format("{} could be any of {}; set {} in the trainer file to one of them", what,
+    throw AmbiguousColumns(
+        {rows_.file}, fmt::format("{} could be any of {}; set {} in the trainer file to one of them", what,
                                   join_some(names, kMostListed), key));
   }
 

@@ -15,6 +15,11 @@ struct LoggedLoss {
   double loss;
 };
 
+// Several columns are equally likely to be the step or the loss.
+class AmbiguousColumns : public PlacedError {
+  using PlacedError::PlacedError;
+};
+
 // What the trainer file says about its log. All of it is optional.
 struct LogFormat {
   std::optional<std::string> step, loss, pattern;
