@@ -85,6 +85,10 @@ class Searcher {
     all.insert(all.end(), {likely, lasting, units + moving, units + moving + fixed});
     if (!batches.empty() && search_.resume.total == 0)
       all.insert(all.end(), {batches + likely, batches + units, batches + units + moving});
+    for (std::size_t left_out = 0; left_out < lasting.size() && lasting.size() <= kMostSingles; ++left_out) {
+      Groups& rest = all.emplace_back(lasting);
+      rest.erase(rest.begin() + static_cast<std::ptrdiff_t>(left_out));
+    }
     Groups singles = lasting + moving + fixed + of_the_resume;
     singles.resize(std::min(singles.size(), kMostSingles));
     for (const Group& each : singles) all.push_back(Groups{each} + units);

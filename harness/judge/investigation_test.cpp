@@ -123,6 +123,13 @@ TEST_F(Investigation, AValueWithAnOffsetDoesNotHideTheCause) {
   EXPECT_THAT(culprits_of(investigated()), ElementsAre("patience"));
 }
 
+TEST_F(Investigation, AValueWithAnOffsetDoesNotHideTwoCauses) {
+  for (const char* path : {"/counts", "/history", "/local_step"}) differs(path);
+  lost = {"/counts", "/history"};
+  offsets = {"/local_step"};
+  EXPECT_THAT(culprits_of(investigated()), ElementsAre("counts", "history"));
+}
+
 TEST_F(Investigation, BeingReadAloneIsNoLoss) {
   differs("/count");
   differs("/meter");

@@ -252,6 +252,18 @@ def test_a_local_of_a_function_that_returns_before_the_save_is_named(harness):
     assert (case["status"], case["findings"][0]["key"]) == ("FAIL", "made")
 
 
+def test_keys_that_json_turned_into_strings_are_named(harness):
+    parts = {
+        "setup": "extra = {} if args.resume else {1: 0.5}",
+        "state": "dict(k=json.dumps(extra))",
+        "load": "extra = json.loads(ck['k'])",
+        "each": "if step == 200: rate *= extra.get(1, 1)",
+    }
+    assert not is_exact(harness, parts)
+    _, causes = judged(harness, parts)
+    assert [(each["key"], each["verified"]) for each in causes] == [("extra", True)]
+
+
 def test_a_gap_of_a_whole_period_excuses_only_its_own_cut(harness):
     parts = {"each": "n += 1\n    if n % 3 == 0 and step > 100: rate *= 0.99"}
     assert not is_exact(harness, parts)

@@ -50,6 +50,8 @@ def name_of_key(key: object) -> str | None:
         return str(key)
     if type(key) is not str:
         return None
+    if key.isdigit() and key in words_in_source():
+        return f"'{key}'"  # JSON turns the key 1 into this
     is_spelt = 0 < len(key) <= 40 and all(part in words_in_source() for part in key.split("/"))
     return (
         key.replace("/", "|")

@@ -25,7 +25,7 @@ class Count(NamedTuple):
 
 def variable_in(path: str) -> str:
     """Its last name that is neither an index nor a digest."""
-    names = (each for each in reversed(path.split("/")[1:]) if not re.match(r"\d|#|<", each))
+    names = (each for each in reversed(path.split("/")[1:]) if not re.match(r"[\d#<']", each))
     return next(names, "").replace("|", "/")
 
 
