@@ -148,8 +148,11 @@ class Recipient(Experiment):
         self.previous: Line = ("", 0)
         self.graft: Graft = self.load("graft")
         loop = self.graft.loop
-        self.watches = [run.lines.at(loop.file, loop.function, loop.header, self.visit)]
-        self.watches.append(run.lines.watch(lambda code: is_users(code.co_filename), self.follow))
+        # In this order, since the last line before the loop may be the one that overwrites a value.
+        self.watches = [
+            run.lines.watch(lambda code: is_users(code.co_filename), self.follow),
+            run.lines.at(loop.file, loop.function, loop.header, self.visit),
+        ]
         self.deliveries = Deliveries(run)
         self.feed = None
         if BATCHES in paths:
