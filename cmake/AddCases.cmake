@@ -1,5 +1,5 @@
 # ckptcheck_add_cases(CASES [TRAINER FILE] [PREFIX TEXT] [ARGS FLAG...] [EXCEPT FAMILY...] [CATCHES]) makes each case
-# a test: docs/install.md.
+# a test: docs/ci.md.
 function(ckptcheck_add_cases cases)
   cmake_parse_arguments(PARSE_ARGV 1 arg CATCHES "TRAINER;PREFIX" "ARGS;EXCEPT")
   if(DEFINED arg_UNPARSED_ARGUMENTS OR DEFINED arg_KEYWORDS_MISSING_VALUES)

@@ -1,4 +1,4 @@
-// The real program on files that are too large, too deep or multiply: docs/limits.md.
+// The real program on files that are too large, too deep or multiply: docs/formats.md.
 
 #include <gmock/gmock.h>
 

@@ -32,7 +32,7 @@ struct Entry {
   bool is_source() const { return category >= Category::kInferenceOnlyExclusion; }
 };
 
-// Key coverage, as docs/classification.md defines it.
+// Key coverage, as docs/checkpoints.md defines it.
 struct Classification {
   std::vector<Entry> entries;  // the target keys, sorted, and then the unexpected source keys, sorted
   Findings findings;
@@ -51,7 +51,7 @@ Classification classify(const std::optional<LoadReport>& report, const Rules& ru
 
 std::optional<Finding> irreversible_finding(const std::vector<Trouble>& troubles);
 
-// The fields of the JSON report: docs/classification.md.
+// The fields of the JSON report: docs/checkpoints.md.
 Value to_value(const Classification& classification);
 
 }  // namespace ckptcheck

@@ -13,7 +13,7 @@ struct DiffOptions {
   bool same_ties = false;  // weights that are tied on one side only are a difference
 };
 
-// Two checkpoints compared, with A as the expected side: docs/diff.md.
+// Two checkpoints compared, with A as the expected side: docs/checkpoints.md.
 struct Diff {
   Tree a, b;                // what was compared
   Differences differences;  // the worst first

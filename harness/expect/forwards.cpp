@@ -3,7 +3,7 @@
 
 namespace ckptcheck::expect {
 
-// Reading the name "*" asks a trainer to try every name of the model through its wrapper: docs/trace.md.
+// Reading the name "*" asks a trainer to try every name of the model through its wrapper: docs/formats.md.
 Check forwards(const Node& table, Scope& scope) {
   const RunId id = scope.run(table.at("run"));
   const std::string kind = table.at("forwards").one_of({"reads", "writes"});

@@ -2,7 +2,7 @@
 
 #include "harness/record/trace.h"
 
-// Remedies in the terms of the framework that the probe saw. docs/frameworks.md shows each at work.
+// Remedies in the terms of the framework that the probe saw. docs/fix-a-resume.md shows each at work.
 namespace ckptcheck {
 
 // The general remedy, if the trace is not the probe's.

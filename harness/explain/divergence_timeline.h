@@ -5,7 +5,7 @@
 
 namespace ckptcheck {
 
-// Both runs side by side, for reports: the `divergence` of docs/reports.md. `findings` are why they differ.
+// Both runs side by side, for reports: the `divergence` of docs/ci.md. `findings` are why they differ.
 // Null if neither a trace nor a log shows a step.
 Value divergence_timeline(const Judgement& judgement, const Trial& trial, const Findings& findings);
 

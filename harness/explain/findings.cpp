@@ -44,7 +44,7 @@ Finding unobserved(std::string message) {
           .code = "not_observed",
           .message = std::move(message),
           .why = "What was not observed is never counted as equal.",
-          .remedy = "Have the trainer write it; docs/trace.md describes the trace."};
+          .remedy = "Have the trainer write it; docs/formats.md describes the trace."};
 }
 
 Finding unread_format(std::string message) {

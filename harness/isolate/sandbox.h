@@ -6,7 +6,7 @@
 #include "harness/formats/file.h"
 #include "harness/tree/text.h"
 
-// Keeping a trainer's writes away from the user's files: docs/isolation.md.
+// Keeping a trainer's writes away from the user's files: docs/trainer-files.md.
 namespace ckptcheck::isolate {
 
 inline constexpr const char* kSharedMemory = "/dev/shm";

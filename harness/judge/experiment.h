@@ -2,7 +2,7 @@
 
 #include "harness/judge/suspects.h"
 
-// One more run, in which the probe changes live values, and what came of it: docs/live-state.md.
+// One more run, in which the probe changes live values, and what came of it: docs/verdicts.md.
 namespace ckptcheck {
 
 struct Experiment {

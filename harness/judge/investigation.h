@@ -2,7 +2,7 @@
 
 #include "harness/judge/judgement.h"
 
-// The second half of judging a resume: docs/live-state.md. Like the first it starts no process itself, and
+// The second half of judging a resume: docs/verdicts.md. Like the first it starts no process itself, and
 // gives the same judgement for the same results of its experiments.
 namespace ckptcheck {
 

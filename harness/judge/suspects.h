@@ -2,7 +2,7 @@
 
 #include "harness/judge/trial.h"
 
-// Comparing the census of a resumed run with the control's: docs/live-state.md.
+// Comparing the census of a resumed run with the control's: docs/verdicts.md.
 namespace ckptcheck {
 
 // State that experiments restore as a whole has the path "<unit>/COMPONENT".

@@ -1,4 +1,4 @@
-"""Starts the probe in every Python process that has this folder on PYTHONPATH: docs/probe.md."""
+"""Starts the probe in every Python process that has this folder on PYTHONPATH: docs/architecture.md."""
 
 import os
 import sys

@@ -13,7 +13,7 @@ namespace ckptcheck {
 // digest.
 using LiveValues = std::map<std::string, Value, std::less<>>;
 
-// The live state of one rank, as the probe listed it: docs/live-state.md.
+// The live state of one rank, as the probe listed it: docs/verdicts.md.
 struct Census {
   struct Look {
     std::string at;  // "update 8", "save PATH", "cut" or "end"

@@ -58,7 +58,7 @@ struct Answer {
   std::optional<std::string> error;
 };
 
-// What one rank of a run observed: docs/trace.md.
+// What one rank of a run observed: docs/formats.md.
 struct Trace {
   std::string backend;
   std::int64_t rank = 0;

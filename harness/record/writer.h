@@ -12,7 +12,7 @@ inline constexpr const char* kTraceVariable = "CKPTCHECK_TRACE";
 inline constexpr std::string_view kTraceFormat = "ckptcheck-trace";
 inline constexpr int kTraceVersion = 1;
 
-// Writes the events of docs/trace.md, each in one call, so that a crash keeps the events before it.
+// Writes the events of docs/formats.md, each in one call, so that a crash keeps the events before it.
 class TraceWriter {
  public:
   // Writes the header. With an empty path the writer is off, and drops every event.

@@ -2,7 +2,7 @@
 
 #include "harness/suite/runner.h"
 
-// Many cases meet the same fault. These say each thing once: docs/reports.md.
+// Many cases meet the same fault. These say each thing once: docs/ci.md.
 namespace ckptcheck {
 
 // Points into the results that it was found in.

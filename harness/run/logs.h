@@ -4,7 +4,7 @@
 
 #include "harness/run/run_result.h"
 
-// Telling the rows that a run logs from those that it inherits: docs/metrics.md.
+// Telling the rows that a run logs from those that it inherits: docs/trainer-files.md.
 namespace ckptcheck {
 
 // The files that the trainer logs to, by their paths in `out`, and where `locate` says that they are.

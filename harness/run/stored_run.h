@@ -2,7 +2,7 @@
 
 #include "harness/run/run_result.h"
 
-// What is known about a run beyond the files that it wrote, kept beside them: docs/kept-folders.md.
+// What is known about a run beyond the files that it wrote, kept beside them: docs/formats.md.
 namespace ckptcheck {
 
 void store_run(const RunResult& run);

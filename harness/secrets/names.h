@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-// Which names and values are those of credentials: docs/secrets.md.
+// Which names and values are those of credentials: docs/trainer-files.md.
 namespace ckptcheck {
 
 enum class Naming {

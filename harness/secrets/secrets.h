@@ -8,7 +8,7 @@
 #include "harness/tree/text.h"
 #include "harness/tree/value.h"
 
-// Masking, which all output passes through: docs/secrets.md.
+// Masking, which all output passes through: docs/trainer-files.md.
 namespace ckptcheck {
 
 inline constexpr std::string_view kMask = "***";

@@ -2,7 +2,7 @@
 
 #include "harness/suite/suite.h"
 
-// A case's kept folder, which holds all that judging it again takes: docs/kept-folders.md.
+// A case's kept folder, which holds all that judging it again takes: docs/formats.md.
 namespace ckptcheck {
 
 // Adds the case, the trainer file and the controls that it shared with others.

@@ -10,7 +10,7 @@ namespace ckptcheck {
 
 using Tensors = std::vector<Tensor>;
 
-// One thing that a transform does to tensors: docs/classification.md.
+// One thing that a transform does to tensors: docs/checkpoints.md.
 struct Operation {
   // What an operation does to the number of tensors. A kMay... one also works on a single tensor.
   enum class Effect { kKeeps, kMerges, kMayMerge, kSpreads, kMaySpread };

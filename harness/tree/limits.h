@@ -4,7 +4,7 @@
 
 #include "harness/tree/error.h"
 
-// The limits on a tree: docs/limits.md. A reader applies them before it builds what would break them.
+// The limits on a tree: docs/formats.md. A reader applies them before it builds what would break them.
 namespace ckptcheck {
 
 inline constexpr std::uint64_t kMostKeys = 20'000'000;

@@ -8,7 +8,7 @@
 
 namespace ckptcheck::reference {
 
-// The attribute requests of docs/trace.md.
+// The attribute requests of docs/formats.md.
 class AttributeRequests {
  public:
   // An empty path stands for no requests.

@@ -15,7 +15,7 @@ inline constexpr const char* kEmaFile = "ema.safetensors";
 inline constexpr const char* kGradientsFile = "gradients.safetensors";
 inline constexpr const char* kStateFile = "training_state.json";
 
-// The contents of a checkpoint's files, as docs/checkpoint-format.md describes them.
+// The contents of a checkpoint's files, as docs/reference-trainer.md describes them.
 struct Checkpoint {
   fs::path folder;  // where it was read, for errors
   Value config;

@@ -1,4 +1,4 @@
-"""diff on what the frameworks really save, with and without a resume: docs/diff.md."""
+"""diff on what the frameworks really save, with and without a resume: docs/checkpoints.md."""
 
 import json
 import subprocess

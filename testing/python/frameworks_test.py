@@ -1,4 +1,4 @@
-"""The measured behaviour of the six scripts in fixtures/trainers/: docs/frameworks.md."""
+"""The measured behaviour of the six scripts in fixtures/trainers/: docs/fix-a-resume.md."""
 
 import json
 import subprocess

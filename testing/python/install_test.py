@@ -1,4 +1,4 @@
-"""Each way to install, used from outside, and the README's commands: docs/install.md."""
+"""Each way to install, used from outside, and the README's commands: docs/ci.md."""
 
 import fcntl
 import json

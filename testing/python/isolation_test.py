@@ -1,4 +1,4 @@
-"""PyTorch scripts that write beside themselves, on each kind of machine: docs/isolation.md."""
+"""PyTorch scripts that write beside themselves, on each kind of machine: docs/trainer-files.md."""
 
 import os
 import signal

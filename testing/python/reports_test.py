@@ -1,4 +1,4 @@
-"""What --report and --annotate write: docs/reports.md."""
+"""What --report and --annotate write: docs/ci.md."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Scripts of other shapes than the six that docs/frameworks.md lists: no false alarm, and each bug named."""
+"""Scripts of other shapes than the six of docs/fix-a-resume.md: no false alarm, and each bug named."""
 
 import pytest
 from conftest import TRAINERS

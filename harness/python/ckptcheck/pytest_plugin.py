@@ -1,4 +1,4 @@
-"""Collects case files as pytest tests: docs/install.md."""
+"""Collects case files as pytest tests: docs/ci.md."""
 
 from __future__ import annotations
 

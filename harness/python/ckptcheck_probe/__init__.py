@@ -1,4 +1,4 @@
-"""Observes an unmodified Python script, and writes its trace and its census: docs/probe.md.
+"""Observes an unmodified Python script, and writes its trace and its census: docs/architecture.md.
 
 Every Python process of a run imports this, so nothing heavy is loaded until the script trains or saves.
 """

@@ -6,7 +6,7 @@
 #include "harness/formats/file.h"
 #include "harness/tree/value.h"
 
-// What --report writes: docs/reports.md. Each takes the JSON object of `ckptcheck run`.
+// What --report writes: docs/ci.md. Each takes the JSON object of `ckptcheck run`.
 namespace ckptcheck {
 
 std::string junit_xml(const Value& report);

@@ -1,4 +1,4 @@
-"""Listing all state that the script's frames and modules can reach: docs/live-state.md.
+"""Listing all state that the script's frames and modules can reach: docs/verdicts.md.
 
 A path is a scope and then names, with slashes between them: "main()/stopper/bad_epochs". The script's
 globals have the scope "", a module's its name, and a library's running object "<Class>". An object is

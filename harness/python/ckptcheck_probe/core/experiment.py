@@ -1,4 +1,4 @@
-"""What an experiment is told by the run that it changes: docs/live-state.md."""
+"""What an experiment is told by the run that it changes: docs/verdicts.md."""
 
 from __future__ import annotations
 

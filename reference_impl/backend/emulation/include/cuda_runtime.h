@@ -1,6 +1,6 @@
 #pragma once
 
-// A stand-in, for tests, for the part of the CUDA runtime that the backend uses: docs/cuda.md.
+// A stand-in, for tests, for the part of the CUDA runtime that the backend uses: docs/reference-trainer.md.
 
 #include <cstddef>
 #include <cstring>

@@ -1,4 +1,4 @@
-"""Answering a case's attribute requests: docs/trace.md."""
+"""Answering a case's attribute requests: docs/formats.md."""
 
 from __future__ import annotations
 
