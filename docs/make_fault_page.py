@@ -35,10 +35,11 @@ OPENING = """\
 <!-- Made by ci/fault-page from the catalogues. Edit those. -->
 
 Each row is a bug that a real project has had, and a fault that we inject to show that a case [catches
-it](fault-matrix.md). Find your symptom, or the `component` that a finding names, and run the row's case on
-your own trainer: `ckptcheck run CASE --trainer FILE`. To see the failure itself: `ckptcheck run CASE
---fault FAULT`. For a fault marked PyTorch add `--trainer fixtures/trainers/faults/single.toml`, and for
-late or ranks, `late.toml` or `ranks.toml` there. The late ones are common kinds, and have no report.
+it](add-a-case.md#measure-what-the-cases-catch). Find your symptom, or the `component` that a finding names,
+and run the row's case on your own trainer: `ckptcheck run CASE --trainer FILE`. To see the failure itself,
+run `ckptcheck run CASE --fault FAULT`. For a fault marked PyTorch, add
+`--trainer fixtures/trainers/faults/single.toml`. For one marked late or ranks, use `late.toml` or
+`ranks.toml` from that folder. The late faults are common kinds of bug, and have no report.
 
 The reports were matched to the faults by a model, from excerpts of their threads. Some are the fix rather
 than the complaint, some may be open, and none was reproduced in its own project.
