@@ -1,14 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "harness/tree/text.h"
+#include "harness/cli/discovery.h"
 
 namespace ckptcheck {
 
 struct InitArguments {
   std::string script = "train.py";  // or a framework's name
+  DiscoveryArguments discovery;
   std::optional<std::string> framework;
   std::string output = "trainer.toml";
   bool json = false;

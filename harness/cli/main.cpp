@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <csignal>
 
+#include "harness/cli/check_command.h"
 #include "harness/cli/file_commands.h"
 #include "harness/cli/init_command.h"
 #include "harness/cli/judge_command.h"
@@ -78,11 +80,39 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
+void define_discovery(CLI::App& command, DiscoveryArguments& arguments) {
+  command
+      .add_option("--resume-with", arguments.resume_with,
+                  "The words that make the command resume; {checkpoint} stands for its checkpoint")
+      ->type_name("WORDS");
+  command.add_option("--budget", arguments.budget, "About how many seconds it may take; by default, 600")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1.0, 1e6).description(""));
+}
+
+void define_check(CLI::App& check, CheckArguments& arguments) {
+  check.footer(
+      "The training command follows --, as you would type it. It runs isolated, so your files stay as they "
+      "are.\n\n"
+      "Examples:\n  ckptcheck check -- python train.py --epochs 4\n  ckptcheck check --resume-with '--load "
+      "{checkpoint}' --report report -- ./run.sh");
+  define_discovery(check, arguments.discovery);
+  check.add_flag("--crash", arguments.crash, "Also interrupt a save at each of its file operations");
+  check.add_option("--write", arguments.write, "Save what was discovered as a trainer file")
+      ->type_name("FILE");
+  check.add_option("--report", arguments.report, kAboutReport)->type_name("DIR");
+  check.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+}
+
 void define_init(CLI::App& init, InitArguments& arguments) {
   init.footer(
-      "Examples:\n  ckptcheck init train.py\n  ckptcheck init --framework lightning -o lightning.toml");
-  init.add_option("script", arguments.script,
-                  "The training script, from which the framework and the flags are guessed");
+      "Examples:\n  ckptcheck init -- python train.py --epochs 4\n  ckptcheck init train.py\n  ckptcheck "
+      "init "
+      "--framework lightning -o lightning.toml");
+  init.add_option(
+      "script", arguments.script,
+      "A training script to watch, if no command follows --. One that needs arguments gets a template");
+  define_discovery(init, arguments.discovery);
   init.add_option("--framework", arguments.framework, "One of: " + join(framework_names()))
       ->type_name("NAME");
   init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")
@@ -210,10 +240,22 @@ void prepare_output() {
   sigaction(SIGXFSZ, &action, nullptr);
 }
 
-int run_program(const Words& words) {
+// Takes the training command, which follows --, off the words of `check` and `init`.
+Words take_training_command(Words& words) {
+  const auto dashes = std::ranges::find(words, "--");
+  if (words.size() < 2 || dashes == words.end()) return {};
+  const bool is_a_script = words[1] == "init" && dashes + 2 == words.end() && words.back().ends_with(".py");
+  if ((words[1] != "check" && words[1] != "init") || is_a_script) return {};
+  Words command(dashes + 1, words.end());
+  words.erase(dashes, words.end());
+  return command;
+}
+
+int run_program(Words words) {
   prepare_output();
   learn_inherited_variables();
   learn_command(words);
+  const Words training_command = take_training_command(words);
   CLI::App app("Proves that a training run survives being saved and resumed, or names what does not.",
                "ckptcheck");
   const bool json = contains(words, "--json");
@@ -221,8 +263,12 @@ int run_program(const Words& words) {
     RunArguments arguments{.program = words.front()};
     app.set_version_flag("--version", CKPTCHECK_VERSION);
     app.require_subcommand(1);
+    CheckArguments check{.program = words.front(), .discovery = {training_command}};
+    CLI::App& check_app = *app.add_subcommand("check", "Check that a training command resumes exactly");
+    define_check(check_app, check);
+    check_app.allow_extras(training_command.empty());
     define_run(*app.add_subcommand("run", "Run cases on a trainer"), arguments);
-    InitArguments init;
+    InitArguments init{.discovery = {training_command}};
     define_init(*app.add_subcommand("init", "Write a trainer file for a script"), init);
     Output output;
     InspectArguments inspect;
@@ -243,10 +289,15 @@ int run_program(const Words& words) {
       command->set_version_flag("--version", CKPTCHECK_VERSION);
     }
     app.footer(
-        "Examples:\n  ckptcheck init train.py\n  ckptcheck run --trainer trainer.toml --report report\n  "
+        "Examples:\n  ckptcheck check -- python train.py\n  ckptcheck run --trainer trainer.toml --report "
+        "report\n  "
         "ckptcheck run --help\n\nNO_COLOR=1 turns colour off.");
     app.parse(Words(words.rbegin(), words.rend() - 1));
-    const int code = app.got_subcommand("inspect")    ? inspect_command(inspect, output)
+    if (check_app.parsed() && (training_command.empty() || training_command.front().empty()))
+      throw CLI::ValidationError(
+          "give the training command after --, as in: ckptcheck check -- python train.py");
+    const int code = check_app.parsed()               ? check_command(check)
+                     : app.got_subcommand("inspect")  ? inspect_command(inspect, output)
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
                      : app.got_subcommand("init")     ? init_command(init)

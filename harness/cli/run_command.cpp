@@ -1,11 +1,10 @@
 #include "harness/cli/run_command.h"
 
 #include <re2/re2.h>
-#include <unistd.h>
 
 #include <algorithm>
 
-#include "harness/formats/disk.h"
+#include "harness/cli/suite_setup.h"
 #include "harness/launch/process.h"
 #include "harness/report/fault_report.h"
 #include "harness/report/files/files.h"
@@ -13,7 +12,6 @@
 #include "harness/report/progress.h"
 #include "harness/report/style.h"
 #include "harness/report/terminal.h"
-#include "harness/secrets/sources.h"
 #include "harness/suite/find_cases.h"
 #include "harness/tree/glob.h"
 #include "harness/tree/parallel.h"
@@ -111,19 +109,13 @@ std::vector<ListedFault> faults_to_try(const std::optional<std::string>& glob, c
   return faults;
 }
 
-SuiteListener listener_for(Progress& progress) {
-  return {[&](const std::string& name) { progress.started(name); },
-          [&](const std::string& name, const std::string& what) { progress.experiments(name, what); },
-          [&](const CaseResult& result, std::size_t total) { progress.finished(result, total); }};
-}
-
 // Prints the matrix row by row, unless only JSON is wanted.
 FaultMatrix try_faults(const SuiteResult& correct, const std::vector<ListedFault>& faults, const Setup& setup,
                        const SuiteOptions& options, bool json) {
   const bool colour = wants_colour();
   Progress progress(nullptr, stderr, colour);
   if (!json) print(matrix_heading());
-  return run_fault_matrix(correct, faults, setup, options, listener_for(progress),
+  return run_fault_matrix(correct, faults, setup, options, progress.listener(),
                           [&](const FaultResult& result) {
                             if (!json && interrupt_signal() == 0)
                               print(matrix_row(result, faults.size() == 1, colour));
@@ -155,63 +147,21 @@ std::optional<std::string> report_folder(const RunArguments& arguments) {
   return folder;
 }
 
-fs::path temporary_folder() {
-  std::error_code refused;
-  fs::path folder = fs::temp_directory_path(refused);
-  if (refused) throw Error("TMPDIR: {}; correct it, or pass --work a folder", refused.message());
-  return folder;
-}
-
-// A report that cannot be written is an error, which must not cost the verdicts too.
-bool try_reports(const std::optional<std::string>& folder, Value& object) {
-  try {
-    if (folder) write_reports(*folder, object, object);
-    return true;
-  } catch (const Error& error) {
-    leave_error(*folder, error.what());
-    object["status"] = name_of(Status::kError);
-    object["error"] = error.what();
-    return false;
-  }
-}
-
-// A run's own command is learnt when it starts. This serves what is said before that, or without it.
-void learn_trainer_file(const TrainerFile& trainer) {
-  constexpr std::uint64_t kLargestDotenv = 1 << 20;
-  const fs::path dotenv = trainer.folder() / ".env";
-  if (std::error_code absent; fs::is_regular_file(dotenv, absent) && size_now(dotenv) <= kLargestDotenv &&
-                              access(dotenv.c_str(), R_OK) == 0)
-    learn_dotenv(read_file(dotenv));
-  for (const auto& [name, value] : trainer.environment) learn_variable(name, value);
-  learn_command(trainer.train);
-  learn_command(trainer.resume);
-  for (const auto* table : {&trainer.options, &trainer.devices}) {
-    for (const auto& [name, words] : *table) learn_command(words);
-  }
-}
-
 int run_cases(const RunArguments& arguments, std::string& annotated) {
-  const fs::path bin = fs::canonical("/proc/self/exe").parent_path();
-  const fs::path share = bin.parent_path() / "share" / "ckptcheck";
-  const TrainerFile reference = read_trainer_file(share / "reference_impl" / "trainer.toml");
-  Words standard_options = reference.option_names();
-  standard_options.emplace_back("reshards_data");  // the reference has one rank
-  const Setup setup{.trainer = arguments.trainer ? read_trainer_file(*arguments.trainer) : reference,
-                    .standard_options = standard_options,
-                    .bin = bin,
-                    .timeout = arguments.timeout,
-                    .fault = arguments.faults ? std::nullopt : arguments.fault,
-                    .device = arguments.device,
-                    .probe_source = share / "python",
-                    .fast = arguments.fast,
-                    .jobs_given = arguments.jobs.has_value(),
-                    .sweeps = sweep_options(arguments)};
+  Setup setup = installed_setup();
+  if (arguments.trainer) setup.trainer = read_trainer_file(*arguments.trainer);
+  setup.timeout = arguments.timeout;
+  setup.fault = arguments.faults ? std::nullopt : arguments.fault;
+  setup.device = arguments.device;
+  setup.fast = arguments.fast;
+  setup.jobs_given = arguments.jobs.has_value();
+  setup.sweeps = sweep_options(arguments);
   learn_trainer_file(setup.trainer);
   if (setup.device && !setup.trainer.devices.contains(*setup.device)) {
     throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
                 suggest(*setup.device, setup.trainer.device_names()));
   }
-  std::vector<Case> cases = discover_cases(arguments.targets, fs::canonical(share / "cases"), setup.trainer,
+  std::vector<Case> cases = discover_cases(arguments.targets, built_in_cases(), setup.trainer,
                                            axes_for(arguments.cuts, setup.trainer));
   // --only and --shard have already shaped the listing from which a test comes.
   keep_only(cases, arguments.test ? Words{*arguments.test} : arguments.only);
@@ -232,7 +182,7 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
   const bool colour = wants_colour();
   Progress progress(arguments.json || arguments.faults ? nullptr : stdout, stderr, colour);
   catch_interrupts();
-  const SuiteResult suite = run_suite(cases, setup, options, listener_for(progress));
+  const SuiteResult suite = run_suite(cases, setup, options, progress.listener());
 
   const Report report{suite, setup.trainer.path, options.program, options.flags};
   Value object = json_report(report);

@@ -48,7 +48,7 @@ Check fails(const Node& table, Scope& scope) {
                  "A scheduler takes the run for a success.", "Let the error reach the exit code.");
     }
     for (const std::string& text : texts) {
-      if (log_contains(run.log(), text, run.live.parent_path().string())) continue;
+      if (log_contains(run.log(), text, run.request.case_folder.string())) continue;
       if (is_overlong(run.log())) throw Unproven(unsearchable(run.log()));
       add("cause_not_named",
           fmt::format("Run \"{}\" {}, but did not say \"{}\".", run.name, run.exit.text(), text),

@@ -108,6 +108,9 @@ std::pair<Resumption, std::size_t> resumption_in_logs(const Trial& trial, const 
   std::pair result(Resumption::kWentOn, std::size_t{0});
   for (std::size_t index = 1; index < trial.runs.size(); ++index) {
     const Record& run = *trial.runs[index];
+    if (run.counted_steps == trial.whole().counted_steps && run.counted_steps > run.steps())
+      return {Resumption::kRepeatedSteps, index};
+    if (run.counted_steps == run.steps() || (run.was_ended && trial.last().counted_steps)) continue;
     const auto first = usual.upper_bound(0);
     if (first == usual.end() || first->first > run.start) result = {Resumption::kNotShown, index};
     for (const LoggedLoss& row : run.metrics) {

@@ -7,12 +7,11 @@
 #include <algorithm>
 #include <thread>
 
-#include "harness/launch/command.h"
-
 namespace ckptcheck {
 namespace {
 
-constexpr char kStep = '\0';  // stands for {step}, since no name holds it
+constexpr char kStep = '\0';   // stands for {step}, since no name holds it
+constexpr char kNumber = '/';  // and for {number}
 
 // Names are bytes, in any encoding. A `*` leaves to a step all of its digits.
 RE2 compiled(std::string_view pattern) {
@@ -21,6 +20,8 @@ RE2 compiled(std::string_view pattern) {
     const char letter = pattern[at];
     if (letter == kStep) {
       regex += R"((\d{1,18}))";
+    } else if (letter == kNumber) {
+      regex += R"(\d+)";
     } else if (letter == '*' && at > 0 && pattern[at - 1] == kStep) {
       regex += is_digits(pattern.substr(at + 1, 1)) ? R"(\D.*?)" : R"((?:\D.*?)??)";
     } else if (letter == '*') {
@@ -55,7 +56,8 @@ CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<s
 }
 
 bool CheckpointPattern::is_fixed() const {
-  return !is_numbered() && pattern_.string().find('*') == std::string::npos;
+  return !is_numbered() && pattern_.string().find('*') == std::string::npos &&
+         !contains(placeholders_in(pattern_.string()), "number");
 }
 
 fs::path CheckpointPattern::spelt(std::int64_t step) const {
@@ -68,6 +70,7 @@ void CheckpointPattern::add_stamps(const fs::path& path, const fs::path& except,
   struct stat status{};
   const fs::path location = located(path);
   if (path == except || depth > kDeepest || ::stat(location.c_str(), &status) != 0) return;
+  if (S_ISCHR(status.st_mode)) return;  // with which a live overlay marks a removal
   if (!S_ISDIR(status.st_mode)) {
     stamps[path] = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_size,
                     static_cast<std::int64_t>(status.st_ino)};
@@ -77,11 +80,12 @@ void CheckpointPattern::add_stamps(const fs::path& path, const fs::path& except,
     add_stamps(path / entry.filename(), except, stamps, depth + 1);
 }
 
-std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
+std::vector<Saved> CheckpointPattern::names_in(const fs::path& out) const {
   std::vector<Saved> found{{"."}};
   for (const fs::path& part : pattern_) {
     if (part == ".") continue;
-    const RE2 wanted = compiled(fill(part.string(), {{"step", std::string(1, kStep)}}));
+    const RE2 wanted =
+        compiled(fill(part.string(), {{"step", std::string(1, kStep)}, {"number", std::string(1, kNumber)}}));
     std::vector<Saved> deeper;
     for (const Saved& parent : found) {
       for (const fs::path& entry : entries_now(located(out / parent.relative))) {
@@ -91,10 +95,40 @@ std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
     }
     found = std::move(deeper);
   }
+  return found;
+}
+
+std::vector<Saved> CheckpointPattern::matches_in(const fs::path& out) const {
+  std::vector<Saved> found = names_in(out);
   for (Saved& saved : found)
     add_stamps(saved.relative == "." ? out : out / saved.relative, except_ ? out / *except_ : "",
                saved.stamps);
   return found;
+}
+
+std::vector<fs::path> CheckpointPattern::paths_in(const fs::path& out) const {
+  std::vector<fs::path> paths;
+  for (const Saved& saved : names_in(out)) paths.push_back(out / saved.relative);
+  return paths;
+}
+
+Placeholders CheckpointPattern::names_of(const fs::path& relative, const fs::path& out) const {
+  static const RE2 kLastNumber(R"((?s)(?:.*\D)?0*(\d+)\D*)", RE2::Latin1);
+  fs::path run = relative.parent_path();
+  fs::path wanted = pattern_.parent_path();
+  while (!wanted.empty() && wanted.filename().string().find_first_of("*{") == std::string::npos) {
+    wanted = wanted.parent_path();
+    run = run.parent_path();
+  }
+  if (wanted.empty()) run = relative.parent_path();
+  std::string number = "0";
+  RE2::FullMatch(relative.stem().string(), kLastNumber, &number);
+  const auto whole = [&](const fs::path& path) { return path.empty() || path == "." ? out : out / path; };
+  return {{"checkpoint", whole(relative)},
+          {"checkpoint_folder", whole(relative).parent_path()},
+          {"run_folder", whole(run)},
+          {"run_name", whole(run).filename()},
+          {"number", number}};
 }
 
 std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {
@@ -148,8 +182,10 @@ fs::path respelt(const Saved& example, std::int64_t step) {
 std::optional<Saved> latest_change(const std::vector<Saved>& before, const std::vector<Saved>& after,
                                    std::optional<std::int64_t> step) {
   std::optional<Saved> latest;
+  // Of two that were written in one tick of the clock, the longer name has the higher number.
   const auto order = [](const Saved& saved) {
-    return std::tuple(saved.step, last_written(saved)[0], last_written(saved)[1], saved.relative);
+    return std::tuple(saved.step, last_written(saved)[0], last_written(saved)[1],
+                      saved.relative.native().size(), saved.relative);
   };
   for (const Saved& saved : after) {
     if (std::find(before.begin(), before.end(), saved) != before.end()) continue;

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "harness/formats/file.h"
+#include "harness/launch/command.h"
 
 namespace ckptcheck {
 
@@ -23,7 +24,8 @@ struct Saved {
 // Says where the bytes are that a running trainer sees at a path, if that may be elsewhere.
 using Locate = std::function<fs::path(const fs::path&)>;
 
-// A trainer file's `checkpoint`: a path in which `{step}` matches a number, padded or not, and `*` any text.
+// A trainer file's `checkpoint`: a path in which `{step}` matches the step, padded or not, `{number}` any
+// other number, and `*` any text.
 class CheckpointPattern {
  public:
   // `except` is a file that is no part of any checkpoint, relative to the output folder like the pattern.
@@ -38,12 +40,18 @@ class CheckpointPattern {
 
   // The checkpoints in `out` that hold a file. The folder may be changing.
   std::vector<Saved> find(const fs::path& out) const;
+  // All that matches, even if it is empty or a link to nothing.
+  std::vector<fs::path> paths_in(const fs::path& out) const;
+  // The placeholders through which a resume can be told of a checkpoint. Its run folder is the innermost one
+  // whose name varies, or else the one that holds it.
+  Placeholders names_of(const fs::path& relative, const fs::path& out) const;
   // The one that a restart script would take: the highest step, or the latest, even if it is empty.
   std::optional<Saved> newest(const fs::path& out) const;
   // Gives copied checkpoints change times in the order of their modification times, as the originals had.
   void order_change_times(const fs::path& out) const;
 
  private:
+  std::vector<Saved> names_in(const fs::path& out) const;  // without their stamps
   std::vector<Saved> matches_in(const fs::path& out) const;
   void add_stamps(const fs::path& path, const fs::path& except, Stamps& stamps, int depth = 0) const;
   fs::path located(const fs::path& path) const { return locate_ ? locate_(path) : path; }

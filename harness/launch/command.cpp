@@ -108,6 +108,16 @@ std::string fill(std::string_view text, const Placeholders& values) {
   });
 }
 
+std::string with_braces_doubled(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view name = leading_placeholder(text);
+    result += name.empty() ? std::string(1, text.front()) : fmt::format("{{{{{}}}}}", name);
+    text.remove_prefix(name.empty() ? 1 : name.size() + 2);
+  }
+  return result;
+}
+
 std::string shell_line(const Words& words) {
   Words quoted;
   for (const std::string& word : words) quoted.push_back(shell_word(word));

@@ -19,6 +19,9 @@ Words placeholders_in(std::string_view text);
 using Placeholders = std::map<std::string, std::string, std::less<>>;
 std::string fill(std::string_view text, const Placeholders& values);
 
+// The text that `fill` turns into this one, whatever the values.
+std::string with_braces_doubled(std::string_view text);
+
 // A line that a shell splits into these words again.
 std::string shell_line(const Words& words);
 

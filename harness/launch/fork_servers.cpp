@@ -23,7 +23,7 @@ void ForkServers::start() {
   for (const Node& variable : served.fields_at("environment"))
     launch.environment[variable.key()] = variable.text();
   for (const char* name : {"CKPTCHECK_EXPERIMENT", "CKPTCHECK_FAST_CLOCK", "CKPTCHECK_IMPORTS",
-                           "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER"})
+                           "CKPTCHECK_OVERLAYS", "CKPTCHECK_TRACER", "CKPTCHECK_FORK_FROM"})
     launch.environment.erase(name);
   launch.environment["CKPTCHECK_PROBE"] = "";
   launch.watch = [this](const ProcessTree& /*tree*/) { return stopping_.load(); };

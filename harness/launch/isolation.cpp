@@ -124,12 +124,14 @@ bool Isolation::changes_what_others_own(const Layer& layer, const fs::path& fold
   });
 }
 
-Sandbox Isolation::open(const fs::path& folder, const std::optional<Layer>& parent, bool wants_tracing) {
+Sandbox Isolation::open(const fs::path& folder, const std::optional<Layer>& parent, bool wants_tracing,
+                        const std::function<void(const Sandbox&)>& prepare) {
   Sandbox sandbox{.layer = {folder}, .writable = writable_};
   remove_folder(folder);
   fs::create_directories(folder.parent_path());
   if (parent) copy_tree(parent->folder, folder);
   fs::create_directories(sandbox.layer.files());
+  if (prepare) prepare(sandbox);
   caches_.warm(sandbox.layer);
   sandbox.means = choose(prefers_tracing_ || wants_tracing || !fits(sandbox.layer, overlays_));
   if (memory_) {

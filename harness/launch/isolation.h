@@ -24,9 +24,10 @@ class Isolation {
   Isolation(const TrainerFile& trainer, const std::vector<fs::path>& own,
             const isolate::Variables& variables);
 
-  // Lays out a new layer at `folder`, from that of a parent if one is given. Throws NotIsolated.
+  // Lays out a new layer at `folder`, from that of a parent if one is given. `prepare` may add to it.
+  // Throws NotIsolated.
   isolate::Sandbox open(const fs::path& folder, const std::optional<isolate::Layer>& parent,
-                        bool wants_tracing);
+                        bool wants_tracing, const std::function<void(const isolate::Sandbox&)>& prepare = {});
   // When the command is over.
   void close(const isolate::Sandbox& sandbox, const isolate::Ending& ending = {});
 

@@ -4,6 +4,7 @@
 
 #include "harness/compare/compare.h"
 #include "harness/formats/toml.h"
+#include "harness/launch/output_paths.h"
 #include "harness/secrets/sources.h"
 
 namespace ckptcheck {
@@ -38,15 +39,58 @@ Words read_command(const Node& node, const Words& placeholders) {
   return words;
 }
 
-// The harness moves, copies and damages these paths, so they must lie in the folder that it made.
-std::string read_output_path(const Node& node, const Words& placeholders) {
-  allow_placeholders(node, placeholders);
-  const std::string text = node.text();
-  const fs::path path = fs::path(text).lexically_normal();
-  if (path.empty() || *path.begin() != "{out}" || text.find("{out}", 1) != std::string::npos) {
-    node.fail("must be {out} or a path inside it, such as \"{out}/last.pt\"");
+Words with_checkpoint_names(Words placeholders) {
+  placeholders.insert(placeholders.end(),
+                      {"checkpoint", "step", "number", "checkpoint_folder", "run_folder", "run_name"});
+  return placeholders;
+}
+
+ConfigKey read_config_key(const Node& table, const TrainerFile& trainer) {
+  const fs::path file = real_path_of(table.at("file"), trainer);
+  if (!contains({".json", ".yaml", ".yml", ".toml"}, file.extension().string()))
+    table.at("file").fail("must end in .json, .yaml, .yml or .toml");
+  if (trainer.isolate == Isolate::kNo || !trainer.probe)
+    table.fail("needs isolation and the probe, since only a run's private copy of the file may be changed");
+  return {file, table.at("key").text()};
+}
+
+void read_resume_config(const Node& table, TrainerFile& trainer) {
+  table.allow({"file", "key", "value"});
+  const Node value = table.at("value");
+  if (value.value().as<bool>() == nullptr) allow_placeholders(value, with_checkpoint_names({"out"}));
+  trainer.resume_config = {read_config_key(table, trainer), value.value()};
+}
+
+void read_length(const Node& table, TrainerFile& trainer) {
+  const bool has_words = table.choose({"words", "file"}).key() == "words";
+  table.allow(has_words ? Words{"value", "words"} : Words{"value", "file", "key"});
+  Length& length = trainer.length.emplace(table.at("value").integer(1, kMostRunSteps));
+  if (!has_words) {
+    length.config = read_config_key(table, trainer);
+    return;
   }
-  return path.lexically_relative("{out}").string();
+  allow_placeholders(table.at("words"), {"length"});
+  length.words = split_words(table.at("words"));
+  if (!uses_placeholder(length.words, "length")) table.at("words").fail("has no {length}");
+}
+
+// What the probe does to a script, beyond watching it.
+void read_steering(const Node& root, TrainerFile& trainer) {
+  trainer.inject_seed = root.flag_at("inject_seed");
+  trainer.stop_at_total = root.flag_at("stop_at_total");
+  if (const auto line = root.find("step_line")) {
+    const std::string text = line->text();
+    const std::size_t colon = text.rfind(':');
+    if (colon == std::string::npos || !is_digits(text.substr(colon + 1)) || text.size() - colon > 9)
+      line->fail("must be a file and a line, such as \"train.py:42\"");
+    trainer.step_line = (fs::weakly_canonical(trainer.folder()) / text).lexically_normal();
+  }
+  for (const char* key : {"inject_seed", "stop_at_total", "step_line"}) {
+    if (const auto node = root.find(key); node && node->value() != false && !trainer.probe)
+      node->fail("is done by the probe, which this file turns off");
+  }
+  if (const auto table = root.find("resume_config")) read_resume_config(*table, trainer);
+  if (const auto table = root.find("length")) read_length(*table, trainer);
 }
 
 void read_devices(const Node& root, TrainerFile& trainer) {
@@ -97,7 +141,6 @@ void read_isolation(const Node& root, TrainerFile& trainer) {
 }
 
 void read_metrics_keys(const Node& root, TrainerFile& trainer) {
-  if (const auto metrics = root.find("metrics")) trainer.metrics = read_output_path(*metrics, {"out"});
   if (const auto pattern = root.find("metrics_pattern")) {
     check_log_pattern(*pattern);
     trainer.log_format.pattern = pattern->text();
@@ -130,6 +173,19 @@ Words names_in(const std::map<std::string, Words>& table) {
 }
 
 }  // namespace
+
+fs::path TrainerFile::folder() const {
+  const fs::path own = fs::absolute(path).parent_path();
+  return cwd.empty() ? own : fs::weakly_canonical(own / cwd);
+}
+
+bool TrainerFile::names_checkpoint() const {
+  Words words = resume;
+  if (resume_config && resume_config->second.as<std::string>() != nullptr)
+    words.push_back(*resume_config->second.as<std::string>());
+  return std::ranges::any_of(Words{"checkpoint", "step", "number"},
+                             [&](const std::string& name) { return uses_placeholder(words, name); });
+}
 
 Words TrainerFile::option_names() const { return names_in(options); }
 Words TrainerFile::device_names() const { return names_in(devices); }
@@ -178,16 +234,28 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
               "metrics_step",
               "metrics_loss",
               "metrics_pattern",
-              "experiment_budget"});
+              "experiment_budget",
+              "cwd",
+              "out",
+              "hide",
+              "inject_seed",
+              "stop_at_total",
+              "step_line",
+              "resume_config",
+              "length"});
   TrainerFile trainer{
       .path = path,
       .document = root.value(),
       .train = read_command(root.at("train"),
                             {"out", "total", "stop", "options", "device", "bin", "ranks", "port"}),
-      .resume = read_command(root.at("resume"), {"out", "total", "stop", "options", "device", "bin", "ranks",
-                                                 "port", "checkpoint", "step"}),
-      .checkpoint = read_output_path(root.at("checkpoint"), {"out", "step"}),
+      .resume = read_command(root.at("resume"), with_checkpoint_names({"out", "total", "stop", "options",
+                                                                       "device", "bin", "ranks", "port"})),
       .total = root.at("total").integer(1, kMostRunSteps)};
+  if (const auto cwd = root.find("cwd")) trainer.cwd = cwd->text();
+  read_isolation(root, trainer);
+  allow_placeholders(root.at("checkpoint"), {"out", "step", "number"});
+  if (const auto metrics = root.find("metrics")) allow_placeholders(*metrics, {"out"});
+  read_output_paths(root, trainer);
   trainer.ignore = root.texts_at("ignore");
   trainer.tolerance = read_tolerance(root);
   if (const auto budget = root.find("experiment_budget")) trainer.experiment_budget = budget->number(0, 1e6);
@@ -210,14 +278,17 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
       faults->fail("nothing would inject them; add fault = \"--fault {value}\" to [options]");
   }
   read_devices(root, trainer);
-  read_isolation(root, trainer);
-  bool knows_out = uses_placeholder(trainer.train, "out");
+  read_steering(root, trainer);
+  bool knows_out = trainer.in_place || uses_placeholder(trainer.train, "out");
   for (const Node& variable : root.fields_at("env")) {
     allow_placeholders(variable, {"out", "total", "stop", "bin", "ranks", "port"});
     trainer.environment[variable.key()] = variable.text();
     knows_out = knows_out || uses_placeholder({variable.text()}, "out");
   }
-  if (!knows_out) root.at("train").fail("has no {out}, so the trainer would not know where to write");
+  if (!knows_out)
+    root.at("train").fail(
+        "has no {out}, so the trainer would not know where to write; pass it, or give `checkpoint` as the "
+        "path at which the script saves by itself");
   read_ranks(root, trainer);
   return trainer;
 }

@@ -26,16 +26,40 @@ struct KnownFailure {
 
 enum class Isolate { kNo, kByAnyMeans, kByTracing };
 
+// A key of one of the script's own config files. A run that needs another value gets a private copy.
+struct ConfigKey {
+  fs::path file;
+  std::string key;  // with dots between its tables
+};
+
+// How to make a run longer when the script counts its length in another unit than steps, such as epochs.
+struct Length {
+  std::int64_t value = 0;  // that gives `total` steps
+  Words words;             // to append, with {length}
+  std::optional<ConfigKey> config;
+};
+
 // How to start one trainer: docs/trainer-files.md. Commands are split into words and still hold placeholders.
 struct TrainerFile {
   fs::path path;   // as the user gave it
   Value document;  // as it was read
   Words train;
   Words resume;
+  std::optional<std::pair<ConfigKey, Value>> resume_config;
+  fs::path cwd;  // relative to the file's folder
+  // A trainer that saves in place cannot be told where to write. This real folder is then its output folder,
+  // and each run has its own version of it in its layer.
+  std::optional<fs::path> in_place;
+  Words hide;              // absolute patterns of real files that no run sees
   std::string checkpoint;  // relative to the run's output folder, like `metrics`
   std::optional<std::string> metrics;
   LogFormat log_format;
   std::int64_t total = 0;
+  bool stop_at_total = false;  // the script would go on, so the probe ends it
+  std::optional<Length> length;
+  std::optional<std::string>
+      step_line;  // FILE:LINE, at which the probe counts steps if there is no optimizer
+  bool inject_seed = false;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;
   Words ignore;  // globs of checkpoint keys, and of COMPONENT/KEY in a probe's trace, that are not training
@@ -54,7 +78,10 @@ struct TrainerFile {
   std::string default_device;
   std::map<std::string, std::string> environment;
 
-  fs::path folder() const { return fs::absolute(path).parent_path(); }
+  fs::path folder() const;  // in which its commands run
+  bool can_set_total() const { return passes(train, "total") || stop_at_total || length; }
+  // Whether a resumed run is told which checkpoint to take.
+  bool names_checkpoint() const;
   bool logs_losses() const { return metrics || log_format.pattern; }
   Words option_names() const;
   Words device_names() const;

@@ -77,9 +77,10 @@ struct Record {
 
   Censuses censuses;
 
-  std::vector<LoggedLoss> metrics;  // counted from 1, even if the trainer counts from 0
-  bool logs_every_step = false;     // as a fresh run of this case did
-  bool rewrote_log = false;         // so rows from before its start may be copies
+  std::vector<LoggedLoss> metrics;            // counted from 1, even if the trainer counts from 0
+  bool logs_every_step = false;               // as a fresh run of this case did
+  std::optional<std::int64_t> counted_steps;  // by the probe, in a script with no optimizer
+  bool rewrote_log = false;                   // so rows from before its start may be copies
 
   std::map<std::string, RunFile> files;  // by their paths in the output folder
   std::optional<std::string> last_save;  // the latest checkpoint among them that this run wrote

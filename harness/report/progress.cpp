@@ -6,6 +6,16 @@
 
 namespace ckptcheck {
 
+Progress::Progress(std::FILE* verdicts, std::FILE* status, bool colour)
+    : Progress(verdicts, status,
+               [colour](const CaseResult& result) { return verdict_line(result, colour); }) {}
+
+SuiteListener Progress::listener() {
+  return {[this](const std::string& name) { started(name); },
+          [this](const std::string& name, const std::string& what) { experiments(name, what); },
+          [this](const CaseResult& result, std::size_t total) { finished(result, total); }};
+}
+
 std::string Progress::status_text() const {
   if (running_.empty()) return "";
   const std::string count = total_ > 0 ? fmt::format("[{}/{}] ", done_, total_) : "";
@@ -33,7 +43,7 @@ void Progress::finished(const CaseResult& result, std::size_t total) {
   total_ = total;
   show_status(status_, "");
   if (verdicts_ != nullptr && !was_skipped(result) && interrupt_signal() == 0) {
-    print(verdict_line(result, colour_), verdicts_);
+    print(line_of_(result), verdicts_);
     std::fflush(verdicts_);
   }
   show_status(status_, status_text());

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "harness/suite/runner.h"
+#include "harness/suite/suite.h"
 
 namespace ckptcheck {
 
@@ -14,8 +14,12 @@ namespace ckptcheck {
 class Progress {
  public:
   // With no `verdicts` stream, only the status line is shown.
-  Progress(std::FILE* verdicts, std::FILE* status, bool colour)
-      : verdicts_(verdicts), status_(status), colour_(colour) {}
+  Progress(std::FILE* verdicts, std::FILE* status, std::function<std::string(const CaseResult&)> line_of)
+      : verdicts_(verdicts), status_(status), line_of_(std::move(line_of)) {}
+  Progress(std::FILE* verdicts, std::FILE* status, bool colour);
+
+  // It refers to this object.
+  SuiteListener listener();
 
   void started(const std::string& name);
   void experiments(const std::string& name, const std::string& what);
@@ -26,7 +30,7 @@ class Progress {
 
   std::FILE* verdicts_;
   std::FILE* status_;
-  bool colour_;
+  std::function<std::string(const CaseResult&)> line_of_;
   std::multiset<std::string> running_;
   std::map<std::string, std::string> experiments_;
   std::size_t done_ = 0;

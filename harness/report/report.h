@@ -8,11 +8,12 @@ namespace ckptcheck {
 struct Report {
   const SuiteResult& suite;
   fs::path trainer_file;
-  Words program;  // the command, up to and including `run`
+  Words program;  // the command, up to and including `run`, or all of a `check`
   Words flags;    // those that change a verdict
 
-  // A shell line that runs this one case again.
+  // A shell line that runs this one case again, or the whole check that made it.
   std::string rerun(const CaseResult& result) const {
+    if (program.size() > 1 && program[1] == "check") return shell_line(program);
     Words words = program;
     const std::string file = result.spec->file.string();
     words.push_back(file.starts_with('-') ? "./" + file : file);

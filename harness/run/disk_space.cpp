@@ -48,7 +48,7 @@ std::string gist_of(std::string line, const std::string& folder) {
 }  // namespace
 
 void require_disk_space(const RunResult& run) {
-  const fs::path folder = run.live.parent_path();
+  const fs::path folder = run.request.case_folder;
   if (is_disk_full(folder)) no_disk_space(run, fmt::format("the disk of {} is full", folder.string()));
 }
 
@@ -80,7 +80,7 @@ void require_no_flood(const RunResult& run, const fs::path& metrics) {
   files.push_back(metrics);
   for (const fs::path& file : files) {
     if (size_now(file) <= kLargestJsonLines) continue;
-    if (is_inside(fs::canonical(file), run.live.parent_path())) fs::resize_file(file, kKept);
+    if (is_inside(fs::canonical(file), run.request.case_folder)) fs::resize_file(file, kKept);
     throw Error("Run \"{}\" wrote more than {} into {}, which is the limit for a trace or a metrics file.",
                 run.name, show_bytes(kLargestJsonLines), file.filename().string());
   }

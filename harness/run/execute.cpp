@@ -8,11 +8,14 @@
 #include "harness/formats/safetensors.h"
 #include "harness/isolate/written_files.h"
 #include "harness/launch/hash_seed.h"
+#include "harness/record/origins.h"
 #include "harness/record/writer.h"
 #include "harness/run/disk_space.h"
 #include "harness/run/file_watch.h"
+#include "harness/run/in_place.h"
 #include "harness/run/logs.h"
 #include "harness/run/observations.h"
+#include "harness/run/probe_settings.h"
 #include "harness/run/run_files.h"
 #include "harness/run/stop_after_save.h"
 #include "harness/run/stored_run.h"
@@ -41,8 +44,12 @@ class Execution {
         workspace_(workspace),
         traits_(traits),
         pattern_(trainer_.checkpoint, trainer_.metrics, locator()),
-        live_(request.case_folder / "out"),
-        result_(RunResult::of(request)) {}
+        result_(RunResult::of(request)),
+        live_(result_.working) {
+    if (!trainer_.in_place) return;
+    result_.live = *trainer_.in_place;
+    live_ = isolate::Layer{layer_folder()}.place_of(result_.live);
+  }
 
   // Nothing, if the run must be made again with another means of isolation.
   std::optional<RunResult> run() && {
@@ -69,10 +76,12 @@ class Execution {
     const auto turn = workspace_.take_turn();
     const TempFolders::Lease temp = workspace_.temp_folders().lease(request_.case_folder);
     open_sandbox();
-    prepare_out();
-    prepare_source();
-    Launch launch = make_launch(temp.name());
+    if (!trainer_.in_place) prepare_files();
+    const Placeholders values = placeholders();
+    Launch launch = make_launch(values, temp.name());
     result_.command = launch.command;
+    // What a script keeps of these follows from its launch, like the words of its command.
+    for (const std::string& key : edited_keys(plan_, trainer_, values)) result_.command.push_back(key);
     learn_command(launch.command);
     for (const auto& [name, value] : launch.environment) learn_variable(name, value);
     write_file(result_.folder / "command.txt",
@@ -88,6 +97,7 @@ class Execution {
     result_.began = microseconds_now();
     result_.exit = run_process(launch);
     result_.ended = microseconds_now();
+    if (result_.was_ended_at_total) result_.exit = {};
     result_.was_ended = result_.exit.kind == Exit::Kind::kEnded;
     launch.guard();
     if (sandbox_ && !sandbox_served()) {
@@ -125,6 +135,11 @@ class Execution {
   void note_inherited(const FileWatch& watch, const std::vector<Saved>& before) {
     result_.opened = watch.opened_for_reading();
     result_.inherited = watch.unchanged();
+    // Through an overlay, not every kernel reports a read.
+    for (const FileEvent& event :
+         trainer_.in_place ? read_file_events(result_.probe_folder()) : FileEvents{}) {
+      if (event.kind == FileEvent::Kind::kRead && watch.has(event.path)) result_.opened.insert(event.path);
+    }
     // A link stays as it is while what it leads to changes.
     if (trainer_.metrics && fs::is_symlink(live_metrics())) result_.inherited.erase(*trainer_.metrics);
     for (const Saved& each : pattern_.find(live_)) {
@@ -136,10 +151,23 @@ class Execution {
   }
 
   // The layer is outside the run's folder while the run goes on, so that the recorder follows its files.
+  fs::path layer_folder() const { return request_.case_folder / "layer"; }
+
   void open_sandbox() {
     if (isolation() == nullptr) return;
-    sandbox_ = isolation()->open(request_.case_folder / "layer", spec_.resume ? parent_->layer : std::nullopt,
-                                 setup_.traced || spec_.recorded);
+    const auto prepare = [this](const isolate::Sandbox& sandbox) {
+      require_private_files(trainer_, sandbox);
+      if (!trainer_.in_place) return;
+      if (!spec_.resume) hide_real_files(trainer_, sandbox.layer);
+      prepare_files();
+    };
+    sandbox_ = isolation()->open(layer_folder(), spec_.resume ? parent_->layer : std::nullopt,
+                                 setup_.traced || spec_.recorded, prepare);
+  }
+
+  void prepare_files() {
+    prepare_out();
+    prepare_source();
   }
 
   bool sandbox_served() {
@@ -165,6 +193,13 @@ class Execution {
     const isolate::Ending ending{result_.exit.succeeded() && !result_.was_ended, locator()(live_metrics())};
     mirror_linked_files(result_, *sandbox_, trainer_, logs_);
     isolation()->close(*sandbox_, ending);
+    remove_by_products(trainer_, sandbox_->layer);
+    if (trainer_.in_place) {
+      remove_compiled_modules(result_.mirror());
+      const fs::path in_layer = std::exchange(live_, request_.case_folder / "out");
+      remove_folder(live_);
+      if (fs::exists(in_layer)) fs::rename(in_layer, live_);
+    }
     result_.layer = {result_.folder / "layer"};
     fs::rename(sandbox_->layer.folder, result_.layer->folder);
     sandbox_.reset();
@@ -174,6 +209,7 @@ class Execution {
   Locate locator() {
     return [this](const fs::path& path) {
       if (!sandbox_ || path.empty()) return path;
+      if (trainer_.in_place) return locate_in_layer(*sandbox_, path);
       isolate::View view(*sandbox_);
       return isolate::locate(view, path);
     };
@@ -220,20 +256,44 @@ class Execution {
   const Words& pattern_of_command() const {
     const bool searches = std::any_of(plan_.options.begin(), plan_.options.end(),
                                       [](const OptionUse& use) { return use.name == "auto_resume"; });
-    const bool is_told =
-        uses_placeholder(trainer_.resume, "checkpoint") || uses_placeholder(trainer_.resume, "step");
-    return spec_.resume && !(searches && is_told) ? trainer_.resume : trainer_.train;
+    return spec_.resume && !(searches && trainer_.names_checkpoint()) ? trainer_.resume : trainer_.train;
   }
 
-  Launch make_launch(const fs::path& temp) {
-    Placeholders values{{"out", live_.string()},
+  Placeholders placeholders() const {
+    Placeholders values{{"out", result_.live.string()},
                         {"total", std::to_string(plan_.total)},
                         {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
                         {"step", std::to_string(spec_.resume ? resumed_.step.value_or(plan_.start) : 0)},
-                        {"checkpoint", resumed_path().string()},
                         {"ranks", std::to_string(plan_.ranks.value_or(1))},
                         {"bin", setup_.bin.string()}};
     if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
+    if (spec_.resume) values.merge(pattern_.names_of(resumed_.relative, result_.live));
+    if (trainer_.length && plan_.total != trainer_.total) {
+      values["length"] =
+          std::to_string((trainer_.length->value * plan_.total + trainer_.total - 1) / trainer_.total);
+    }
+    return values;
+  }
+
+  Watch make_watch() {
+    const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
+    std::vector<Watch> watches;
+    if (request_.stop_rule) {
+      watches.push_back(
+          stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced));
+    }
+    if (trainer_.stop_at_total || plan_.discovers)
+      watches.push_back(stop_at_the_total(result_, trainer_, locator(), is_traced));
+    if (request_.has_seen_enough)
+      watches.emplace_back(
+          [this](const ProcessTree&) { return request_.has_seen_enough(result_.probe_folder()); });
+    if (watches.empty()) return {};
+    return [watches](const ProcessTree& tree) {
+      return std::ranges::any_of(watches, [&](const Watch& watch) { return watch(tree); });
+    };
+  }
+
+  Launch make_launch(const Placeholders& values, const fs::path& temp) {
     Launch launch{command(values), trainer_.folder(), workspace_.cache_variables(), result_.log(),
                   plan_.timeout};
     // Otherwise the log of a Python script that hangs would lack its last lines.
@@ -243,28 +303,9 @@ class Execution {
     const std::size_t seed = (plan_.generation + (plan_.other_hash_seed ? 1 : 0)) % kHashSeeds.size();
     if (choose_hash_seed(seed, launch.environment)) result_.hash_seed = kHashSeeds.at(seed);
     launch.environment[kTraceVariable] = result_.trace_file().string();
-    const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
-    if (request_.stop_rule)
-      launch.watch =
-          stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced);
+    launch.watch = make_watch();
     if (!setup_.probes()) return launch;
-    Value settings = plan_.experiment;
-    settings["gather"] = plan_.gathers;
-    if (is_experiment()) launch.environment["CKPTCHECK_EXPERIMENT"] = "1";
-    // Nothing is held against the live state of a run that is cut, or of a recovery from a crash.
-    if (!request_.lay_out &&
-        (is_experiment() || spec_.resume || plan_.is_control || plan_.stop == plan_.total)) {
-      settings["census"] = Value::Table{
-          {"total", plan_.total}, {"steps_before", plan_.start}, {"updates_before", plan_.updates_before}};
-    }
-    if (request_.stop_rule && request_.stop_rule->updates)
-      settings["pause_from"] = *request_.stop_rule->updates;
-    if (request_.stop_rule && request_.stop_rule->runs_free) settings["runs_free"] = true;
-    if (plan_.probe_answers) settings["attributes"] = spec_.attribute_requests;
-    launch.environment["CKPTCHECK_OUT"] = live_;
-    if (plan_.fast_clock) launch.environment["CKPTCHECK_FAST_CLOCK"] = "1";
-    fs::create_directory(result_.probe_folder());
-    write_file(result_.probe_folder() / "settings.json", to_json(settings));
+    instruct_probe(result_, trainer_, values, launch.environment);
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.
     // An experiment is, unless the servers could write where it must not.
     const bool may_fork =
@@ -285,12 +326,14 @@ class Execution {
   void prepare_out() {
     remove_folder(live_);  // what a run that ended in an error has left
     if (spec_.resume) {
+      fs::create_directories(live_.parent_path());
       request_.lay_out ? request_.lay_out(live_) : copy_tree(parent_->out(), live_);
       pattern_.order_change_times(live_);
-      resumed_ = (request_.takes_newest ? pattern_.newest(live_) : std::nullopt).value_or(*parent_->saved);
-      result_.resumed_from = resumed_path();
+      const std::optional<Saved> newest = request_.takes_newest ? pattern_.newest(live_) : std::nullopt;
+      resumed_ = newest ? *newest : parent_->saved.value_or(Saved{"."});
+      result_.resumed_from = resumed_.relative == "." ? result_.live : result_.live / resumed_.relative;
       prepare_logs();
-    } else {
+    } else if (!trainer_.in_place) {
       fs::create_directories(live_);
     }
     if (!plan_.block_save) return;
@@ -352,6 +395,8 @@ class Execution {
     }
     Words pattern = pattern_of_command();
     if (!contains(pattern, "{options}")) pattern.emplace_back("{options}");
+    if (values.contains("length"))
+      pattern.insert(pattern.end(), trainer_.length->words.begin(), trainer_.length->words.end());
     Words words;
     for (const std::string& word : pattern) {
       Words filled = word == "{device}" ? trainer_.devices.at(plan_.device) : Words{word};
@@ -375,8 +420,8 @@ class Execution {
   Saved resumed_;
   LogWatch logs_;
   fs::path obstacle_;
-  fs::path live_;
   RunResult result_;
+  fs::path& live_;  // where the files of the output folder are now
 };
 
 }  // namespace

@@ -57,6 +57,11 @@ Experiments::~Experiments() {
   for (const fs::path& folder : folders_) discard_folder(folder);
 }
 
+bool Experiments::has_time() const {
+  const auto deadline = runs_.setup().deadline;
+  return seconds_spent_ < budget_ && (!deadline || std::chrono::steady_clock::now() < *deadline);
+}
+
 ExperimentResult Experiments::run(const Experiment& experiment) {
   try {
     return experiment.kind == Kind::kResume ? on_resume(experiment) : on_control(experiment);

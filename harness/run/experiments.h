@@ -17,7 +17,7 @@ class Experiments {
   Experiments& operator=(const Experiments&) = delete;
   ~Experiments();
 
-  bool has_time() const { return seconds_spent_ < budget_; }
+  bool has_time() const;
 
   // A run that fails is a result. Only an interruption is thrown, as Unproven.
   ExperimentResult run(const Experiment& experiment);

@@ -17,6 +17,7 @@ class FileWatch {
 
   // Relative to the folder. Ask for these first, once the run is over.
   std::set<std::string> opened_for_reading() const;
+  bool has(const std::string& file) const { return stamps_.contains(file); }
   std::set<std::string> unchanged() const;
 
  private:

@@ -42,7 +42,7 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
   const TrainerFile& trainer = runs.trainer();
   const std::string name =
       fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());
-  Laboratory laboratory{.can_set_total = trainer.passes(trainer.train, "total") || runs.setup().can_stop()};
+  Laboratory laboratory{.can_set_total = trainer.can_set_total() || runs.setup().can_stop()};
   ExperimentLog log;
   Workspace* workspace = runs.workspace();
   if (workspace == nullptr) {

@@ -1,5 +1,6 @@
 #include "harness/run/observations.h"
 
+#include "harness/formats/json.h"
 #include "harness/run/file_list.h"
 #include "harness/run/file_watch.h"
 
@@ -106,6 +107,10 @@ void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& 
 
 void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
   run.files = list_files(run, trainer);
+  if (const fs::path steps = run.probe_folder() / "steps"; fs::exists(steps)) {
+    const Value count = read_json(steps);
+    run.counted_steps = Node(count, steps.string()).integer(0);
+  }
   run.censuses = read_censuses(run.probe_folder());
   run.file_with_checksum = checksums_of(run.written(), entries_under(run.written()));
   if (run.saved) run.last_save = run.saved->relative;

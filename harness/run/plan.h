@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "harness/case/case.h"
 #include "harness/explain/findings.h"
 #include "harness/launch/trainer_file.h"
@@ -22,6 +24,7 @@ struct Setup {
   bool keeps_every_run = false;      // of a sweep, however large
   std::optional<std::int64_t> seed;  // for the runs that name none
   SweepOptions sweeps;
+  std::optional<std::chrono::steady_clock::time_point> deadline;  // after which no experiment begins
   std::function<void(const std::string&)> on_experiment = [](const std::string& /*what*/) {};
 
   bool probes() const { return trainer.probe && !probe_source.empty(); }
@@ -52,6 +55,8 @@ struct RunPlan {
   bool probe_answers = false;     // its attribute requests
   bool is_control = false;
   bool other_hash_seed = false;  // than its generation has
+  bool other_seed = false;       // the same for the injected seed
+  bool discovers = false;        // the probe lists all that it does, and ends it on request
   bool fast_clock = false;
   bool shared = false;  // with the other cases that have the same control
 

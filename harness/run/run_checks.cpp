@@ -66,8 +66,7 @@ Finding ended_badly(const RunResult& run) {
 
 Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
   Words found;
-  for (const auto& entry : fs::directory_iterator(run.out()))
-    found.push_back(entry.path().filename().string());
+  for (const fs::path& entry : entries_now(run.out())) found.push_back(entry.filename().string());
   const bool resumed = run.spec().resume.has_value();
   return {
       .status = resumed ? Status::kFail : Status::kError,

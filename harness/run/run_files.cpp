@@ -62,11 +62,11 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
   }
   if (size_now(metrics) == 0) return;
   const fs::path own = fs::canonical(metrics);
-  if (!is_inside(own, run.live.parent_path())) {
+  if (!is_inside(own, run.request.case_folder)) {
     throw Error(
         "Run \"{}\" must start with an empty metrics file, but a link leads from {{out}}/{} to {}, which is "
         "left alone.",
-        run.name, metrics.lexically_relative(run.live).string(), own.string());
+        run.name, metrics.lexically_relative(run.working).string(), own.string());
   }
   fs::resize_file(own, 0);
 }
@@ -74,9 +74,14 @@ void empty_metrics(const RunResult& run, const fs::path& metrics,
 void mirror_linked_files(RunResult& run, const isolate::Sandbox& sandbox, const TrainerFile& trainer,
                          LogWatch& logs) {
   isolate::View view(sandbox);
-  run.links_into_layer = isolate::links_into_layer(view, run.live);
+  run.links_into_layer = isolate::links_into_layer(view, run.working);
+  // In a layer every link leads to a private file, but one that stays in the folder moves with it.
+  std::erase_if(run.links_into_layer, [&](const fs::path& link) {
+    std::error_code dangling;
+    return trainer.in_place && is_inside(fs::canonical(run.working / link, dangling), run.working);
+  });
   if (run.links_into_layer.empty()) return;
-  isolate::mirror_folder(view, run.live, run.mirror());
+  isolate::mirror_folder(view, run.working, run.mirror());
   const std::optional<std::string>& metrics = trainer.metrics;
   if (metrics && !run.spec().resume && run.written(*metrics) == run.mirror() / *metrics &&
       is_inside(fs::weakly_canonical(run.mirror() / *metrics), run.mirror()))

@@ -14,7 +14,8 @@ RunResult RunResult::of(const RunRequest& request) {
            .loads = plan.spec->parent().has_value(),
            .live = request.case_folder / "out"},
           request,
-          request.case_folder / "runs" / request.folder_name};
+          request.case_folder / "runs" / request.folder_name,
+          request.case_folder / "out"};
 }
 
 fs::path RunResult::written(const fs::path& relative) const {

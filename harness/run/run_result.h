@@ -40,14 +40,18 @@ struct RunRequest {
   bool takes_newest = false;
   // Fills its output folder, which is otherwise a copy of its parent's.
   std::function<void(const fs::path& out)> lay_out;
+  // For a run that discovers: it is asked again and again whether to end the run.
+  std::function<bool(const fs::path& probe_folder)> has_seen_enough;
 };
 
 // A run's record, with where it lies and how its process ended. Every path is in the run's own folder.
 struct RunResult : Record {
   RunRequest request;
   fs::path folder;
+  fs::path working;  // where the files of `live` were while it ran, which for a trainer in place is its layer
   Exit exit;
-  bool forked = false;  // from a process that had imported its libraries
+  bool was_ended_at_total = false;  // by the probe, which counts as an exit of its own
+  bool forked = false;              // from a process that had imported its libraries
   std::optional<Saved> saved;
   std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
   std::optional<fs::path> checkpoint;

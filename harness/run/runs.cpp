@@ -143,6 +143,7 @@ StopRule Runs::stop_rule(RunId run) {
   const RunPlan& plan = plans_[run];
   const RunResult& whole = unbroken(run, plan.total);
   const CheckpointPattern pattern(trainer().checkpoint, trainer().metrics);
+  if (whole.counted_steps) return {std::max<std::int64_t>(plan.stop - plan.start, 1)};
   if (!whole.is_probed())
     return {.files = pattern.is_numbered() ? fewest_files(pattern.find(whole.written())) : 0};
   // The run may go past its save only if the step of that save can be told afterwards.

@@ -21,7 +21,7 @@ class Saves {
   Saves(const RunResult& run, const TrainerFile& trainer, const Locate& locate)
       : pattern_(trainer.checkpoint, trainer.metrics, locate),
         locate_(locate),
-        live_(run.live),
+        live_(run.working),
         seen_(pattern_.find(live_)) {}
 
   // The checkpoint that changed since the last call, if one did.
@@ -48,52 +48,59 @@ class Saves {
   std::vector<Saved> seen_;
 };
 
+constexpr auto kLongestWait = 30s;
+
+// Another process may still be writing it.
+bool settles(Saves& saves, Saved saved, const ProcessTree& tree, bool is_traced) {
+  const auto quiet = tree.members().size() > (is_traced ? 2 : 1) ? 500ms : 0ms;
+  for (const auto start = Clock::now(); Clock::now() - start < kLongestWait && interrupt_signal() == 0;) {
+    std::this_thread::sleep_for(quiet + 10ms);
+    const std::optional<Saved> again = saves.look();
+    if (!again && !saves.is_open(saved, tree)) return true;
+    saved = again.value_or(saved);
+  }
+  return false;
+}
+
+// The probe's files are named RANK-NUMBER.
+std::vector<fs::path> markers_in(const fs::path& folder, std::string_view extension) {
+  std::vector<fs::path> markers = entries_now(folder);
+  std::erase_if(markers, [&](const fs::path& file) { return file.extension() != extension; });
+  return markers;
+}
+
+std::int64_t number_of(const fs::path& marker) {
+  const std::string name = marker.stem();
+  return std::stoll(name.substr(name.find('-') + 1));
+}
+
 // The probe holds every rank between two updates, so no step is under way when the checkpoint is looked at.
 class AtPauses {
  public:
-  AtPauses(const StopRule& rule, const RunResult& run, Saves saves, bool is_traced)
-      : rule_(rule),
-        first_step_(run.stop),
-        folder_(run.probe_folder()),
-        saves_(std::move(saves)),
-        is_traced_(is_traced) {}
+  AtPauses(const StopRule& rule, RunResult& run, Saves saves, bool is_traced)
+      : rule_(rule), run_(run), saves_(std::move(saves)), is_traced_(is_traced) {}
 
   bool operator()(const ProcessTree& tree) {
-    std::vector<fs::path> paused = entries_now(folder_);
-    std::erase_if(paused, [](const fs::path& file) { return file.extension() != ".paused"; });
+    const std::vector<fs::path> paused = markers_in(run_.probe_folder(), ".paused");
     if (paused.empty()) waiting_since_ = Clock::now();
     // One stage of a pipeline cannot begin its step while the stage before it is held.
     if (paused.empty() || (paused.size() < rule_.ranks && Clock::now() - waiting_since_ < kLongestWait))
       return false;
-    const std::string name = paused.front().stem().string();  // RANK-UPDATES
+    const std::int64_t updates = number_of(paused.front());
     const std::optional<Saved> saved = saves_.look();
-    const bool too_early = rule_.runs_free && saved && saved->step.value_or(first_step_) < first_step_;
-    if (saved && !too_early && std::stoll(name.substr(name.find('-') + 1)) >= rule_.updates &&
-        settles(*saved, tree))
+    const bool too_early = rule_.runs_free && saved && saved->step.value_or(run_.stop) < run_.stop;
+    if (saved && !too_early && updates >= rule_.updates && settles(saves_, *saved, tree, is_traced_)) {
+      run_.step_at_save = run_.start + updates;
       return true;
+    }
     for (const fs::path& file : paused) fs::remove(file);
     waiting_since_ = Clock::now();
     return false;
   }
 
  private:
-  static constexpr auto kLongestWait = 30s;
-
-  // Another process may still be writing it.
-  bool settles(Saved saved, const ProcessTree& tree) {
-    const auto quiet = tree.members().size() > (is_traced_ ? 2 : 1) ? 500ms : 0ms;
-    for (const auto start = Clock::now(); Clock::now() - start < kLongestWait && interrupt_signal() == 0;) {
-      std::this_thread::sleep_for(quiet + 10ms);
-      const std::optional<Saved> again = saves_.look();
-      if (!again && !saves_.is_open(saved, tree)) return true;
-      saved = again.value_or(saved);
-    }
-    return false;
-  }
-
   StopRule rule_;
-  std::int64_t first_step_;
-  fs::path folder_;
+  RunResult& run_;
   Saves saves_;
   bool is_traced_;
   Clock::time_point waiting_since_ = Clock::now();
@@ -113,10 +120,10 @@ class AtFileEvents {
         traits_(traits),
         saves_(run, trainer, locate),
         events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
-    if (events_ < 0) fail_system_call(run.live, "cannot watch it");
+    if (events_ < 0) fail_system_call(run.working, "cannot watch it");
     if (!trainer.logs_losses()) write_file(run.trace_file(), "");
     if (!trainer.metrics && trainer.logs_losses()) write_file(run.log(), "");
-    add_watches(run.live);
+    add_watches(run.working);
   }
   AtFileEvents(const AtFileEvents&) = delete;
   AtFileEvents& operator=(const AtFileEvents&) = delete;
@@ -134,7 +141,7 @@ class AtFileEvents {
     while (read(events_, ignored.data(), ignored.size()) > 0) stirred = true;
     if (stirred) {
       killpg(tree.leader, SIGSTOP);
-      add_watches(run_.live);
+      add_watches(run_.working);
       if (is_complete(tree)) return true;
     }
     // The kernel's signal may come just after its event was read, so one more follows the last event.
@@ -148,9 +155,9 @@ class AtFileEvents {
 
  private:
   void add_watches(const fs::path& folder) const {
-    if (folder == run_.live) {
+    if (folder == run_.working) {
       if (!trainer_.logs_losses()) inotify_add_watch(events_, run_.trace_file().c_str(), IN_MODIFY);
-      for (const auto& [name, log] : logs_of(run_, run_.live, trainer_, locate_))
+      for (const auto& [name, log] : logs_of(run_, run_.working, trainer_, locate_))
         inotify_add_watch(events_, log.c_str(), IN_MODIFY);
     }
     if (inotify_add_watch(events_, folder.c_str(),
@@ -162,7 +169,8 @@ class AtFileEvents {
   std::int64_t logged_step() {
     if (!trainer_.logs_losses()) return run_.start + std::ssize(read_trace(run_.trace_file(), true).steps);
     try {
-      const std::vector<LoggedLoss> losses = logs_.own_rows(run_, run_.live, trainer_, true, locate_).losses;
+      const std::vector<LoggedLoss> losses =
+          logs_.own_rows(run_, run_.working, trainer_, true, locate_).losses;
       if (!losses.empty()) logged_ = traits_.step_of(losses.back().step);
     } catch (const Error&) {
       return logged_;  // it is being written again, and is read once more when the run is over
@@ -197,6 +205,17 @@ class AtFileEvents {
 };
 
 }  // namespace
+
+Watch stop_at_the_total(RunResult& run, const TrainerFile& trainer, const Locate& locate, bool is_traced) {
+  return [&run, is_traced, saves = Saves(run, trainer, locate)](const ProcessTree& tree) mutable {
+    const std::vector<fs::path> ended = markers_in(run.probe_folder(), ".ended");
+    // A request reaches the ranks in different steps, and the others then wait for the first.
+    if (ended.empty() || (std::ssize(ended) < number_of(ended.front()) && !run.plan().discovers))
+      return false;
+    if (const auto saved = saves.look()) settles(saves, *saved, tree, is_traced);
+    return run.was_ended_at_total = true;
+  };
+}
 
 Watch stop_after_a_save(const StopRule& rule, RunResult& run, const TrainerFile& trainer,
                         const TrainerTraits& traits, const LogWatch& logs, const Locate& locate,

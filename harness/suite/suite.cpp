@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "harness/formats/disk.h"
-#include "harness/launch/janitor.h"
 #include "harness/suite/kept_case.h"
 #include "harness/suite/kept_folder.h"
 #include "harness/suite/known_failures.h"
@@ -124,8 +123,10 @@ CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, 
   // A sweep repeats its own examples, since all its states would take too long.
   const bool confirmed = result.verdict.sweep && result.verdict.sweep->confirmed &&
                          result.verdict.findings.front().facts.find("cause") != nullptr;
+  // A forked resume that equals a fresh control once some state is restored did not fail for being forked.
+  const bool is_verified = std::ranges::any_of(result.verdict.findings, &Finding::is_verified);
   if (result.forked && result.status < Status::kPass && !options.expects_failures && !confirmed &&
-      interrupt_signal() == 0) {
+      !is_verified && interrupt_signal() == 0) {
     discard_folder(folder);
     setup.fast = false;
     const CaseResult forked = std::exchange(result, run_case(*task.spec, setup, workspace, folder));
@@ -175,17 +176,25 @@ void sum_up(SuiteResult& suite) {
   if (!moved.empty()) suite.notes.push_back(advice_on(moved));
 }
 
+GuardedWorkspace::GuardedWorkspace(const Setup& setup, const SuiteOptions& options)
+    : workspace_(options.work, setup) {
+  janitor_.emplace([&] {
+    if (!options.keep) return void(discard_folder(workspace_.folder()));
+    workspace_.remove_shared_files();
+    mask_kept_folders(workspace_.folder(), setup.trainer);
+  });
+}
+
 SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
                       const SuiteListener& listener) {
+  GuardedWorkspace workspace(setup, options);
+  return run_suite(cases, setup, options, listener, workspace.get());
+}
+
+SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
+                      const SuiteListener& listener, Workspace& workspace) {
   const auto began = std::chrono::steady_clock::now();
   const std::vector<Task> tasks = tasks_for(cases, options);
-  std::optional<Janitor> janitor;
-  Workspace workspace(options.work, setup);
-  janitor.emplace([&] {
-    if (!options.keep) return void(discard_folder(workspace.folder()));
-    workspace.remove_shared_files();
-    mask_kept_folders(workspace.folder(), setup.trainer);
-  });
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "harness/launch/janitor.h"
 #include "harness/suite/runner.h"
 
 namespace ckptcheck {
@@ -48,8 +49,23 @@ void settle(CaseResult& result, const Task& task, const Setup& setup, const Suit
 // Sets the status of a suite, and adds the notes that follow from its cases.
 void sum_up(SuiteResult& suite);
 
+// A workspace that is cleaned up even if the harness is killed. Make it while no other thread is at work.
+class GuardedWorkspace {
+ public:
+  GuardedWorkspace(const Setup& setup, const SuiteOptions& options);
+
+  Workspace& get() { return workspace_; }
+
+ private:
+  std::optional<Janitor> janitor_;  // which must outlive the workspace
+  Workspace workspace_;
+};
+
 // The result points into `cases`.
 SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
                       const SuiteListener& listener = {});
+// The same in a workspace that was made with this setup.
+SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const SuiteOptions& options,
+                      const SuiteListener& listener, Workspace& workspace);
 
 }  // namespace ckptcheck

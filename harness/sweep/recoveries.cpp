@@ -71,8 +71,7 @@ Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
   const auto finds = trainer.options.find("auto_resume");
   const bool searches = !told && finds != trainer.options.end() && !uses_placeholder(finds->second, "value");
   if (searches) plan_.options.push_back({"auto_resume", true, spec_.place});
-  is_told_ = !searches &&
-             (uses_placeholder(trainer.resume, "checkpoint") || uses_placeholder(trainer.resume, "step"));
+  is_told_ = !searches && trainer.names_checkpoint();
 
   double seconds = 0;
   for (Intact& each : intact_) {

@@ -3,12 +3,10 @@
 Every Python process of a run imports this, so nothing heavy is loaded until the script trains or saves.
 """
 
-import atexit
 import os
 import sys
 
-from .boot import seeds
-from .boot.ending import finish_at_exit
+from .boot import ending, seeds
 from .boot.file_events import watch_files
 from .boot.imports import when_imported
 
@@ -25,10 +23,29 @@ def install_hooks() -> None:
 def begin_run() -> None:
     """The script is about to start, in a fresh process or in a fork."""
     seeds.note_all()
-    if "CKPTCHECK_EXPERIMENT" in os.environ and os.environ["CKPTCHECK_PROBE"]:
+    folder = os.environ["CKPTCHECK_PROBE"]
+    if not folder:  # this is a fork server
+        return
+    if "CKPTCHECK_EDITS" in os.environ:
+        from .boot.config_edits import edit_configs
+
+        edit_configs(os.environ.pop("CKPTCHECK_EDITS"))
+    if "CKPTCHECK_SEED" in os.environ:
+        from .boot.injected_seed import inject_seed
+
+        inject_seed(int(os.environ["CKPTCHECK_SEED"]))
+    if "CKPTCHECK_DISCOVERY" in os.environ:
+        from .discovery import begin_discovery
+
+        begin_discovery(folder)
+    if "CKPTCHECK_EXPERIMENT" in os.environ:
         from .core.observer import observer
 
         observer()
+    if "CKPTCHECK_STEP_LINE" in os.environ:
+        from .core.step_line import StepLine
+
+        StepLine(os.environ["CKPTCHECK_STEP_LINE"])
 
 
 def attach() -> None:
@@ -41,13 +58,13 @@ def attach() -> None:
     if "CKPTCHECK_IMPORTS" in os.environ:
         from .forkserver.preload import ImportList
 
-        atexit.register(ImportList(os.environ["CKPTCHECK_IMPORTS"]).write)
+        ending.last_actions.append(ImportList(os.environ["CKPTCHECK_IMPORTS"]).write)
     if "CKPTCHECK_FAST_CLOCK" in os.environ:
         from .boot.clock import hasten_clocks
 
         hasten_clocks()
     watch_files()
-    finish_at_exit()
+    ending.finish_at_exit()
     seeds.watch_imports()
     when_imported("torch", install_hooks)
     begin_run()

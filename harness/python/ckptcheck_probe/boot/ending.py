@@ -10,10 +10,11 @@ from typing import NoReturn
 # The census comes first, since the trace's recorder then lets go of the script's frames.
 census_actions: list[Callable[[], None]] = []
 trace_actions: list[Callable[[], None]] = []
+last_actions: list[Callable[[], None]] = []
 
 
 def finish() -> None:
-    for action in [*census_actions, *trace_actions]:
+    for action in [*census_actions, *trace_actions, *last_actions]:
         action()
 
 

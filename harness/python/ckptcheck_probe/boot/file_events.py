@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -15,28 +17,61 @@ from .imports import is_library, when_imported
 MOST_EVENTS = 20_000
 
 
+path_listeners: list[Callable[[str, str], None]] = []  # each is told the kind of access and the path
+
+
+def real_name(path: str) -> str:
+    """With every link resolved but the last name."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(folder), name)
+
+
 class FileEvents:
     def __init__(self) -> None:
         self.count = 0
+        self.noting: set[int] = set()  # the threads that are in `note`, which opens files too
+        self.own: dict[str, set[str]] = {}
 
-    def note(self, kind: str, path: object) -> None:
+    def own_files(self, folder: str) -> set[str]:
+        """Of a run that saves in place, whose output folder also has the user's code and data."""
+        if folder not in self.own:
+            with open(os.path.join(folder, "inherited"), "rb") as file:
+                self.own[folder] = set(os.fsdecode(file.read()).split("\0"))
+        return self.own[folder]
+
+    def name_in_output(self, kind: str, path: str, out: str, folder: str) -> str | None:
+        if "CKPTCHECK_IN_PLACE" not in os.environ:
+            name = os.path.abspath(path)
+            return name[len(out) + 1 :] if name.startswith(out + "/") else None
+        if "/__pycache__/" in path or is_library(path):
+            return None
+        name = os.path.realpath(path) if kind == "read" else real_name(path)
+        if not name.startswith(out + "/") or name.startswith(folder + "/"):
+            return None
+        name = name[len(out) + 1 :]
+        if kind != "read":
+            self.own_files(folder).add(name)
+        return name if name in self.own_files(folder) else None
+
+    def note(self, kind: str, path: object, is_a_rename: bool = False) -> None:
         # A forked run has other folders than its server.
         out, folder = os.environ.get("CKPTCHECK_OUT"), os.environ.get("CKPTCHECK_PROBE")
-        if (
-            not out
-            or not folder
-            or self.count >= MOST_EVENTS
-            or not isinstance(path, (str, bytes, os.PathLike))
-        ):
+        is_a_path = isinstance(path, (str, bytes, os.PathLike))
+        if not out or not folder or not is_a_path or self.count >= MOST_EVENTS or get_ident() in self.noting:
             return
+        self.noting.add(get_ident())
         try:
-            name = os.path.abspath(os.fsdecode(path))
-            if name.startswith(out + "/"):
+            text = os.fsdecode(path)  # type: ignore[arg-type]
+            for listener in () if is_a_rename else path_listeners:
+                listener(kind, text)
+            if (name := self.name_in_output(kind, text, out, folder)) is not None:
                 self.count += 1
-                self.write(folder, {"kind": kind, "path": name[len(out) + 1 :], "calls": own_calls()})
-                tell_census(kind, name[len(out) + 1 :])
+                self.write(folder, {"kind": kind, "path": name, "calls": own_calls()})
+                tell_census(kind, name)
         except Exception:  # the script's own call must go on
             self.count = MOST_EVENTS
+        finally:
+            self.noting.discard(get_ident())
 
     @staticmethod
     def write(folder: str, event: dict[str, object]) -> None:
@@ -52,7 +87,7 @@ class FileEvents:
             writes = flags & (os.O_WRONLY | os.O_RDWR)
             self.note("append" if flags & os.O_APPEND else "write" if writes else "read", path)
         elif event == "os.rename":
-            self.note("write", arguments[1])
+            self.note("write", arguments[1], is_a_rename=True)
 
     def watch_native_writer(self, owner: object, name: str) -> None:
         """Its second argument is the path, and no audit event is raised for it."""

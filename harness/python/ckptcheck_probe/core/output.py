@@ -27,6 +27,8 @@ class Settings:
     gather: bool = False  # hash whole tensors instead of this rank's shards
     pause_from: int | None = None  # wait for the harness between updates; show all state from this one on
     runs_free: bool = False  # do not wait before that one
+    end_after: int | None = None  # so many updates, a script that would go on is ended
+    ends_on_request: bool = False  # or it is ended once the harness has made the file `end`
     attributes: list[Table] = field(default_factory=list)
     census: Table | None = None  # `total`, and the `steps_before` and `updates_before` this run
     # Only experiments have these.

@@ -1,4 +1,4 @@
-"""Holding a script between two updates, so that the harness can end it just after a save."""
+"""Holding a script between two updates, so that the harness can end it just after a save or at its total."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import os
 import sys
 import threading
 import time
+from typing import NoReturn
+
+from ..boot import ending
+from .output import Settings, Table
 
 PATIENCE = 10  # seconds
 WAITING_FILES = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py", "thread.py")
@@ -41,3 +45,17 @@ class Pause:
             pass
         while os.path.exists(path):
             time.sleep(0.001)
+
+    def is_time_to_end(self, updates: int, settings: Settings) -> bool:
+        is_asked = settings.ends_on_request and os.path.exists(os.path.join(self.folder, "end"))
+        return is_asked or (settings.end_after is not None and updates >= settings.end_after)
+
+    def end(self, place: Table) -> NoReturn:
+        """The harness kills the run once every rank is here, so a shell script does not go on either."""
+        self.let_background_saves_finish()
+        ending.finish()
+        sys.stdout.flush()
+        with open(os.path.join(self.folder, f"{place['rank']}-{place.get('ranks', 1)}.ended"), "wb"):
+            pass
+        while True:
+            time.sleep(1)

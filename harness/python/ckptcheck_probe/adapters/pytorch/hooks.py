@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch.optim import optimizer as optimizers
 
+from ... import discovery
 from ...boot import ending
 from ...boot.imports import when_imported
 from ...core.output import Output, read_settings
@@ -318,6 +319,8 @@ class Hooks:
         if isinstance(outcome, BaseException):
             return
         for_training = torch.is_grad_enabled() and not recorder.is_brief
+        if for_training and discovery.current is not None:
+            discovery.current.fetched(args[0])
         batch = recorder.observer.batch(outcome) if for_training and self.depth == 0 else outcome
         recorder.samples.delivered(args[0], batch, for_training)
         if batch is not outcome:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from ... import discovery
 from ...core.observer import observer
 from ...core.output import Output, Settings, Table
 from ...core.pause import Pause
@@ -192,6 +193,11 @@ class Recorder:
 
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
         window = self.open_window()
+        # Only now is all that follows the last update sure to be over, such as an evaluation and a save.
+        if window.restart is None and self.pause.is_time_to_end(
+            self.updates - self.warm_up.count, self.settings
+        ):
+            self.pause.end(self.output.place)
         self.state.optimizers.use(optimizer)
         window.inputs = self.state.inputs(optimizer) if not self.is_brief else {}
 
@@ -237,6 +243,8 @@ class Recorder:
         self.output.write("step", **fields)
         self.updates += 1
         self.window = None
+        if discovery.current is not None:
+            discovery.current.stepped(self.updates - self.warm_up.count, self.output.place["rank"])
         self.observer.updated()
 
     def finish(self) -> None:

@@ -1,0 +1,6 @@
+ckptcheck_library(discover
+  SOURCES
+    cuts.cpp discover.cpp discovered.cpp length.cpp observation.cpp resume_candidates.cpp resume_search.cpp saves.cpp
+    sightings.cpp trials.cpp
+  PUBLIC ckptcheck_expect
+  PRIVATE PkgConfig::re2)

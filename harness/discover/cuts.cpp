@@ -1,0 +1,92 @@
+#include "harness/discover/cuts.h"
+
+#include <algorithm>
+
+#include "harness/expect/expectations.h"
+
+namespace ckptcheck {
+namespace {
+
+using Steps = std::vector<std::int64_t>;
+
+// Those with a later save, if there are any, so that the resumed run leaves a checkpoint to compare.
+Steps usable_saves(const Discovered& discovered) {
+  Steps saves(discovered.saves.begin(), discovered.saves.end());
+  if (saves.size() > 1) saves.pop_back();
+  return saves;
+}
+
+Steps saves_where(Steps saves, const std::function<bool(std::int64_t)>& fits) {
+  std::erase_if(saves, std::not_fn(fits));
+  return saves;
+}
+
+}  // namespace
+
+Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
+  const Steps saves = usable_saves(discovered);
+  const std::set<std::int64_t>& ends = discovered.epoch_ends;
+  const auto epoch_of = [&](std::int64_t step) {
+    return std::distance(ends.begin(), ends.lower_bound(step)) + 1;
+  };
+  Cuts cuts;
+  const auto add = [&](const std::string& name, std::int64_t step) {
+    const std::string place =
+        ends.empty()
+            ? ""
+            : fmt::format(", {} epoch {}", ends.contains(step) ? "at the end of" : "inside", epoch_of(step));
+    if (std::ranges::none_of(cuts.chosen, [&](const Cut& each) { return each.steps == Steps{step}; }))
+      cuts.chosen.push_back({name, {step}, fmt::format("after step {}{}", step, place)});
+  };
+
+  const Steps inside = saves_where(saves, [&](std::int64_t step) { return !ends.contains(step); });
+  const Steps boundaries = saves_where(saves, [&](std::int64_t step) { return ends.contains(step); });
+  const Steps inside_first = saves_where(inside, [&](std::int64_t step) { return epoch_of(step) == 1; });
+  const Steps later = saves_where(inside.size() > inside_first.size() ? inside : boundaries,
+                                  [&](std::int64_t step) { return epoch_of(step) > 1; });
+  if (!later.empty()) {
+    const Steps in_one =
+        saves_where(later, [&](std::int64_t step) { return epoch_of(step) == epoch_of(later.front()); });
+    add("later_epoch", in_one[in_one.size() / 2]);
+  }
+  if (!boundaries.empty()) add("epoch_end", boundaries.front());
+  if (!inside_first.empty())
+    add(ends.empty() ? "early" : "first_epoch", inside_first[ends.empty() ? 0 : inside_first.size() / 2]);
+  if (saves.size() > 1) {
+    const Steps twice{saves[(saves.size() - 1) / 3], saves[(2 * saves.size()) / 3]};
+    cuts.chosen.push_back({"resume_of_a_resume", twice,
+                           fmt::format("after step {}, and again after step {}", twice[0], twice[1])});
+  }
+  add("late", saves.back());
+
+  if (ends.empty())
+    cuts.untested.emplace_back("A cut at or after the end of an epoch, since no epoch was seen to end.");
+  if (!ends.empty() && inside.empty())
+    cuts.untested.emplace_back("A cut inside an epoch, since the script saves only between epochs.");
+  if (!ends.empty() && boundaries.empty())
+    cuts.untested.emplace_back("A cut at the end of an epoch, since no save fell on one.");
+  if (!ends.empty() && later.empty())
+    cuts.untested.emplace_back("A cut after the first epoch, since the run is too short.");
+  if (saves.size() < 2)
+    cuts.untested.emplace_back("A resume of a resume, since the run saves too few times.");
+  for (; cuts.chosen.size() > std::max<std::size_t>(most, 1); cuts.chosen.pop_back())
+    cuts.untested.push_back(
+        fmt::format("A cut {}, for which --budget left no time.", cuts.chosen.back().place));
+  return cuts;
+}
+
+Case case_of(const Cut& cut) {
+  const Words names{"first", "second", "third"};
+  std::string text = fmt::format("title = \"A run that is cut {}{} continues bit for bit\"\n\n[runs.whole]\n",
+                                 cut.place, cut.place.find(',') != std::string::npos ? "," : "");
+  for (std::size_t i = 0; i <= cut.steps.size(); ++i) {
+    text += fmt::format("\n[runs.{}]\n", names.at(i));
+    if (i > 0) text += fmt::format("resume = \"{}\"\n", names[i - 1]);
+    if (i < cut.steps.size()) text += fmt::format("stop = {}\n", cut.steps[i]);
+  }
+  text += fmt::format("\n[[expect]]\nrun = \"{}\"\ncontinues = \"whole\"\n", names.at(cut.steps.size()));
+  const std::string name = "check/" + cut.name;
+  return std::move(read_cases({name + ".toml", text, CaseInputs{}}, name, {}, expectation_kinds()).front());
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "harness/case/case.h"
+#include "harness/discover/discovered.h"
+
+namespace ckptcheck {
+
+// One case of a check: a run is ended after each of these saves in turn, and resumed.
+struct Cut {
+  std::string name;  // "second_epoch"
+  std::vector<std::int64_t> steps;
+  std::string place;  // "inside the second epoch"
+};
+
+struct Cuts {
+  std::vector<Cut> chosen;  // the most telling first
+  Words untested;           // the kinds of cut that the script's saves or the time do not allow
+};
+
+Cuts choose_cuts(const Discovered& discovered, std::size_t most);
+
+Case case_of(const Cut& cut);
+
+}  // namespace ckptcheck

@@ -1,0 +1,116 @@
+#include "harness/discover/discovered.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "harness/formats/json.h"
+#include "harness/formats/toml.h"
+
+namespace ckptcheck {
+namespace {
+
+std::string toml_command(const Words& words) {
+  Words quoted;
+  for (const std::string& word : words) {
+    const bool is_plain = !word.empty() && word.find_first_of(" \t\n\r\f\v\\'\"|&;<>`$") == std::string::npos;
+    quoted.push_back(is_plain ? word : "'" + replaced(word, "'", "'\\''") + "'");
+  }
+  return to_json(join(quoted, " "));
+}
+
+std::string config_fields(const ConfigKey& where, const Discovered& discovered) {
+  return fmt::format("file = {}, key = {}", to_json(discovered.short_path(where.file)), to_json(where.key));
+}
+
+std::string commands_text(const Discovered& discovered, const fs::path& file) {
+  const Words train = as_pattern(discovered.command);
+  const std::optional<WayToResume>& resume = discovered.resume;
+  std::string text = fmt::format("train = {}\nresume = {}\n", toml_command(train),
+                                 toml_command(resume ? resume->command : train));
+  if (resume && resume->config) {
+    text += fmt::format("resume_config = {{ {}, value = {} }}\n",
+                        config_fields(resume->config->first, discovered), to_json(resume->config->second));
+  }
+  const fs::path cwd =
+      discovered.folder.lexically_relative(fs::weakly_canonical(fs::absolute(file).parent_path()));
+  return cwd == "." ? text : text + fmt::format("cwd = {}\n", to_json(cwd.string()));
+}
+
+std::string files_text(const Discovered& discovered) {
+  Words hide;
+  for (const std::string& each : discovered.hide) hide.push_back(to_json(discovered.short_path(each)));
+  return fmt::format(
+      "\n# The script saves in place. Each run gets a private copy of `out`, without the files that `hide` "
+      "matches.\n"
+      "out = {}\ncheckpoint = {}\nhide = [{}]\n",
+      to_json(discovered.short_path(discovered.out)),
+      to_json(discovered.short_path(discovered.out / discovered.checkpoint)), join(hide));
+}
+
+std::string steps_text(const Discovered& discovered) {
+  std::string text = fmt::format("\ntotal = {}\n", discovered.total);
+  if (discovered.stop_at_total) text += "stop_at_total = true  # the script would go on\n";
+  if (const auto steps = discovered.steps_per_epoch()) text += fmt::format("steps_per_epoch = {}\n", *steps);
+  if (discovered.step_line)
+    text += fmt::format("step_line = {}\n", to_json(discovered.short_path(*discovered.step_line)));
+  if (const std::optional<Length>& length = discovered.length) {
+    text += fmt::format("length = {{ value = {}, {} }}\n", length->value,
+                        length->config ? config_fields(*length->config, discovered)
+                                       : "words = " + toml_command(length->words));
+  }
+  if (discovered.inject_seed)
+    text += "inject_seed = true  # the script does not seed all that it draws from\n";
+  constexpr double kSlowRun = 30;
+  if (discovered.seconds > kSlowRun)
+    text += fmt::format("timeout = {}\n", std::llround(10 * discovered.seconds));
+  return text;
+}
+
+std::string offline_text() {
+  return std::string(
+             "\n[env]  # No test run reports to an experiment tracker or pushes to a hub.\n"
+             "HF_HUB_OFFLINE = \"1\"\nWANDB_MODE = \"offline\"\nCOMET_MODE = \"offline\"\nCOMET_START_ONLINE "
+             "= \"0\"\n"
+             "NEPTUNE_MODE = \"offline\"\nCLEARML_OFFLINE_MODE = \"1\"\nSWANLAB_MODE = \"offline\"\n") +
+         // MLflow is local unless this names a server.
+         (std::getenv("MLFLOW_TRACKING_URI") != nullptr ? "MLFLOW_TRACKING_URI = \"\"\n" : "");
+}
+
+}  // namespace
+
+std::string Discovered::short_path(const fs::path& path) const {
+  return is_inside(path, folder) ? path.lexically_relative(folder) : path;
+}
+
+std::optional<std::int64_t> Discovered::steps_per_epoch() const {
+  std::int64_t epochs = 0;
+  const bool are_even = std::ranges::all_of(
+      epoch_ends, [&](std::int64_t end) { return end == ++epochs * *epoch_ends.begin(); });
+  return are_even && epochs > 0 ? std::optional(*epoch_ends.begin()) : std::nullopt;
+}
+
+Words as_pattern(const Words& command) {
+  Words words;
+  // A shell would take NAME=VALUE before a command for a variable.
+  if (command.front().find('=') != std::string::npos && !fs::exists(command.front()))
+    words.emplace_back("env");
+  for (const std::string& word : command) words.push_back(with_braces_doubled(word));
+  return words;
+}
+
+std::string trainer_text(const Discovered& discovered, const fs::path& file) {
+  return "# How ckptcheck starts this trainer. Run it with: ckptcheck run --trainer THIS_FILE\n" +
+         commands_text(discovered, file) + files_text(discovered) + steps_text(discovered) +
+         "\n# Keys and files that may differ after a resume.\nignore = []\n"
+         "\n# For a trainer that does not repeat itself bit for bit, as on most GPUs.\n# rtol = 1e-4\n# atol "
+         "= 1e-6\n" +
+         offline_text();
+}
+
+TrainerFile trainer_of(const Discovered& discovered, const fs::path& file) {
+  const Value document = parse_toml(trainer_text(discovered, file), file);
+  return read_trainer(Node(document, file.string()), fs::absolute(file));
+}
+
+}  // namespace ckptcheck

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <set>
+
+#include "harness/launch/trainer_file.h"
+
+namespace ckptcheck {
+
+// One change to the user's command that may make it resume.
+struct WayToResume {
+  std::string shown;  // for people: "--resume {checkpoint}"
+  Words command;      // with placeholders
+  std::optional<std::pair<ConfigKey, Value>> config;
+  bool is_named_so = false;  // it is called something like "resume", or is no option at all
+};
+
+struct Attempt {
+  std::string way;
+  std::string outcome;  // "read no checkpoint"
+};
+
+// What `check` has learnt about a command so far. Steps are optimizer updates, and paths are absolute.
+struct Discovered {
+  Words command;
+  fs::path folder;  // in which it runs
+  std::string framework;
+
+  fs::path out;
+  std::string checkpoint;  // a pattern, relative to `out`
+  Words hide;
+  std::set<std::int64_t> saves;  // the steps of the checkpoints, up to `total`
+  Words other_state;             // the patterns of what else it saves
+  std::vector<fs::path> logs;
+
+  std::int64_t total = 0;
+  bool stop_at_total = false;
+  std::set<std::int64_t> epoch_ends;
+  std::optional<std::string> step_line;
+  std::optional<Length> length;
+  double seconds = 0;  // of one run
+
+  bool inject_seed = true;
+  std::optional<WayToResume> resume;
+  std::vector<Attempt> tried;
+  Words notes;
+
+  // Relative to `folder`, if it lies inside.
+  std::string short_path(const fs::path& path) const;
+  // Empty unless all epochs are as long.
+  std::optional<std::int64_t> steps_per_epoch() const;
+};
+
+// A command as a trainer file has it, so that no word of it is taken for a placeholder.
+Words as_pattern(const Words& command);
+
+// The trainer file for it, to be saved as `file`.
+std::string trainer_text(const Discovered& discovered, const fs::path& file);
+// What `run` would read from that file, which need not exist.
+TrainerFile trainer_of(const Discovered& discovered, const fs::path& file);
+
+}  // namespace ckptcheck

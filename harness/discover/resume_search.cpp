@@ -1,0 +1,297 @@
+#include "harness/discover/resume_search.h"
+
+#include <algorithm>
+
+#include "harness/discover/observation.h"
+#include "harness/discover/resume_candidates.h"
+#include "harness/launch/log.h"
+
+namespace ckptcheck {
+namespace {
+
+// What a trial showed, from the least to the most.
+enum class Evidence { kFails, kReadsNothing, kFailsAfterReading, kStartsAgain, kLoadsOptimizer, kGoesOn };
+
+bool is_equal(const State& some, const State& other, Component component) {
+  const auto own = some.find(component);
+  return own == some.end() ? !other.contains(component)
+                           : std::ranges::all_of(own->second, [&](const auto& each) {
+                               const Value* value = value_in(some, component, each.first);
+                               const Value* expected = value_in(other, component, each.first);
+                               return value == nullptr || (expected != nullptr && *value == *expected);
+                             });
+}
+
+// Whether two fresh runs trained alike, although they were given different seeds.
+bool seeds_itself(const RunResult& some, const RunResult& other) {
+  const std::int64_t steps = std::min(some.updates(), other.updates());
+  for (std::int64_t i = 0; i < steps; ++i) {
+    const Step& step = some.trace->steps[i];
+    const State& expected = other.trace->steps[i].after.state;
+    if (!is_equal(step.after.state, expected, Component::kWeights)) return false;
+    for (const auto& [where, generators] : step.drew) {
+      for (const std::string& name : generators) {
+        const Value* own = value_in(step.after.state, Component::kRng, name);
+        const Value* others = value_in(expected, Component::kRng, name);
+        if (own != nullptr && others != nullptr && *own != *others) return false;
+      }
+    }
+  }
+  return steps > 0;
+}
+
+// Whether a number that only grows in a fresh run begins higher in this one, and no higher than at the cut.
+bool counts_on(const Sightings& resumed, const Sightings& fresh, std::int64_t cut) {
+  const auto after_cut = fresh.counters.upper_bound(cut);
+  if (resumed.counters.empty() || after_cut == fresh.counters.end()) return false;
+  const Counters& first = fresh.counters.begin()->second;
+  return std::ranges::any_of(resumed.counters.begin()->second, [&](const auto& counter) {
+    const auto& [name, value] = counter;
+    std::int64_t before = 0;
+    for (const auto& [step, counters] : fresh.counters) {
+      if (!counters.contains(name) || std::exchange(before, counters.at(name)) > counters.at(name))
+        return false;
+    }
+    const std::int64_t due = after_cut->second.at(name);
+    return due > first.at(name) && value > first.at(name) && value <= due + 1;
+  });
+}
+
+bool loads_optimizer(const RunResult& resumed, const RunResult& fresh) {
+  return resumed.trace && resumed.trace->start && fresh.trace && fresh.trace->start &&
+         !is_equal(resumed.trace->start->state, fresh.trace->start->state, Component::kOptimizer);
+}
+
+class Search {
+ public:
+  Search(Discovered& discovered, const Observed& observed, Trials& trials)
+      : discovered_(discovered), observed_(observed), trials_(trials) {}
+
+  void try_given(const Words& words) {
+    const WayToResume way = by_appending(discovered_.command, words);
+    for (std::size_t i = 0; i < usable_series() && !has_found(); ++i) {
+      if (i == 0 || !placeholders_in(way.shown).empty()) attempt(way, i);
+    }
+    // The user has said that this resumes, so any other outcome is a fault for the cases to name.
+    if (best_->evidence == Evidence::kFails) {
+      give_up("no_way_to_resume",
+              fmt::format("With {}, the command {} before it read a checkpoint.", way.shown,
+                          best_->trial.run.exit.text()),
+              "Correct --resume-with. In it, {checkpoint} stands for the path of the checkpoint.",
+              &best_->trial.run);
+    }
+    accept();
+  }
+
+  void try_all() {
+    constexpr std::size_t kMostTrials = 24;
+    // If it resumes by itself, any option would seem to work.
+    attempt({"the same command", as_pattern(discovered_.command), {}, true}, 0);
+    std::vector<ProgramOption> options = observed_.sightings.options;
+    if (script_that_drops_arguments(discovered_.command, discovered_.folder)) {
+      std::erase_if(options, [](const ProgramOption& each) {
+        return each.source != ProgramOption::Source::kEnvironment &&
+               each.source != ProgramOption::Source::kConfig;
+      });
+    }
+    std::ranges::move(shell_variables(discovered_.command, discovered_.folder), std::back_inserter(options));
+
+    for (std::size_t i = 0; i < usable_series(); ++i) {
+      std::vector<WayToResume> ways =
+          resume_candidates(discovered_.command, options, shape_of(observed_.series[i]));
+      // Only a path can lead to another series.
+      if (i > 0)
+        std::erase_if(
+            ways, [](const WayToResume& way) { return way.shown.find("{checkpoint}") == std::string::npos; });
+      ways.resize(std::min(ways.size(), i == 0 ? kMostTrials : kMostTrials / 6));
+      for (const WayToResume& way : ways) {
+        if (!has_found() && trials_.seconds_left() > 0) attempt(way, i);
+      }
+    }
+    // A resume that loses its step is still the resume, if it is called so.
+    if (!has_found() && !(best_->evidence == Evidence::kLoadsOptimizer && best_->way.is_named_so)) fail();
+    accept();
+  }
+
+ private:
+  struct Outcome {
+    Evidence evidence;
+    WayToResume way;
+    std::size_t series;
+    std::int64_t cut;
+    Observed trial;
+  };
+
+  bool has_found() const { return best_ && best_->evidence == Evidence::kGoesOn; }
+
+  std::size_t usable_series() const {
+    constexpr std::ptrdiff_t kMost = 3;
+    return std::min(kMost, std::ranges::count_if(observed_.series, [&](const Series& each) {
+                      return each.saves.begin()->first < observed_.sightings.steps;
+                    }));
+  }
+
+  // The unchanged command has shown by then whether a second run chooses another folder.
+  CheckpointShape shape_of(const Series& series) const {
+    const std::string pattern = pattern_of(series, discovered_.out, {of_second_run_});
+    CheckpointShape shape{fs::path(pattern).parent_path().string().find('*') != std::string::npos};
+    for (const fs::path& file : series.files) {
+      const fs::path& save = series.saves.begin()->second;
+      if (series.is_folder && is_inside(file, save) && shape.members.size() < 2)
+        shape.members.push_back(file.lexically_relative(save));
+    }
+    return shape;
+  }
+
+  // A late cut leaves few steps, which a fresh start could not be taken for.
+  const Observed& parent_for(Discovered described) {
+    const auto later = described.saves.lower_bound(described.total);
+    const bool saves_again = later != described.saves.end() || described.saves.size() == 1;
+    described.total = *std::prev(later, saves_again ? 1 : 2);
+    described.stop_at_total = true;
+    const auto key = std::pair(described.total, described.out);
+    if (parents_.contains(key)) return parents_.at(key);
+
+    const auto run = [&] {
+      return trials_.fresh(described, "Running up to a save", [](const SoFar&) { return false; }, true);
+    };
+    Observed parent = run();
+    if (!parent.run.exit.succeeded() && trials_.stop_forking()) parent = run();
+    if (!parent.run.exit.succeeded()) {
+      give_up("run_failed",
+              fmt::format("The command {} when it was run a second time.", parent.run.exit.text()),
+              "Read the log for what it needs that the first run used up.", &parent.run);
+    }
+    if (parents_.empty()) seeds_itself_ = seeds_itself(observed_.run, parent.run);
+    return parents_.emplace(key, std::move(parent)).first->second;
+  }
+
+  // The series whose files a run has read, of those that its parent saved.
+  std::optional<std::size_t> series_read(const Sightings& seen, const RunResult* run,
+                                         const Observed& parent) const {
+    std::vector<fs::path> reads = seen.reads;
+    for (const std::string& file : run != nullptr ? run->opened : std::set<std::string>{})
+      reads.push_back(run->live / file);
+    for (std::size_t i = 0; i < observed_.series.size(); ++i) {
+      const Series* own = counterpart_of(observed_.series[i], parent.series);
+      if (own != nullptr &&
+          std::ranges::any_of(reads, [&](const fs::path& path) { return own->holds(path); }))
+        return i;
+    }
+    return std::nullopt;
+  }
+
+  Evidence evidence_of(const Observed& trial, bool has_read, const WayToResume& way, std::int64_t cut) const {
+    const Sightings& fresh = observed_.sightings;
+    if (!trial.run.exit.succeeded() && (!has_read || trial.sightings.steps == 0))
+      return has_read ? Evidence::kFailsAfterReading : Evidence::kFails;
+    if (!has_read) return Evidence::kReadsNothing;
+    const bool ends_sooner =
+        trial.ended_by_itself && trial.run.exit.succeeded() && !discovered_.stop_at_total &&
+        (way.is_named_so ? trial.sightings.steps < fresh.steps : trial.sightings.steps == fresh.steps - cut);
+    if (ends_sooner || counts_on(trial.sightings, fresh, cut)) return Evidence::kGoesOn;
+    return loads_optimizer(trial.run, observed_.run) ? Evidence::kLoadsOptimizer : Evidence::kStartsAgain;
+  }
+
+  static std::string outcome_of(Evidence evidence, const RunResult& run) {
+    if (evidence == Evidence::kGoesOn) return "read the checkpoint, and went on from it";
+    if (evidence >= Evidence::kStartsAgain) return "read the checkpoint, but started again at step 1";
+    if (evidence == Evidence::kReadsNothing) return "read no checkpoint";
+    std::string last = log_tail(run.log(), 1);
+    std::erase(last, '\n');
+    return fmt::format("{}{}: {}", evidence == Evidence::kFails ? "" : "read the checkpoint, and ",
+                       run.exit.text(), shortened(last, 160));
+  }
+
+  void attempt(const WayToResume& way, std::size_t series) {
+    Discovered described = discovered_;
+    choose_checkpoint(described, observed_, observed_.series[series], {of_second_run_});
+    const Observed& parent = parent_for(described);
+    const Series* own = counterpart_of(observed_.series[series], parent.series);
+    if (own != nullptr) described.checkpoint = pattern_of(*own, described.out);
+
+    const std::int64_t cut = parent.sightings.steps;
+    described.resume = way;
+    described.total += cut;
+    described.stop_at_total = true;
+    Observed trial = trials_.resumed(described, parent, [&](const SoFar& so_far) {
+      const Sightings& seen = so_far.sightings;
+      const bool may_resume = series_read(seen, nullptr, parent) || counts_on(seen, observed_.sightings, cut);
+      // The first trial's save shows whether a second run chooses another folder.
+      const bool has_saved = !so_far.saves.empty() && seen.steps > *so_far.saves.begin();
+      return may_resume ? has_saved && discovered_.stop_at_total
+                        : !seen.counters.empty() && (best_ || has_saved);
+    });
+
+    const std::optional<std::size_t> read = series_read(trial.sightings, &trial.run, parent);
+    const Evidence evidence = evidence_of(trial, read.has_value(), way, cut);
+    discovered_.tried.push_back(
+        {series == 0 ? way.shown : fmt::format("{} on {}", way.shown, described.checkpoint),
+         outcome_of(evidence, trial.run)});
+    if (!best_) of_second_run_ = trial.series;
+    const bool is_told = way.shown.find("{checkpoint}") != std::string::npos;
+    if (!best_ || std::pair(evidence, way.is_named_so) > std::pair(best_->evidence, best_->way.is_named_so))
+      best_ = {evidence, way, is_told || !read || *read >= usable_series() ? series : *read, cut,
+               std::move(trial)};
+  }
+
+  void accept() {
+    std::vector<Series> of_resume = best_->trial.series;
+    const std::int64_t start = best_->evidence == Evidence::kGoesOn ? best_->cut : 0;
+    for (Series& each : of_resume) {
+      for (const auto& [step, path] : std::exchange(each.saves, {})) each.saves.emplace(start + step, path);
+    }
+    // A run with another seed may name its folder otherwise, although its resume stays in it.
+    OtherRuns others{of_resume};
+    for (const auto& [key, parent] : parents_) others.push_back(parent.series);
+    choose_checkpoint(discovered_, observed_, observed_.series[best_->series], others);
+    hide_outputs(discovered_, observed_);
+    discovered_.resume = best_->way;
+    discovered_.inject_seed = !seeds_itself_;
+  }
+
+  [[noreturn]] void fail() const {
+    const std::string message =
+        fmt::format("The command saves {}, but no way was found to make it go on from there.",
+                    discovered_.short_path(discovered_.out / discovered_.checkpoint));
+    const WayToResume& way = best_->way;
+    if (best_->evidence >= Evidence::kFailsAfterReading && way.is_named_so) {
+      const bool fails = best_->evidence == Evidence::kFailsAfterReading;
+      give_up("no_way_to_resume", message,
+              fmt::format("If {} is meant to resume, it is broken: it {}. Otherwise pass --resume-with the "
+                          "words that do resume.",
+                          way.shown,
+                          fails ? "fails after it reads the checkpoint"
+                                : "restores neither the step nor the optimizer"),
+              fails ? &best_->trial.run : nullptr);
+    }
+    if (const auto script = script_that_drops_arguments(discovered_.command, discovered_.folder))
+      give_up("no_way_to_resume", message,
+              fmt::format("Add \"$@\" to the line of {} that trains, so that options reach the script.",
+                          *script));
+    give_up("no_way_to_resume", message,
+            trials_.seconds_left() > 0 ? "Pass the words that resume it, as in --resume-with '--resume "
+                                         "{checkpoint}'. If the script has no code "
+                                         "that loads its checkpoint, add that first."
+                                       : "The time ran out. Raise --budget, or pass the words that resume "
+                                         "it, as in --resume-with '--resume {checkpoint}'.");
+  }
+
+  Discovered& discovered_;
+  const Observed& observed_;
+  Trials& trials_;
+  std::map<std::pair<std::int64_t, fs::path>, Observed> parents_;  // by their cuts and their output folders
+  std::vector<Series> of_second_run_;
+  bool seeds_itself_ = false;
+  std::optional<Outcome> best_;
+};
+
+}  // namespace
+
+void find_resume(Discovered& discovered, const Observed& observed, Trials& trials,
+                 const std::optional<Words>& given) {
+  Search search(discovered, observed, trials);
+  given ? search.try_given(*given) : search.try_all();
+}
+
+}  // namespace ckptcheck

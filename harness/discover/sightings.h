@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "harness/formats/file.h"
+#include "harness/tree/node.h"
+
+// What the probe saw a command do while it was being discovered: docs/architecture.md.
+namespace ckptcheck {
+
+// One setting that a program offers.
+struct ProgramOption {
+  enum class Source { kFlag, kSubcommand, kHydra, kDotlist, kEnvironment, kConfig, kVariable };
+
+  Source source = Source::kFlag;
+  std::string name;
+  Value value;  // null if it is a string, which may be a secret
+  bool is_switch = false;
+  std::string help;
+  Words choices;
+  std::string before;     // the subcommand that it must precede, or would replace
+  fs::path file;          // of a config key
+  bool is_guess = false;  // the source looks it up, and the config lacks it
+};
+
+struct SeenWrite {
+  enum class Kind { kWrite, kAppend, kLink };
+
+  Kind kind = Kind::kWrite;
+  fs::path path;          // absolute, after any rename in the same step
+  std::int64_t step = 0;  // the updates that came before it
+  Words loops;            // around it, from the outermost, if no step had been seen
+  bool was_renamed = false;
+};
+
+using Counters = std::map<std::string, std::int64_t>;
+
+struct Sightings {
+  std::int64_t steps = 0;
+  bool steps_began_again = false;  // so a second process trained
+  bool has_epochs = false;
+  std::set<std::int64_t> epoch_ends;
+  std::map<std::int64_t, Counters> counters;  // by step: the first, and each one after a write
+  std::vector<SeenWrite> writes;
+  std::vector<fs::path> reads;  // before the first step
+  std::vector<ProgramOption> options;
+
+  void add(const Node& event);
+};
+
+// Follows the probe's file while it grows.
+class SightingsReader {
+ public:
+  const Sightings& read_on(const fs::path& probe_folder);
+
+ private:
+  Sightings sightings_;
+  std::uint64_t offset_ = 0;
+};
+
+}  // namespace ckptcheck

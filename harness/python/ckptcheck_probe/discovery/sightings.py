@@ -1,0 +1,76 @@
+"""The events of a run that is being discovered. All its processes append to one file, in order."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+
+from ..core.frames import is_users, locals_of, running_frames
+
+EPOCH_NAMES = ("epoch", "ep", "epoch_idx", "epoch_num", "current_epoch")
+MOST_COUNTS = 3000
+MOST_MEMBERS = 300
+
+
+def counters() -> dict[str, int]:
+    """The integers of the running functions and of their objects. Some of them say how far a run has come."""
+    found: dict[str, object] = {}
+    for frame in running_frames():
+        for name, value in locals_of(frame).items():
+            path = f"{frame.f_code.co_name}/{name}"
+            found[path] = value
+            with contextlib.suppress(AttributeError):
+                members = value if type(value) is dict else object.__getattribute__(value, "__dict__")
+                if len(members) <= MOST_MEMBERS:
+                    found.update(
+                        {f"{path}/{key}": each for key, each in list(members.items()) if type(key) is str}
+                    )
+    return {path: value for path, value in found.items() if type(value) is int and 0 <= value < 1 << 62}
+
+
+class Sightings:
+    def __init__(self, folder: str) -> None:
+        self.path = os.path.join(folder, "sightings")
+        self.before_training: list[Callable[[], None]] = []
+        self.is_training = False
+        self.has_written = True  # since the counters were last listed
+        self.counts = 0
+        self.batch: tuple[int, int] | None = None  # the last loader's iterator, and its batches so far
+        self.last: tuple[tuple[int, int] | None, object] = (None, None)
+
+    def write(self, event: str, **fields: object) -> None:
+        line = json.dumps({"event": event, **fields}, ensure_ascii=False) + "\n"
+        with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8", errors="replace") as file:
+            file.write(line)
+
+    def training_begins(self) -> None:
+        """A process that ends without a step, such as a launcher, reports too."""
+        actions, self.before_training = self.before_training, []
+        for action in actions:
+            with contextlib.suppress(Exception):  # the script must go on
+                action()
+
+    def fetched(self, iterator: object) -> None:
+        self.batch = (id(iterator), getattr(iterator, "_num_yielded", 0))
+
+    def begins_an_epoch(self) -> bool:
+        """Its loader has begun again, or without a loader, a variable of that name has changed."""
+        variables = (locals_of(each) for each in running_frames() if is_users(each.f_code.co_filename))
+        named = (own[name] for own in variables for name in EPOCH_NAMES if type(own.get(name)) is int)
+        (batch, epoch), self.last = self.last, (self.batch, next(named, None))
+        if batch is None or self.batch is None:
+            return epoch is not None and epoch != self.last[1]
+        return self.batch[1] < batch[1] or (self.batch[1] == batch[1] and self.batch[0] != batch[0])
+
+    def stepped(self, steps: int, rank: int) -> None:
+        self.is_training = True
+        self.training_begins()
+        if rank != 0:
+            return
+        begins_epoch = self.begins_an_epoch()
+        self.write("step", steps=steps, begins_epoch=begins_epoch, has_epochs=self.last != (None, None))
+        if self.has_written and self.counts < MOST_COUNTS:
+            self.has_written, self.counts = False, self.counts + 1
+            self.write("counters", values=counters())

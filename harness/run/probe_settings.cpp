@@ -1,0 +1,75 @@
+#include "harness/run/probe_settings.h"
+
+#include "harness/case/matrix.h"
+#include "harness/formats/json.h"
+#include "harness/run/in_place.h"
+
+namespace ckptcheck {
+namespace {
+
+Value::List config_edits(const RunPlan& plan, const TrainerFile& trainer, const Placeholders& values) {
+  Value::List edits;
+  const auto add = [&](const ConfigKey& where, const Value& value) {
+    edits.emplace_back(Value::Table{{"file", where.file.string()}, {"key", where.key}, {"value", value}});
+  };
+  if (values.contains("length") && trainer.length->config)
+    add(*trainer.length->config, std::stoll(values.at("length")));
+  if (plan.spec->resume && trainer.resume_config) {
+    const auto& [where, value] = *trainer.resume_config;
+    const auto* pattern = value.as<std::string>();
+    const std::string text = pattern != nullptr ? fill(*pattern, values) : "";
+    add(where, pattern == nullptr ? value : is_digits(text) ? Value(std::stoll(text)) : Value(text));
+  }
+  return edits;
+}
+
+Value settings_of(const RunRequest& request, const TrainerFile& trainer) {
+  const RunPlan& plan = request.plan;
+  Value settings = plan.experiment;
+  settings["gather"] = plan.gathers;
+  const bool is_compared =
+      !plan.experiment.is_null() || plan.spec->resume || plan.is_control || plan.stop == plan.total;
+  // Nothing is held against the live state of a run that is cut, or of a recovery from a crash.
+  if (is_compared && !request.lay_out && !plan.discovers) {
+    settings["census"] = Value::Table{
+        {"total", plan.total}, {"steps_before", plan.start}, {"updates_before", plan.updates_before}};
+  }
+  if (request.stop_rule && request.stop_rule->updates) settings["pause_from"] = *request.stop_rule->updates;
+  if (request.stop_rule && request.stop_rule->runs_free) settings["runs_free"] = true;
+  if (plan.probe_answers) settings["attributes"] = plan.spec->attribute_requests;
+  if (trainer.stop_at_total) settings["end_after"] = plan.total - plan.start;
+  if (plan.discovers) settings["ends_on_request"] = true;
+  return settings;
+}
+
+}  // namespace
+
+void instruct_probe(const RunResult& run, const TrainerFile& trainer, const Placeholders& values,
+                    Environment& environment) {
+  const RunPlan& plan = run.plan();
+  fs::create_directory(run.probe_folder());
+  write_file(run.probe_folder() / "settings.json", to_json(settings_of(run.request, trainer)));
+
+  environment["CKPTCHECK_OUT"] = run.live;
+  if (!plan.experiment.is_null()) environment["CKPTCHECK_EXPERIMENT"] = "1";
+  if (plan.fast_clock) environment["CKPTCHECK_FAST_CLOCK"] = "1";
+  if (plan.discovers) environment["CKPTCHECK_DISCOVERY"] = "1";
+  if (trainer.step_line) environment["CKPTCHECK_STEP_LINE"] = *trainer.step_line;
+  // With its parent's seed, a resumed run would draw the same split again, and hide that it was not saved.
+  if (trainer.inject_seed)
+    environment["CKPTCHECK_SEED"] = std::to_string((2 * plan.generation) + (plan.other_seed ? 1 : 0));
+  if (const Value::List edits = config_edits(plan, trainer, values); !edits.empty())
+    environment["CKPTCHECK_EDITS"] = to_json(edits);
+  if (!trainer.in_place) return;
+  environment["CKPTCHECK_IN_PLACE"] = "1";
+  list_inherited_files(run);
+}
+
+Words edited_keys(const RunPlan& plan, const TrainerFile& trainer, const Placeholders& values) {
+  Words keys;
+  for (const Value& edit : config_edits(plan, trainer, values))
+    keys.push_back(plain_text(*edit.find("key")) + "=" + plain_text(*edit.find("value")));
+  return keys;
+}
+
+}  // namespace ckptcheck
