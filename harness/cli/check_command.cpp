@@ -70,6 +70,7 @@ int check(const CheckArguments& arguments) {
   const Cuts cuts = choose_cuts(discovered, affordable_cases(discovery));
   std::vector<Case> cases;
   std::ranges::transform(cuts.chosen, std::back_inserter(cases), case_of);
+  for (std::size_t i = cuts.of_a_kind; i < cases.size(); ++i) discovery.options.spare.insert(cases[i].name);
   if (arguments.crash) {
     discovery.setup.sweeps.budget = kCrashStates;
     std::ranges::move(discover_cases({(built_in_cases() / "crash").string()}, built_in_cases(),

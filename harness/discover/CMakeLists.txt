@@ -4,3 +4,4 @@ ckptcheck_library(discover
     sightings.cpp trials.cpp
   PUBLIC ckptcheck_expect
   PRIVATE PkgConfig::re2)
+ckptcheck_test(discover SOURCES discover_test.cpp LINK ckptcheck_discover)

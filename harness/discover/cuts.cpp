@@ -21,6 +21,25 @@ Steps saves_where(Steps saves, const std::function<bool(std::int64_t)>& fits) {
   return saves;
 }
 
+// Some losses show only at some cuts, as that of a best score does if the next score is worse. The saves that
+// are farthest from any chosen one come first.
+Steps further_saves(const Steps& saves, const std::vector<Cut>& chosen, std::size_t most) {
+  std::set<std::int64_t> taken;
+  for (const Cut& cut : chosen) taken.insert(cut.steps.size() == 1 ? cut.steps.front() : 0);
+  const auto distance = [&](std::int64_t step) {
+    std::int64_t least = kMostRunSteps;
+    for (const std::int64_t each : taken) least = std::min(least, std::abs(step - each));
+    return least;
+  };
+  Steps further;
+  while (further.size() < most) {
+    const std::int64_t step = std::ranges::max(saves, {}, distance);
+    if (!taken.insert(step).second) break;
+    further.push_back(step);
+  }
+  return further;
+}
+
 }  // namespace
 
 Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
@@ -72,6 +91,15 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
   for (; cuts.chosen.size() > std::max<std::size_t>(most, 1); cuts.chosen.pop_back())
     cuts.untested.push_back(
         fmt::format("A cut {}, for which --budget left no time.", cuts.chosen.back().place));
+
+  constexpr double kSecondsForFurtherCuts = 30;
+  constexpr double kMostFurtherCuts = 4;
+  cuts.of_a_kind = cuts.chosen.size();
+  const auto affordable =
+      static_cast<std::size_t>(std::min(kSecondsForFurtherCuts / discovered.seconds, kMostFurtherCuts));
+  for (const std::int64_t step :
+       further_saves(saves, cuts.chosen, std::min(affordable, most - std::min(most, cuts.of_a_kind))))
+    add(fmt::format("step_{}", step), step);
   return cuts;
 }
 

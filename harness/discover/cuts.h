@@ -13,8 +13,9 @@ struct Cut {
 };
 
 struct Cuts {
-  std::vector<Cut> chosen;  // the most telling first
-  Words untested;           // the kinds of cut that the script's saves or the time do not allow
+  std::vector<Cut> chosen;    // the most telling first
+  std::size_t of_a_kind = 0;  // so many of them stand for a kind of cut, and the others are further saves
+  Words untested;             // the kinds of cut that the script's saves or the time do not allow
 };
 
 Cuts choose_cuts(const Discovered& discovered, std::size_t most);

@@ -181,8 +181,9 @@ void require_a_run(const Discovered& discovered, const Observed& observed) {
             "Give the command after --, as you would type it in this folder.");
   }
   if (!run.exit.succeeded() && (observed.series.empty() || observed.series.front().saves.size() < 3)) {
+    const std::string tail = log_tail(run.log(), 40);
     const bool needs_the_hub =
-        log_contains(run.log(), "OfflineModeIsEnabled", "") || log_contains(run.log(), "offline mode", "");
+        tail.find("OfflineMode") != std::string::npos || tail.find("offline mode") != std::string::npos;
     give_up(
         "run_failed",
         fmt::format("The command {} after {}.", run.exit.text(), counted(observed.sightings.steps, "step")),

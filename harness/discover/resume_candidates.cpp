@@ -56,7 +56,9 @@ std::string run_folder_for(const ProgramOption& option) {
 
 // Each is given with what it costs in likelihood.
 std::vector<std::pair<Value, int>> values_for(const ProgramOption& option, const CheckpointShape& shape) {
-  if (is_yes_or_no(option)) return {{true, 0}};
+  if (option.is_switch) return {{true, 2}};
+  // False may also stand for no path.
+  if (is_yes_or_no(option)) return {{true, 0}, {"{checkpoint}", 12}};
   if (option.value.is_number()) return {{"{number}", 0}, {"1", 20}};
   std::vector<std::pair<Value, int>> values;
   for (const std::string& choice : option.choices) {

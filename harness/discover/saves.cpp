@@ -54,11 +54,9 @@ std::size_t depth_in_save(const Saves& saves) {
   const Words last = parts_of(saves.rbegin()->second);
   for (std::size_t i = first.size(); i-- > 0;) {
     const Words pieces = pieces_of(first[i]);
-    const auto is_step = [&](const std::string& each) {
-      return is_digits(each) && is_number(each, saves.begin()->first);
-    };
-    if (saves.size() > 1 ? first[i] != last[i] : std::ranges::any_of(pieces, is_step))
-      return first.size() - 1 - i;
+    const bool ends_in_step = pieces.size() > 1 && pieces.back().empty() &&
+                              is_number(pieces[pieces.size() - 2], saves.begin()->first);
+    if (saves.size() > 1 ? first[i] != last[i] : ends_in_step) return first.size() - 1 - i;
   }
   // These are parts of a folder, and nothing can load them alone.
   static const RE2 kPart(
@@ -155,16 +153,27 @@ std::string pattern_of_names(const std::vector<Name>& names, bool is_a_save) {
   return join(pattern, "");
 }
 
+// Whether two names differ only in their numbers, or in an id such as that of a tracker's run.
+bool are_of_one_kind(const std::string& some, const std::string& other) {
+  static const RE2 kId("[0-9a-z]{6,}");
+  const auto own = split_after(some, "-_.");
+  const auto others = split_after(other, "-_.");
+  return std::ranges::equal(own, others, [](std::string_view a, std::string_view b) {
+    const bool are_ids = a.size() == b.size() && RE2::PartialMatch(a, kId) && RE2::PartialMatch(b, kId) &&
+                         (pieces_of(a).size() > 1 || pieces_of(b).size() > 1);
+    return are_ids || without_numbers(a) == without_numbers(b);
+  });
+}
+
 // How many of their names two series have in common, or 0 if they are not of one kind.
-std::size_t likeness_of(const Series& some, const Series& other, bool is_only) {
-  const Words own = parts_of(without_numbers(some.saves.begin()->second.native()));
-  const Words parts = parts_of(without_numbers(other.saves.begin()->second.native()));
-  if (parts.size() != own.size()) return 0;
-  const bool has_an_id = is_only && fs::path(parts.back()).extension() == fs::path(own.back()).extension() &&
-                         some.is_named_best() == other.is_named_best();
+std::size_t likeness_of(const Series& some, const Series& other) {
+  const Words own = parts_of(some.saves.begin()->second);
+  const Words parts = parts_of(other.saves.begin()->second);
+  if (parts.size() != own.size() || !are_of_one_kind(own.back(), parts.back())) return 0;
   std::size_t alike = 0;
-  for (std::size_t i = 0; i < own.size(); ++i) alike += own[i] == parts[i] ? 1 : 0;
-  return parts.back() == own.back() || has_an_id ? alike : 0;
+  for (std::size_t i = 0; i < own.size(); ++i)
+    alike += without_numbers(own[i]) == without_numbers(parts[i]) ? 1 : 0;
+  return alike;
 }
 
 }  // namespace
@@ -173,7 +182,7 @@ const Series* counterpart_of(const Series& series, const std::vector<Series>& of
   const Series* found = nullptr;
   std::size_t most = 0;
   for (const Series& other : of_another_run) {
-    const std::size_t likeness = likeness_of(series, other, of_another_run.size() == 1);
+    const std::size_t likeness = likeness_of(series, other);
     if (likeness > most) std::tie(found, most) = std::pair(&other, likeness);
   }
   return found;

@@ -88,7 +88,12 @@ Component component_of(const Culprit& culprit, const Findings& seen, const Judge
     });
     const bool is_the_step = each.component == kStep && suspect.expected.is_number() &&
                              std::abs(suspect.expected.number() - double(trial.last().start)) <= 1;
-    const bool is_input = each.component == kData || each.component == kSchedule || each.component == kEma;
+    // What differed before this variable had any effect follows from another cause.
+    const bool acts_by_then = judgement.culprits.size() == 1 ||
+                              (culprit.impact.effect == Effect::kTraining &&
+                               culprit.impact.step <= each.step.value_or(culprit.impact.step) + 1);
+    const bool is_input =
+        ((each.component == kData || each.component == kSchedule) && acts_by_then) || each.component == kEma;
     if (!is_taken && (is_input || is_the_step)) return each.component.value_or(kOther);
   }
   return kOther;

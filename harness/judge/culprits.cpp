@@ -132,15 +132,24 @@ class Searcher {
     return of_a + minimise(kept + of_a, b);
   }
 
-  Found found(const Groups& groups, const ExperimentResult& exact) const {
+  // Among several causes, each has the effect that remains when all the others are restored.
+  Impact impact_of(const Group& group, Groups all) {
+    if (all.size() == 1 || group.front().component != Component::kOther) return search_.impact;
+    std::erase_if(all, [&](const Group& each) { return each.front().path == group.front().path; });
+    const ExperimentResult* alone = result_of(all);
+    return alone != nullptr && alone->impact.is_shown() ? alone->impact : search_.impact;
+  }
+
+  Found found(const Groups& groups, const ExperimentResult& exact) {
     Found result{.paths = paths_with(groups), .exact = &exact};
     const Value* about = result.exact->notes.find("about");
     for (Group group : groups) {
+      const Impact impact = impact_of(group, groups);
       std::ranges::stable_partition(group, [](const Suspect& each) {
         return each.expected.as<std::int64_t>() != nullptr && each.variable().find("._") == std::string::npos;
       });
       const Value* notes = about != nullptr ? about->find(group.front().path) : nullptr;
-      result.culprits.push_back({std::move(group), search_.impact, notes != nullptr ? *notes : Value()});
+      result.culprits.push_back({std::move(group), impact, notes != nullptr ? *notes : Value()});
     }
     return result;
   }

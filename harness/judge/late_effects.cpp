@@ -73,7 +73,7 @@ class Searcher {
     const std::int64_t total = std::min(wanted, affordable_ / search_.total * search_.total);
     if (!laboratory_.can_set_total) return stopped_by("the trainer's command has no {total}");
     if (total < wanted && total < 2 * found_.reach) return stopped_by("a longer run would take too long");
-    if (total <= found_.reach) return false;
+    if (total <= found_.reach || (found_.is_far() && total <= kStepsForFixed)) return false;
 
     const Experiment longer{.kind = Experiment::Kind::kResume, .paths = search_.restored, .total = total};
     const ExperimentResult* result = laboratory_.run(longer);

@@ -176,7 +176,9 @@ Words names_in(const std::map<std::string, Words>& table) {
 
 fs::path TrainerFile::folder() const {
   const fs::path own = fs::absolute(path).parent_path();
-  return cwd.empty() ? own : fs::weakly_canonical(own / cwd);
+  if (cwd.empty()) return own;
+  const fs::path chosen = fs::weakly_canonical(own / cwd);
+  return chosen.has_filename() ? chosen : chosen.parent_path();
 }
 
 bool TrainerFile::names_checkpoint() const {

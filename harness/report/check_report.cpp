@@ -42,11 +42,10 @@ std::string cause_text(const Cause& cause) {
   finding.step.reset();
   finding.why.clear();
   std::string text = findings_text({finding}, 1, 1);
+  if (is_inside(finding.source.file, fs::current_path()))
+    finding.source.file = fs::proximate(finding.source.file);
   if (!finding.source.file.empty()) text += labelled("source", finding.source.text());
-  if (finding.status == Status::kFail) {
-    text += labelled("verified",
-                     finding.is_verified ? "yes: with what was lost put back, the resume was exact" : "no");
-  }
+  if (finding.status == Status::kFail) text += labelled("verified", finding.is_verified ? "yes" : "no");
   return text;
 }
 
@@ -113,17 +112,23 @@ Words not_covered(const Discovered& discovered, const Cuts& cuts, const SuiteRes
     if (was_skipped(result))
       sentences.push_back(fmt::format("{}: {}", result.name, result.verdict.findings.front().message));
     unobserved.insert(result.verdict.unobserved.begin(), result.verdict.unobserved.end());
-    left_out.insert(result.verdict.left_out.begin(), result.verdict.left_out.end());
+    for (const std::string& path : result.verdict.left_out) left_out.insert(path.substr(0, path.find('.')));
     backends.insert(result.backends.begin(), result.backends.end());
     has_crashes = has_crashes || result.spec->sweeps;
   }
+  std::set<std::int64_t> untried(discovered.saves.begin(), discovered.saves.lower_bound(discovered.total));
+  for (const Cut& cut : cuts.chosen) {
+    for (const std::int64_t step : cut.steps) untried.erase(step);
+  }
+  if (!untried.empty())
+    sentences.push_back(fmt::format("A cut at {} of the {} saves.", untried.size(), discovered.saves.size()));
   if (discovered.stop_at_total)
     sentences.push_back(fmt::format("Cuts after step {}, where the check ended the run.", discovered.total));
   if (!unobserved.empty())
     sentences.push_back(
         fmt::format("State that the probe could not see: {}.", join({unobserved.begin(), unobserved.end()})));
   if (!left_out.empty())
-    sentences.push_back(fmt::format("Variables that could not be read whole: {}.",
+    sentences.push_back(fmt::format("The parts of {} that are too large or too deep to read.",
                                     join_some({left_out.begin(), left_out.end()})));
   if (backends.contains("cpu")) sentences.emplace_back("A GPU's own state, since the runs were on the CPU.");
   if (!has_crashes) sentences.emplace_back("A crash in the middle of a save, which --crash tests.");

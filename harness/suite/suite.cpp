@@ -200,11 +200,13 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};
   std::atomic<std::size_t> next{0};
   std::mutex reporting;
+  bool has_failed = false;
   const auto serve = [&] {
     for (std::size_t index = next++; index < tasks.size(); index = next++) {
       const Task& task = tasks[index];
       {
         const std::scoped_lock lock(reporting);
+        if (has_failed && options.spare.contains(task.name())) continue;
         listener.started(task.name());
       }
       Setup own = checked;
@@ -215,6 +217,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
       suite.cases[index] =
           run_task(task, own, options, workspace, workspace.folder() / folder_name(index, task.name()));
       const std::scoped_lock lock(reporting);
+      has_failed = has_failed || suite.cases[index].status == Status::kFail;
       listener.finished(suite.cases[index], tasks.size());
     }
   };
@@ -222,6 +225,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
     std::vector<std::jthread> workers(std::min<std::size_t>(options.jobs, tasks.size()));
     for (std::jthread& worker : workers) worker = std::jthread(serve);
   }
+  std::erase_if(suite.cases, [](const CaseResult& each) { return each.spec == nullptr; });
   suite.notes = workspace.notes();
   // Each kept case has its own links to the controls' files.
   discard_folder(workspace.folder() / "controls");

@@ -13,6 +13,7 @@ struct SuiteOptions {
   bool catches = false;  // run each case under each fault that it names; it passes if that makes it fail
   bool expects_failures = false;    // so they keep no folder, and are not run again in fresh processes
   std::vector<std::int64_t> seeds;  // each case that has runs is run under each
+  std::set<std::string> spare;      // the cases that are left out once another has failed
   Words program, flags;             // with which a report says how to run a case again
 };
 

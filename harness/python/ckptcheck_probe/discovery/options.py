@@ -76,7 +76,7 @@ class Options:
         if len(self.found) < MOST_KEYS:
             shown = value if type(value) in (int, float, bool) else None
             option = {"source": source, "name": name, "value": shown, **fields}
-            self.found[source, name, fields.get("file")] = option
+            self.found[source, name, fields.get("file") or fields.get("is_switch")] = option
 
     def parsed_by_argparse(self, result: tuple[Any, ...], parser: Any, *_: object, **__: object) -> None:  # noqa: ANN401
         callers = [str(getattr(each.f_globals.get("__spec__"), "name", "")) for each in running_frames()]
@@ -89,12 +89,14 @@ class Options:
             self.add("subcommand", name, None, before=chosen)
         for action in parser._actions:
             flags = [each for each in action.option_strings if not each.startswith(("--no-", "--no_"))]
-            if flags:
+            value = getattr(result[0], action.dest, None)
+            # With nargs="?" it is a switch too, and its default says nothing of the values that it takes.
+            for is_switch in {0: [True], "?": [False, True]}.get(action.nargs, [False]) if flags else []:
                 self.add(
                     "flag",
                     next((each for each in flags if each.startswith("--")), flags[0]),
-                    getattr(result[0], action.dest, None),
-                    is_switch=action.nargs == 0,
+                    None if action.nargs == "?" and value is False else value,
+                    is_switch=is_switch,
                     help=str(action.help or ""),
                     choices=[each for each in action.choices or () if isinstance(each, str)],
                     before=chosen,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Callable
@@ -14,6 +15,15 @@ MOST_COUNTS = 3000
 MOST_MEMBERS = 300
 
 
+def members_of(value: object) -> dict[object, object]:
+    """Of a small dict or object. None of its code is run."""
+    try:
+        members = value if type(value) is dict else object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return dict(members) if type(members) is dict and len(members) <= MOST_MEMBERS else {}
+
+
 def counters() -> dict[str, int]:
     """The integers of the running functions and of their objects. Some of them say how far a run has come."""
     found: dict[str, object] = {}
@@ -21,12 +31,9 @@ def counters() -> dict[str, int]:
         for name, value in locals_of(frame).items():
             path = f"{frame.f_code.co_name}/{name}"
             found[path] = value
-            with contextlib.suppress(AttributeError):
-                members = value if type(value) is dict else object.__getattribute__(value, "__dict__")
-                if len(members) <= MOST_MEMBERS:
-                    found.update(
-                        {f"{path}/{key}": each for key, each in list(members.items()) if type(key) is str}
-                    )
+            found.update(
+                {f"{path}/{key}": each for key, each in members_of(value).items() if type(key) is str}
+            )
     return {path: value for path, value in found.items() if type(value) is int and 0 <= value < 1 << 62}
 
 
@@ -56,9 +63,11 @@ class Sightings:
         self.batch = (id(iterator), getattr(iterator, "_num_yielded", 0))
 
     def begins_an_epoch(self) -> bool:
-        """Its loader has begun again, or without a loader, a variable of that name has changed."""
-        variables = (locals_of(each) for each in running_frames() if is_users(each.f_code.co_filename))
-        named = (own[name] for own in variables for name in EPOCH_NAMES if type(own.get(name)) is int)
+        """Its loader has begun again. Without one, a variable or an attribute of that name has changed."""
+        variables = [locals_of(each) for each in running_frames() if is_users(each.f_code.co_filename)]
+        objects = (members_of(each) for own in variables for each in own.values() if type(each) is not dict)
+        tables = itertools.chain(variables, objects if self.batch is None else ())
+        named = (own[name] for own in tables for name in EPOCH_NAMES if type(own.get(name)) is int)
         (batch, epoch), self.last = self.last, (self.batch, next(named, None))
         if batch is None or self.batch is None:
             return epoch is not None and epoch != self.last[1]

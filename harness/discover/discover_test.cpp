@@ -1,0 +1,162 @@
+#include <gtest/gtest.h>
+
+#include "harness/discover/cuts.h"
+#include "harness/discover/length.h"
+#include "harness/discover/resume_candidates.h"
+#include "harness/discover/saves.h"
+
+namespace ckptcheck {
+namespace {
+
+using Source = ProgramOption::Source;
+
+// Each event is a number of steps, "PATH" for a write, or "SOURCE>PATH" for a rename, under /project.
+Sightings seen(const Words& events) {
+  Sightings sightings;
+  for (const std::string& each : events) {
+    const std::size_t arrow = each.find('>');
+    Value event = Value::Table{{"event", "write"}, {"path", "/project/" + each.substr(arrow + 1)}};
+    if (is_digits(each)) event = Value::Table{{"event", "step"}, {"steps", std::stoll(each)}};
+    if (arrow != std::string::npos) {
+      event["event"] = "rename";
+      event["source"] = "/project/" + each.substr(0, arrow);
+    }
+    sightings.add(Node(event, "sightings"));
+  }
+  return sightings;
+}
+
+std::vector<Series> series_in(const Words& events) {
+  return find_series(seen(events), [](const fs::path& /*path*/) { return fs::path(); });
+}
+
+Words patterns(const Words& events, const Words& of_another_run = {}) {
+  Words found;
+  for (const Series& each : series_in(events))
+    found.push_back(pattern_of(each, "/project", {series_in(of_another_run)}));
+  return found;
+}
+
+TEST(Saves, ANumberIsTheStepOnlyIfItEqualsTheUpdates) {
+  EXPECT_EQ(patterns({"5", "resnet18_epoch=0-step=005.ckpt", "10", "resnet18_epoch=1-step=010.ckpt"}),
+            Words{"resnet18_epoch={number}-step={step}.ckpt"});
+  EXPECT_EQ(patterns({"5", "4.pt", "10", "9.pt"}), Words{"{number}.pt"});
+}
+
+TEST(Saves, ANumberedFolderIsOneCheckpointWithAllItsRanks) {
+  EXPECT_EQ(patterns({"2", "out/step_2/rank1/a.pt", "out/step_2/rank0/a.pt", "out/step_2/b.pt", "4",
+                      "out/step_4/rank0/a.pt", "out/step_4/rank1/a.pt", "out/step_4/b.pt", "out/log.txt"}),
+            Words{"out/step_{step}"});
+}
+
+TEST(Saves, AFixedFolderOfPartsIsOneCheckpoint) {
+  EXPECT_EQ(patterns({"2", "last/model.safetensors", "last/optimizer.bin", "4", "last/model.safetensors",
+                      "last/optimizer.bin"}),
+            Words{"last"});
+}
+
+TEST(Saves, ASaveHasTheNameToWhichItIsRenamed) {
+  EXPECT_EQ(patterns({"2", "tmp/a.pt", "tmp>step2", "4", "tmp/a.pt", "tmp>step4"}), Words{"step{step}"});
+}
+
+TEST(Saves, RotationByRenamingLeavesTheFirstName) {
+  const std::vector<Series> all = series_in({"2", "last.pt", "4", "last.pt>old.pt", "last.pt"});
+  EXPECT_EQ(all.at(0).saves,
+            (std::map<std::int64_t, fs::path>{{2, "/project/last.pt"}, {4, "/project/last.pt"}}));
+}
+
+TEST(Saves, AFolderWithADateOrAnotherNameInTheNextRunIsAWildcard) {
+  EXPECT_EQ(patterns({"2", "runs/2031-05-17/09-30-00/last.pt"}), Words{"runs/*/*/last.pt"});
+  EXPECT_EQ(patterns({"2", "logs/version_0/last.pt"}, {"2", "logs/version_1/last.pt"}),
+            Words{"logs/version_*/last.pt"});
+  EXPECT_EQ(patterns({"2", "gpt2-124m/last.pt"}, {"2", "gpt2-124m/last.pt"}), Words{"gpt2-124m/last.pt"});
+}
+
+TEST(Saves, AFileThatOnlyOneRunWritesIsNotTakenForAnother) {
+  EXPECT_EQ(patterns({"2", "model-2.pt", "4", "model-4.pt", "ema_final.pt"}, {"2", "model-2.pt"}),
+            (Words{"ema_final.pt", "model-{step}.pt"}));
+}
+
+Words ways(const std::vector<ProgramOption>& options, const Words& command = {"python", "train.py"}) {
+  Words lines;
+  for (const WayToResume& way : resume_candidates(command, options, {}))
+    lines.push_back(join(way.command, " "));
+  return lines;
+}
+
+TEST(ResumeCandidates, WhatIsCalledResumeComesBeforeAWarmStartAndOtherOptionsAreLeftAlone) {
+  const Words found = ways(
+      {{.name = "--pretrained"}, {.name = "--data"}, {.name = "--save-checkpoint"}, {.name = "--resume"}});
+  EXPECT_EQ(found.front(), "python train.py --resume {checkpoint}");
+  EXPECT_TRUE(contains(found, "python train.py --pretrained {checkpoint}"));
+  EXPECT_EQ(join(found).find("--data"), std::string::npos);
+  EXPECT_EQ(join(found).find("--save"), std::string::npos);
+}
+
+TEST(ResumeCandidates, EachInterfaceGetsItsOwnSyntax) {
+  EXPECT_EQ(ways({{.source = Source::kHydra, .name = "a.resume"}}).front(),
+            "python train.py a.resume=\"{checkpoint}\"");
+  EXPECT_EQ(
+      ways({{.source = Source::kVariable, .name = "init_from", .choices = {"resume", "scratch"}}}).front(),
+      "python train.py --init_from=resume");
+  EXPECT_EQ(ways({{.source = Source::kEnvironment, .name = "RESUME"}}, {"env", "RESUME=", "./run"}).front(),
+            "env RESUME= RESUME={checkpoint} ./run");
+  EXPECT_EQ(ways({{.name = "--resume", .is_switch = true, .before = "fit"}}, {"cli", "fit"}).front(),
+            "cli --resume fit");
+  EXPECT_EQ(ways({{.name = "--resume"}}, {"sh", "-c", "cd a && ./run"}).front(),
+            "sh -c cd a && ./run '--resume' '{checkpoint}'");
+}
+
+TEST(Advice, AScriptThatSavesTooSeldomIsToldOfItsOwnFlag) {
+  const Sightings sightings{.options = {{.name = "--save_total_limit", .value = 3},
+                                        {.name = "--save_steps", .value = 500.0},
+                                        {.name = "--logging_steps", .value = 500}}};
+  EXPECT_EQ(advice_on_saving(sightings, false),
+            "Have it save more often, by a small value for --save_steps (now 500).");
+}
+
+std::map<std::string, std::vector<std::int64_t>> steps_by_name(const Cuts& cuts) {
+  std::map<std::string, std::vector<std::int64_t>> steps;
+  for (std::size_t i = 0; i < cuts.of_a_kind; ++i) steps[cuts.chosen[i].name] = cuts.chosen[i].steps;
+  return steps;
+}
+
+TEST(Cuts, TheyFallInsideAnEpochOnItsBoundaryAndInTheSecond) {
+  const Discovered discovered{
+      .saves = {2, 4, 6, 8, 10, 12, 14, 16, 18}, .total = 18, .epoch_ends = {6, 12}, .seconds = 1};
+  const Cuts cuts = choose_cuts(discovered, 100);
+  EXPECT_EQ(steps_by_name(cuts),
+            (std::map<std::string, std::vector<std::int64_t>>{{"first_epoch", {4}},
+                                                              {"epoch_end", {6}},
+                                                              {"later_epoch", {10}},
+                                                              {"resume_of_a_resume", {6, 12}},
+                                                              {"late", {16}}}));
+  EXPECT_EQ(cuts.untested, Words{});
+  EXPECT_EQ(cuts.chosen.size(), 9);
+  for (const Cut& cut : cuts.chosen) EXPECT_FALSE(case_of(cut).invalid.has_value()) << cut.name;
+}
+
+TEST(Cuts, WhatTheSavesOrTheTimeDoNotAllowIsListed) {
+  const Cuts cuts =
+      choose_cuts({.saves = {5, 10, 15}, .total = 15, .epoch_ends = {5, 10}, .seconds = 100}, 1);
+  EXPECT_EQ(steps_by_name(cuts), (std::map<std::string, std::vector<std::int64_t>>{{"later_epoch", {10}}}));
+  EXPECT_EQ(cuts.untested.size(), 3);
+  EXPECT_EQ(cuts.untested.front(), "A cut inside an epoch, since the script saves only between epochs.");
+}
+
+TEST(TrainerText, AnyWordOfTheCommandComesBackAsItWas) {
+  const Words command{"python", "a b.py", "",        "it's", "{out}",
+                      "{{x}}",  "$HOME",  "a\\b\"c", "é\n#", "{'a': 1}"};
+  const fs::path folder = fs::canonical(fs::temp_directory_path());
+  const TrainerFile trainer =
+      trainer_of({.command = command, .folder = folder, .out = folder, .checkpoint = "{step}.pt", .total = 4},
+                 folder / "elsewhere" / "trainer.toml");
+  Words filled;
+  for (const std::string& word : trainer.train) filled.push_back(fill(word, {{"out", "?"}, {"x", "?"}}));
+  EXPECT_EQ(filled, command);
+  EXPECT_EQ(trainer.folder(), folder);
+  EXPECT_EQ(trainer.checkpoint, "{step}.pt");
+}
+
+}  // namespace
+}  // namespace ckptcheck
