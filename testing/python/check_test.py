@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import shlex
+import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from conftest import ENVIRONMENT, PROGRAM
+from conftest import ENVIRONMENT, PROGRAM, ROOT, assert_shows
 
 FULL = pytest.mark.full
 SCRIPT = """import argparse, glob, json, os, shutil, sys, time
@@ -286,7 +288,7 @@ def test_a_checkpoint_outside_the_project_is_found_and_left_alone(project):
 
 @FULL
 def test_without_namespaces_the_verdict_and_the_files_are_the_same(project):
-    project.prefix = [str(Path(PROGRAM).parents[1] / "tests/forbid"), "namespaces"]
+    project.prefix = [str(Path(PROGRAM).parents[1] / "tests/forbid"), "namespaces", "--"]
     project.write(**BY_ITSELF, **FORGETS_RNG).plain()
     assert causes(project.check()) == [("rng", True)]
 
@@ -342,3 +344,24 @@ def test_an_interrupt_leaves_nothing_behind(project):
         check.send_signal(signal.SIGINT)
     assert check.returncode == 128 + signal.SIGINT
     assert contents(project.folder) == before and not list(temporary.iterdir())
+
+
+def test_the_tutorial_goes_as_it_is_written(project):
+    script = Path(shutil.copy(ROOT / "fixtures/tutorial/train.py", project.folder))
+    statuses = []
+    for kind, block in re.findall(
+        r"```(diff|text)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
+    ):
+        lines = block.splitlines(keepends=True)
+        if kind == "diff":
+            before = "".join(line[1:] for line in lines if line[0] != "+")
+            script.write_text(script.read_text().replace(before, "".join(line[1:] for line in lines)))
+            continue
+        command = [PROGRAM, *shlex.split(lines[0])[2:]]
+        done = subprocess.run(
+            command, cwd=project.folder, env=project.environment, capture_output=True, text=True
+        )
+        assert_shows(done.stdout, lines[1:])
+        statuses.append(done.returncode)
+    assert statuses == [1, 0, 0]
+    assert {each.name for each in project.folder.iterdir()} == {"train.py", "trainer.toml", "report"}

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -81,6 +82,12 @@ def outcome(case):
     """Such as "FAIL rng data": the status and the components, the root cause first."""
     components = dict.fromkeys(f["component"] for f in case["findings"] if "component" in f)
     return " ".join([case["status"], *components])
+
+
+def assert_shows(output, lines):
+    """The lines are from a page of the manual, where ... stands for any text."""
+    for line in lines:
+        assert re.search(".*".join(map(re.escape, line.strip().split("..."))), output), (line, output)
 
 
 @pytest.fixture

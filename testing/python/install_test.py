@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import ENVIRONMENT, PYTHON, ROOT, TRAINERS
+from conftest import ENVIRONMENT, PYTHON, ROOT, TRAINERS, assert_shows
 
 pytestmark = pytest.mark.outside
 FULL = pytest.mark.full
@@ -246,7 +246,6 @@ def test_the_readmes_commands_work_and_print_what_it_shows(tmp_path):
                 continue
             fails = any(line.startswith("FAIL") for line in shown)
             output = shell(command, source, int(fails), PATH=path, TMPDIR=tmp_path)
-            for line in shown:
-                assert re.search(".*".join(map(re.escape, line.strip().split("..."))), output), (line, output)
+            assert_shows(output, shown)
             ran += 1
-    assert ran >= 9
+    assert ran == 7

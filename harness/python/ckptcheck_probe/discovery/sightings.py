@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 from collections.abc import Callable
+from typing import Any
 
 from ..core.frames import is_users, locals_of, running_frames
 
@@ -15,7 +15,7 @@ MOST_COUNTS = 3000
 MOST_MEMBERS = 300
 
 
-def members_of(value: object) -> dict[object, object]:
+def members_of(value: object) -> dict[Any, object]:
     """Of a small dict or object. None of its code is run."""
     try:
         members = value if type(value) is dict else object.__getattribute__(value, "__dict__")
@@ -66,7 +66,7 @@ class Sightings:
         """Its loader has begun again. Without one, a variable or an attribute of that name has changed."""
         variables = [locals_of(each) for each in running_frames() if is_users(each.f_code.co_filename)]
         objects = (members_of(each) for own in variables for each in own.values() if type(each) is not dict)
-        tables = itertools.chain(variables, objects if self.batch is None else ())
+        tables = [*variables, *(objects if self.batch is None else ())]
         named = (own[name] for own in tables for name in EPOCH_NAMES if type(own.get(name)) is int)
         (batch, epoch), self.last = self.last, (self.batch, next(named, None))
         if batch is None or self.batch is None:

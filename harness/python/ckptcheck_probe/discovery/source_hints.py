@@ -37,5 +37,5 @@ class SourceHints:
                 each for each in constants if str(each).isalpha() and type(each) is str
             )
         is_looked_up = isinstance(node, (ast.Attribute, ast.Subscript, ast.Call))
-        if is_looked_up and "resume" in (name := name_of(node) or "").lower():
-            self.keys.add(name)
+        if is_looked_up and "resume" in (key := name_of(node) or "").lower():
+            self.keys.add(key)
