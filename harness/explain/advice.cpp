@@ -19,8 +19,7 @@ struct Advice {
 constexpr auto kAdvice = std::to_array<Advice>({
     {kRng, "lightning",
      "Lightning saves no RNG state. Add a Callback whose state_dict() returns torch.get_rng_state(), and "
-     "set it "
-     "again in on_train_start."},
+     "set it again in load_state_dict(), which runs before Lightning starts the loader."},
     {kRng, "trainer",
      "Trainer restores the global RNGs from rng_state.pth: keep that file, leave save_only_model off, and "
      "save any "

@@ -307,6 +307,32 @@ def test_crash_finds_a_save_that_overwrites_its_only_checkpoint(project, atomic)
     assert statuses["crash/kill"] == ("PASS" if atomic else "FAIL")
 
 
+LIGHTNING = """import argparse, lightning, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--ckpt"); parser.add_argument("--fix", action="store_true")
+args = parser.parse_args()
+class Model(lightning.LightningModule):
+    def __init__(self): super().__init__(); self.net = torch.nn.Linear(4, 1)
+    def training_step(self, x): return (self.net(x) - x.sum(1, keepdim=True)).square().mean()
+    def configure_optimizers(self): return torch.optim.Adam(self.parameters(), 0.01)
+class KeepRng(lightning.Callback):
+    def state_dict(self): return {"rng": torch.get_rng_state()}
+    def load_state_dict(self, state): torch.set_rng_state(state["rng"])
+torch.manual_seed(0)
+loader = torch.utils.data.DataLoader(torch.randn(12, 4), 4, shuffle=True)
+trainer = lightning.Trainer(max_epochs=3, accelerator="cpu", callbacks=[KeepRng()] * args.fix)
+trainer.fit(Model(), loader, ckpt_path=args.ckpt)
+"""
+
+
+@FULL
+def test_lightning_loses_only_its_rng_at_an_epochs_end_and_the_remedy_repairs_that(project):
+    (project.folder / "train.py").write_text(LIGHTNING)
+    report = project.check()
+    assert causes(report) == [("rng", True)] and "load_state_dict()" in report["causes"][0]["remedy"]
+    assert project.check(command="python train.py --fix")["status"] == "PASS"
+
+
 NUMPY = """import pickle, sys, numpy as np
 rng, weights, start = np.random.default_rng(0), np.zeros(4), 0
 if "--resume" in sys.argv:

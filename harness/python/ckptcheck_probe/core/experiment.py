@@ -44,6 +44,9 @@ class Experiment:
     def on_undo(self) -> None:
         """The updates so far were a warm-up, and `updates` no longer counts them."""
 
+    def on_iterator(self) -> None:
+        """A training loader is about to begin an epoch."""
+
     def on_loader(self) -> None:
         """A training loader is about to start an epoch or fetch a batch."""
 

@@ -54,6 +54,7 @@ class Graft:
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)  # of each value in the file of pickles
     generators: dict[str, Any] | None = None  # at the first forward pass
     delivered: int = 0  # batches before that
+    begins_epoch: bool = False  # before that
 
 
 class Donor(Experiment):
@@ -115,6 +116,11 @@ class Donor(Experiment):
         self.grafts = {}
         self.advance()
 
+    def on_iterator(self) -> None:
+        graft = self.grafts.get(self.cut) if self.cut is not None else None
+        if graft is not None and graft.generators is None:
+            graft.begins_epoch = True
+
     def on_loader(self) -> None:
         self.deliveries.on_loader()
 
@@ -143,6 +149,7 @@ class Recipient(Experiment):
         self.paths = [path for path in paths if path != BATCHES]
         self.visits = self.lines_run = 0
         self.is_due = False  # to set the RNGs again at the next forward pass
+        self.has_begun_epoch = False  # before the loop, with the control's RNGs
         self.values: dict[str, object] = {}
         self.histories: dict[str, dict[str, Line]] = {}
         self.previous: Line = ("", 0)
@@ -186,7 +193,9 @@ class Recipient(Experiment):
             try:
                 if path in units:
                     units[path].restore(self.controls(path))
-                elif editor.holds_a_string(editor.find(path)[2]):
+                elif editor.holds_a_string(editor.find(path)[2]) or (
+                    self.has_begun_epoch and path.startswith(GENERATORS)
+                ):
                     continue
                 elif path in self.graft.shown:
                     editor.start_generator(path)
@@ -195,6 +204,17 @@ class Recipient(Experiment):
                     assign(*editor.find(path)[:2], ABSENT)
             except Exception:  # it stays as it is, and so the resume does not become exact
                 continue
+
+    def on_iterator(self) -> None:
+        """Lightning begins a resumed epoch before its loop, so the RNGs must be right by then."""
+        is_early = self.visits == 0 or (self.has_begun_epoch and self.is_due)
+        if not (is_early and self.graft.begins_epoch and self.run.has_read):
+            return
+        self.has_begun_epoch = True
+        editor = Editor(self.run.adapters())
+        for path in self.paths:
+            if path.startswith(GENERATORS) and path in self.graft.spans:
+                editor.restore(path, self.controls(path), is_shared=False)
 
     def is_controls(self, editor: Editor, path: str, value: object) -> bool:
         if value is ABSENT or value is None:
@@ -259,6 +279,7 @@ class Recipient(Experiment):
         self.deliveries.on_loader()
 
     def on_batch(self, batch: object) -> object:
+        self.has_begun_epoch &= self.visits > 0  # an epoch that is read before the loop is not the next one
         batch = self.feed.replace(batch) if self.feed is not None else batch
         self.deliveries.count += 1
         return batch

@@ -298,6 +298,8 @@ class Hooks:
     def start_epoch(self, recorder: Recorder, _: Args, __: Keywords) -> Observation:
         """Every loader draws a seed for its workers, even if it has none. The batches show if it matters."""
         is_evaluation = self.depth == 0 and not torch.is_grad_enabled() and not recorder.is_brief
+        if self.depth == 0 and torch.is_grad_enabled() and not recorder.is_brief:
+            recorder.observer.tell("on_iterator")
         before = recorder.state.generators.read() if is_evaluation else {}
         yield from self.in_loader(recorder, None)
         if is_evaluation:
