@@ -21,6 +21,24 @@ Steps saves_where(Steps saves, const std::function<bool(std::int64_t)>& fits) {
   return saves;
 }
 
+// A resume that has lost its best score replaces the best model with a worse one. That shows only until a
+// better score comes, so these runs end before then.
+std::optional<Cut> cut_before_a_worse_score(const Discovered& discovered) {
+  const std::set<std::int64_t>& bests = discovered.best_saves;
+  for (const std::int64_t best : bests) {
+    const auto cut = discovered.saves.lower_bound(best);
+    const auto better = bests.upper_bound(best);
+    if (better == bests.end() || cut == discovered.saves.end()) break;
+    if (*cut >= *better) continue;
+    if (const auto end = std::prev(discovered.saves.lower_bound(*better)); *end > *cut)
+      return Cut{"before_a_worse_score",
+                 {*cut},
+                 fmt::format("after step {}, and compared at step {}", *cut, *end),
+                 *end};
+  }
+  return std::nullopt;
+}
+
 // Some losses show only at some cuts, as that of a best score does if the next score is worse. The saves that
 // are farthest from any chosen one come first.
 Steps further_saves(const Steps& saves, const std::vector<Cut>& chosen, std::size_t most) {
@@ -77,6 +95,10 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
                            fmt::format("after step {}, and again after step {}", twice[0], twice[1])});
   }
   add("late", saves.back());
+  if (const auto cut = cut_before_a_worse_score(discovered)) cuts.chosen.push_back(*cut);
+  // After the last best, no better score comes.
+  if (!discovered.best_saves.empty() && *discovered.best_saves.rbegin() <= saves.back())
+    add("last_best", *std::ranges::lower_bound(saves, *discovered.best_saves.rbegin()));
 
   if (ends.empty())
     cuts.untested.emplace_back("A cut at or after the end of an epoch, since no epoch was seen to end.");
@@ -107,9 +129,11 @@ Case case_of(const Cut& cut) {
   const Words names{"first", "second", "third"};
   std::string text = fmt::format("title = \"A run that is cut {}{} continues bit for bit\"\n\n[runs.whole]\n",
                                  cut.place, cut.place.find(',') != std::string::npos ? "," : "");
+  const std::string total = cut.total ? fmt::format("total = {}\n", *cut.total) : "";
+  text += total;
   for (std::size_t i = 0; i <= cut.steps.size(); ++i) {
     text += fmt::format("\n[runs.{}]\n", names.at(i));
-    if (i > 0) text += fmt::format("resume = \"{}\"\n", names[i - 1]);
+    text += i > 0 ? fmt::format("resume = \"{}\"\n", names[i - 1]) : total;
     if (i < cut.steps.size()) text += fmt::format("stop = {}\n", cut.steps[i]);
   }
   text += fmt::format("\n[[expect]]\nrun = \"{}\"\ncontinues = \"whole\"\n", names.at(cut.steps.size()));

@@ -9,7 +9,8 @@ namespace ckptcheck {
 struct Cut {
   std::string name;  // "second_epoch"
   std::vector<std::int64_t> steps;
-  std::string place;  // "inside the second epoch"
+  std::string place;                  // "inside the second epoch"
+  std::optional<std::int64_t> total;  // if the runs are compared before their end
 };
 
 struct Cuts {

@@ -107,6 +107,11 @@ TEST(ResumeCandidates, EachInterfaceGetsItsOwnSyntax) {
             "sh -c cd a && ./run '--resume' '{checkpoint}'");
 }
 
+TEST(ResumeCandidates, TheWordsGoToTheScriptAndNotToWhatItIsPipedInto) {
+  EXPECT_EQ(by_appending({"bash", "-c", "cd a && python t.py --n 1 2>&1 | tee log"}, {"-r"}).command.back(),
+            "cd a && python t.py --n 1 '-r' 2>&1 | tee log");
+}
+
 TEST(Advice, AScriptThatSavesTooSeldomIsToldOfItsOwnFlag) {
   const Sightings sightings{.options = {{.name = "--save_total_limit", .value = 3},
                                         {.name = "--save_steps", .value = 500.0},
@@ -134,6 +139,14 @@ TEST(Cuts, TheyFallInsideAnEpochOnItsBoundaryAndInTheSecond) {
   EXPECT_EQ(cuts.untested, Words{});
   EXPECT_EQ(cuts.chosen.size(), 9);
   for (const Cut& cut : cuts.chosen) EXPECT_FALSE(case_of(cut).invalid.has_value()) << cut.name;
+}
+
+TEST(Cuts, ABestModelIsComparedBeforeABetterOneReplacesIt) {
+  const Cuts cuts = choose_cuts(
+      {.saves = {4, 8, 12, 16, 20, 24}, .best_saves = {4, 8, 20, 24}, .total = 24, .seconds = 1}, 100);
+  const Cut& cut = cuts.chosen.at(cuts.of_a_kind - 1);
+  EXPECT_EQ(cut.steps, std::vector<std::int64_t>{8});
+  EXPECT_EQ(cut.total, 16);
 }
 
 TEST(Cuts, WhatTheSavesOrTheTimeDoNotAllowIsListed) {

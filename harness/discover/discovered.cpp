@@ -59,8 +59,8 @@ std::string steps_text(const Discovered& discovered) {
                         length->config ? config_fields(*length->config, discovered)
                                        : "words = " + toml_command(length->words));
   }
-  if (discovered.inject_seed)
-    text += "inject_seed = true  # the script does not seed all that it draws from\n";
+  // Even a script that seeds its training may draw its validation set with no seed.
+  text += "inject_seed = true  # for any RNG that the script does not seed\n";
   constexpr double kSlowRun = 30;
   if (discovered.seconds > kSlowRun)
     text += fmt::format("timeout = {}\n", std::llround(10 * discovered.seconds));

@@ -12,6 +12,7 @@ struct WayToResume {
   Words command;      // with placeholders
   std::optional<std::pair<ConfigKey, Value>> config;
   bool is_named_so = false;  // it is called something like "resume", or is no option at all
+  bool is_told_its_step = false;
 };
 
 struct Attempt {
@@ -28,8 +29,9 @@ struct Discovered {
   fs::path out;
   std::string checkpoint;  // a pattern, relative to `out`
   Words hide;
-  std::set<std::int64_t> saves;  // the steps of the checkpoints, up to `total`
-  Words other_state;             // the patterns of what else it saves
+  std::set<std::int64_t> saves;       // the steps of the checkpoints, up to `total`
+  Words other_state;                  // the patterns of what else it saves
+  std::set<std::int64_t> best_saves;  // the steps of one of those that is saved only now and then
   std::vector<fs::path> logs;
 
   std::int64_t total = 0;
@@ -39,7 +41,7 @@ struct Discovered {
   std::optional<Length> length;
   double seconds = 0;  // of one run
 
-  bool inject_seed = true;
+  bool seeds_itself = false;  // as far as its training shows
   std::optional<WayToResume> resume;
   std::vector<Attempt> tried;
   Words notes;

@@ -36,9 +36,10 @@ bool has_seen_enough(const SoFar& so_far, double budget) {
   const std::size_t saves = so_far.saves.size();
   const double share = so_far.seconds_training / budget;
   const bool is_covered = covers_second_epoch(seen, so_far.saves);
-  return (saves >= kWantedSaves && seen.steps > (is_covered ? kShortRun : kLongRun)) ||
+  return (saves >= kWantedSaves && share > 1.0 / 150 && seen.steps > (is_covered ? kShortRun : kLongRun)) ||
          (saves >= 3 && share > (is_covered ? 1.0 / 60 : 1.0 / 30)) || (saves >= 2 && share > 1.0 / 10) ||
-         so_far.seconds > budget / 3 || (so_far.seconds > budget / 30 && saving_loop(seen));
+         so_far.seconds > budget / 3 ||
+         (so_far.seconds > budget / 30 && !seen.had_torch && saving_loop(seen));
 }
 
 // The innermost folder that existed, since one that a run makes may have another name in the next run.
@@ -211,7 +212,8 @@ void require_a_save(const Observed& observed) {
             "loop.",
             observed.ended_by_itself ? "before it ended" : fmt::format("in {:.0f} s", observed.seconds())),
         observed.ended_by_itself
-            ? "Give the command that trains. For a trainer that is not in Python, write a trainer file."
+            ? "If an earlier run has finished here, give the command another output folder. For a trainer "
+              "that is not in Python, write a trainer file."
             : "Use less data, or raise --budget. For a trainer that is not in Python, write a trainer file.",
         &observed.run);
   }
@@ -275,6 +277,14 @@ void choose_checkpoint(Discovered& discovered, const Observed& observed, const S
   for (const Series& other : observed.series) {
     const fs::path root = output_folder(discovered, other);
     if (&other != &series) discovered.other_state.push_back(root / pattern_of(other, root, other_runs));
+  }
+  discovered.best_saves.clear();
+  for (const Series& other : observed.series) {
+    const bool is_occasional =
+        other.saves.size() < series.saves.size() && other.saves.begin()->first < discovered.total;
+    if (!is_occasional || (!discovered.best_saves.empty() && !other.is_named_best())) continue;
+    discovered.best_saves.clear();
+    for (const auto& [step, path] : other.saves) discovered.best_saves.insert(step);
   }
   note_logs(discovered, observed);
 }

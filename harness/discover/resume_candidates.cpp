@@ -84,8 +84,13 @@ std::string text_of(const Value& value, Source source) {
 
 void add_words(Words& command, const Words& words, const std::string& before) {
   if (const auto script = inline_script_of(command)) {
-    // A placeholder is filled after the words are quoted.
-    for (const std::string& word : words) command[*script] += " '" + replaced(word, "'", "'\\''") + "'";
+    // They go to the last program that is a script, before any redirection or pipe.
+    static const RE2 kUpToItsEnd(R"((?s)(.*(?:\.py|\.sh|\s-m)\b.*?)\s*(?:\d?>|[|;&]).*)");
+    std::string start = command[*script];
+    RE2::FullMatch(command[*script], kUpToItsEnd, &start);
+    std::string quoted;
+    for (const std::string& word : words) quoted += " '" + replaced(word, "'", "'\\''") + "'";
+    command[*script].insert(start.size(), quoted);
   } else {
     command.insert(before.empty() ? command.end() : std::ranges::find(command, before), words.begin(),
                    words.end());
@@ -283,6 +288,23 @@ std::optional<std::string> script_that_drops_arguments(const Words& command, con
   const auto script = shell_script_of(command, folder);
   return script && !RE2::PartialMatch(script->second, kArguments) ? std::optional(script->first)
                                                                   : std::nullopt;
+}
+
+std::vector<WayToResume> with_a_start(const WayToResume& way, const std::vector<ProgramOption>& options) {
+  std::vector<WayToResume> ways;
+  for (const ProgramOption& option : options) {
+    const bool is_a_start = option.value.is_number() && option.value.number() <= 1 &&
+                            is_named(option, {"start", "starting", "initial", "begin"}) &&
+                            is_named(option, {"epoch", "step", "iter", "iteration"}) &&
+                            option.source != Source::kVariable;
+    for (const char* value : {"{number}", "{step}"}) {
+      WayToResume told = way;
+      told.is_named_so = false;
+      told.is_told_its_step = true;
+      if (is_a_start && set_option(told, option, value)) ways.push_back(std::move(told));
+    }
+  }
+  return ways;
 }
 
 WayToResume by_appending(const Words& command, const Words& words) {

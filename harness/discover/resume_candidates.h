@@ -16,6 +16,9 @@ struct CheckpointShape {
 std::vector<WayToResume> resume_candidates(const Words& command, const std::vector<ProgramOption>& options,
                                            const CheckpointShape& shape);
 
+// The same way, with an option such as --start-epoch set from the checkpoint's name.
+std::vector<WayToResume> with_a_start(const WayToResume& way, const std::vector<ProgramOption>& options);
+
 // The command with these words after it, which may have placeholders.
 WayToResume by_appending(const Words& command, const Words& words);
 

@@ -10,7 +10,15 @@ namespace ckptcheck {
 namespace {
 
 // What a trial showed, from the least to the most.
-enum class Evidence { kFails, kReadsNothing, kFailsAfterReading, kStartsAgain, kLoadsOptimizer, kGoesOn };
+enum class Evidence {
+  kFails,
+  kReadsNothing,
+  kFailsAfterReading,
+  kStartsAgain,
+  kLoadsOptimizer,
+  kEndsSooner,
+  kGoesOn
+};
 
 bool is_equal(const State& some, const State& other, Component component) {
   const auto own = some.find(component);
@@ -96,7 +104,7 @@ class Search {
     }
     std::ranges::move(shell_variables(discovered_.command, discovered_.folder), std::back_inserter(options));
 
-    for (std::size_t i = 0; i < usable_series(); ++i) {
+    for (std::size_t i = 0; i < usable_series() && !has_found(); ++i) {
       std::vector<WayToResume> ways =
           resume_candidates(discovered_.command, options, shape_of(observed_.series[i]));
       // Only a path can lead to another series.
@@ -108,8 +116,9 @@ class Search {
         if (!has_found() && trials_.seconds_left() > 0) attempt(way, i);
       }
     }
+    if (best_->evidence == Evidence::kLoadsOptimizer) try_with_a_start(options);
     // A resume that loses its step is still the resume, if it is called so.
-    if (!has_found() && !(best_->evidence == Evidence::kLoadsOptimizer && best_->way.is_named_so)) fail();
+    if (!has_found() && !(best_->evidence >= Evidence::kLoadsOptimizer && best_->way.is_named_so)) fail();
     accept();
   }
 
@@ -122,6 +131,22 @@ class Search {
     Observed trial;
   };
 
+  // A script may leave it to its user to say where a resume starts.
+  void try_with_a_start(const std::vector<ProgramOption>& options) {
+    const WayToResume loading = best_->way;
+    const std::vector<WayToResume> ways = with_a_start(loading, options);
+    for (const WayToResume& way : ways) {
+      if (!has_found()) attempt(way, best_->series);
+    }
+    if (has_found() || ways.empty()) return;
+    give_up(
+        "no_way_to_resume",
+        fmt::format("With {}, the command loads its checkpoint, but starts again at step 1.", loading.shown),
+        fmt::format(
+            "Have the script take its step from the checkpoint, or pass --resume-with words such as '{}'.",
+            ways.front().shown));
+  }
+
   bool has_found() const { return best_ && best_->evidence == Evidence::kGoesOn; }
 
   std::size_t usable_series() const {
@@ -133,7 +158,7 @@ class Search {
 
   // The unchanged command has shown by then whether a second run chooses another folder.
   CheckpointShape shape_of(const Series& series) const {
-    const std::string pattern = pattern_of(series, discovered_.out, {of_second_run_});
+    const std::string pattern = pattern_of(series, "/", {of_second_run_});
     CheckpointShape shape{fs::path(pattern).parent_path().string().find('*') != std::string::npos};
     for (const fs::path& file : series.files) {
       const fs::path& save = series.saves.begin()->second;
@@ -186,15 +211,21 @@ class Search {
     if (!trial.run.exit.succeeded() && (!has_read || trial.sightings.steps == 0))
       return has_read ? Evidence::kFailsAfterReading : Evidence::kFails;
     if (!has_read) return Evidence::kReadsNothing;
-    const bool ends_sooner =
-        trial.ended_by_itself && trial.run.exit.succeeded() && !discovered_.stop_at_total &&
-        (way.is_named_so ? trial.sightings.steps < fresh.steps : trial.sightings.steps == fresh.steps - cut);
-    if (ends_sooner || counts_on(trial.sightings, fresh, cut)) return Evidence::kGoesOn;
+    const std::int64_t steps = trial.sightings.steps;
+    const bool has_ended = trial.ended_by_itself && trial.run.exit.succeeded() && !discovered_.stop_at_total;
+    // A step that we have told it could be the wrong one.
+    const bool may_count_on = !way.is_told_its_step || !has_ended;
+    if ((has_ended && steps == fresh.steps - cut) || (may_count_on && counts_on(trial.sightings, fresh, cut)))
+      return Evidence::kGoesOn;
+    if (has_ended && way.is_named_so && steps > 0 && steps < fresh.steps) return Evidence::kEndsSooner;
     return loads_optimizer(trial.run, observed_.run) ? Evidence::kLoadsOptimizer : Evidence::kStartsAgain;
   }
 
-  static std::string outcome_of(Evidence evidence, const RunResult& run) {
-    if (evidence == Evidence::kGoesOn) return "read the checkpoint, and went on from it";
+  static std::string outcome_of(Evidence evidence, const Observed& trial) {
+    const RunResult& run = trial.run;
+    if (evidence >= Evidence::kEndsSooner) return "read the checkpoint, and went on from it";
+    if (evidence >= Evidence::kStartsAgain && trial.sightings.steps == 0)
+      return "read the checkpoint, but did not train";
     if (evidence >= Evidence::kStartsAgain) return "read the checkpoint, but started again at step 1";
     if (evidence == Evidence::kReadsNothing) return "read no checkpoint";
     std::string last = log_tail(run.log(), 1);
@@ -227,7 +258,7 @@ class Search {
     const Evidence evidence = evidence_of(trial, read.has_value(), way, cut);
     discovered_.tried.push_back(
         {series == 0 ? way.shown : fmt::format("{} on {}", way.shown, described.checkpoint),
-         outcome_of(evidence, trial.run)});
+         outcome_of(evidence, trial)});
     if (!best_) of_second_run_ = trial.series;
     const bool is_told = way.shown.find("{checkpoint}") != std::string::npos;
     if (!best_ || std::pair(evidence, way.is_named_so) > std::pair(best_->evidence, best_->way.is_named_so))
@@ -237,7 +268,7 @@ class Search {
 
   void accept() {
     std::vector<Series> of_resume = best_->trial.series;
-    const std::int64_t start = best_->evidence == Evidence::kGoesOn ? best_->cut : 0;
+    const std::int64_t start = best_->evidence >= Evidence::kEndsSooner ? best_->cut : 0;
     for (Series& each : of_resume) {
       for (const auto& [step, path] : std::exchange(each.saves, {})) each.saves.emplace(start + step, path);
     }
@@ -247,7 +278,7 @@ class Search {
     choose_checkpoint(discovered_, observed_, observed_.series[best_->series], others);
     hide_outputs(discovered_, observed_);
     discovered_.resume = best_->way;
-    discovered_.inject_seed = !seeds_itself_;
+    discovered_.seeds_itself = seeds_itself_;
   }
 
   [[noreturn]] void fail() const {

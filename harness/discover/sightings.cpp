@@ -67,6 +67,7 @@ void Sightings::add(const Node& event) {
   } else if (kind == "rename") {
     add_rename(*this, event.at("source").text(), event.at("path").text());
   } else {
+    had_torch = had_torch || event.flag_at("has_torch");
     writes.push_back({kind == "link" ? kLink : (kind == "append" ? kAppend : kWrite), event.at("path").text(),
                       steps, event.texts_at("loops")});
   }

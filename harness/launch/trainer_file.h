@@ -80,6 +80,10 @@ struct TrainerFile {
 
   fs::path folder() const;  // in which its commands run
   bool can_set_total() const { return passes(train, "total") || stop_at_total || length; }
+  // Whether the probe ends a run that has this total, since the script would go on.
+  bool is_ended_at(std::int64_t steps) const {
+    return stop_at_total || (in_place && probe && steps < total && !passes(train, "total"));
+  }
   // Whether a resumed run is told which checkpoint to take.
   bool names_checkpoint() const;
   bool logs_losses() const { return metrics || log_format.pattern; }

@@ -15,10 +15,11 @@ class Calls {
  public:
   Calls(const FileEvents& events, const std::function<bool(const std::string&)>& is_saved) {
     for (const FileEvent& event : events) {
+      if (event.kind == Kind::kStep) steps_.insert(event.calls);
       if (event.kind != Kind::kRead) ++times_[{event.calls, family_of(event.path)}];
     }
     for (const FileEvent& event : events) {
-      if (!is_saved(event.path)) continue;
+      if (event.kind == Kind::kStep || !is_saved(event.path)) continue;
       if (event.kind != Kind::kRead) {
         saves_[event.calls] = std::max(saves_[event.calls], times(event));
       } else if (saves_.empty()) {
@@ -39,18 +40,21 @@ class Calls {
   int times(const FileEvent& write) const { return times_.at({write.calls, family_of(write.path)}); }
 
   // The script itself, and a call that had begun before the checkpoint was loaded, go on for the whole run.
-  bool lasts(const Words& calls, std::size_t depth) const {
-    return depth == 0 || std::any_of(loads_.begin(), loads_.end(), [&](const Words& load) {
-             return load.size() > depth &&
-                    std::equal(load.begin(), load.begin() + std::ptrdiff_t(depth), calls.begin());
-           });
+  // So does one that trains, unless it writes the file again and again, as a function for one epoch would.
+  bool lasts(const Words& calls, std::size_t depth, const FileEvent& write) const {
+    const auto is_inside_it = [&](const Words& other) {
+      return other.size() > depth &&
+             std::equal(other.begin(), other.begin() + std::ptrdiff_t(depth), calls.begin());
+    };
+    return depth == 0 || std::ranges::any_of(loads_, is_inside_it) ||
+           (times(write) == 1 && std::ranges::any_of(steps_, is_inside_it));
   }
 
   Origin relative_to(const Words& save, int saves, const FileEvent& write) const {
     const auto [own, other] = std::mismatch(write.calls.begin(), write.calls.end(), save.begin(), save.end());
     const bool shares_a_function =
         own != write.calls.end() && other != save.end() && function_of(*own) == function_of(*other);
-    if (shares_a_function && !lasts(save, other - save.begin())) return Origin::kWithSave;
+    if (shares_a_function && !lasts(save, other - save.begin(), write)) return Origin::kWithSave;
     // If there are several saves, a part of them is written as often.
     if (saves > 1) return times(write) == 1 ? Origin::kApart : Origin::kUnknown;
     const bool save_is_a_call_of_its_own =
@@ -60,7 +64,7 @@ class Calls {
 
   std::map<std::pair<Words, std::string>, int> times_;
   std::map<Words, int> saves_;
-  std::set<Words> loads_;
+  std::set<Words> loads_, steps_;
 };
 
 }  // namespace
@@ -72,12 +76,10 @@ FileEvents read_file_events(const fs::path& folder) {
   FileEvents events;
   for (const fs::path& list : lists) {
     read_json_lines(list, true, [&](const Node& event) {
-      const std::string kind = event.at("kind").one_of({"read", "write", "append"});
-      events.push_back({kind == "read"    ? Kind::kRead
-                        : kind == "write" ? Kind::kWrite
-                                          : Kind::kAppend,
-                        event.at("path").text(), event.texts_at("calls"),
-                        static_cast<std::size_t>(&list - lists.data())});
+      static const Words kKinds{"read", "write", "append", "step"};
+      events.push_back(
+          {static_cast<Kind>(std::ranges::find(kKinds, event.at("kind").one_of(kKinds)) - kKinds.begin()),
+           event.at("path").text(), event.texts_at("calls"), static_cast<std::size_t>(&list - lists.data())});
     });
   }
   return events;
@@ -88,7 +90,7 @@ std::map<std::string, Origin> origins_of(const FileEvents& events,
   const Calls calls(events, is_saved);
   std::map<std::string, Origin> origins;
   for (const FileEvent& event : events) {
-    if (event.kind == Kind::kRead) continue;
+    if (event.kind == Kind::kRead || event.kind == Kind::kStep) continue;
     const Origin origin = calls.origin_of(event);
     const auto [known, is_new] = origins.emplace(event.path, origin);
     if (!is_new && known->second != Origin::kWithSave) known->second = origin;

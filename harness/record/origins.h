@@ -6,7 +6,7 @@
 namespace ckptcheck {
 
 struct FileEvent {
-  enum class Kind { kRead, kWrite, kAppend };
+  enum class Kind { kRead, kWrite, kAppend, kStep };  // the first step has no path
   Kind kind;
   std::string path;  // in the output folder
   Words calls;       // the script's own, outermost first, each as FILE:FUNCTION:LINE

@@ -75,7 +75,7 @@ Value to_value(const Discovered& discovered) {
   if (discovered.step_line) value["step_line"] = discovered.short_path(*discovered.step_line);
   if (discovered.resume) {
     value["resume"] = discovered.resume->shown;
-    value["inject_seed"] = discovered.inject_seed;
+    value["seeds_itself"] = discovered.seeds_itself;
   }
   Value::List tried;
   for (const Attempt& each : discovered.tried)
@@ -94,7 +94,7 @@ std::string discovered_text(const Discovered& discovered) {
   if (discovered.resume) {
     return text +
            labelled("seeds",
-                    discovered.inject_seed ? "not everything, so the check gives it a seed" : "itself") +
+                    discovered.seeds_itself ? "itself" : "not its training, so the check gives it a seed") +
            labelled("resumes", "with " + discovered.resume->shown) + "\n";
   }
   Words tried;
@@ -123,7 +123,14 @@ Words not_covered(const Discovered& discovered, const Cuts& cuts, const SuiteRes
   if (!untried.empty())
     sentences.push_back(fmt::format("A cut at {} of the {} saves.", untried.size(), discovered.saves.size()));
   if (discovered.stop_at_total)
-    sentences.push_back(fmt::format("Cuts after step {}, where the check ended the run.", discovered.total));
+    sentences.push_back(fmt::format(
+        "Cuts after step {}, where the check ended the run, and whether a resumed run ends as it should.",
+        discovered.total));
+  for (const std::string& pattern : discovered.other_state) {
+    if (!is_inside(pattern, discovered.out))
+      sentences.push_back(fmt::format("What it saves as {}, outside the folder of its checkpoint.",
+                                      discovered.short_path(pattern)));
+  }
   if (!unobserved.empty())
     sentences.push_back(
         fmt::format("State that the probe could not see: {}.", join({unobserved.begin(), unobserved.end()})));
@@ -157,6 +164,10 @@ std::string check_closing_text(const SuiteResult& suite, const Words& uncovered,
   std::set<std::string> notes(suite.notes.begin(), suite.notes.end());
   for (const CaseResult& result : suite.cases)
     notes.insert(result.verdict.notes.begin(), result.verdict.notes.end());
+  if (text.find("trainer file") != std::string::npos)
+    notes.emplace(
+        "To get the trainer file that a remedy speaks of, pass --write FILE, and then use `ckptcheck run`. "
+        "--budget gives a check more time.");
   for (const std::string& note : notes) text += fmt::format("note: {}\n", printable(note));
   const auto kept =
       std::ranges::find_if(suite.cases, [](const CaseResult& each) { return each.folder.has_value(); });

@@ -268,7 +268,7 @@ class Execution {
                         {"bin", setup_.bin.string()}};
     if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
     if (spec_.resume) values.merge(pattern_.names_of(resumed_.relative, result_.live));
-    if (trainer_.length && plan_.total != trainer_.total) {
+    if (trainer_.length && plan_.total > trainer_.total) {
       values["length"] =
           std::to_string((trainer_.length->value * plan_.total + trainer_.total - 1) / trainer_.total);
     }
@@ -282,7 +282,7 @@ class Execution {
       watches.push_back(
           stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced));
     }
-    if (trainer_.stop_at_total || plan_.discovers)
+    if (trainer_.is_ended_at(plan_.total) || plan_.discovers)
       watches.push_back(stop_at_the_total(result_, trainer_, locator(), is_traced));
     if (request_.has_seen_enough)
       watches.emplace_back(

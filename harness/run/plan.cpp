@@ -196,7 +196,8 @@ class Planner {
            "The case needs a run to end by itself at a given step, and the trainer's command has no {stop}.",
            "Give the script a flag that saves and exits after a step, and pass it {stop}.");
     }
-    if (run.total != trainer_.total && !trainer_.passes(command, "total") && !trainer_.stop_at_total) {
+    if (run.total != trainer_.total && !trainer_.passes(command, "total") &&
+        !trainer_.is_ended_at(run.total)) {
       skip(spec.place, "The case sets its own total, and the trainer's command has no {total}.",
            "Pass {total} to the script.");
     }

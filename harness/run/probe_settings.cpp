@@ -37,7 +37,7 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer) {
   if (request.stop_rule && request.stop_rule->updates) settings["pause_from"] = *request.stop_rule->updates;
   if (request.stop_rule && request.stop_rule->runs_free) settings["runs_free"] = true;
   if (plan.probe_answers) settings["attributes"] = plan.spec->attribute_requests;
-  if (trainer.stop_at_total) settings["end_after"] = plan.total - plan.start;
+  if (trainer.is_ended_at(plan.total)) settings["end_after"] = plan.total - plan.start;
   if (plan.discovers) settings["ends_on_request"] = true;
   return settings;
 }

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import textwrap
 import time
 from pathlib import Path
 
@@ -125,7 +126,7 @@ def test_the_verdict_is_that_of_plain_runs_and_an_old_checkpoint_stays(project, 
     report = project.check("--write", file, "--report", project.folder.parent / "report")
     assert (report["status"], causes(report)) == (("PASS", []) if is_exact else ("FAIL", [("rng", True)]))
     found = report["discovered"]
-    assert (found["total"], found["saves"], found["inject_seed"]) == (12, [3, 6, 9, 12], False)
+    assert (found["total"], found["saves"], found["seeds_itself"]) == (12, [3, 6, 9, 12], True)
     assert (project.folder.parent / "report/index.html").exists()
     again = project.call("run", "restart/cuts", "--cuts", "6", "--fast", "--trainer", file)
     assert again.returncode == (0 if is_exact else 1)
@@ -147,7 +148,7 @@ def test_an_endless_script_with_dated_folders_and_no_seed_is_stopped_and_seeded(
     resume = PARTS["resume"] + "\nrun = time.strftime('runs/%Y%m%d-%H%M%S')"
     found = project.write(steps=10**9, every=50, seed="", resume=resume, save=save).discover()["discovered"]
     assert (found["checkpoint"], found["resume"]) == ("runs/*/ckpt_{step}.pt", "--resume {checkpoint}")
-    assert found["stop_at_total"] and found["inject_seed"] and found["total"] % 50 == 0
+    assert found["stop_at_total"] and not found["seeds_itself"] and found["total"] % 50 == 0
 
 
 def test_a_script_that_saves_too_seldom_is_told_which_flag_to_shrink(project):
@@ -225,6 +226,18 @@ WAYS = {
         },
         "--resume --run-dir {run_folder}",
     ),
+    "a flag beside a start that only evaluates": (
+        {"resume": PARTS["resume"] + "\nelif os.path.exists('last.pt'): load('last.pt'); sys.exit()"},
+        "--resume {checkpoint}",
+    ),
+    "a flag and the step to start at": (
+        {
+            "options": PARTS["options"] + "\nparser.add_argument('--start-step', type=int, default=0)",
+            "restore": "step = args.start_step; torch.set_rng_state(saved['rng'])",
+            "save": "save(f'{step}.pt')",
+        },
+        "--resume {checkpoint} --start-step {number}",
+    ),
     "a flag beside a decoy with a better name": (
         {
             "options": "parser.add_argument('--checkpoint', dest='init_from')\n"
@@ -251,6 +264,56 @@ def test_resume_with_covers_a_flag_that_no_name_suggests(project):
     assert project.check()["code"] == "no_way_to_resume"
     assert project.check("--resume-with", "-y {checkpoint}")["code"] == "no_way_to_resume"
     assert causes(project.check("--resume-with", "-x {checkpoint}")) == [("rng", True)]
+
+
+SCORES = {3: 5, 6: 9, 9: 8, 12: 1}
+HIDDEN = {
+    "a best score that is beaten later": (
+        "best",
+        {
+            "resume": PARTS["resume"] + "\nbest = 100",
+            "save": f"save('last.pt'); score = {SCORES}[step]\n"
+            "        if score < best: best = score; save('best.pt')",
+        },
+    ),
+    "an unseeded validation set": (
+        "held_out",
+        {
+            "resume": PARTS["resume"] + "\nimport random; held_out = random.sample(range(99), 9)",
+            "save": "save('last.pt'); torch.save(model(torch.tensor(held_out[:4]) / 99), 'scores.pt')",
+        },
+    ),
+}
+
+
+@FULL
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_loss_that_leaves_the_last_weights_equal_still_fails(project, name):
+    variable, parts = HIDDEN[name]
+    assert [each["key"] for each in project.write(**parts).check()["causes"]] == [variable]
+
+
+@FULL
+def test_a_summary_that_follows_the_export_in_main_is_no_state(project):
+    script = project.write(resume=PARTS["resume"] + "\nfirst = step").folder / "train.py"
+    start, loop = script.read_text().split("while ")
+    loop = f"while {loop}torch.save(model.state_dict(), 'final.pt')\n"
+    loop += "json.dump(dict(steps=step - first), open('results.json', 'w'))\n"
+    script.write_text(f"{start}def main():\n    global step\n{textwrap.indent(loop, '    ')}main()\n")
+    assert project.check()["status"] == "PASS"
+
+
+@FULL
+def test_a_flag_goes_before_the_words_that_argparse_takes_as_a_remainder(project):
+    project.write(options=PARTS["options"] + "; parser.add_argument('rest', nargs=argparse.REMAINDER)")
+    assert project.discover(command="python train.py LR 0.1")["status"] == "PASS"
+
+
+@FULL
+def test_a_copy_outside_the_project_is_listed_as_not_covered(project):
+    copy = project.folder.parent / "copy.pt"
+    report = project.write(save=f"save('last.pt'); torch.save(model.state_dict(), {str(copy)!r})").check()
+    assert report["status"] == "PASS" and str(copy) in " ".join(report["not_covered"]) and not copy.exists()
 
 
 @FULL

@@ -5,6 +5,7 @@ The harness tells from that which files are part of a save: docs/verdicts.md.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from _thread import get_ident
@@ -99,6 +100,13 @@ class FileEvents:
 
         if write is not None:
             setattr(owner, name, noted)
+
+
+def note_training() -> None:
+    """The calls around the first step go on for the whole run, so they are no save of their own."""
+    if folder := os.environ.get("CKPTCHECK_PROBE"):
+        with contextlib.suppress(OSError):
+            FileEvents.write(folder, {"kind": "step", "path": "", "calls": own_calls()})
 
 
 def tell_census(kind: str, path: str) -> None:

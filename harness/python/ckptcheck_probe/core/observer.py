@@ -13,6 +13,7 @@ from types import FrameType
 
 from ..adapters import adapters, failures
 from ..boot import ending
+from ..boot.file_events import note_training
 from .census import Census, Look
 from .experiment import Experiment, Run
 from .frames import is_users, running_frames
@@ -110,6 +111,8 @@ class Observer:
     def step_ended(self) -> None:
         """Runs of any length have a late look in common, since each looks after the same updates."""
         run, self.trainer = self.run, os.getpid()
+        if not self.ticks:
+            note_training()
         run.updates, run.pending = run.updates + 1, 0
         self.ticks.append(time.clock_gettime(time.CLOCK_MONOTONIC))
         may_be_last = run.updates % run.total == 0 and run.updates <= MOST_UPDATES_IN_A_STEP * run.total

@@ -63,7 +63,7 @@ def enclosing_loop() -> dict[str, object]:
     loops = [
         loop for each in running_frames() if is_users(each.f_code.co_filename) for loop in loops_around(each)
     ]
-    return {"loops": [f"{loop.file}:{loop.body}" for loop in loops]}
+    return {"loops": [f"{loop.file}:{loop.body}" for loop in loops], "has_torch": "torch" in sys.modules}
 
 
 def watch_all_files(sightings: Sightings, on_read: Callable[[str], None]) -> None:

@@ -87,6 +87,9 @@ class Options:
         chosen = next((word for word in sys.argv[1:] if commands and word in commands[0]), "")
         for name in commands[0] if chosen else ():
             self.add("subcommand", name, None, before=chosen)
+        # And before the words that nargs=REMAINDER takes.
+        rests = [getattr(result[0], each.dest, None) for each in parser._actions if each.nargs == "..."]
+        chosen = chosen or next((each[0] for each in rests if each), "")
         for action in parser._actions:
             flags = [each for each in action.option_strings if not each.startswith(("--no-", "--no_"))]
             value = getattr(result[0], action.dest, None)
@@ -97,7 +100,7 @@ class Options:
                     next((each for each in flags if each.startswith("--")), flags[0]),
                     None if action.nargs == "?" and value is False else value,
                     is_switch=is_switch,
-                    help=str(action.help or ""),
+                    help=f"{action.dest} {action.help}",
                     choices=[each for each in action.choices or () if isinstance(each, str)],
                     before=chosen,
                 )
