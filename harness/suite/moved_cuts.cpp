@@ -17,7 +17,7 @@ std::string tested_value(const MovedCut& cut) { return fmt::format("{}{}", cut.e
 
 // Metrics alone place a save only if they have every step, and a resume has shown which came next.
 bool shows_its_cut(const RunResult& run, const RunResult* resumed) {
-  return !run.was_ended || run.saved->step || run.trace ||
+  return !run.was_ended || run.saved->step || run.trace || (resumed != nullptr && resumed->counted_steps) ||
          (resumed != nullptr && resumed->logs_every_step && !resumed->metrics.empty());
 }
 

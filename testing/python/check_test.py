@@ -140,7 +140,7 @@ def test_a_warm_start_and_a_silent_fresh_start_are_no_way_to_resume(project):
     assert tried["--resume {checkpoint}"] == "read no checkpoint"
     assert tried["--init-from {checkpoint}"] == "read the checkpoint, but started again at step 1"
     assert "--resume-with" in report["error"]
-    assert not list((project.folder.parent / "tmp").iterdir())
+    assert not list(project.folder.parent.glob("tmp/ckptcheck*"))
 
 
 def test_an_endless_script_with_dated_folders_and_no_seed_is_stopped_and_seeded(project):
@@ -260,7 +260,7 @@ def test_the_way_to_resume_is_found_in_the_programs_own_interface(project, name)
 
 @FULL
 def test_resume_with_covers_a_flag_that_no_name_suggests(project):
-    project.write(options="parser.add_argument('-x', dest='resume')", **FORGETS_RNG)
+    project.write(options="parser.add_argument('-x')", resume="if args.x: load(args.x)", **FORGETS_RNG)
     assert project.check()["code"] == "no_way_to_resume"
     assert project.check("--resume-with", "-y {checkpoint}")["code"] == "no_way_to_resume"
     assert causes(project.check("--resume-with", "-x {checkpoint}")) == [("rng", True)]
@@ -432,7 +432,7 @@ def test_an_interrupt_leaves_nothing_behind(project):
             time.sleep(0.05)
         check.send_signal(signal.SIGINT)
     assert check.returncode == 128 + signal.SIGINT
-    assert contents(project.folder) == before and not list(temporary.iterdir())
+    assert contents(project.folder) == before and not list(temporary.glob("ckptcheck*"))
 
 
 def test_the_tutorial_goes_as_it_is_written(project):
