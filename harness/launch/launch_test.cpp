@@ -137,7 +137,12 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
       {1, "train = 'SEED=1 t {out}'", "set SEED in the [env] table"},
       {1, "train = 't {out} > log'", "without a shell"},
       {1, "train = 't {out} -{options}'", "a word of its own"},
-      {3, "checkpoint = '/data/last.pt'", "a path inside it"},
+      {3, "checkpoint = '/last.pt'", "the output folder cannot be /"},
+      {5, "metrics = '/data/log.csv'", "a path inside it"},
+      {5, "hide = ['a.pt']", "saves in place"},
+      {5, "step_line = 'train.py'", "a file and a line"},
+      {5, "length = { value = 2, words = '--epochs 2' }", "has no {length}"},
+      {5, "resume_config = { file = 'a.ini', key = 'k', value = true }", "must end in .json"},
       {3, "checkpoint = '{out}/../last.pt'", "a path inside it"},
       {4, "total = '12'", "expected a whole number, found a string"},
       {4, "total = 0", "must be between 1 and"},
@@ -157,6 +162,25 @@ TEST(TrainerFile, AMistakeIsRefusedWithItsLine) {
     EXPECT_THAT(error_of([&] { read_trainer_file(scratch.write("t.toml", join(lines, "\n"))); }),
                 testing::AllOf(HasSubstr(fmt::format("t.toml:{}: ", line)), HasSubstr(cause)));
   }
+}
+
+TEST(TrainerFile, OneThatSavesInPlaceIsReadWholeAndNeedsIsolation) {
+  const fs::path file = source_path("fixtures/formats/v1-in-place/trainer.toml");
+  const fs::path folder = fs::canonical(file).parent_path().parent_path();
+  const TrainerFile trainer = read_trainer_file(file);
+  EXPECT_EQ(trainer.folder(), folder);
+  EXPECT_EQ(trainer.in_place, folder / "runs");
+  EXPECT_EQ(trainer.checkpoint, "*/epoch={number}-step={step}.pt");
+  EXPECT_EQ(trainer.hide, Words{folder / "runs/latest"});
+  EXPECT_EQ(trainer.step_line, folder / "train.py:42");
+  EXPECT_EQ(trainer.resume_config.value().first.file, folder / "config.yaml");
+  EXPECT_EQ(trainer.length.value().words, (Words{"--epochs", "{length}"}));
+  EXPECT_TRUE(trainer.stop_at_total && trainer.inject_seed);
+
+  const Scratch scratch;
+  EXPECT_THAT(
+      error_of([&] { read_trainer_file(scratch.write("t.toml", read_file(file) + "isolate = false")); }),
+      HasSubstr("would replace real files"));
 }
 
 }  // namespace
