@@ -1,6 +1,7 @@
 #include "harness/discover/observation.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "harness/discover/length.h"
 #include "harness/launch/log.h"
@@ -98,15 +99,14 @@ Words suspects_of_stopping(const Discovered& discovered, const Observed& observe
   const auto add = [&](const std::string& pattern) {
     if (!contains(suspects, pattern) && !contains(discovered.hide, pattern)) suspects.push_back(pattern);
   };
-  for (auto read = observed.sightings.reads.rbegin(); read != observed.sightings.reads.rend(); ++read) {
-    if (!looks_like_state(*read, *read)) continue;
-    const bool is_in_project = is_inside(read->parent_path(), discovered.folder);
+  for (const fs::path& read : std::views::reverse(observed.sightings.reads)) {
+    if (!looks_like_state(read, read)) continue;
+    const bool is_in_project = is_inside(read.parent_path(), discovered.folder);
     const fs::path top = is_in_project
-                             ? discovered.folder / *read->lexically_relative(discovered.folder).begin()
-                             : read->parent_path();
-    add(top == *read || is_inside(discovered.folder, top)
-            ? read->parent_path() / pattern_like(read->filename())
-            : top);
+                             ? discovered.folder / *read.lexically_relative(discovered.folder).begin()
+                             : read.parent_path();
+    add(top == read || is_inside(discovered.folder, top) ? read.parent_path() / pattern_like(read.filename())
+                                                         : top);
   }
   const std::string tail = log_tail(observed.run.log(), 3);
   for (std::string_view word : split_after(tail, " \n'\"()[]:,")) {
@@ -134,7 +134,8 @@ class Observer {
         if (observed.series.empty() && !saving_loop(observed.sightings)) try_hiding({suspect}, observed);
       }
     }
-    if ((discovered_.step_line = saving_loop(observed.sightings))) observed = watch();
+    discovered_.step_line = saving_loop(observed.sightings);
+    if (discovered_.step_line) observed = watch();
 
     // With an old checkpoint out of sight, a run may write what it did not before, such as a new best.
     for (int round = 0; round < 3; ++round) {

@@ -118,7 +118,7 @@ class Search {
     }
     if (best_->evidence == Evidence::kLoadsOptimizer) try_with_a_start(options);
     // A resume that loses its step is still the resume, if it is called so.
-    if (!has_found() && !(best_->evidence >= Evidence::kLoadsOptimizer && best_->way.is_named_so)) fail();
+    if (!has_found() && (best_->evidence < Evidence::kLoadsOptimizer || !best_->way.is_named_so)) fail();
     accept();
   }
 
