@@ -55,7 +55,8 @@ int from_a_script(const InitArguments& arguments) {
       arguments.framework.value_or(names_framework ? arguments.script : guess_framework(source));
 
   std::string why_a_template;
-  if (!source.empty() && !names_framework && !arguments.framework && is_utf8(script.native())) {
+  const bool can_be_watched = !source.empty() && is_utf8(script.native()) && fs::current_path() != "/";
+  if (can_be_watched && !names_framework && !arguments.framework) {
     DiscoveryArguments plain = arguments.discovery;
     plain.command = {"python", script.string().starts_with('-') ? "." / script : script};
     Discovery discovery(plain, arguments.output);

@@ -175,7 +175,7 @@ Words names_in(const std::map<std::string, Words>& table) {
 }  // namespace
 
 fs::path TrainerFile::folder() const {
-  const fs::path own = fs::absolute(path).parent_path();
+  fs::path own = fs::absolute(path).parent_path();
   if (cwd.empty()) return own;
   const fs::path chosen = fs::weakly_canonical(own / cwd);
   return chosen.has_filename() ? chosen : chosen.parent_path();
