@@ -22,7 +22,7 @@ bool is_about_saving(const ProgramOption& option) {
 
 bool is_about_length(const ProgramOption& option) {
   return is_named(option, {"epoch", "epochs", "nepochs", "steps", "nsteps", "iters", "niter", "iterations",
-                           "updates", "timesteps", "episodes"}) &&
+                           "updates", "total", "timesteps", "episodes"}) &&
          !is_about_saving(option) &&
          !is_named(option, {"warmup", "warm", "log", "logging", "eval", "val", "every", "interval", "per",
                             "accumulation", "accum", "start", "decay", "min", "print"});

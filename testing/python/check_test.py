@@ -396,6 +396,12 @@ def test_lightning_loses_only_its_rng_at_an_epochs_end_and_the_remedy_repairs_th
     assert project.check(command="python train.py --fix")["status"] == "PASS"
 
 
+@FULL
+def test_trainer_passes_at_a_cut_after_which_it_saves_only_at_its_end(project):
+    shutil.copy(ROOT / "fixtures/trainers/hf_trainer.py", project.folder / "train.py")
+    assert project.check(command="python train.py --total 12 --save-every 3 --out out")["status"] == "PASS"
+
+
 NUMPY = """import pickle, sys, numpy as np
 rng, weights, start = np.random.default_rng(0), np.zeros(4), 0
 if "--resume" in sys.argv:
