@@ -27,6 +27,15 @@ struct OptionUse {
   Place place;
 };
 
+struct Pin;
+
+// A run that took place long ago. What it left is in [files], and is laid out for the runs that resume it.
+struct StoredRun {
+  fs::path path;
+  std::shared_ptr<const Pin> pin;    // null for a plain checkpoint
+  std::optional<std::int64_t> step;  // of that, if the case gives it
+};
+
 struct RunSpec {
   std::string name;
   Place place;
@@ -41,6 +50,7 @@ struct RunSpec {
   std::optional<std::string> device;
   std::optional<std::int64_t> ranks;  // 0 stands for any number but the trainer file's
 
+  std::optional<StoredRun> stored;
   std::optional<RunId> resume;
   std::optional<RunId> init_run;
   std::optional<fs::path> init_path;
@@ -55,20 +65,21 @@ struct RunSpec {
   bool expected_to_fail = false;
   Words expected_texts;
   std::set<std::string> expected_rejections;
-  bool recorded = false;  // with its file operations
+  bool recorded = false;       // with its file operations
+  bool continues_pin = false;  // so the pinned resume says how many updates it must make
 
   // The run whose checkpoint this one starts from.
   std::optional<RunId> parent() const { return resume ? resume : init_run; }
   // Whether its command line alone says what it does.
   bool is_plain() const {
-    return !parent() && !init_path && !block_save && !outputs && !inline_batch &&
+    return !stored && !parent() && !init_path && !block_save && !outputs && !inline_batch &&
            attribute_requests.empty() && !expected_to_fail;
   }
 };
 
 // A tree, or a branch of one, that a case names: "first.checkpoint/model.safetensors".
 struct View {
-  enum class Kind { kCheckpoint, kSource, kOutputs, kTrace, kAttributes, kFile, kClassification };
+  enum class Kind { kCheckpoint, kSource, kOutputs, kTrace, kAttributes, kWritten, kFile, kClassification };
 
   std::string text;
   Kind kind = Kind::kFile;
@@ -140,6 +151,7 @@ struct Case {
   std::optional<ClassifySpec> classify;
   std::vector<Expectation> expectations;
   bool sweeps = false;             // it tries crash states, and so takes many runs
+  bool is_generated = false;       // by a command, so no file selects it
   std::optional<Finding> invalid;  // why the file could not be read; then only its name and path are set
 };
 

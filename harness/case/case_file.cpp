@@ -144,15 +144,16 @@ void note_matrix(const Node& root, const Variant& variant, Case& into) {
   into.choice = variant.choice;
   if (const auto title = root.find("title")) into.title_pattern = title->text();
   const Value* table = root.value().find("runs");
-  const Value::Table* runs = table != nullptr ? table->as<Value::Table>() : nullptr;
-  if (runs == nullptr || runs->size() != into.runs.size()) return;
+  if (table == nullptr) return;
   const Value* shared = root.value().find("every_run");
-  for (RunId id = 0; id < into.runs.size(); ++id) {
-    const char* key = into.runs[id].preempted ? "preempt" : "stop";
-    const Value* stop = (*runs)[id].value.find(key);
+  for (RunSpec& run : into.runs) {
+    const Value* own = table->find(run.name);
+    if (own == nullptr) continue;
+    const char* key = run.preempted ? "preempt" : "stop";
+    const Value* stop = own->find(key);
     if (stop == nullptr && shared != nullptr) stop = shared->find(key);
     for (const Field& axis : variant.choice) {
-      if (stop != nullptr && *stop == Value("{" + axis.key + "}")) into.runs[id].stop_axis = axis.key;
+      if (stop != nullptr && *stop == Value("{" + axis.key + "}")) run.stop_axis = axis.key;
     }
   }
 }
@@ -177,7 +178,8 @@ std::vector<Case> read_cases(const CaseSource& source, const std::string& name, 
   Case blank{.name = name,
              .family = name.substr(0, name.find('/')),
              .file = file,
-             .inputs = source.inputs.value_or(CaseInputs{})};
+             .inputs = source.inputs.value_or(CaseInputs{}),
+             .is_generated = source.is_generated};
   std::vector<Case> cases;
   try {
     const Value document = source.text ? parse_toml(*source.text, file) : read_toml(file);

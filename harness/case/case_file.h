@@ -11,6 +11,7 @@ struct CaseSource {
   // A kept folder has its own copies of these.
   std::optional<std::string> text;
   std::optional<CaseInputs> inputs;
+  bool is_generated = false;
 };
 
 // The cases of one file, each validated whole. If any part is bad, the result is one case that is `invalid`.

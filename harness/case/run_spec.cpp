@@ -4,14 +4,15 @@
 #include <cctype>
 
 #include "harness/launch/trainer_file.h"
+#include "harness/pin/pin.h"
 
 namespace ckptcheck {
 namespace {
 
 const Words& run_keys() {
-  static const Words kKeys{"options",    "total",   "stop",  "resume",     "init",         "load_only",
-                           "batch",      "outputs", "edit",  "attributes", "timeout",      "damage",
-                           "block_save", "device",  "ranks", "preempt",    "falls_back_to"};
+  static const Words kKeys{"options",    "total",   "stop",  "resume",     "init",          "load_only",
+                           "batch",      "outputs", "edit",  "attributes", "timeout",       "damage",
+                           "block_save", "device",  "ranks", "preempt",    "falls_back_to", "resume_step"};
   return kKeys;
 }
 
@@ -126,8 +127,36 @@ RunId earlier_run(const Case& owner, const Node& name, const Words& all_runs) {
   return run_named(owner, name);
 }
 
-void read_source(const Node& table, const Case& owner, const Words& all_runs, RunSpec& run) {
-  if (const auto resume = table.find("resume")) run.resume = earlier_run(owner, *resume, all_runs);
+// It takes the name of its file. A pin brings the resume that it records too, as the next run.
+RunId stored_run(Case& owner, const Node& name, const std::optional<Node>& step) {
+  StoredRun stored{owner.files.at(name.text())};
+  if (step) stored.step = step->integer(0, kMostRunSteps);
+  if (step && is_pin(stored.path)) step->fail("a pin knows its own step");
+  if (contains(run_names(owner), name.text())) {
+    const RunId known = run_named(owner, name);
+    if (owner.runs[known].stored.value().step != stored.step)
+      name.fail("an earlier run resumes this checkpoint with another `resume_step`");
+    return known;
+  }
+  const RunId id = owner.runs.size();
+  if (is_pin(stored.path)) stored.pin = std::make_shared<Pin>(read_pin(stored.path));
+  owner.runs.push_back({.name = name.text(), .place = name.place(), .stored = stored});
+  if (stored.pin)
+    owner.runs.push_back(
+        {.name = name.text() + ".continued", .place = name.place(), .stored = stored, .resume = id});
+  return id;
+}
+
+void read_source(const Node& table, Case& owner, const Words& all_runs, RunSpec& run) {
+  const auto resume = table.find("resume");
+  const auto step = table.find("resume_step");
+  if (resume && owner.files.contains(resume->text())) {
+    run.resume = stored_run(owner, *resume, step);
+  } else if (step) {
+    step->fail("is only for a run that resumes a checkpoint from [files]");
+  } else if (resume) {
+    run.resume = earlier_run(owner, *resume, all_runs);
+  }
   if (const auto init = table.find("init")) {
     if (run.resume) init->fail("a run cannot both resume and start afresh from a model");
     if (owner.files.contains(init->text())) {
@@ -145,7 +174,7 @@ void read_source(const Node& table, const Case& owner, const Words& all_runs, Ru
   }
 }
 
-RunSpec read_run(const Node& table, const Case& owner, const Words& all_runs) {
+RunSpec read_run(const Node& table, Case& owner, const Words& all_runs) {
   require_plain_name(table);
   if (owner.files.contains(table.key())) table.fail("a file has this name already");
   table.allow(run_keys());
@@ -167,6 +196,7 @@ RunSpec read_run(const Node& table, const Case& owner, const Words& all_runs) {
   read_source(table, owner, all_runs, run);
   if (const auto step = table.find("falls_back_to")) {
     if (!run.resume) step->fail("there is no checkpoint to fall back from; add `resume`");
+    if (owner.runs[*run.resume].stored) step->fail("a stored checkpoint has no older one beside it");
     run.falls_back_to.emplace(*step);
   }
   for (const RunSpec& other : owner.runs) {

@@ -8,12 +8,13 @@ namespace ckptcheck {
 namespace {
 
 View::Kind run_view_kind(const Node& text, const std::string& part, const RunSpec& run) {
-  const Words parts{"checkpoint", "source", "outputs", "trace", "attributes"};
+  const Words parts{"checkpoint", "source", "outputs", "trace", "attributes", "out"};
   const auto require = [&](bool met, std::string_view what) {
     if (!met) text.fail(fmt::format("the run \"{}\" has no {}; give it {}", run.name, part, what));
   };
   if (part == "checkpoint") return View::Kind::kCheckpoint;
   if (part == "trace") return View::Kind::kTrace;
+  if (part == "out") return View::Kind::kWritten;
   if (part == "source") {
     require(run.parent() || run.init_path, "`resume` or `init`");
     return View::Kind::kSource;
@@ -37,6 +38,8 @@ RunId Scope::run(const Node& name) {
 }
 
 RunId Scope::control(const Node& name) { return expectation_.control.emplace(run(name)); }
+
+RunId Scope::pinned_resume(RunId saver) { return *expectation_.runs.insert(saver + 1).first; }
 
 StepRef Scope::step(RunId run, const Node& step) {
   return expectation_.steps.emplace_back(run, StepRef(step)).second;

@@ -12,6 +12,8 @@ class Scope {
 
   RunId run(const Node& name);
   RunId control(const Node& name);
+  // The resume that a pin records, by the run that stands for its checkpoint.
+  RunId pinned_resume(RunId saver);
   RunSpec& spec(RunId run) { return case_.runs[run]; }
   StepRef step(RunId run, const Node& step);
   View view(const Node& text);

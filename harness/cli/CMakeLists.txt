@@ -1,5 +1,5 @@
 add_executable(ckptcheck check_command.cpp discovery.cpp file_commands.cpp init_command.cpp judge_command.cpp main.cpp
-  rebuild_command.cpp run_command.cpp suite_setup.cpp)
+  pin_command.cpp pinned_trainer.cpp rebuild_command.cpp run_command.cpp suite_setup.cpp)
 target_link_libraries(ckptcheck PRIVATE ckptcheck_report CLI11::CLI11 PkgConfig::re2)
 add_dependencies(ckptcheck ckptcheck-supervisor)
 add_executable(ckptcheck::ckptcheck ALIAS ckptcheck)
@@ -17,5 +17,6 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl ${share}/reference_impl SY
 ckptcheck_test(cli SOURCES as_saved_test.cpp cli_test.cpp fault_matrix_test.cpp file_commands_test.cpp
   judge_command_test.cpp moved_cuts_test.cpp own_folders_test.cpp report_folder_test.cpp rotation_test.cpp secrets_test.cpp
   text_limits_test.cpp unruly_test.cpp LINK ckptcheck_report NEEDS programs)
+ckptcheck_test(upgrade SOURCES upgrade_test.cpp LINK ckptcheck_launch NEEDS programs)
 ckptcheck_test(isolation SOURCES isolation_test.cpp LINK ckptcheck_launch NEEDS ckptcheck file_calls forbid)
 ckptcheck_test(verify SOURCES verify_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)

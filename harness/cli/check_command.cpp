@@ -76,6 +76,7 @@ int check(const CheckArguments& arguments) {
     std::ranges::move(discover_cases({(built_in_cases() / "crash").string()}, built_in_cases(),
                                      discovery.setup.trainer, {}),
                       std::back_inserter(cases));
+    for (Case& each : cases) each.is_generated = true;
   }
   discovery.options.program = command_line(arguments);
   const bool colour = wants_colour();
@@ -83,10 +84,7 @@ int check(const CheckArguments& arguments) {
                     [&](const CaseResult& result) { return check_line(result, cuts, colour); });
   SuiteResult suite =
       run_suite(cases, discovery.setup, discovery.options, progress.listener(), discovery.workspace());
-  // These are about flags and keys that only `run` has.
-  std::erase_if(suite.notes, [](const std::string& note) {
-    return note.starts_with("--fast") || note.find(" pass ") != std::string::npos;
-  });
+  suite.advice.clear();
   suite.notes.insert(suite.notes.end(), notes.begin(), notes.end());
   suite.seconds = std::chrono::duration<double>(Clock::now() - began).count();
 

@@ -11,6 +11,7 @@
 #include "harness/cli/file_commands.h"
 #include "harness/cli/init_command.h"
 #include "harness/cli/judge_command.h"
+#include "harness/cli/pin_command.h"
 #include "harness/cli/rebuild_command.h"
 #include "harness/cli/run_command.h"
 #include "harness/launch/template.h"
@@ -29,6 +30,7 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.footer(
       "Examples:\n  ckptcheck run\n  ckptcheck run --trainer my.toml\n  ckptcheck run restart --trainer "
       "my.toml --cuts all --fast\n  ckptcheck run crash --trainer my.toml --fast\n"
+      "  ckptcheck run upgrade --pinned pins/v1 --rules refactor.rules.toml\n"
       "  ckptcheck run restart --fault optimizer-state-dropped\n  ckptcheck run --faults");
   run.add_option("cases", arguments.targets,
                  "Case files, folders or built-in families; by default, all that are built in");
@@ -37,6 +39,12 @@ void define_run(CLI::App& run, RunArguments& arguments) {
   run.add_option("--device", arguments.device,
                  "One of the trainer file's devices: cpu or cuda for the reference")
       ->type_name("NAME");
+  auto* pinned =
+      run.add_option("--pinned", arguments.pinned, "For the family upgrade: the folder that `pin` made")
+          ->type_name("FOLDER");
+  run.add_option("--rules", arguments.rules, "How the parameters were renamed, split or fused since the pin")
+      ->type_name("FILE")
+      ->needs(pinned);
   run.add_option("-j,--jobs", arguments.jobs, "Cases to run at once; by default, one for each core")
       ->check(CLI::Range(1, 1024));
   run.add_option("--only", arguments.only, "Keep the cases whose names match")
@@ -44,7 +52,8 @@ void define_run(CLI::App& run, RunArguments& arguments) {
       ->allow_extra_args(false);
   run.add_option("--cuts", arguments.cuts,
                  "Cut at these steps instead of the cases' own: all, or a list such as 1,5,7")
-      ->type_name("STEPS");
+      ->type_name("STEPS")
+      ->excludes(pinned);
   run.add_option("--crash-budget", arguments.crash_budget,
                  "States that each crash case may try: a number, or all; by default, 200")
       ->type_name("N");
@@ -70,7 +79,8 @@ void define_run(CLI::App& run, RunArguments& arguments) {
       ->excludes(catches);
   run.add_option("--seeds", arguments.seeds,
                  "Run each case under these seeds: a range such as 1-20, or a list such as 3,7")
-      ->type_name("SEEDS");
+      ->type_name("SEEDS")
+      ->excludes(pinned);
   run.add_flag("--keep", arguments.keep, "Keep the working folders of cases that pass, too");
   run.add_flag("--no-skip", arguments.no_skip, "Count a skipped case as a failure");
   auto* list = run.add_flag("--list", arguments.list, "Validate and list the cases, and run nothing");
@@ -118,6 +128,18 @@ void define_init(CLI::App& init, InitArguments& arguments) {
   init.add_option("-o,--output", arguments.output, "The file to write; by default, trainer.toml")
       ->type_name("FILE");
   init.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+}
+
+void define_pin(CLI::App& pin, PinArguments& arguments) {
+  pin.footer(
+      "Examples:\n  ckptcheck pin pins/v1 -- python train.py --tiny\n  ckptcheck pin pins/v1 --trainer "
+      "trainer.toml\n"
+      "  ckptcheck run upgrade --pinned pins/v1");
+  pin.add_option("folder", arguments.folder, "A new or empty folder, to be committed")->required();
+  pin.add_option("--trainer", arguments.trainer, "The trainer file, if no command follows --")
+      ->type_name("FILE");
+  define_discovery(pin, arguments.discovery);
+  pin.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
 }
 
 void define_judge(CLI::App& judge, JudgeArguments& arguments) {
@@ -240,12 +262,15 @@ void prepare_output() {
   sigaction(SIGXFSZ, &action, nullptr);
 }
 
-// Takes the training command, which follows --, off the words of `check` and `init`.
+// Takes the training command, which follows --, off the words of a command that has one.
 Words take_training_command(Words& words) {
   const auto dashes = std::ranges::find(words, "--");
   if (words.size() < 2 || dashes == words.end()) return {};
   const bool is_a_script = words[1] == "init" && dashes + 2 == words.end() && words.back().ends_with(".py");
-  if ((words[1] != "check" && words[1] != "init") || is_a_script) return {};
+  const bool is_an_upgrade =
+      words[1] == "run" && std::any_of(words.begin(), dashes,
+                                       [](const std::string& word) { return word.starts_with("--pinned"); });
+  if ((!contains({"check", "init", "pin"}, words[1]) && !is_an_upgrade) || is_a_script) return {};
   Words command(dashes + 1, words.end());
   words.erase(dashes, words.end());
   return command;
@@ -260,7 +285,7 @@ int run_program(Words words) {
                "ckptcheck");
   const bool json = contains(words, "--json");
   try {
-    RunArguments arguments{.program = words.front()};
+    RunArguments arguments{.program = words.front(), .command = training_command};
     app.set_version_flag("--version", CKPTCHECK_VERSION);
     app.require_subcommand(1);
     CheckArguments check{.program = words.front(), .discovery = {training_command}};
@@ -270,6 +295,9 @@ int run_program(Words words) {
     define_run(*app.add_subcommand("run", "Run cases on a trainer"), arguments);
     InitArguments init{.discovery = {training_command}};
     define_init(*app.add_subcommand("init", "Write a trainer file for a script"), init);
+    PinArguments pin{.discovery = {training_command}};
+    define_pin(*app.add_subcommand("pin", "Store a checkpoint that later code must still continue from"),
+               pin);
     Output output;
     InspectArguments inspect;
     DiffArguments diff;
@@ -301,6 +329,7 @@ int run_program(Words words) {
                      : app.got_subcommand("diff")     ? diff_command(diff, output)
                      : app.got_subcommand("classify") ? classify_command(classify, output)
                      : app.got_subcommand("init")     ? init_command(init)
+                     : app.got_subcommand("pin")      ? pin_command(pin)
                      : app.got_subcommand("judge")    ? judge_command(judge)
                      : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
                                                       : run_command(arguments);

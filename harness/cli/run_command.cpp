@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "harness/cli/discovery.h"
+#include "harness/cli/pinned_trainer.h"
 #include "harness/cli/suite_setup.h"
 #include "harness/launch/process.h"
 #include "harness/report/fault_report.h"
@@ -13,6 +15,7 @@
 #include "harness/report/style.h"
 #include "harness/report/terminal.h"
 #include "harness/suite/find_cases.h"
+#include "harness/suite/upgrade_case.h"
 #include "harness/tree/glob.h"
 #include "harness/tree/parallel.h"
 
@@ -31,7 +34,39 @@ Words verdict_flags(const RunArguments& arguments) {
     flags.insert(flags.end(), {"--crash-seed", std::to_string(*arguments.crash_seed)});
   if (arguments.catches) flags.emplace_back("--catches");
   if (arguments.no_skip) flags.emplace_back("--no-skip");
+  if (arguments.command.empty()) return flags;
+  flags.emplace_back("--");
+  flags.insert(flags.end(), arguments.command.begin(), arguments.command.end());
   return flags;
+}
+
+Words program_of(const RunArguments& arguments) {
+  Words words{arguments.program, "run"};
+  if (arguments.pinned)
+    words.insert(words.end(), {std::string(kUpgradeFamily), "--pinned", *arguments.pinned});
+  if (arguments.rules) words.insert(words.end(), {"--rules", *arguments.rules});
+  return words;
+}
+
+// It refuses a bad pin or rules file before anything runs.
+TrainerFile trainer_for_upgrade(const RunArguments& arguments) {
+  if (!arguments.targets.empty() && arguments.targets != Words{std::string(kUpgradeFamily)})
+    throw Error("--pinned goes with the family `upgrade` alone; a case file names a pin under [files]");
+  const Pin pin = read_pin(arguments.pinned.value());
+  if (arguments.rules) read_rules_file(*arguments.rules);
+  if (arguments.command.empty())
+    return arguments.trainer ? read_trainer_file(*arguments.trainer) : pinned_trainer(pin);
+  if (arguments.trainer) throw Error("give either --trainer or the training command after --");
+  Discovery discovery({arguments.command}, "trainer.toml");
+  if (const auto failure = discovery.run()) throw Error("{} {}", failure->message, failure->remedy);
+  return discovery.setup.trainer;
+}
+
+std::vector<Case> cases_of(const RunArguments& arguments, const TrainerFile& trainer, const Axes& axes) {
+  if (arguments.pinned) return {upgrade_case(*arguments.pinned, arguments.rules)};
+  if (contains(arguments.targets, kUpgradeFamily) && !fs::exists(kUpgradeFamily))
+    throw Error("the family `upgrade` needs --pinned FOLDER, which `ckptcheck pin` makes");
+  return discover_cases(arguments.targets, built_in_cases(), trainer, axes);
 }
 
 // "3/4" and "1,5,7": nothing, unless each part is a number above 0.
@@ -149,7 +184,11 @@ std::optional<std::string> report_folder(const RunArguments& arguments) {
 
 int run_cases(const RunArguments& arguments, std::string& annotated) {
   Setup setup = installed_setup();
-  if (arguments.trainer) setup.trainer = read_trainer_file(*arguments.trainer);
+  if (arguments.pinned) {
+    setup.trainer = trainer_for_upgrade(arguments);
+  } else if (arguments.trainer) {
+    setup.trainer = read_trainer_file(*arguments.trainer);
+  }
   setup.timeout = arguments.timeout;
   setup.fault = arguments.faults ? std::nullopt : arguments.fault;
   setup.device = arguments.device;
@@ -161,8 +200,7 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
     throw Error("{}: [devices] has no \"{}\"; {}", setup.trainer.path.string(), *setup.device,
                 suggest(*setup.device, setup.trainer.device_names()));
   }
-  std::vector<Case> cases = discover_cases(arguments.targets, built_in_cases(), setup.trainer,
-                                           axes_for(arguments.cuts, setup.trainer));
+  std::vector<Case> cases = cases_of(arguments, setup.trainer, axes_for(arguments.cuts, setup.trainer));
   // --only and --shard have already shaped the listing from which a test comes.
   keep_only(cases, arguments.test ? Words{*arguments.test} : arguments.only);
   if (arguments.shard && !arguments.test) apply_shard(cases, *arguments.shard);
@@ -177,7 +215,7 @@ int run_cases(const RunArguments& arguments, std::string& annotated) {
                              .no_skip = arguments.no_skip,
                              .catches = arguments.catches,
                              .seeds = seeds,
-                             .program = {arguments.program, "run"},
+                             .program = program_of(arguments),
                              .flags = verdict_flags(arguments)};
   const bool colour = wants_colour();
   Progress progress(arguments.json || arguments.faults ? nullptr : stdout, stderr, colour);

@@ -12,6 +12,8 @@ struct RunArguments {
   Words targets;
   Words only;
   std::optional<std::string> trainer, report, work, fault, device, cuts, shard, seeds, crash_budget, test;
+  std::optional<std::string> pinned, rules;
+  Words command;  // of the trainer, for an upgrade
   std::optional<std::uint32_t> crash_seed;
   std::optional<unsigned> jobs;
   std::optional<double> timeout;

@@ -138,7 +138,8 @@ Case case_of(const Cut& cut) {
   }
   text += fmt::format("\n[[expect]]\nrun = \"{}\"\ncontinues = \"whole\"\n", names.at(cut.steps.size()));
   const std::string name = "check/" + cut.name;
-  return std::move(read_cases({name + ".toml", text, CaseInputs{}}, name, {}, expectation_kinds()).front());
+  return std::move(
+      read_cases({name + ".toml", text, CaseInputs{}, true}, name, {}, expectation_kinds()).front());
 }
 
 }  // namespace ckptcheck

@@ -7,6 +7,8 @@ Check continues(const Node& table, Scope& scope) {
   const RunId run = scope.run(table.at("run"));
   const Node name = table.at("continues");
   const RunId whole = scope.control(name);
+  if (scope.spec(whole).stored) return continues_pin(table, scope);
+  if (const auto rules = table.find("rules")) rules->fail("is only for a run that continues a pin");
   if (!scope.spec(run).resume)
     table.at("run").fail("this run resumes nothing; compare unbroken runs with agrees_with");
   if (scope.spec(whole).resume) name.fail("the control must be an unbroken run");

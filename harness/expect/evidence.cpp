@@ -3,6 +3,7 @@
 #include "harness/classify/state_dict.h"
 #include "harness/expect/traced_load.h"
 #include "harness/expect/tree_findings.h"
+#include "harness/expect/written_files.h"
 #include "harness/formats/open.h"
 
 namespace ckptcheck {
@@ -84,15 +85,27 @@ Tree Evidence::whole_tree(const View& view) const {
 }
 
 // A model's folder often holds exports in other formats, which a classification leaves out and names.
-Tree Evidence::weights(const View& view) const {
+Tree Evidence::weights(const View& given) const {
+  const View view = resolved(given);
   if (view.kind != View::Kind::kFile) return filled_tree(view);
   return tree_to_classify(
       open_branch(view.file, view.branch.empty() ? std::nullopt : std::optional(view.branch)));
 }
 
-Tree Evidence::tree(const View& view) const { return subtree(whole_tree(view), view.branch); }
+View Evidence::resolved(View view) const {
+  if (view.kind != View::Kind::kWritten) return view;
+  std::tie(view.file, view.branch) = find_written(run(view.run), view);
+  view.kind = View::Kind::kFile;
+  return view;
+}
 
-Tree Evidence::filled_tree(const View& view) const {
+Tree Evidence::tree(const View& given) const {
+  const View view = resolved(given);
+  return subtree(whole_tree(view), view.branch);
+}
+
+Tree Evidence::filled_tree(const View& given) const {
+  const View view = resolved(given);
   const Tree whole = whole_tree(view);
   Tree branch = subtree(whole, view.branch);
   if (!branch.empty()) return branch;

@@ -14,14 +14,15 @@ class Evidence : public Runs {
   Classification classification() const;
 
   // Empty if the view's branch selects nothing.
-  Tree tree(const View& view) const;
+  Tree tree(const View& given) const;
   // Throws an Error, with the nearest key, if it selects nothing.
-  Tree filled_tree(const View& view) const;
+  Tree filled_tree(const View& given) const;
   Tree checkpoint_tree(const RunResult& run) const;
 
  private:
+  View resolved(View view) const;  // to a file, if it names one that a run wrote
   Tree whole_tree(const View& view) const;
-  Tree weights(const View& view) const;
+  Tree weights(const View& given) const;
 
   const Case& case_;
   mutable std::optional<Classification> derived_;

@@ -4,7 +4,7 @@ namespace ckptcheck {
 
 const ExpectationKinds& expectation_kinds() {
   static const ExpectationKinds kKinds{
-      {{"continues", "run", "rtol", "atol", "also"}, expect::continues},
+      {{"continues", "run", "rtol", "atol", "also", "rules"}, expect::continues},
       {{"starts_after_step", "run"}, expect::starts_after_step},
       {{"restores", "run"}, expect::restores},
       {{"resumes_samples_of", "run"}, expect::resumes_samples_of},

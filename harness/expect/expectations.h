@@ -15,6 +15,7 @@ namespace expect {
 Check agrees_with(const Node& table, Scope& scope);
 Check complains(const Node& table, Scope& scope);
 Check continues(const Node& table, Scope& scope);
+Check continues_pin(const Node& table, Scope& scope);  // what `continues` is if it names a pin
 Check differs_from(const Node& table, Scope& scope);
 Check fails(const Node& table, Scope& scope);
 Check forwards(const Node& table, Scope& scope);

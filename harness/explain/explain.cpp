@@ -8,6 +8,7 @@
 #include "harness/explain/findings.h"
 #include "harness/explain/root_cause.h"
 #include "harness/explain/save_side_effects.h"
+#include "harness/explain/upgrade_findings.h"
 
 namespace ckptcheck {
 namespace {
@@ -213,7 +214,8 @@ Findings findings_for(const Ground& ground, const Judgement& judgement, const Tr
   Findings findings;
   std::string reason = "no cause could be named";
   try {
-    findings = word(ground, judgement, trial);
+    if (trial.question == Question::kUpgrades) findings = explain_upgrade(ground, trial);
+    if (findings.empty()) findings = word(ground, judgement, trial);
   } catch (const std::exception& error) {
     reason = fmt::format("explaining that failed: {}", error.what());
   }
@@ -260,7 +262,7 @@ Findings explain(const Judgement& judgement, const Trial& trial) {
       merge(std::move(finding), ground, *trial.runs.at(ground.run), findings);
   }
   mark_symptoms(findings);
-  name_evaluations_that_draw(findings, trial);
+  if (trial.question != Question::kUpgrades) name_evaluations_that_draw(findings, trial);
   try {
     Findings verified = findings;
     add_culprits(verified, judgement, trial);

@@ -1,9 +1,10 @@
 ckptcheck_library(formats
   SOURCES
     checkpoint.cpp dcp.cpp disk.cpp encoding.cpp file.cpp folder.cpp gguf.cpp hash.cpp inflate_cache.cpp json.cpp
-    manifest.cpp model_files.cpp npy.cpp open.cpp python_types.cpp region.cpp replacement.cpp safetensors.cpp shards.cpp
-    text_errors.cpp toml.cpp torch.cpp unparsed.cpp zip.cpp pickle/length.cpp pickle/literal.cpp pickle/numpy.cpp
-    pickle/object.cpp pickle/python_type.cpp pickle/size.cpp pickle/torch.cpp pickle/unpickler.cpp pickle/walk.cpp
+    manifest.cpp model_files.cpp npy.cpp open.cpp python_types.cpp region.cpp replacement.cpp rewrite.cpp
+    safetensors.cpp shards.cpp text_errors.cpp toml.cpp torch.cpp unparsed.cpp zip.cpp pickle/length.cpp pickle/literal.cpp
+    pickle/numpy.cpp pickle/object.cpp pickle/python_type.cpp pickle/rewrite.cpp pickle/size.cpp
+    pickle/torch.cpp pickle/unpickler.cpp pickle/walk.cpp
   PUBLIC ckptcheck_secrets
-  PRIVATE OpenSSL::Crypto ckptcheck_header_libraries tomlplusplus::tomlplusplus PkgConfig::xxhash ZLIB::ZLIB)
+  PRIVATE OpenSSL::Crypto ckptcheck_header_libraries tomlplusplus::tomlplusplus PkgConfig::re2 PkgConfig::xxhash ZLIB::ZLIB)
 ckptcheck_test(formats SOURCES formats_test.cpp open_test.cpp LINK ckptcheck_formats)

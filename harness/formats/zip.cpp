@@ -177,6 +177,7 @@ ZipArchive read_zip(const Region& file) {
       file.fail(at, fmt::format("two members are named \"{}\", so one would hide the other", entry.name));
     if (stored += entry.stored_size; stored > file.size)
       file.fail(at, "the members of the zip archive overlap; the file is corrupt");
+    archive.order.push_back(entry.name);
     inflated += static_cast<double>(entry.size);
     archive.checks.push_back(
         {entry.size, [member = slot->second, crc = entry.crc] { check_crc(member, crc); }});

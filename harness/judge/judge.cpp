@@ -11,6 +11,7 @@
 #include "harness/judge/state_files.h"
 #include "harness/judge/steps.h"
 #include "harness/judge/traces.h"
+#include "harness/judge/upgrade/upgrade.h"
 
 namespace ckptcheck {
 namespace {
@@ -309,6 +310,8 @@ std::variant<Judgement, Request> judge(const Trial& trial, const Policy& policy)
   Judgement judgement;
   if (trial.question == Question::kRestores) {
     judge_restoration(trial, policy, judgement);
+  } else if (trial.question == Question::kUpgrades) {
+    if (const auto needed = judge_upgrade(trial, policy, judgement)) return *needed;
   } else if (const auto request = Hearing(trial, policy, judgement).hold()) {
     return *request;
   } else if (judgement.status() == Status::kPass && !trial.granted.contains(Request::kSecondControl) &&
@@ -317,6 +320,7 @@ std::variant<Judgement, Request> judge(const Trial& trial, const Policy& policy)
   }
 
   for (const Ground& ground : judgement.grounds) {
+    if (ground.status() != Status::kFail) continue;
     for (const Divergence& each : ground.lost) {
       for (const Difference& difference : each.differences) {
         judgement.rulings.add(

@@ -24,6 +24,7 @@ void Rulings::add(const Rulings& others) {
 }
 
 Status Ground::status() const {
+  if (doubt != Doubt::kNone) return Status::kInconclusive;
   if (kind < Kind::kBeforeCut) return Status::kFail;
   if (kind < Kind::kNotReproducible) return Status::kError;
   return kind < Kind::kNothingToCompare ? Status::kInconclusive : Status::kSkip;

@@ -91,6 +91,17 @@ struct Ground {
     kNothingToCompare,
   };
 
+  // Why a difference from a pin is INCONCLUSIVE, and no FAIL.
+  enum class Doubt {
+    kNone,
+    kRounding,    // it is small, and the arithmetic is not the pin's
+    kOtherDraws,  // a restored RNG advances otherwise, under another library or device
+    kInexactPin,  // the pinned code's own resume lost that state
+    kOtherModel,  // the rules add or drop parameters
+    kUndeclared,  // the parameters differ, no rule says how, and the losses agree
+    kLiveOnly,    // only a variable differs
+  };
+
   Kind kind;
   std::size_t run = 0;  // in the trial's runs
   std::optional<std::size_t> rank;
@@ -102,6 +113,7 @@ struct Ground {
   Component component = Component::kOther;
   std::int64_t due = 0, made = 0;
   bool is_further = false;  // independent of an earlier ground of the same rank
+  Doubt doubt = Doubt::kNone;
 
   Status status() const;
 };

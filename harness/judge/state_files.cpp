@@ -238,7 +238,9 @@ void StateFiles::excuse(Compared& file) {
 
 void StateFiles::note_last_checkpoint(const Compared& file) {
   has_last_checkpoint_ = true;
-  if (trial_.whole().trace && !per_rank_) return;  // the traces show all of this better
+  const bool is_traced =
+      trial_.whole().trace && (trial_.runs.front()->trace || trial_.question == Question::kRecovers);
+  if (is_traced && !per_rank_) return;  // the traces show all of this better
 
   std::set<std::string> moved;
   for (const Difference& each : compare(file.at_cut ? file.at_cut->tree : Tree{}, file.expected.tree))

@@ -7,13 +7,16 @@
 // What the judge is given: docs/verdicts.md.
 namespace ckptcheck {
 
-// A run that the judge may ask for. All but the last are further executions of the control's last run.
+struct Upgrade;
+
+// A run that the judge may ask for. All but the last two are further executions of the control's last run.
 enum class Request {
   kSecondControl,  // under the other hash seed
   kThirdControl,   // under the control's own
   kShiftedClock,   // begun after the run on trial ended, with a clock that runs fast
   kLaterControl,   // the same with the true clock
   kResumeFromEnd,  // resumes the control's last checkpoint, but is told to stop at the cut
+  kFreshRun,       // today's code from step 0, where the control is a pin
 };
 
 enum class Question {
@@ -22,6 +25,7 @@ enum class Question {
   kRestores,    // does the last run start with the state that its parent saved?
   kRecovers,    // does a resume from a crashed folder equal one from an intact folder?
   kExperiment,  // do the runs of an experiment train, stop and save weights as its control does?
+  kUpgrades,    // does a resume from a pin go on as the pinned code's own resume did?
 };
 
 struct Trial {
@@ -41,6 +45,7 @@ struct Policy {
   Words ignore;  // globs of keys and of files
   Words also;    // globs of the names of files that hold state, however they were written
   std::vector<Preset> presets;
+  const Upgrade* upgrade = nullptr;  // for kUpgrades
 };
 
 }  // namespace ckptcheck

@@ -16,7 +16,7 @@ using LiveValues = std::map<std::string, Value, std::less<>>;
 // The live state of one rank, as the probe listed it: docs/verdicts.md.
 struct Census {
   struct Look {
-    std::string at;  // "update 8", "save PATH", "cut" or "end"
+    std::string at;  // "update 8", "save PATH", "first", "cut" or "end"
     LiveValues values;
   };
 

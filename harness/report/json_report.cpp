@@ -100,7 +100,9 @@ Value json_report(const Report& report) {
   for (const Status status : {kPass, kFail, kError, kInconclusive, kSkip})
     value["counts"][name_of(status)] = counts[status];
   value["seconds"] = report.suite.seconds;
-  value["notes"] = Value::list_of(report.suite.notes);
+  Words notes = report.suite.advice;
+  notes.insert(notes.end(), report.suite.notes.begin(), report.suite.notes.end());
+  value["notes"] = Value::list_of(notes);
   value["causes"] = describe(root_causes(report.suite.cases));
   value["obstacles"] = describe(obstacles(report.suite.cases));
   Value::List cases;

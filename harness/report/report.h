@@ -8,16 +8,15 @@ namespace ckptcheck {
 struct Report {
   const SuiteResult& suite;
   fs::path trainer_file;
-  Words program;  // the command, up to and including `run`, or all of a `check`
+  Words program;  // the command, up to and including `run`, and any words with which it made its cases
   Words flags;    // those that change a verdict
 
-  // A shell line that runs this one case again, or the whole check that made it.
+  // A shell line that runs this one case again, or the whole command that made it.
   std::string rerun(const CaseResult& result) const {
-    if (program.size() > 1 && program[1] == "check") return shell_line(program);
     Words words = program;
     const std::string file = result.spec->file.string();
-    words.push_back(file.starts_with('-') ? "./" + file : file);
-    if (result.spec->name.find('@') != std::string::npos)
+    if (!result.spec->is_generated) words.push_back(file.starts_with('-') ? "./" + file : file);
+    if (!result.spec->is_generated && result.spec->name.find('@') != std::string::npos)
       words.insert(words.end(), {"--only", result.spec->name});
     words.insert(words.end(), flags.begin(), flags.end());
     if (result.seed) words.insert(words.end(), {"--seeds", std::to_string(*result.seed)});

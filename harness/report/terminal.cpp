@@ -176,6 +176,7 @@ std::string interruption_text(const SuiteResult& suite) {
 std::string closing_text(const Report& report, bool colour) {
   std::set<std::string> backends;
   std::set<std::string> notes(report.suite.notes.begin(), report.suite.notes.end());
+  notes.insert(report.suite.advice.begin(), report.suite.advice.end());
   int known = 0;
   for (const CaseResult& result : report.suite.cases) {
     notes.insert(result.verdict.notes.begin(), result.verdict.notes.end());

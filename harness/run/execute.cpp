@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "harness/case/matrix.h"
 #include "harness/formats/disk.h"
-#include "harness/formats/json.h"
-#include "harness/formats/safetensors.h"
 #include "harness/isolate/written_files.h"
 #include "harness/launch/hash_seed.h"
+#include "harness/launch/processor.h"
 #include "harness/record/origins.h"
 #include "harness/record/writer.h"
+#include "harness/run/command_line.h"
 #include "harness/run/disk_space.h"
 #include "harness/run/file_watch.h"
 #include "harness/run/in_place.h"
@@ -77,9 +76,10 @@ class Execution {
     const TempFolders::Lease temp = workspace_.temp_folders().lease(request_.case_folder);
     open_sandbox();
     if (!trainer_.in_place) prepare_files();
-    const Placeholders values = placeholders();
+    const Placeholders values = placeholders_of(result_, resumed_, setup_);
     Launch launch = make_launch(values, temp.name());
     result_.command = launch.command;
+    result_.processor = processor_name();
     // What a script keeps of these follows from its launch, like the words of its command.
     for (const std::string& key : edited_keys(plan_, trainer_, values)) result_.command.push_back(key);
     learn_command(launch.command);
@@ -158,7 +158,7 @@ class Execution {
     const auto prepare = [this](const isolate::Sandbox& sandbox) {
       require_private_files(trainer_, sandbox);
       if (!trainer_.in_place) return;
-      if (!spec_.resume) hide_real_files(trainer_, sandbox.layer);
+      if (!spec_.resume || !parent_->layer) hide_real_files(trainer_, sandbox.layer);
       prepare_files();
     };
     sandbox_ = isolation()->open(layer_folder(), spec_.resume ? parent_->layer : std::nullopt,
@@ -252,29 +252,6 @@ class Execution {
            latest_change(before, pattern_.find(live_), plan_.block_save).has_value();
   }
 
-  // A run that must find its own checkpoint is not told which that is.
-  const Words& pattern_of_command() const {
-    const bool searches = std::any_of(plan_.options.begin(), plan_.options.end(),
-                                      [](const OptionUse& use) { return use.name == "auto_resume"; });
-    return spec_.resume && !(searches && trainer_.names_checkpoint()) ? trainer_.resume : trainer_.train;
-  }
-
-  Placeholders placeholders() const {
-    Placeholders values{{"out", result_.live.string()},
-                        {"total", std::to_string(plan_.total)},
-                        {"stop", std::to_string(plan_.ended_by_harness ? plan_.total : plan_.stop)},
-                        {"step", std::to_string(spec_.resume ? resumed_.step.value_or(plan_.start) : 0)},
-                        {"ranks", std::to_string(plan_.ranks.value_or(1))},
-                        {"bin", setup_.bin.string()}};
-    if (trainer_.passes(pattern_of_command(), "port")) values["port"] = std::to_string(free_port());
-    if (spec_.resume) values.merge(pattern_.names_of(resumed_.relative, result_.live));
-    if (trainer_.length && plan_.total > trainer_.total) {
-      values["length"] =
-          std::to_string((trainer_.length->value * plan_.total + trainer_.total - 1) / trainer_.total);
-    }
-    return values;
-  }
-
   Watch make_watch() {
     const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
     std::vector<Watch> watches;
@@ -294,14 +271,15 @@ class Execution {
   }
 
   Launch make_launch(const Placeholders& values, const fs::path& temp) {
-    Launch launch{command(values), trainer_.folder(), workspace_.cache_variables(), result_.log(),
-                  plan_.timeout};
+    Launch launch{command_of(result_, trainer_, values), trainer_.folder(), workspace_.cache_variables(),
+                  result_.log(), plan_.timeout};
     // Otherwise the log of a Python script that hangs would lack its last lines.
     launch.environment["PYTHONUNBUFFERED"] = "1";
     launch.environment["TMPDIR"] = temp;
     for (const auto& [name, value] : trainer_.environment) launch.environment[name] = fill(value, values);
     const std::size_t seed = (plan_.generation + (plan_.other_hash_seed ? 1 : 0)) % kHashSeeds.size();
     if (choose_hash_seed(seed, launch.environment)) result_.hash_seed = kHashSeeds.at(seed);
+    if (plan_.other_rounding) choose_other_kernels(launch.environment);
     launch.environment[kTraceVariable] = result_.trace_file().string();
     launch.watch = make_watch();
     if (!setup_.probes()) return launch;
@@ -374,37 +352,6 @@ class Execution {
     for (const Alteration& alteration : spec_.alterations) alter(used, alteration, request_.case_folder);
     if (spec_.resume) copy_checkpoint(used, kept, followed);
     result_.source = kept;
-  }
-
-  // The value of an option that stands for a file, which is written now if the harness makes it.
-  std::string file_for(const std::string& option) const {
-    if (option == "init") return result_.source->string();
-    if (option == "outputs") return result_.outputs().string();
-    const fs::path path = result_.folder / (option == "batch" ? "batch.safetensors" : "attributes.json");
-    option == "batch" ? write_safetensors(*spec_.inline_batch, path)
-                      : write_file(path, to_json(spec_.attribute_requests, 2));
-    return path.string();
-  }
-
-  Words command(const Placeholders& values) const {
-    Words options;
-    for (const OptionUse& use : plan_.options) {
-      Placeholders with_value = values;
-      with_value["value"] = use.value.is_null() ? file_for(use.name) : plain_text(use.value);
-      for (const std::string& word : trainer_.options.at(use.name)) options.push_back(fill(word, with_value));
-    }
-    Words pattern = pattern_of_command();
-    if (!contains(pattern, "{options}")) pattern.emplace_back("{options}");
-    if (values.contains("length"))
-      pattern.insert(pattern.end(), trainer_.length->words.begin(), trainer_.length->words.end());
-    Words words;
-    for (const std::string& word : pattern) {
-      Words filled = word == "{device}" ? trainer_.devices.at(plan_.device) : Words{word};
-      for (std::string& each : filled) each = fill(each, values);
-      if (word == "{options}") filled = options;
-      words.insert(words.end(), filled.begin(), filled.end());
-    }
-    return words;
   }
 
   const RunRequest& request_;

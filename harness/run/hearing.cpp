@@ -39,6 +39,8 @@ void replay_experiments(const fs::path& folder, const std::string& name, Laborat
 
 void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, const Policy& policy,
                       Heard& heard) {
+  // An experiment makes the runs again, and a stored checkpoint cannot be made again.
+  if (chain.front()->spec().stored) return void(heard.judgement.unobserved.emplace("live state"));
   const TrainerFile& trainer = runs.trainer();
   const std::string name =
       fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());

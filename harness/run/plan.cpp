@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/launch/checkpoint_pattern.h"
+#include "harness/run/old_runs.h"
 
 namespace ckptcheck {
 namespace {
@@ -16,7 +17,8 @@ class Planner {
   Plan make() && {
     plan_.skip = setup_.device_absent;
     if (plan_.skip) plan_.skip->place = {case_.file.string()};
-    for (const RunSpec& run : case_.runs) plan_.runs.push_back(plan_run(run));
+    for (const RunSpec& run : case_.runs)
+      plan_.runs.push_back(run.stored ? plan_stored_run(run, trainer_) : plan_run(run));
     for (const Expectation& expectation : case_.expectations) {
       for (const auto& [run, step] : expectation.steps) resolve(step, plan_.runs[run]);
     }
@@ -60,6 +62,7 @@ class Planner {
   bool starts_at_landmark(const RunSpec& run) const {
     if (!run.resume) return false;
     const RunSpec& parent = case_.runs[*run.resume];
+    if (parent.stored) return false;
     if (parent.load_only) return starts_at_landmark(parent);
     return parent.stop ? !parent.stop->is_number() : !parent.total;
   }
@@ -161,7 +164,8 @@ class Planner {
                 .start = resumed != nullptr ? resumed->stop : 0,
                 .options = spec.options,
                 .timeout = setup_.timeout_of(spec.timeout),
-                .generation = resumed != nullptr ? resumed->generation + 1 : 0};
+                .generation = resumed != nullptr ? resumed->generation + 1 : 0,
+                .looks_at_start = spec.continues_pin};
     if (spec.falls_back_to && resumed != nullptr) run.start = fallback_step(spec, *resumed);
     run.stop = spec.load_only ? run.start : spec.stop ? resolve(*spec.stop, run) : run.total;
     if (run.stop < run.start && !plan_.skip) {

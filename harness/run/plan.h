@@ -58,7 +58,9 @@ struct RunPlan {
   bool other_seed = false;       // the same for the injected seed
   bool discovers = false;        // the probe lists all that it does, and ends it on request
   bool fast_clock = false;
-  bool shared = false;  // with the other cases that have the same control
+  bool looks_at_start = false;  // the census lists its variables after its first update
+  bool other_rounding = false;  // other kernels, and weights that are nudged by their last bit
+  bool shared = false;          // with the other cases that have the same control
 
   std::int64_t steps() const { return stop - start; }
 };

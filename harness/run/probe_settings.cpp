@@ -38,6 +38,8 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer) {
   if (request.stop_rule && request.stop_rule->runs_free) settings["runs_free"] = true;
   if (plan.probe_answers) settings["attributes"] = plan.spec->attribute_requests;
   if (trainer.is_ended_at(plan.total)) settings["end_after"] = plan.total - plan.start;
+  if (plan.looks_at_start) settings["looks_at_start"] = true;
+  if (plan.other_rounding) settings["nudges_weights"] = true;
   if (plan.discovers) settings["ends_on_request"] = true;
   return settings;
 }

@@ -52,6 +52,7 @@ struct RunResult : Record {
   Exit exit;
   bool was_ended_at_total = false;  // by the probe, which counts as an exit of its own
   bool forked = false;              // from a process that had imported its libraries
+  std::string processor;
   std::optional<Saved> saved;
   std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
   std::optional<fs::path> checkpoint;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/record/cuts.h"
+#include "harness/run/old_runs.h"
 #include "harness/run/run_checks.h"
 
 namespace ckptcheck {
@@ -22,6 +23,7 @@ std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
 
 RunResult Runs::start(RunRequest request, std::string_view repeat) {
   request.case_folder = folder_;
+  if (request.plan.spec->stored) return open_stored_run(request, trainer(), traits_);
   if (!request.plan.shared) return source_.run(request, traits_);
   Workspace::Control control = source_.shared(request, repeat);
   if (!traits_.counts_from_zero.has_value()) traits_ = control.traits;
@@ -44,10 +46,25 @@ const RunResult& Runs::extra(RunRequest request, std::string_view repeat) {
   return run;
 }
 
+bool Runs::resumes_a_stored_run(RunId run) const {
+  const auto parent = plans_[run].spec->resume;
+  return parent && plans_[*parent].spec->stored;
+}
+
+RunPlan Runs::as_fresh(RunPlan plan) {
+  plan.spec = &specs_.emplace_back(RunSpec{.name = plan.name, .place = plan.spec->place});
+  std::erase_if(plan.options, [](const OptionUse& use) { return use.value.is_null(); });
+  plan.start = plan.updates_before = 0;
+  plan.generation = 0;
+  plan.block_save.reset();
+  return plan;
+}
+
 const RunResult& Runs::unbroken(RunId run, std::int64_t stop) {
-  while (const auto parent = plans_[run].spec->resume) run = *parent;
+  while (plans_[run].spec->resume && !resumes_a_stored_run(run)) run = *plans_[run].spec->resume;
   RunPlan plan = plans_[run];
-  const bool same = plan.stop == stop && !plan.ended_by_harness;
+  const bool same = plan.stop == stop && !plan.ended_by_harness && !plan.spec->resume;
+  if (plan.spec->resume) plan = as_fresh(std::move(plan));
   if (same && runs_.contains(run)) return runs_.at(run);
 
   if (!same) plan.name = fmt::format("{}.to-{}", plan.name, stop);
@@ -67,6 +84,13 @@ const RunResult& Runs::unbroken(RunId run) {
 
 const RunResult* Runs::grant(Request request, const Chain& chain, const RunResult& control) {
   if (request == Request::kResumeFromEnd) return resume_from_end(chain, control);
+  if (request == Request::kFreshRun) {
+    RunPlan plan = as_fresh(chain.back()->plan());
+    plan.name += ".fresh";
+    const RunResult& fresh = extra({.plan = plan, .folder_name = plan.name});
+    if (fresh.exit.kind == Exit::Kind::kInterrupted) throw Unproven(check_finished(fresh, trainer()).value());
+    return fresh.exit.succeeded() ? &fresh : nullptr;
+  }
   RunRequest again = control.request;
   again.plan.stop = control.stop;
   again.plan.other_hash_seed = request == Request::kSecondControl;
@@ -112,8 +136,9 @@ const RunResult* Runs::resume_from_end(const Chain& chain, const RunResult& cont
   // A loop that tests its step for equality never ends here, and one that trains again is faster than the
   // control.
   constexpr double kShortestTimeout = 20;
+  const RunResult& timed = control.spec().stored ? *chain.back() : control;
   plan.timeout =
-      std::min(plan.timeout, std::max(kShortestTimeout, 10e-6 * double(control.ended - control.began)));
+      std::min(plan.timeout, std::max(kShortestTimeout, 10e-6 * double(timed.ended - timed.began)));
 
   const RunResult& run = extra({.plan = plan, .parent = &control, .folder_name = plan.name});
   if (run.exit.kind == Exit::Kind::kInterrupted) throw Unproven(check_finished(run, trainer()).value());
@@ -130,6 +155,7 @@ Chain Runs::chain(RunId run) const {
 
 std::int64_t Runs::updates_before(RunId run) const {
   const auto parent = plans_[run].spec->resume;
+  if (resumes_a_stored_run(run) && !runs_.at(*parent).trace) return plans_[run].start;
   return parent ? updates_before(*parent) + runs_.at(*parent).updates() : 0;
 }
 
@@ -193,13 +219,16 @@ void Runs::place_cut(RunId run) {
 void Runs::count_updates(RunId run) {
   RunResult& result = runs_.at(run);
   const RunPlan& plan = plans_[run];
-  const std::int64_t before = updates_before(run);
+  std::int64_t before = updates_before(run);
   if (result.updates() == plan.steps() && before == plan.start) return;
-  if (result.was_ended || (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
+  if (result.was_ended || plan.spec->continues_pin ||
+      (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
     result.due_updates = result.updates();
     return;
   }
   const std::int64_t whole = unbroken(run, plan.total).updates();
+  if (resumes_a_stored_run(run) && !runs_.at(*plan.spec->resume).trace)
+    before = whole * plan.start / plan.total;
   const std::int64_t if_steady = whole * plan.stop / plan.total - before;
   // With one update a step, a run that stops elsewhere is wrong. With more, they may only be unevenly spread.
   const bool fits = whole == plan.total || plan.stop == plan.total || result.updates() == if_steady;
@@ -229,7 +258,7 @@ const RunResult& Runs::execute_run(RunId run) {
   RunResult& result =
       runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, plan.name, rule, lag}))
           .first->second;
-  if (!result.exit.succeeded()) return result;
+  if (!result.exit.succeeded() || plan.spec->stored) return result;
 
   if (const auto parent = plan.spec->resume) {
     const RunResult& saver = runs_.at(*parent);

@@ -27,6 +27,7 @@ class Runs {
 
   const TrainerFile& trainer() const { return setup_.trainer; }
   const Setup& setup() const { return setup_; }
+  const TrainerTraits& traits() const { return traits_; }
   const fs::path& folder() const { return folder_; }
   const RunResult& run(RunId run) const { return runs_.at(run); }
 
@@ -46,6 +47,8 @@ class Runs {
  private:
   RunResult start(RunRequest request, std::string_view repeat = "");
   const RunResult& extra(RunRequest request, std::string_view repeat = "");
+  bool resumes_a_stored_run(RunId run) const;
+  RunPlan as_fresh(RunPlan plan);  // the same options, from step 0
   const RunResult& unbroken(RunId run, std::int64_t stop);
   const RunResult* resume_from_end(const Chain& chain, const RunResult& control);
   std::int64_t updates_before(RunId run) const;

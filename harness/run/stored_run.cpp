@@ -80,6 +80,7 @@ void store_run(const RunResult& run) {
                               {"has_own_source", run.source && is_inside(*run.source, run.folder)},
                               {"inherited", Value::list_of(run.inherited)},
                               {"opened", Value::list_of(run.opened)}};
+  fields["processor"] = run.processor;
   if (run.hash_seed) fields["hash_seed"] = *run.hash_seed;
   if (run.blind) fields["blind"] = *run.blind;
   if (run.resumed_from) fields["resumed_from"] = run.resumed_from->string();
@@ -152,6 +153,7 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
     run.metrics.push_back({row.at("step").integer(0), read_loss(row.at("loss"))});
   run.rewrote_log = root.flag_at("rewrote_log");
   if (const auto seed = root.find("hash_seed")) run.hash_seed = seed->integer(0, INT32_MAX);
+  if (const auto processor = root.find("processor")) run.processor = processor->text();
   if (const auto blind = root.find("blind")) run.blind = blind->text();
   if (const auto from = root.find("resumed_from")) run.resumed_from = from->text();
   if (const auto saved = root.find("saved")) {

@@ -160,6 +160,14 @@ std::string Secrets::masked_text(std::string_view text) const {
   return shown.append(text.substr(done));
 }
 
+bool Secrets::occurs_in(std::string_view bytes) const {
+  constexpr std::size_t kShortest = 8;
+  const std::shared_lock lock(mutex_);
+  return std::ranges::any_of(values_, [&](const std::string& value) {
+    return value.size() >= kShortest && !is_identifier(value) && bytes.find(value) != std::string_view::npos;
+  });
+}
+
 bool Secrets::is_known(std::string_view value) const {
   const std::shared_lock lock(mutex_);
   return values_.contains(value);

@@ -26,6 +26,9 @@ class Secrets {
   // and so do the fields named in `verbatim`.
   Value masked(Value value, const Words& verbatim = {}) const;
 
+  // Whether a known value that would not occur by chance lies in bytes of any kind.
+  bool occurs_in(std::string_view bytes) const;
+
  private:
   // A value that could be an ordinary word or number must not be masked wherever it occurs.
   enum class Reach { kNamedOrQuoted, kWholeWord, kAnywhere };

@@ -62,8 +62,10 @@ TrainerFile trainer_in(const Node& fields) {
 }
 
 Case case_in(const Node& root, const fs::path& folder) {
-  CaseSource source{
-      .file = root.at("file").text(), .text = read_text(folder / kCaseFile), .inputs = CaseInputs{}};
+  CaseSource source{.file = root.at("file").text(),
+                    .text = read_text(folder / kCaseFile),
+                    .inputs = CaseInputs{},
+                    .is_generated = root.flag_at("is_generated")};
   for (const Node& input : root.items_at("inputs"))
     (*source.inputs)[input.at("as").text()] = folder / input.at("path").text();
   Axes axes;
@@ -112,6 +114,7 @@ void seal_case(const CaseResult& result, const Task& task, const Setup& setup, c
                    {"name", spec.name},
                    {"listed_as", spec.name.substr(0, spec.name.size() - suffix_of(spec.choice).size())},
                    {"file", spec.file.string()},
+                   {"is_generated", spec.is_generated},
                    {"trainer", trainer_fields(setup.trainer)},
                    {"standard_options", Value::list_of(setup.standard_options)},
                    {"probes", setup.probes()},

@@ -67,6 +67,7 @@ class Runner {
         throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name)));
     }
     const RunResult& run = evidence_.execute_run(id);
+    if (run.spec().stored) return void(usable_.insert(id));
     if (run.trace && !run.trace->backend.empty()) {
       result_.backends.insert(run.trace->backend);
     } else if (!run.plan().device.empty() && run.exit.succeeded()) {
@@ -92,16 +93,17 @@ class Runner {
                   "Have the trainer write it; docs/formats.md describes the trace."));
     }
     usable_.insert(id);
-    if (run.spec().resume && !run.trace && !run.logs_every_step && !run.spec().expected_to_fail) {
+    if (run.spec().resume && !run.trace && !run.logs_every_step && !run.spec().expected_to_fail &&
+        !run.spec().continues_pin)
       result_.verdict.unobserved.emplace("updates");
-    }
     if (run.exit.succeeded()) ++result_.runs_finished;
   }
 
   // What every run must do, whether or not an expectation mentions it.
   void check_conduct(RunId id) {
     const RunResult& run = evidence_.run(id);
-    if (!run.spec().expected_to_fail && !made_planned_steps(run)) {
+    if (!run.spec().expected_to_fail && !run.spec().stored && !run.spec().continues_pin &&
+        !made_planned_steps(run)) {
       const auto went_on = run.trace || !run.resumes ? std::nullopt : went_on_from_its_cut(evidence_, id);
       if (!went_on.value_or(run.rewrote_log)) findings().push_back(wrong_step_count(run));
     }

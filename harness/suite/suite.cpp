@@ -173,7 +173,7 @@ void sum_up(SuiteResult& suite) {
     suite.status = std::min(suite.status, each.known_failure ? Status::kPass : each.status);
     moved.insert(moved.end(), each.moved_cuts.begin(), each.moved_cuts.end());
   }
-  if (!moved.empty()) suite.notes.push_back(advice_on(moved));
+  if (!moved.empty()) suite.advice.push_back(advice_on(moved));
 }
 
 GuardedWorkspace::GuardedWorkspace(const Setup& setup, const SuiteOptions& options)
@@ -226,7 +226,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
     for (std::jthread& worker : workers) worker = std::jthread(serve);
   }
   std::erase_if(suite.cases, [](const CaseResult& each) { return each.spec == nullptr; });
-  suite.notes = workspace.notes();
+  suite.advice = workspace.notes();
   // Each kept case has its own links to the controls' files.
   discard_folder(workspace.folder() / "controls");
   const auto is_kept = [](const CaseResult& each) { return each.folder.has_value(); };

@@ -30,6 +30,7 @@ struct SuiteResult {
   std::vector<CaseResult> cases;  // in the order given
   Status status = Status::kSkip;
   Words notes;
+  Words advice;  // further notes, about the flags of `run` and the keys of a trainer file
   double seconds = 0;
 };
 

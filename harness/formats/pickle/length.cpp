@@ -57,6 +57,14 @@ std::uint64_t take_size(Operand operand, Cursor& in) {
 
 }  // namespace
 
+Instruction pass_instruction(Cursor& in) {
+  const std::uint64_t begin = in.position();
+  const auto code = in.number<std::uint8_t>();
+  const std::uint64_t size = take_size(kOperands.at(code), in);
+  in.skip(size);
+  return {code, begin, in.position() - size, in.position()};
+}
+
 void require_bounded_length(Cursor in) {
   // An instruction makes at most one key. One that only numbers the result of another goes with that.
   bool numbered = true;

@@ -52,6 +52,7 @@ class Observer:
         self.has_optimizer = self.saved_in_a_loop = False
         self.held_frames: Callable[[], list[FrameType]] = list
         self.at_saves: dict[frozenset[str], Table] = {}  # the last for each set of running functions
+        self.at_first: list[Table] = []
         self.left_out: dict[str, None] = {}
         self.failure: str | None = None
         self.began, self.seconds_looking, self.slowest_look = time.process_time(), 0.0, 0.0
@@ -120,6 +121,9 @@ class Observer:
             with self.guarded():
                 self.place = place_in_world()
                 run.looks.append((run.updates, self.look(running_frames()).shown))
+        if self.settings.looks_at_start and run.updates == self.first + 1:
+            with self.guarded():
+                self.at_first = [{"at": "first", "values": self.look(running_frames()).shown}]
         self.tell("on_update")
 
     def undo(self, updates: int) -> None:
@@ -153,7 +157,7 @@ class Observer:
         looks: list[Table] = [
             {"at": f"update {at}", "values": look} for at, look in self.run.looks[-KEPT_LOOKS:]
         ]
-        looks += self.at_saves.values()
+        looks += [*self.at_saves.values(), *self.at_first]
         looks += [{"at": "cut", "values": self.run.at_cut}] if self.run.at_cut else []
         return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
 

@@ -31,6 +31,8 @@ class Settings:
     ends_on_request: bool = False  # or it is ended once the harness has made the file `end`
     attributes: list[Table] = field(default_factory=list)
     census: Table | None = None  # `total`, and the `steps_before` and `updates_before` this run
+    looks_at_start: bool = False  # the census keeps its look at the first update, for a pin or an upgrade
+    nudges_weights: bool = False  # by their last bit, to show how far rounding can move this training
     # Only experiments have these.
     experiments: list[Table] = field(default_factory=list)
     boundary: tuple[str, str, int] | None = None  # the file, function and line that end a step

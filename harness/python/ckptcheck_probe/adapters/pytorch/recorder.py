@@ -20,6 +20,7 @@ from .loads import Loads
 from .models import Named, parts_of
 from .passes import Pass, inputs_of
 from .registry import parameters_of
+from .rounding import coarsest_type, nudge
 from .samples import Samples
 from .state import State
 from .variables import Scopes
@@ -109,6 +110,8 @@ class Recorder:
         if self.updates == 0:
             self.answer("start")
             self.start = self.state.whole(all_ranks_are_here=True)
+            if self.settings.nudges_weights:
+                nudge(self.state.trained())
         elif self.settings.pause_from is not None:
             updates = 0 if restart is not None else self.updates - self.warm_up.count
             if updates >= self.settings.pause_from:
@@ -176,6 +179,8 @@ class Recorder:
         self.observer.backward()
         if isinstance(loss, torch.Tensor) and loss.numel() == 1:
             window.losses.append(loss.detach().clone())
+            if self.settings.looks_at_start and self.updates == 0:
+                self.observer.run.notes["precision"] = coarsest_type(loss)
             window.labels = labels_behind(loss, set(self.samples.storages)) if not self.is_brief else []
 
     def is_rehearsal(self, optimizer: torch.optim.Optimizer) -> bool:

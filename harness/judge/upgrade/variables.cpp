@@ -1,0 +1,110 @@
+#include "harness/judge/upgrade/variables.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/judge/suspects.h"
+
+namespace ckptcheck {
+namespace {
+
+const LiveValues* first_look(const Record* run) {
+  return run != nullptr && !run->censuses.empty() ? run->censuses.front()->look("first") : nullptr;
+}
+
+std::optional<std::string> shown_in(const LiveValues& values, const std::string& path) {
+  const auto found = values.find(path);
+  return found != values.end() ? std::optional(found->second.show()) : std::nullopt;
+}
+
+// No other value equals it by chance.
+bool is_a_measurement(const std::string& shown) {
+  constexpr std::size_t kFewestCharacters = 8;
+  return !shown.starts_with('"') && shown.find('.') != std::string::npos && shown.size() >= kFewestCharacters;
+}
+
+std::string last_part(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+std::string key_holding(const std::string& path, const Value& value, const Tree& saved) {
+  const bool is_unique = is_a_measurement(value.show());
+  for (const auto& [key, leaf] : saved) {
+    const auto* held = std::get_if<Value>(&leaf);
+    if (held != nullptr && *held == value && (is_unique || last_part(key) == last_part(path))) return key;
+  }
+  return "";
+}
+
+// The trace compares these itself, or they only say how objects are linked.
+bool is_structure(const Value& value) {
+  const std::string shown = value.show();
+  return std::ranges::any_of(Words{"\"@", "\"object ", "\"traced", "\"rng ", "\"launch "},
+                             [&](const std::string& kind) { return shown.starts_with(kind); });
+}
+
+}  // namespace
+
+std::vector<RestoredVariable> restored_variables(const PinnedRuns& runs, const Tree& saved) {
+  const LiveValues* resumed = first_look(runs.continued);
+  const LiveValues* fresh = first_look(runs.whole);
+  if (resumed == nullptr || fresh == nullptr) return {};
+  const auto& moving = runs.whole->censuses.front()->moving;
+  std::vector<RestoredVariable> variables;
+  for (const auto& [path, value] : *resumed) {
+    const std::string shown = value.show();
+    const std::optional<std::string> initial = shown_in(*fresh, path);
+    const bool is_stable =
+        std::ranges::all_of(Lineage{runs.repeat, runs.rounded}, [&, &at = path](const Record* run) {
+          return first_look(run) == nullptr || shown_in(*first_look(run), at) == shown;
+        });
+    if (!initial || initial == shown || !is_stable || is_structure(value)) continue;
+    const std::string key = key_holding(path, value, saved);
+    if (!moving || moving->contains(path) || (!key.empty() && is_a_measurement(shown)))
+      variables.push_back({path, shown, *initial, key});
+  }
+  return variables;
+}
+
+Grounds lost_variables(const Trial& trial, const Policy& policy, Judgement& judgement) {
+  const std::vector<RestoredVariable>& variables = policy.upgrade->baseline.variables;
+  const LiveValues* today = first_look(&trial.last());
+  if (today == nullptr) {
+    if (!variables.empty()) judgement.unobserved.emplace("live state");
+    return {};
+  }
+  std::set<std::string> anywhere;
+  for (const auto& [path, value] : *today) anywhere.insert(value.show());
+
+  Grounds grounds;
+  for (const RestoredVariable& each : variables) {
+    const std::optional<std::string> own = shown_in(*today, each.path);
+    const bool is_unique = !each.key.empty() && is_a_measurement(each.value);
+    // A refactor may rename a variable or count from elsewhere, but a fresh run's value is what a loss
+    // leaves.
+    const bool differs = own == each.fresh || (is_unique && !anywhere.contains(each.value));
+    if (!differs) continue;
+    const Suspect suspect{each.path};
+    if (const auto excuse = excuse_for(suspect, policy, {})) {
+      judgement.rulings.add(suspect.variable(), {Disposition::kDeclared, excuse->evidence});
+      continue;
+    }
+    const bool is_certain = own && !each.key.empty();
+    if (!is_certain)
+      judgement.rulings.add(suspect.variable(), {Disposition::kUnproven, "only this variable differs"});
+    const std::string detail =
+        each.value.starts_with('"') ? "is as in a fresh run, and the pinned resume had another value"
+        : own                       ? fmt::format("is {}{}, where the pinned resume had {}", *own,
+                            own == each.fresh ? " as in a fresh run" : "", each.value)
+              : fmt::format("was {} in the pinned resume, and no variable has that value", each.value);
+    grounds.push_back({.kind = Ground::Kind::kNotRestored,
+                       .run = 1,
+                       .detail = each.key,
+                       .lost = {{0,
+                                 Phase::kStart,
+                                 Component::kOther,
+                                 {{Difference::Kind::kValues, suspect.variable(), detail}}}},
+                       .doubt = is_certain ? Ground::Doubt::kNone : Ground::Doubt::kLiveOnly});
+  }
+  return grounds;
+}
+
+}  // namespace ckptcheck

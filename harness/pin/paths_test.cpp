@@ -1,0 +1,108 @@
+#include "harness/pin/paths.h"
+
+#include <gmock/gmock.h>
+
+#include "harness/formats/open.h"
+#include "harness/formats/rewrite.h"
+#include "testing/archive.h"
+#include "testing/scratch.h"
+
+namespace ckptcheck {
+namespace {
+
+Folders old_folders() { return {"/work/a b/out", "/work/a b"}; }
+
+std::string moved(const std::string& text) {
+  return with_folders(with_placeholders(text, old_folders()), {"/new/é/o", "/p"});
+}
+
+TEST(PinnedPaths, TheOutputFolderAndTheProjectFollowThePin) {
+  EXPECT_EQ(moved("/work/a b/out/best.pt"), "/new/é/o/best.pt");
+  EXPECT_EQ(moved("saved to /work/a b/out."), "saved to /new/é/o.");
+  EXPECT_EQ(moved("--data=/work/a b/outer,file:///work/a b"), "--data=/p/outer,file:///p");
+}
+
+TEST(PinnedPaths, OfAnyOtherRealPathOnlyTheNameIsLeft) {
+  EXPECT_EQ(moved("'/usr/bin/env' '/usr/bin'"), "'{ckptcheck:elsewhere}/env' '{ckptcheck:elsewhere}/bin'");
+}
+
+TEST(PinnedPaths, WhatOnlyLooksLikeAPathStays) {
+  for (const char* text :
+       {"/", "</s>", "/usr", "a/usr/bin", "https://x.org/usr/bin", "/no/such", "/dev/null", "./usr/bin"})
+    EXPECT_EQ(moved(text), text);
+}
+
+class MovedFiles : public testing::Test {
+ protected:
+  Tree moved_file(const std::string& name, const std::string& bytes) {
+    scratch.write(name, with_strings_edited(bytes, moved));
+    return open_checkpoint(scratch / name).tree;
+  }
+  static std::string text_at(const Tree& tree, const std::string& key) {
+    return *std::get<Value>(tree.at(key)).as<std::string>();
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(MovedFiles, JsonKeepsItsSpellingButForTheStringsThatChange) {
+  EXPECT_EQ(with_strings_edited(R"({"a":  1.50, "b": "\u00e9", "c": "\/work\/a b\/out"})", moved),
+            R"({"a":  1.50, "b": "\u00e9", "c": "/new/é/o"})");
+}
+
+TEST_F(MovedFiles, APickledPathChangesAndItsSharedPartsDoNot) {
+  // {"path": PosixPath("/", "work", "a b", "out"), "name": "out"}, where the last string comes from the memo.
+  const std::string pickle = "\x80\2}(" + pickled("path") + "cpathlib\nPosixPath\n(" + pickled("/") +
+                             pickled("work") + pickled("a b") + pickled("out") + "q\7tR" + pickled("name") +
+                             "h\7u.";
+  const Tree tree = moved_file("a.pkl", pickle);
+  EXPECT_EQ(fs::path(text_at(tree, "path")) / "", "/new/é/o/");
+  EXPECT_EQ(text_at(tree, "name"), "out");
+}
+
+TEST_F(MovedFiles, ATorchFileKeepsItsTensorsAndItsChecksumsHold) {
+  const std::string pickle = "\x80\2}(" + pickled("out") + pickled("/work/a b/out") + pickled("w") +
+                             pickled_tensor("FloatStorage", "0", 2, 0, {2}, {1}) + "u.";
+  write_zip(scratch / "old.pt",
+            {{"a/data.pkl", bytes_of(pickle)}, {"a/data/0", bytes_of(packed(1.5F, -2.F))}});
+  const Tree tree = moved_file("new.pt", read_file(scratch / "old.pt"));
+  EXPECT_EQ(text_at(tree, "out"), "/new/é/o");
+  EXPECT_THAT(find_tensor(tree, "w")->numbers(), testing::ElementsAre(1.5, -2));
+  const Checkpoint opened = open_checkpoint(scratch / "new.pt");
+  ASSERT_EQ(opened.checks.size(), 2);
+  for (const IntegrityCheck& check : opened.checks) EXPECT_NO_THROW(check.run());
+}
+
+TEST_F(MovedFiles, AnArrayOfStringsGrowsToHoldALongerPath) {
+  const auto edit = [](const std::string& text) { return text + "yz"; };
+  scratch.write("a.npy", with_strings_edited(npy_header("<U1", {2}) + packed(U'a', U'b'), edit));
+  const std::vector<std::byte> bytes = find_tensor(open_checkpoint(scratch / "a.npy").tree, "")->bytes();
+  EXPECT_EQ(bytes, bytes_of(packed(U'a', U'y', U'z', U'b', U'y', U'z')).bytes());
+}
+
+TEST_F(MovedFiles, EveryRealCheckpointWithNoPathKeepsItsBytesAndStillOpensWithOne) {
+  const fs::path folder = source_path("fixtures/checkpoints");
+  int edited = 0;
+  for (const fs::path& file : files_under(folder)) {
+    if (!contains({".pt", ".pth", ".ckpt", ".pkl", ".npz", ".safetensors"}, file.extension().string()))
+      continue;
+    Checkpoint original;
+    try {
+      original = open_checkpoint(folder / file);
+    } catch (const Error&) {
+      continue;
+    }
+    const std::string bytes = read_file(folder / file);
+    EXPECT_EQ(with_strings_edited(bytes, [](const std::string& text) { return text; }), bytes) << file;
+    const std::string longer = with_strings_edited(bytes, [](const std::string& text) {
+      return text.ends_with("weight") ? text + "-of-a-longer-name" : text;
+    });
+    scratch.write(file.filename(), longer);
+    EXPECT_EQ(open_checkpoint(scratch / file.filename()).tree.size(), original.tree.size()) << file;
+    edited += longer != bytes ? 1 : 0;
+  }
+  EXPECT_GE(edited, 10);
+}
+
+}  // namespace
+}  // namespace ckptcheck
