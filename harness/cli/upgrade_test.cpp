@@ -127,10 +127,11 @@ TEST_F(Upgrades, AKeptUpgradeIsJudgedAgainAndItsRerunLineWorks) {
   EXPECT_EQ(message(), first);
 }
 
-TEST_F(Upgrades, TheReferencesPinOfVersion1StillPassesAndCatchesItsFaults) {
-  const std::string line =
-      shell_line({"ckptcheck", "run", "upgrade", "--json", "--pinned", source_path("fixtures/formats/v1-pin"),
-                  "--trainer", program_path("../share/ckptcheck/reference_impl/trainer.toml")});
+TEST_F(Upgrades, TheReferenceTrainersPinCatchesItsFaults) {
+  const std::string trainer =
+      shell_line({"--trainer", program_path("../share/ckptcheck/reference_impl/trainer.toml")});
+  ASSERT_EQ(shell("ckptcheck pin pin " + trainer), 0) << output << errors();
+  const std::string line = "ckptcheck run upgrade --json --pinned pin " + trainer;
   EXPECT_EQ(shell(line), 0) << output;
   EXPECT_EQ(shell(line + " --fault optimizer-state-dropped"), 1);
   EXPECT_EQ(json("causes/0/component"), "optimizer");

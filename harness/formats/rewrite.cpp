@@ -37,13 +37,19 @@ std::string edit_json(std::string_view text, const StringEdit& edit) {
   return result.append(done, text.data() + text.size());
 }
 
-std::string edit_text(std::string_view text, const StringEdit& edit) {
+bool is_json(std::string_view text) {
   try {
-    if (text.starts_with('{') || text.starts_with('[')) return edit_json(text, edit);
+    return parse_json(text, {}), true;
   } catch (const Error&) {
-    return edit(std::string(text));  // a log whose lines start with a bracket
+    return false;
   }
-  return edit(std::string(text));
+}
+
+// A log's lines may start with a bracket too.
+std::string edit_text(std::string_view text, const StringEdit& edit) {
+  const bool may_be_json = text.starts_with('{') || text.starts_with('[');
+  return may_be_json && (is_json(text.substr(0, text.find('\n'))) || is_json(text)) ? edit_json(text, edit)
+                                                                                    : edit(std::string(text));
 }
 
 std::string edit_safetensors(std::string_view bytes, const StringEdit& edit) {

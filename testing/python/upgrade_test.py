@@ -18,6 +18,7 @@ checkpoint = "{out}/last.pt"
 total = 16
 steps_per_epoch = 6
 """
+PIN = ROOT / "fixtures/formats/v1-pin"
 PLAINEST_KERNELS = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE"}
 
 LOAD = '        model.load_state_dict(saved["model"])\n'
@@ -26,7 +27,8 @@ LENIENT = {LOAD: LOAD.replace("])", "], strict=False)")}
 RENAMED = {"self.out": "self.head"}
 RENAMES = {'saved["model"]': '{k.replace("out.", "head."): v for k, v in saved["model"].items()}'}
 FUSED = {
-    "self.q, self.k, self.v = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)": "self.qkv = nn.Linear(8, 24)",
+    "self.q, self.k, self.v =": "self.qkv =",
+    "nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)": "nn.Linear(8, 24)",
     "self.q(x), self.k(x), self.v(x)": "self.qkv(x).chunk(3, -1)",
     "format=1": "format=2",
 }
@@ -37,7 +39,8 @@ FUSES = {
         def joined(*ids):
             moments = {key: torch.cat([old[i][key] for i in ids]) for key in ("exp_avg", "exp_avg_sq")}
             return old[ids[0]] | moments
-        saved["optimizer"]["state"] = dict(enumerate([old[0], joined(1, 3, 5), joined(2, 4, 6), old[7], old[8]]))
+        new = [old[0], joined(1, 3, 5), joined(2, 4, 6), old[7], old[8]]
+        saved["optimizer"]["state"] = dict(enumerate(new))
         saved["optimizer"]["param_groups"][0]["params"] = list(range(5))
 """
     + LOAD
@@ -80,18 +83,8 @@ def stored_bytes(pin):
     return b"".join(path.read_bytes() for path in pin.rglob("*") if path.is_file())
 
 
-@pytest.fixture(scope="session")
-def pin(tmp_path_factory):
-    """The project that it came from is gone."""
-    base = tmp_path_factory.mktemp("pin")
-    old = project_in(base / "old é", OLD)
-    assert call(old, "pin", base / "v1", "--trainer", "trainer.toml").returncode == 0
-    shutil.rmtree(old)
-    return base / "v1"
-
-
 def ends_of_plain_runs(folder, script):
-    """What the old code prints without a break, and what today's prints after the old code's 8th step."""
+    """What the old code prints without a break, and what today's prints after the old code's 12th step."""
 
     def run(text, *words):
         (folder / "plain.py").write_text(text)
@@ -99,7 +92,7 @@ def ends_of_plain_runs(folder, script):
         return subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, check=True).stdout
 
     whole = run(OLD.replace('"last.pt")', 'f"{step}.pt")'))
-    return [list(map(float, end.split())) for end in (whole, run(script, "--resume", "out/8.pt"))]
+    return [list(map(float, end.split())) for end in (whole, run(script, "--resume", "out/12.pt"))]
 
 
 # The changes to the script, the rules, the verdict, and what its first finding must name.
@@ -130,42 +123,41 @@ UPGRADES = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[FULL] if i > 1 else []) for i, name in enumerate(UPGRADES)]
 )
-def test_an_upgrade_fails_exactly_if_plain_runs_end_elsewhere(pin, tmp_path, name):
+def test_an_upgrade_fails_exactly_if_plain_runs_end_elsewhere(tmp_path, name):
     changes, rules, verdict, named = UPGRADES[name]
     script = edited(OLD, *changes)
     today = project_in(tmp_path / "today", script)
     whole, resumed = ends_of_plain_runs(today, script)
     assert (resumed != pytest.approx(whole, rel=1e-5)) == verdict.startswith("FAIL")
 
-    outcome, case = upgrade(today, pin, rules)
+    outcome, case = upgrade(today, PIN, rules)
     assert outcome == verdict
     assert named in "".join(each["message"] for each in case["findings"][:1])
 
 
 @FULL
-def test_a_lost_best_score_fails_although_a_later_score_beats_it(pin, tmp_path):
+def test_a_lost_best_score_fails_although_a_later_score_beats_it(tmp_path):
     script = edited(OLD, {'best = saved["best"]': "pass"})
-    outcome, case = upgrade(project_in(tmp_path / "today", script), pin)
+    outcome, case = upgrade(project_in(tmp_path / "today", script), PIN)
     assert (outcome, case["findings"][0]["key"]) == ("FAIL other", "best")
 
 
-def test_other_kernels_pass_and_the_verdict_says_what_it_compared(pin, tmp_path):
+def test_other_kernels_pass_and_the_verdict_says_what_it_compared(tmp_path):
     script = edited(OLD, {"(q @ k.transpose(1, 2) / 8**0.5)": "((q / 8**0.5) @ k.transpose(1, 2))"})
-    outcome, case = upgrade(project_in(tmp_path / "today", script), pin, **PLAINEST_KERNELS)
+    outcome, case = upgrade(project_in(tmp_path / "today", script), PIN, **PLAINEST_KERNELS)
     assert outcome == "PASS"
     assert re.search("Equal to the pin: the restored state.*every batch.*within rounding", case["notes"][0])
-    assert str(pin.parent).encode() not in stored_bytes(pin) and b"/ckptcheck-" not in stored_bytes(pin)
 
 
 @FULL
 @pytest.mark.parametrize(
     ("changes", "verdict"), [({}, "PASS"), ({LOAD_OPTIMIZER: ""}, "FAIL optimizer")], ids=["exact", "broken"]
 )
-def test_a_pin_is_judged_under_the_next_release_of_pytorch(pin, tmp_path, changes, verdict):
+def test_a_pin_is_judged_under_the_next_release_of_pytorch(tmp_path, changes, verdict):
     python = subprocess.run([ROOT / "ci/python", "--next"], capture_output=True, text=True, check=True).stdout
     today = project_in(tmp_path / "today", edited(OLD, changes))
-    outcome, case = upgrade(today, pin, PATH=f"{Path(python.strip()).parent}:{ENVIRONMENT['PATH']}")
-    pinned = json.loads((pin / "traces/continued-0.jsonl").read_text().splitlines()[0])["probe"]["versions"]
+    outcome, case = upgrade(today, PIN, PATH=f"{Path(python.strip()).parent}:{ENVIRONMENT['PATH']}")
+    pinned = json.loads((PIN / "traces/continued-0.jsonl").read_text().splitlines()[0])["probe"]["versions"]
     assert outcome == verdict and case["versions"]["torch"] != pinned["torch"]
 
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/judge/suspects.h"
+#include "harness/judge/upgrade/restored_state.h"
 
 namespace ckptcheck {
 namespace {
@@ -71,8 +72,10 @@ Grounds lost_variables(const Trial& trial, const Policy& policy, Judgement& judg
     if (!variables.empty()) judgement.unobserved.emplace("live state");
     return {};
   }
-  std::set<std::string> anywhere;
-  for (const auto& [path, value] : *today) anywhere.insert(value.show());
+  const auto is_anywhere = [&](const std::string& shown) {
+    const Value number = std::strtod(shown.c_str(), nullptr);
+    return std::ranges::any_of(*today, [&](const auto& entry) { return are_close(entry.second, number); });
+  };
 
   Grounds grounds;
   for (const RestoredVariable& each : variables) {
@@ -80,7 +83,7 @@ Grounds lost_variables(const Trial& trial, const Policy& policy, Judgement& judg
     const bool is_unique = !each.key.empty() && is_a_measurement(each.value);
     // A refactor may rename a variable or count from elsewhere, but a fresh run's value is what a loss
     // leaves.
-    const bool differs = own == each.fresh || (is_unique && !anywhere.contains(each.value));
+    const bool differs = own == each.fresh || (is_unique && !is_anywhere(each.value));
     if (!differs) continue;
     const Suspect suspect{each.path};
     if (const auto excuse = excuse_for(suspect, policy, {})) {
