@@ -34,12 +34,12 @@ OPENING = """\
 
 <!-- Made by ci/fault-page from the catalogues. Edit those. -->
 
-Each row is a bug that a real project has had, and a fault that we inject to show that a case [catches
+Each row is a checkpoint bug, and a fault that we inject to show that a case [catches
 it](add-a-case.md#measure-what-the-cases-catch). Find your symptom, or the `component` that a finding names,
 and run the row's case on your own trainer: `ckptcheck run CASE --trainer FILE`. To see the failure itself,
 run `ckptcheck run CASE --fault FAULT`. For a fault marked PyTorch, add
 `--trainer fixtures/trainers/faults/single.toml`. For one marked late or ranks, use `late.toml` or
-`ranks.toml` from that folder. The late faults are common kinds of bug, and have no report.
+`ranks.toml` from that folder. A row with a report is a bug that this real project has had.
 
 The reports were matched to the faults by a model, from excerpts of their threads. Some are the fix rather
 than the complaint, some may be open, and none was reproduced in its own project.
@@ -56,7 +56,7 @@ def require_case(catalogue: str, name: str, case: str) -> None:
 
 
 def row(catalogue: str, name: str, fault: dict[str, str]) -> str:
-    for key in ("component", "symptom", "cause", "fix", "case", "fate" if "fate" in fault else "report"):
+    for key in ("component", "symptom", "cause", "fix", "case"):
         if not fault.get(key):
             sys.exit(f"{catalogue}: faults.{name}: give its `{key}`")
     require_case(catalogue, name, fault["case"])

@@ -36,6 +36,16 @@ struct StoredRun {
   std::optional<std::int64_t> step;  // of that, if the case gives it
 };
 
+// A signal that ends a run, in the step that is its `stop`.
+struct SignalSpec {
+  std::string phase;
+  bool to_group = true;  // otherwise to the main process alone
+  bool twice = false;
+  bool kills = false;  // it is SIGKILL, just after the run's first update
+
+  bool needs_the_probe() const { return !kills && !contains({"step", "save", "load"}, phase); }
+};
+
 struct RunSpec {
   std::string name;
   Place place;
@@ -44,7 +54,11 @@ struct RunSpec {
   std::optional<StepRef> stop;
   std::string stop_axis;   // the axis of the matrix whose value `stop` is, if any
   bool preempted = false;  // it is not told of `stop`, but killed after its first save from there on
+  std::optional<SignalSpec> signal;
   std::optional<StepRef> falls_back_to;
+  bool rolls_back = false;     // it is told of that older checkpoint
+  bool is_moved = false;       // its output folder has another path than its parent's
+  std::int64_t longer_by = 0;  // than its parent's total
   std::optional<StepRef> block_save;
   std::optional<double> timeout;
   std::optional<std::string> device;
@@ -72,7 +86,7 @@ struct RunSpec {
   std::optional<RunId> parent() const { return resume ? resume : init_run; }
   // Whether its command line alone says what it does.
   bool is_plain() const {
-    return !stored && !parent() && !init_path && !block_save && !outputs && !inline_batch &&
+    return !stored && !signal && !parent() && !init_path && !block_save && !outputs && !inline_batch &&
            attribute_requests.empty() && !expected_to_fail;
   }
 };

@@ -10,9 +10,11 @@ namespace ckptcheck {
 namespace {
 
 const Words& run_keys() {
-  static const Words kKeys{"options",    "total",   "stop",  "resume",     "init",          "load_only",
-                           "batch",      "outputs", "edit",  "attributes", "timeout",       "damage",
-                           "block_save", "device",  "ranks", "preempt",    "falls_back_to", "resume_step"};
+  static const Words kKeys{"options",       "total",         "stop",        "resume", "init",
+                           "load_only",     "batch",         "outputs",     "edit",   "attributes",
+                           "timeout",       "damage",        "block_save",  "device", "ranks",
+                           "preempt",       "falls_back_to", "resume_step", "signal", "killed_before_save",
+                           "rolls_back_to", "moved",         "longer_by"};
   return kKeys;
 }
 
@@ -174,6 +176,47 @@ void read_source(const Node& table, Case& owner, const Words& all_runs, RunSpec&
   }
 }
 
+void read_signal(const Node& table, RunSpec& run) {
+  const auto signal = table.find("signal");
+  const bool is_killed = table.flag_at("killed_before_save");
+  if (!signal && !is_killed) return;
+  const Node key = signal ? *signal : table.at("killed_before_save");
+  if (run.stop || (signal && is_killed) || table.flag_at("load_only"))
+    key.fail("the run has another way to stop already");
+  run.signal = {.phase = "update", .kills = true};
+  if (signal) {
+    signal->allow({"phase", "step", "to", "twice"});
+    const auto to = signal->find("to");
+    run.signal = {signal->at("phase").one_of({"step", "data", "forward", "backward", "accumulation", "update",
+                                              "evaluation", "save", "load"}),
+                  !to || to->one_of({"group", "main"}) == "group", signal->flag_at("twice")};
+  }
+  if (!is_killed && run.signal->phase != "load") return void(run.stop.emplace(signal->at("step")));
+  if (!run.resume) key.fail("is for a run that resumes; add `resume`");
+  if (signal && signal->find("step")) signal->at("step").fail("a load comes before every step");
+}
+
+// The keys that say in which situation a run resumes.
+void read_restart(const Node& table, const Case& owner, RunSpec& run) {
+  for (const char* key : {"falls_back_to", "rolls_back_to", "moved", "longer_by"}) {
+    const auto node = table.find(key);
+    if (node && !run.resume) node->fail("there is no checkpoint to resume from; add `resume`");
+  }
+  run.is_moved = table.flag_at("moved");
+  if (const auto steps = table.find("longer_by")) run.longer_by = steps->integer(1, kMostRunSteps);
+  if (run.longer_by > 0 && run.total) table.at("longer_by").fail("the run has a `total` already");
+  if (table.find("falls_back_to") || table.find("rolls_back_to")) {
+    const Node step = table.choose({"falls_back_to", "rolls_back_to"});
+    if (owner.runs[run.resume.value()].stored) step.fail("a stored checkpoint has no older one beside it");
+    run.falls_back_to.emplace(step);
+    run.rolls_back = step.key() == "rolls_back_to";
+  }
+  for (const RunSpec& other : owner.runs) {
+    if (run.resume && other.resume == run.resume && (run.falls_back_to || other.falls_back_to))
+      table.at("resume").fail("a run from which another falls back can be resumed only by that one");
+  }
+}
+
 RunSpec read_run(const Node& table, Case& owner, const Words& all_runs) {
   require_plain_name(table);
   if (owner.files.contains(table.key())) table.fail("a file has this name already");
@@ -194,15 +237,8 @@ RunSpec read_run(const Node& table, Case& owner, const Words& all_runs) {
     run.ranks = ranks->value() == "other" ? 0 : ranks->integer(1, kMostRanks);
   if (const auto batch = table.find("batch")) read_batch(*batch, owner, run);
   read_source(table, owner, all_runs, run);
-  if (const auto step = table.find("falls_back_to")) {
-    if (!run.resume) step->fail("there is no checkpoint to fall back from; add `resume`");
-    if (owner.runs[*run.resume].stored) step->fail("a stored checkpoint has no older one beside it");
-    run.falls_back_to.emplace(*step);
-  }
-  for (const RunSpec& other : owner.runs) {
-    if (run.resume && other.resume == run.resume && (run.falls_back_to || other.falls_back_to))
-      table.at("resume").fail("a run from which another falls back can be resumed only by that one");
-  }
+  read_restart(table, owner, run);
+  read_signal(table, run);
   run.outputs = table.flag_at("outputs");
   run.load_only = table.flag_at("load_only");
   if (run.load_only && run.stop)

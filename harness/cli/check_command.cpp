@@ -71,13 +71,19 @@ int check(const CheckArguments& arguments) {
   std::vector<Case> cases;
   std::ranges::transform(cuts.chosen, std::back_inserter(cases), case_of);
   for (std::size_t i = cuts.of_a_kind; i < cases.size(); ++i) discovery.options.spare.insert(cases[i].name);
-  if (arguments.crash) {
-    discovery.setup.sweeps.budget = kCrashStates;
-    std::ranges::move(discover_cases({(built_in_cases() / "crash").string()}, built_in_cases(),
-                                     discovery.setup.trainer, {}),
-                      std::back_inserter(cases));
-    for (Case& each : cases) each.is_generated = true;
-  }
+  const auto add_family = [&](const char* family) {
+    for (Case& each : discover_cases({(built_in_cases() / family).string()}, built_in_cases(),
+                                     discovery.setup.trainer, {})) {
+      const auto has_options = [](const RunSpec& run) { return !run.options.empty(); };
+      if (!each.sweeps && std::ranges::any_of(each.runs, has_options)) continue;
+      if (!each.sweeps) discovery.options.spare.insert(each.name);
+      cases.emplace_back(std::move(each)).is_generated = true;
+    }
+  };
+  discovery.setup.guesses_signal = true;
+  discovery.setup.sweeps.budget = kCrashStates;
+  if (!discovered.signal.empty()) add_family("preempt");
+  if (arguments.crash) add_family("crash");
   discovery.options.program = command_line(arguments);
   const bool colour = wants_colour();
   Progress progress(arguments.json ? nullptr : stdout, stderr,

@@ -61,6 +61,9 @@ std::string steps_text(const Discovered& discovered) {
   }
   // Even a script that seeds its training may draw its validation set with no seed.
   text += "inject_seed = true  # for any RNG that the script does not seed\n";
+  if (!discovered.signal.empty())
+    text += fmt::format("signal = \"{}\"  # the script handles it; take this out if it does not save then\n",
+                        discovered.signal);
   constexpr double kSlowRun = 30;
   if (discovered.seconds > kSlowRun)
     text += fmt::format("timeout = {}\n", std::llround(10 * discovered.seconds));

@@ -41,6 +41,7 @@ struct Discovered {
   std::optional<Length> length;
   double seconds = 0;  // of one run
 
+  std::string signal;         // that the script handles, such as "TERM"
   bool seeds_itself = false;  // as far as its training shows
   std::optional<WayToResume> resume;
   std::vector<Attempt> tried;

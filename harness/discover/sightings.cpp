@@ -60,6 +60,8 @@ void Sightings::add(const Node& event) {
     if (event.flag_at("begins_epoch") && steps > 1) epoch_ends.insert(steps - 1);
   } else if (kind == "counters") {
     for (const Node& each : event.fields_at("values")) counters[steps][each.key()] = each.integer();
+  } else if (kind == "handler") {
+    signal = event.at("signal").text();
   } else if (kind == "option") {
     options.push_back(option_in(event));
   } else if (kind == "read") {

@@ -12,6 +12,7 @@ std::vector<Case> read_case_file(const fs::path& file, const std::string& name, 
 
 namespace expect {
 
+Check adapts_to(const Node& table, Scope& scope);
 Check agrees_with(const Node& table, Scope& scope);
 Check complains(const Node& table, Scope& scope);
 Check continues(const Node& table, Scope& scope);
@@ -21,11 +22,13 @@ Check fails(const Node& table, Scope& scope);
 Check forwards(const Node& table, Scope& scope);
 Check has_keys(const Node& table, Scope& scope);
 Check leaves(const Node& table, Scope& scope);
+Check keeps_its_save(const Node& table, Scope& scope);
 Check no_keys(const Node& table, Scope& scope);
 Check no_values(const Node& table, Scope& scope);
 Check rejects(const Node& table, Scope& scope);
 Check restores(const Node& table, Scope& scope);
 Check resumes_samples_of(const Node& table, Scope& scope);
+Check saves_after(const Node& table, Scope& scope);
 Check same_as(const Node& table, Scope& scope);
 Check starts_after_step(const Node& table, Scope& scope);
 Check status(const Node& table, Scope& scope);

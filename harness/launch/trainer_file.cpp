@@ -1,6 +1,7 @@
 #include "harness/launch/trainer_file.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "harness/compare/compare.h"
 #include "harness/formats/toml.h"
@@ -155,6 +156,32 @@ void read_metrics_keys(const Node& root, TrainerFile& trainer) {
   }
 }
 
+void read_preemption(const Node& root, TrainerFile& trainer) {
+  static const std::map<std::string, int> kSignals{{"TERM", SIGTERM}, {"INT", SIGINT},   {"HUP", SIGHUP},
+                                                   {"QUIT", SIGQUIT}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2},
+                                                   {"XCPU", SIGXCPU}};
+  const auto signal = root.find("signal");
+  for (const char* key : {"grace", "signal_exit_codes"}) {
+    if (!signal && root.find(key)) root.at(key).fail("needs `signal`, such as signal = \"TERM\"");
+  }
+  if (!signal) return;
+  std::string name = signal->text();
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  if (name.starts_with("SIG")) name.erase(0, 3);
+  if (!kSignals.contains(name))
+    signal->fail("must be a signal that a trainer can handle: TERM, INT, HUP, QUIT, USR1, USR2 or XCPU");
+  Preemption& preemption = trainer.preemption.emplace(Preemption{name, kSignals.at(name)});
+  if (const auto grace = root.find("grace")) preemption.grace = read_timeout(*grace);
+  for (const Node& code : root.items_at("signal_exit_codes"))
+    preemption.exit_codes.push_back(code.integer(0, 255));
+}
+
+void read_on_resume(const Node& root, TrainerFile& trainer) {
+  if (const auto table = root.find("on_resume")) table->allow({"lr", "batch_size", "total"});
+  for (const Node& each : root.fields_at("on_resume"))
+    trainer.on_resume[each.key()] = each.one_of({"flag", "checkpoint"});
+}
+
 KnownFailure read_known_failure(const Node& entry) {
   const bool is_table = entry.value().as<Value::Table>() != nullptr;
   if (is_table) entry.allow({"reason", "component"});
@@ -244,7 +271,11 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
               "stop_at_total",
               "step_line",
               "resume_config",
-              "length"});
+              "length",
+              "signal",
+              "grace",
+              "signal_exit_codes",
+              "on_resume"});
   TrainerFile trainer{
       .path = path,
       .document = root.value(),
@@ -281,6 +312,8 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
   }
   read_devices(root, trainer);
   read_steering(root, trainer);
+  read_preemption(root, trainer);
+  read_on_resume(root, trainer);
   bool knows_out = trainer.in_place || uses_placeholder(trainer.train, "out");
   for (const Node& variable : root.fields_at("env")) {
     allow_placeholders(variable, {"out", "total", "stop", "bin", "ranks", "port"});

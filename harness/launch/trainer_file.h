@@ -39,6 +39,14 @@ struct Length {
   std::optional<ConfigKey> config;
 };
 
+// The signal on which the trainer saves and exits.
+struct Preemption {
+  std::string name;  // "TERM"
+  int signal = 0;
+  double grace = 30;                     // in seconds
+  std::vector<std::int64_t> exit_codes;  // beside the ordinary ones
+};
+
 // How to start one trainer: docs/trainer-files.md. Commands are split into words and still hold placeholders.
 struct TrainerFile {
   fs::path path;   // as the user gave it
@@ -65,6 +73,9 @@ struct TrainerFile {
   Words ignore;  // globs of checkpoint keys, and of COMPONENT/KEY in a probe's trace, that are not training
                  // state
   Tolerance tolerance;  // for a trainer that does not repeat itself bit for bit
+  std::optional<Preemption> preemption;
+  std::map<std::string, std::string>
+      on_resume;  // for an option that a resume changes: "flag" or "checkpoint"
   bool probe = true;
   std::optional<double> experiment_budget;  // in seconds, for each resume
   Isolate isolate = Isolate::kByAnyMeans;

@@ -62,6 +62,7 @@ std::string verdict_text(const SuiteResult& suite, std::size_t causes) {
 Value to_value(const Discovered& discovered) {
   Value value =
       Value::Table{{"command", Value::list_of(discovered.command)}, {"cwd", discovered.folder.string()}};
+  if (!discovered.signal.empty()) value["signal"] = discovered.signal;
   if (!discovered.framework.empty()) value["framework"] = discovered.framework;
   if (!discovered.saves.empty()) {
     value["total"] = discovered.total;
@@ -95,7 +96,8 @@ std::string discovered_text(const Discovered& discovered) {
     return text +
            labelled("seeds",
                     discovered.seeds_itself ? "itself" : "not its training, so the check gives it a seed") +
-           labelled("resumes", "with " + discovered.resume->shown) + "\n";
+           labelled("resumes", "with " + discovered.resume->shown) +
+           labelled("handles", discovered.signal.empty() ? "" : "SIG" + discovered.signal) + "\n";
   }
   Words tried;
   for (const Attempt& each : discovered.tried) tried.push_back(fmt::format("{}: {}", each.way, each.outcome));

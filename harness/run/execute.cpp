@@ -16,6 +16,7 @@
 #include "harness/run/observations.h"
 #include "harness/run/probe_settings.h"
 #include "harness/run/run_files.h"
+#include "harness/run/signal_watch.h"
 #include "harness/run/stop_after_save.h"
 #include "harness/run/stored_run.h"
 #include "harness/secrets/sources.h"
@@ -98,6 +99,8 @@ class Execution {
     result_.exit = run_process(launch);
     result_.ended = microseconds_now();
     if (result_.was_ended_at_total) result_.exit = {};
+    if (signal_watch_) signal_watch_->finish();
+    result_.wrote_old_folder = spec_.is_moved && !entries_under(request_.case_folder / "out").empty();
     result_.was_ended = result_.exit.kind == Exit::Kind::kEnded;
     launch.guard();
     if (sandbox_ && !sandbox_served()) {
@@ -255,7 +258,9 @@ class Execution {
   Watch make_watch() {
     const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
     std::vector<Watch> watches;
-    if (request_.stop_rule) {
+    if (request_.stop_rule && request_.stop_rule->signal) {
+      watches.emplace_back(std::ref(signal_watch_.emplace(result_, trainer_, traits_, logs_, locator())));
+    } else if (request_.stop_rule) {
       watches.push_back(
           stop_after_a_save(*request_.stop_rule, result_, trainer_, traits_, logs_, locator(), is_traced));
     }
@@ -301,14 +306,26 @@ class Execution {
                                   : real;
   }
 
+  Saved older_checkpoint() const {
+    for (const Saved& each : pattern_.find(live_)) {
+      if (each.step == plan_.start) return each;
+    }
+    throw Unproven(skipped(
+        fmt::format("Run \"{}\" left no checkpoint of step {} to roll back to.", parent_->name, plan_.start),
+        "Have the options save_every and keep_last count steps."));
+  }
+
   void prepare_out() {
-    remove_folder(live_);  // what a run that ended in an error has left
+    // A run that ended in an error has left these.
+    for (const fs::path& folder : {live_, request_.case_folder / "out"}) remove_folder(folder);
     if (spec_.resume) {
       fs::create_directories(live_.parent_path());
       request_.lay_out ? request_.lay_out(live_) : copy_tree(parent_->out(), live_);
       pattern_.order_change_times(live_);
       const std::optional<Saved> newest = request_.takes_newest ? pattern_.newest(live_) : std::nullopt;
-      resumed_ = newest ? *newest : parent_->saved.value_or(Saved{"."});
+      resumed_ = spec_.rolls_back ? older_checkpoint()
+                 : newest         ? *newest
+                                  : parent_->saved.value_or(Saved{"."});
       result_.resumed_from = resumed_.relative == "." ? result_.live : result_.live / resumed_.relative;
       prepare_logs();
     } else if (!trainer_.in_place) {
@@ -343,6 +360,7 @@ class Execution {
 
   void prepare_source() {
     result_.source = parent_ != nullptr ? parent_->checkpoint : spec_.init_path;
+    if (spec_.rolls_back) result_.source = parent_->written(resumed_.relative);
     if (!result_.source || (spec_.alterations.empty() && !spec_.init_run)) return;
     const fs::path kept = result_.folder / "source";
     const fs::path used = spec_.resume ? resumed_path() : kept;
@@ -366,6 +384,7 @@ class Execution {
   CheckpointPattern pattern_;
   Saved resumed_;
   LogWatch logs_;
+  std::optional<SignalWatch> signal_watch_;
   fs::path obstacle_;
   RunResult result_;
   fs::path& live_;  // where the files of the output folder are now

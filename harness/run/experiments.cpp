@@ -37,8 +37,9 @@ Value notes_of(const Record& run) {
 bool counts_updates(const Record& run) { return !run.censuses.empty() && run.censuses.front()->updates > 0; }
 
 // Where a run saved, as its probe counts.
-Value cut_of(const Record& run, std::int64_t updates, bool has_optimizer) {
-  const bool is_whole = !run.censuses.empty() && run.censuses.front()->updates == updates && !run.was_ended;
+Value cut_of(const RunResult& run, std::int64_t updates, bool has_optimizer) {
+  const bool is_whole =
+      !run.censuses.empty() && run.censuses.front()->updates == updates && (!run.was_ended || run.signal);
   return has_optimizer ? Value::List{updates, is_whole ? run.censuses.front()->pending : 0}
                        : Value::List{run.stop, 0};
 }
@@ -146,7 +147,7 @@ const RunResult& Experiments::start(RunRequest request, Effect if_it_fails) {
     if (unproven.finding.code == "interrupted") throw;
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): as below
   }
-  for (const char* part : {"out", "layer"}) discard_folder(runs_.folder() / part);
+  for (const char* part : {"out", kMovedFolder, "layer"}) discard_folder(runs_.folder() / part);
   throw Failure{{Effect::kUnclear, 0, "what the run wrote could not be read"}};
 }
 

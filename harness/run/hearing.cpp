@@ -41,6 +41,10 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
                       Heard& heard) {
   // An experiment makes the runs again, and a stored checkpoint cannot be made again.
   if (chain.front()->spec().stored) return void(heard.judgement.unobserved.emplace("live state"));
+  // They would leave out the run that was ended before it had saved, and so whatever harm that did.
+  if (chain.size() > 1 && chain.back()->request.parent != *(chain.end() - 2) &&
+      heard.judgement.status() == Status::kFail)
+    return;
   const TrainerFile& trainer = runs.trainer();
   const std::string name =
       fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());

@@ -135,8 +135,13 @@ class Planner {
   std::int64_t fallback_step(const RunSpec& spec, const RunPlan& parent) {
     if (parent.ended_by_harness || !CheckpointPattern(trainer_.checkpoint, trainer_.metrics).is_numbered()) {
       skip(spec.place,
-           "To fall back, a trainer needs {stop} in its command and {step} in its checkpoints' path.",
+           "To go back to an older checkpoint, a trainer needs {stop} in its command and {step} in its "
+           "checkpoints' path.",
            "Add them to the trainer file, if the script has both.");
+    }
+    if (spec.rolls_back && !trainer_.names_checkpoint()) {
+      skip(spec.place, "To roll back, a trainer must be told which checkpoint to take.",
+           "Pass {checkpoint} in `resume`.");
     }
     const std::int64_t step = resolve(*spec.falls_back_to, parent);
     if ((step <= parent.start || step >= parent.stop) && !plan_.skip) {
@@ -156,18 +161,28 @@ class Planner {
     }
   }
 
+  void plan_signal(RunPlan& run) {
+    run.ended_by_harness = true;
+    if (trainer_.preemption || run.spec->signal->kills) return;
+    skip(run.spec->place, "The case sends a signal, and the trainer file names none.",
+         "If the trainer saves and exits on one, add it, as in signal = \"TERM\".");
+  }
+
   RunPlan plan_run(const RunSpec& spec) {
     RunPlan* resumed = spec.resume ? &plan_.runs[*spec.resume] : nullptr;
-    RunPlan run{.spec = &spec,
-                .name = spec.name,
-                .total = spec.total.value_or(resumed != nullptr ? resumed->total : trainer_.total),
-                .start = resumed != nullptr ? resumed->stop : 0,
-                .options = spec.options,
-                .timeout = setup_.timeout_of(spec.timeout),
-                .generation = resumed != nullptr ? resumed->generation + 1 : 0,
-                .looks_at_start = spec.continues_pin};
+    RunPlan run{
+        .spec = &spec,
+        .name = spec.name,
+        .total = spec.total.value_or(resumed != nullptr ? resumed->total + spec.longer_by : trainer_.total),
+        .start = resumed != nullptr ? resumed->stop : 0,
+        .options = spec.options,
+        .timeout = setup_.timeout_of(spec.timeout),
+        .generation = resumed != nullptr ? resumed->generation + 1 : 0,
+        .looks_at_start = spec.continues_pin};
     if (spec.falls_back_to && resumed != nullptr) run.start = fallback_step(spec, *resumed);
-    run.stop = spec.load_only ? run.start : spec.stop ? resolve(*spec.stop, run) : run.total;
+    run.stop = spec.load_only || (spec.signal && !spec.stop) ? run.start
+               : spec.stop                                   ? resolve(*spec.stop, run)
+                                                             : run.total;
     if (run.stop < run.start && !plan_.skip) {
       throw PlacedError(spec.place, fmt::format("the total of {} is before step {}, where the run resumes",
                                                 run.total, run.start));
@@ -194,12 +209,17 @@ class Planner {
     std::erase_if(run.options, [](const OptionUse& use) { return use.value == false; });
 
     const Words& command = resumed != nullptr ? trainer_.resume : trainer_.train;
-    run.ended_by_harness = run.stop < run.total && (spec.preempted || !trainer_.passes(command, "stop"));
+    run.ended_by_harness =
+        !spec.signal && run.stop < run.total && (spec.preempted || !trainer_.passes(command, "stop"));
     if (run.ended_by_harness && (run.steps() == 0 || spec.outputs || !spec.attribute_requests.empty())) {
       skip(spec.place,
            "The case needs a run to end by itself at a given step, and the trainer's command has no {stop}.",
            "Give the script a flag that saves and exits after a step, and pass it {stop}.");
     }
+    if (spec.signal) plan_signal(run);
+    if (spec.is_moved && trainer_.in_place)
+      skip(spec.place, "The case moves the output folder, and the trainer saves in place.",
+           "Pass {out} to the script.");
     if (run.total != trainer_.total && !trainer_.passes(command, "total") &&
         !trainer_.is_ended_at(run.total)) {
       skip(spec.place, "The case sets its own total, and the trainer's command has no {total}.",

@@ -21,6 +21,7 @@ struct Setup {
   bool fast = false;
   bool traced = false;  // its runs are isolated by tracing, even where overlays are allowed
   bool jobs_given = false;
+  bool guesses_signal = false;       // the trainer handles it, but nobody has said that it then saves
   bool keeps_every_run = false;      // of a sweep, however large
   std::optional<std::int64_t> seed;  // for the runs that name none
   SweepOptions sweeps;

@@ -36,6 +36,11 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer) {
   }
   if (request.stop_rule && request.stop_rule->updates) settings["pause_from"] = *request.stop_rule->updates;
   if (request.stop_rule && request.stop_rule->runs_free) settings["runs_free"] = true;
+  if (request.stop_rule && request.stop_rule->signal && request.stop_rule->signal->by_probe) {
+    settings["signal"] = Value::Table{{"phase", plan.spec->signal->phase},
+                                      {"after", request.stop_rule->signal->after},
+                                      {"twice", plan.spec->signal->twice}};
+  }
   if (plan.probe_answers) settings["attributes"] = plan.spec->attribute_requests;
   if (trainer.is_ended_at(plan.total)) settings["end_after"] = plan.total - plan.start;
   if (plan.looks_at_start) settings["looks_at_start"] = true;

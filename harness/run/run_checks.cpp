@@ -40,7 +40,11 @@ Finding ended_badly(const RunResult& run) {
     finding.why =
         "The checkpoint that the trainer saved does not get it running again, so a preemption loses the run.";
     finding.remedy = "Read the log for the cause. What is saved and what is loaded must match.";
-    if (run.spec().falls_back_to && run.updates() == 0 && run.metrics.empty()) {
+    if (run.spec().is_moved) {
+      finding.message += " Its output folder had been moved since the save.";
+      finding.remedy = "Read the log for the cause. Store only paths that are relative to the output folder.";
+    }
+    if (run.spec().falls_back_to && !run.spec().rolls_back && run.updates() == 0 && run.metrics.empty()) {
       finding.message += fmt::format(" It should have gone on from step {}.", run.start);
       finding.why = "One damaged checkpoint stops every later resume, although a good checkpoint remains.";
       finding.remedy = "Take the highest step whose checkpoint is complete, and warn of those that are not.";
@@ -83,6 +87,17 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
                     "matches any text.",
       .facts = facts_of(run),
       .step = run.stop};
+}
+
+Finding wrote_old_folder(const RunResult& run) {
+  return {
+      .code = "stored_path",
+      .message =
+          fmt::format("Run \"{}\" was given its moved output folder, but wrote to the old one.", run.name),
+      .why = "A job that comes back in another folder saves where its next start does not look.",
+      .remedy = "Take the output folder from the command line, and store only paths that are relative to it.",
+      .facts = facts_of(run),
+      .component = Component::kOther};
 }
 
 void check_answers(const RunResult& run, Findings& findings) {
@@ -180,6 +195,8 @@ std::optional<Finding> check_device(const RunResult& run) {
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
   if (!run.exit.succeeded()) return about(run, ended_badly(run));
+  if (run.wrote_old_folder) return about(run, wrote_old_folder(run));
+  if (run.signal) return std::nullopt;
   if (run.plan().ended_by_harness && !run.was_ended) {
     return about(
         run, skipped(fmt::format("Run \"{}\" completed no save from step {} on before its last step.",

@@ -4,6 +4,7 @@ namespace ckptcheck {
 
 RunResult RunResult::of(const RunRequest& request) {
   const RunPlan& plan = request.plan;
+  const fs::path out = request.case_folder / (plan.spec->is_moved ? kMovedFolder : "out");
   return {{.name = plan.name,
            .place = plan.spec->place,
            .total = plan.total,
@@ -12,10 +13,10 @@ RunResult RunResult::of(const RunRequest& request) {
            .world_size = plan.ranks,
            .resumes = plan.spec->resume.has_value(),
            .loads = plan.spec->parent().has_value(),
-           .live = request.case_folder / "out"},
+           .live = out},
           request,
           request.case_folder / "runs" / request.folder_name,
-          request.case_folder / "out"};
+          out};
 }
 
 fs::path RunResult::written(const fs::path& relative) const {

@@ -15,7 +15,22 @@ struct Unproven : std::exception {
   Finding finding;
 };
 
-// Ending a script that has no {stop}, just after it has completed a save.
+// When to send the signal of a run that has one.
+struct SignalRule {
+  std::int64_t after = 0;  // so many of its own updates if the probe places it, and otherwise logged steps
+  bool by_probe = false;
+};
+
+// What came of that signal.
+struct SignalOutcome {
+  Exit exit;  // as the process really ended
+  bool is_overdue = false;
+  bool saved = false;             // a checkpoint changed after it
+  bool saved_in_handler = false;  // before the interrupted code went on
+  Words other_files;              // that are new after it, and no checkpoint
+};
+
+// Ending a script that has no {stop}, just after it has completed a save, or ending any by a signal.
 struct StopRule {
   // If the probe sees the updates: how many must come first, and how many ranks it holds between them.
   std::optional<std::int64_t> updates;
@@ -23,9 +38,13 @@ struct StopRule {
   // Whether the probe lets the script run until then, so that a background save overlaps a step.
   bool runs_free = false;
   std::size_t files = 0;  // without the probe: the fewest that a complete checkpoint has, if that is known
+  std::optional<SignalRule> signal;
 };
 
 struct RunResult;
+
+// In a case's folder, beside `out`.
+inline constexpr const char* kMovedFolder = "moved";
 
 // Every run of a case works in CASE_FOLDER/out, which is then moved to CASE_FOLDER/runs/NAME. So a run
 // resumes at the path at which its parent stopped.
@@ -50,8 +69,10 @@ struct RunResult : Record {
   fs::path folder;
   fs::path working;  // where the files of `live` were while it ran, which for a trainer in place is its layer
   Exit exit;
-  bool was_ended_at_total = false;  // by the probe, which counts as an exit of its own
-  bool forked = false;              // from a process that had imported its libraries
+  bool was_ended_at_total = false;      // by the probe, which counts as an exit of its own
+  bool forked = false;                  // from a process that had imported its libraries
+  std::optional<SignalOutcome> signal;  // if one was sent
+  bool wrote_old_folder = false;        // although its output folder had moved
   std::string processor;
   std::optional<Saved> saved;
   std::int64_t step_at_save = 0;  // the last that it had logged, if the harness ended it
@@ -68,6 +89,9 @@ struct RunResult : Record {
   // As it was asked for. A cut may have moved since, so `start` and `stop` are the record's.
   const RunPlan& plan() const { return request.plan; }
   const RunSpec& spec() const { return *request.plan.spec; }
+
+  // A signal ended it before it had done anything that the next run could go on from.
+  bool is_void() const { return signal && stop == start; }
 
   fs::path log() const { return folder / "log.txt"; }
   fs::path out() const { return folder / "out"; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/judge/steps.h"
 #include "harness/record/cuts.h"
 #include "harness/run/old_runs.h"
 #include "harness/run/run_checks.h"
@@ -149,14 +150,15 @@ const RunResult* Runs::resume_from_end(const Chain& chain, const RunResult& cont
 Chain Runs::chain(RunId run) const {
   const auto parent = plans_[run].spec->resume;
   Chain runs = parent ? chain(*parent) : Chain{};
-  runs.push_back(&runs_.at(run));
+  if (!runs_.at(run).is_void()) runs.push_back(&runs_.at(run));
   return runs;
 }
 
 std::int64_t Runs::updates_before(RunId run) const {
   const auto parent = plans_[run].spec->resume;
   if (resumes_a_stored_run(run) && !runs_.at(*parent).trace) return plans_[run].start;
-  return parent ? updates_before(*parent) + runs_.at(*parent).updates() : 0;
+  if (!parent) return 0;
+  return updates_before(*parent) + (runs_.at(*parent).is_void() ? 0 : runs_.at(*parent).updates());
 }
 
 std::int64_t Runs::step(RunId run, const StepRef& step) const {
@@ -165,9 +167,66 @@ std::int64_t Runs::step(RunId run, const StepRef& step) const {
   return named == planned_[run].start ? plans_[run].start : named;
 }
 
+SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
+  const RunPlan& plan = plans_[run];
+  const SignalSpec& signal = plan.spec->signal.value();
+  if (!whole.is_probed() && signal.needs_the_probe()) {
+    throw Unproven(
+        skipped("Only the probe can place a signal inside a step, and it sees no PyTorch optimizer.",
+                "The phases step, save and load work for any trainer."));
+  }
+  if (!whole.is_probed() && !whole.trace && whole.metrics.empty())
+    throw Unproven(skipped("Without the probe, a signal is placed by the logged steps.",
+                           "Set `metrics` in the trainer file."));
+  if (!plan.spec->stop) return {0, whole.is_probed()};
+  const std::int64_t before = std::max(plan.stop - 1, plan.start);
+  if (!whole.is_probed()) return {before - plan.start};
+  return {scaled_up(before, whole.updates(), plan.total) - updates_before(run), true};
+}
+
+// Its next start must go on from its last step, unless it has saved an earlier one in answer to the signal.
+void Runs::place_signalled_cut(RunId run) {
+  RunResult& result = runs_.at(run);
+  const RunPlan& plan = plans_[run];
+  std::int64_t step = result.trace             ? plan.start + result.updates()
+                      : result.metrics.empty() ? plan.start
+                                               : result.metrics.back().step;
+  if (result.is_probed())
+    step = scaled_up(updates_before(run) + result.updates(), plan.total, unbroken(run, plan.total).updates());
+  // A log may be sparse.
+  if (!result.trace && result.signal->saved && result.saved && !traits_.logs_every_step)
+    step = std::max(step, result.saved->step.value_or(step));
+  if (plan.spec->signal->kills) step = plan.start;
+  result.step_at_save = step = std::clamp(step, plan.start, plan.total);
+  move_cut(run, step);
+  result.due_updates = result.updates();
+  if (!result.is_void() || !plan.spec->resume) return;
+  if (plan.spec->signal->kills && result.saved && !result.is_probed()) {
+    throw Unproven(skipped("The trainer saved before it could be killed.",
+                           "Have it log a step before it saves that step."));
+  }
+  result.saved = runs_.at(*plan.spec->resume).saved;
+  if (result.saved) result.checkpoint = result.written(result.saved->relative);
+}
+
+// A script that saves when it likes may not have saved its last steps, and then rightly makes them again.
+void Runs::require_saved_end(const RunResult& saver, const RunResult& resumed) const {
+  if (setup_.can_stop() || saver.stop < saver.total || !saver.last_save ||
+      progress_of(resumed) <= resumed.steps())
+    return;
+  const bool is_fixed = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
+  const std::int64_t step =
+      saver.saved.value().step.value_or(up_to_actual_cut(saver, resumed, saver.stop, is_fixed).stop);
+  if (step >= saver.stop) return;
+  throw Unproven(
+      skipped(fmt::format("The script's last save is that of step {}, and not of its last step.", step),
+              "Have it save at its end too, or make total a multiple of its interval."));
+}
+
 StopRule Runs::stop_rule(RunId run) {
   const RunPlan& plan = plans_[run];
   const RunResult& whole = unbroken(run, plan.total);
+  if (plan.spec->signal) return {.signal = signal_rule(run, whole)};
   const CheckpointPattern pattern(trainer().checkpoint, trainer().metrics);
   if (whole.counted_steps) return {std::max<std::int64_t>(plan.stop - plan.start, 1)};
   if (!whole.is_probed())
@@ -221,7 +280,7 @@ void Runs::count_updates(RunId run) {
   const RunPlan& plan = plans_[run];
   std::int64_t before = updates_before(run);
   if (result.updates() == plan.steps() && before == plan.start) return;
-  if (result.was_ended || plan.spec->continues_pin ||
+  if (result.was_ended || plan.spec->continues_pin || plan.spec->longer_by > 0 ||
       (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
     result.due_updates = result.updates();
     return;
@@ -264,10 +323,16 @@ const RunResult& Runs::execute_run(RunId run) {
     const RunResult& saver = runs_.at(*parent);
     const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
     if (plan.spec->falls_back_to) keep_part(*parent, up_to_step(saver, plan.start));
-    if (saver.was_ended) keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, one_path));
+    const bool may_have_saved_earlier =
+        saver.signal ? saver.signal->saved && !saver.is_void() : saver.was_ended;
+    if (may_have_saved_earlier && saver.last_save)
+      keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, one_path));
+    if (!plan.spec->falls_back_to) require_saved_end(saver, result);
   }
-  if (result.was_ended) place_cut(run);
-  if (result.was_ended && rule->runs_free && result.saved->step > plan.start &&
+  if (result.signal) return place_signalled_cut(run), result;
+  // Its own rotation may have removed what it saved.
+  if (result.was_ended && result.saved) place_cut(run);
+  if (result.was_ended && result.saved && rule->runs_free && result.saved->step > plan.start &&
       result.saved->step < plan.stop)
     keep_part(run, up_to_step(result, *result.saved->step));
   if (result.is_probed() && (result.was_ended || !plan.ended_by_harness)) count_updates(run);

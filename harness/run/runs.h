@@ -53,6 +53,9 @@ class Runs {
   const RunResult* resume_from_end(const Chain& chain, const RunResult& control);
   std::int64_t updates_before(RunId run) const;
   StopRule stop_rule(RunId run);
+  SignalRule signal_rule(RunId run, const RunResult& whole) const;
+  void place_signalled_cut(RunId run);
+  void require_saved_end(const RunResult& saver, const RunResult& resumed) const;
   void move_cut(RunId run, std::int64_t step);
   void keep_part(RunId run, Record part);
   void place_cut(RunId run);

@@ -1,14 +1,10 @@
 #include "harness/run/stop_after_save.h"
 
-#include <fcntl.h>
-#include <sys/inotify.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <csignal>
 #include <thread>
+
+#include "harness/run/file_stops.h"
 
 namespace ckptcheck {
 namespace {
@@ -106,101 +102,37 @@ class AtPauses {
   Clock::time_point waiting_since_ = Clock::now();
 };
 
-// The kernel stops the trainer whenever it makes or closes a file or logs a step, however fast it runs. A
-// save is complete once a step is logged after it.
+// A save is complete once a step is logged after it.
 class AtFileEvents {
  public:
   AtFileEvents(const StopRule& rule, RunResult& run, const TrainerFile& trainer, const TrainerTraits& traits,
                const LogWatch& logs, const Locate& locate)
       : files_(rule.files),
         run_(run),
-        locate_(locate),
-        trainer_(trainer),
-        logs_(logs),
-        traits_(traits),
         saves_(run, trainer, locate),
-        events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
-    if (events_ < 0) fail_system_call(run.working, "cannot watch it");
-    if (!trainer.logs_losses()) write_file(run.trace_file(), "");
-    if (!trainer.metrics && trainer.logs_losses()) write_file(run.log(), "");
-    add_watches(run.working);
-  }
-  AtFileEvents(const AtFileEvents&) = delete;
-  AtFileEvents& operator=(const AtFileEvents&) = delete;
-  ~AtFileEvents() { close(events_); }
+        stops_(run, trainer, traits, logs, locate) {}
 
   bool operator()(const ProcessTree& tree) {
-    if (!std::exchange(armed_, true)) {
-      const f_owner_ex group{F_OWNER_PGRP, tree.leader};
-      fcntl(events_, F_SETOWN_EX, &group);
-      fcntl(events_, F_SETSIG, SIGSTOP);
-      fcntl(events_, F_SETFL, O_NONBLOCK | O_ASYNC);
-    }
-    std::array<char, 4096> ignored{};
-    bool stirred = false;
-    while (read(events_, ignored.data(), ignored.size()) > 0) stirred = true;
-    if (stirred) {
-      killpg(tree.leader, SIGSTOP);
-      add_watches(run_.working);
-      if (is_complete(tree)) return true;
-    }
-    // The kernel's signal may come just after its event was read, so one more follows the last event.
-    if (stirred || std::exchange(stirred_before_, false)) {
-      if (int waiting = 0; ioctl(events_, FIONREAD, &waiting) != 0 || waiting == 0)
-        killpg(tree.leader, SIGCONT);
-    }
-    stirred_before_ = stirred;
-    return false;
+    return stops_.ask(tree, [&](const Words& /*files*/) { return is_complete(tree); });
   }
 
  private:
-  void add_watches(const fs::path& folder) const {
-    if (folder == run_.working) {
-      if (!trainer_.logs_losses()) inotify_add_watch(events_, run_.trace_file().c_str(), IN_MODIFY);
-      for (const auto& [name, log] : logs_of(run_, run_.working, trainer_, locate_))
-        inotify_add_watch(events_, log.c_str(), IN_MODIFY);
-    }
-    if (inotify_add_watch(events_, folder.c_str(),
-                          IN_CREATE | IN_CLOSE_WRITE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW) < 0)
-      return;
-    for (const fs::path& entry : entries_now(folder)) add_watches(entry);
-  }
-
-  std::int64_t logged_step() {
-    if (!trainer_.logs_losses()) return run_.start + std::ssize(read_trace(run_.trace_file(), true).steps);
-    try {
-      const std::vector<LoggedLoss> losses =
-          logs_.own_rows(run_, run_.working, trainer_, true, locate_).losses;
-      if (!losses.empty()) logged_ = traits_.step_of(losses.back().step);
-    } catch (const Error&) {
-      return logged_;  // it is being written again, and is read once more when the run is over
-    }
-    return logged_;
-  }
-
   bool is_complete(const ProcessTree& tree) {
     if (const auto changed = saves_.look()) {
-      run_.step_at_save = logged_step();
+      run_.step_at_save = stops_.logged_step();
       // A script may save a step before it logs it.
       const bool late_enough = changed->step.value_or(run_.step_at_save + 1) >= run_.stop;
       pending_ = late_enough ? changed : std::nullopt;
       return false;
     }
-    return pending_ && pending_->stamps.size() >= files_ && logged_step() > run_.step_at_save &&
+    return pending_ && pending_->stamps.size() >= files_ && stops_.logged_step() > run_.step_at_save &&
            !saves_.is_open(*pending_, tree);
   }
 
   std::size_t files_;
   RunResult& run_;
-  Locate locate_;
-  const TrainerFile& trainer_;
-  const LogWatch& logs_;
-  std::int64_t logged_ = run_.start;
-  const TrainerTraits& traits_;
   Saves saves_;
-  int events_;
-  bool armed_ = false;
-  bool stirred_before_ = false;
+  FileStops stops_;
   std::optional<Saved> pending_;
 };
 

@@ -29,6 +29,29 @@ Place place_at(const Node& node) {
   return {node.at("file").text(), static_cast<int>(node.at("line").integer(0, INT32_MAX))};
 }
 
+Exit exit_at(const Node& table) {
+  const auto kind =
+      std::ranges::find(exit_kinds(), table.at("exit").one_of(exit_kinds())) - exit_kinds().begin();
+  return {static_cast<Exit::Kind>(kind),
+          static_cast<int>(table.at("exit_code").integer(INT32_MIN, INT32_MAX)),
+          table.at("last_words").text()};
+}
+
+Value to_value(const SignalOutcome& signal) {
+  return Value::Table{{"exit", exit_kinds().at(static_cast<std::size_t>(signal.exit.kind))},
+                      {"exit_code", signal.exit.code},
+                      {"last_words", signal.exit.last_words},
+                      {"is_overdue", signal.is_overdue},
+                      {"saved", signal.saved},
+                      {"saved_in_handler", signal.saved_in_handler},
+                      {"other_files", Value::list_of(signal.other_files)}};
+}
+
+SignalOutcome signal_at(const Node& table) {
+  return {exit_at(table), table.flag_at("is_overdue"), table.flag_at("saved"),
+          table.flag_at("saved_in_handler"), table.texts_at("other_files")};
+}
+
 [[noreturn]] void throw_again(const Node& failure) {
   const std::string message = failure.at("message").text();
   const auto place = failure.find("place");
@@ -81,6 +104,8 @@ void store_run(const RunResult& run) {
                               {"inherited", Value::list_of(run.inherited)},
                               {"opened", Value::list_of(run.opened)}};
   fields["processor"] = run.processor;
+  fields["wrote_old_folder"] = run.wrote_old_folder;
+  if (run.signal) fields["signal"] = to_value(*run.signal);
   if (run.hash_seed) fields["hash_seed"] = *run.hash_seed;
   if (run.blind) fields["blind"] = *run.blind;
   if (run.resumed_from) fields["resumed_from"] = run.resumed_from->string();
@@ -136,11 +161,7 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
   run.command = root.at("command").texts();
   if (run.command.empty()) root.at("command").fail("is empty");
   run.live = root.at("out").text();
-  const auto kind =
-      std::ranges::find(exit_kinds(), root.at("exit").one_of(exit_kinds())) - exit_kinds().begin();
-  run.exit = {static_cast<Exit::Kind>(kind),
-              static_cast<int>(root.at("exit_code").integer(INT32_MIN, INT32_MAX)),
-              root.at("last_words").text()};
+  run.exit = exit_at(root);
   run.was_ended = run.exit.kind == Exit::Kind::kEnded;
   run.began = root.at("began").integer(0);
   run.ended = root.at("ended").integer(run.began);
@@ -154,6 +175,8 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
   run.rewrote_log = root.flag_at("rewrote_log");
   if (const auto seed = root.find("hash_seed")) run.hash_seed = seed->integer(0, INT32_MAX);
   if (const auto processor = root.find("processor")) run.processor = processor->text();
+  run.wrote_old_folder = root.flag_at("wrote_old_folder");
+  if (const auto signal = root.find("signal")) run.signal = signal_at(*signal);
   if (const auto blind = root.find("blind")) run.blind = blind->text();
   if (const auto from = root.find("resumed_from")) run.resumed_from = from->text();
   if (const auto saved = root.find("saved")) {

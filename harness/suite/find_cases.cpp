@@ -68,8 +68,20 @@ bool is_about(const Case& spec, const TrainerFile& trainer) {
            uses_placeholder(option->second, "value") == (use.value == true);
   };
   return std::none_of(spec.runs.begin(), spec.runs.end(), [&](const RunSpec& run) {
-    return (run.ranks && !trainer.ranks) || std::any_of(run.options.begin(), run.options.end(), is_foreign);
+    return (run.ranks && !trainer.ranks) || (run.signal && run.signal->needs_the_probe() && !trainer.probe) ||
+           std::any_of(run.options.begin(), run.options.end(), is_foreign);
   });
+}
+
+bool sends_a_signal(const Case& spec) {
+  return std::ranges::any_of(spec.runs, [](const RunSpec& run) { return run.signal && !run.signal->kills; });
+}
+
+// Sweeps take minutes, and few trainers pass them or the family `history` whole, so a user asks for those by
+// name.
+bool runs_by_default(const Case& spec, const TrainerFile& trainer) {
+  if (!is_about(spec, trainer) || (sends_a_signal(spec) && !trainer.preemption)) return false;
+  return is_reference(trainer) || (!spec.sweeps && spec.family != "history");
 }
 
 }  // namespace
@@ -87,11 +99,10 @@ std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_i
       const fs::path real = fs::weakly_canonical(file);
       if ((is_folder && real == fs::weakly_canonical(trainer.path)) || !seen.insert(real).second) continue;
       for (Case& each : read_case_file(file, case_name(file, built_in), axes)) {
-        // Sweeps take minutes, and few trainers pass them all, so a user asks for them by name.
+        const bool has_optional_kin =
+            (each.sweeps || sends_a_signal(each)) && is_folder && is_inside(real, built_in);
         const bool is_wanted =
-            arguments.empty()
-                ? is_about(each, trainer) && (!each.sweeps || is_reference(trainer))
-                : !each.sweeps || !is_folder || !is_inside(real, built_in) || is_about(each, trainer);
+            arguments.empty() ? runs_by_default(each, trainer) : !has_optional_kin || is_about(each, trainer);
         if (is_wanted) cases.push_back(std::move(each));
       }
     }

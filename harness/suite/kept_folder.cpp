@@ -92,7 +92,7 @@ class KeptFiles {
   explicit KeptFiles(const TrainerFile& trainer) : pattern_(trainer.checkpoint, trainer.metrics) {}
 
   void add_case(const fs::path& folder) {
-    add_out(folder / "out");  // of a run that did not end well
+    for (const char* name : {"out", kMovedFolder}) add_out(folder / name);  // of a run that did not end well
     discard_folder(folder / "layer");
     for (const fs::path& file : entries_of(folder, fs::file_type::regular)) files.push_back(file);
     for (const fs::path& run : entries_of(folder / "runs", fs::file_type::directory)) {

@@ -57,7 +57,7 @@ MovedCuts find_moved_cuts(const Plan& plan, const std::map<RunId, const RunResul
   for (const auto& [id, run] : made) {
     const RunSpec& spec = run->spec();
     // Without {stop}, the crash point stands for whichever save comes first.
-    if (!spec.stop || spec.stop->landmark() == "crash_point") continue;
+    if (!spec.stop || spec.signal || !run->saved || spec.stop->landmark() == "crash_point") continue;
     const auto child = std::find_if(made.begin(), made.end(), [parent = id](const auto& each) {
       return each.second->spec().resume == parent;
     });

@@ -10,6 +10,7 @@
 #include "harness/run/best_checkpoints.h"
 #include "harness/run/hearing.h"
 #include "harness/run/run_checks.h"
+#include "harness/run/signal_checks.h"
 
 namespace ckptcheck {
 namespace {
@@ -30,6 +31,7 @@ class Runner {
       check_expectations(id);
       guarded(case_.runs[id].place, [&] { check_conduct(id); });
     }
+    if (last_ != nullptr) blame_signal(*last_, setup_.trainer, findings());
   }
 
   std::map<RunId, const RunResult*> made() const {
@@ -63,11 +65,12 @@ class Runner {
     if (const auto parent = case_.runs[id].parent()) {
       if (!usable_.contains(*parent)) return;
       const RunResult& saver = evidence_.run(*parent);
-      if (!saver.checkpoint)
+      if (!saver.checkpoint && !saver.signal)
         throw Unproven(unobserved(fmt::format("Run \"{}\" wrote no checkpoint to start from.", saver.name)));
     }
     const RunResult& run = evidence_.execute_run(id);
     if (run.spec().stored) return void(usable_.insert(id));
+    last_ = &run;
     if (run.trace && !run.trace->backend.empty()) {
       result_.backends.insert(run.trace->backend);
     } else if (!run.plan().device.empty() && run.exit.succeeded()) {
@@ -81,6 +84,8 @@ class Runner {
     if (devices_used_.insert(run.plan().device).second) {
       if (const auto absent = check_device(run)) throw Unproven(*absent);
     }
+    if (const auto failure = run.spec().signal ? check_signalled(run, setup_) : std::nullopt)
+      throw Unproven(*failure);
     if (const auto failure = check_finished(run, setup_.trainer)) {
       const auto only_best =
           failure->code == "no_checkpoint" ? check_only_best_is_left(run, setup_.trainer) : std::nullopt;
@@ -124,6 +129,7 @@ class Runner {
   Evidence evidence_;
   CaseResult& result_;
   std::set<RunId> usable_;
+  const RunResult* last_ = nullptr;  // that the trainer made
   std::set<std::string> devices_used_;
 };
 
@@ -133,7 +139,9 @@ class Runner {
 std::optional<Plan> with_later_cuts(const Plan& plan, const std::map<RunId, const RunResult*>& made) {
   std::optional<Plan> later;
   for (const auto& [id, run] : made) {
-    if (!run->was_ended || run->is_probed() || run->saved->step || run->stop >= plan.runs[id].stop) continue;
+    if (!run->was_ended || run->signal || run->is_probed() || !run->saved || run->saved->step ||
+        run->stop >= plan.runs[id].stop)
+      continue;
     if (!later) later = plan;
     ++later->runs[id].stop;
   }

@@ -183,6 +183,7 @@ int trainer_main(int argc, char** argv, std::unique_ptr<Backend> (*make_backend)
         throw Error("{} was given an empty path", name);
     }
     const Seams seams = flags.fault.empty() ? Seams{} : faults::seams_with(flags.fault);
+    seams.listen();
     const std::unique_ptr<Backend> backend = make_backend(flags.backend);
     std::optional<Checkpoint> source = flags.auto_resume ? seams.newest(flags.out) : std::nullopt;
     if (!source && !flags.resume.empty()) source = read_checkpoint(flags.resume);

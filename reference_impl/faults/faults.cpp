@@ -5,8 +5,9 @@ namespace {
 
 Faults all_faults() {
   Faults all;
-  for (const Faults& some : {progress_faults(), optimizer_faults(), data_faults(), weight_faults(),
-                             wrapper_faults(), side_effect_faults(), file_faults()}) {
+  for (const Faults& some :
+       {progress_faults(), optimizer_faults(), data_faults(), weight_faults(), wrapper_faults(),
+        side_effect_faults(), file_faults(), preemption_faults(), history_faults()}) {
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;

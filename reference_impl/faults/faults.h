@@ -22,7 +22,9 @@ using Faults = std::vector<Fault>;
 
 Faults data_faults();
 Faults file_faults();
+Faults history_faults();
 Faults optimizer_faults();
+Faults preemption_faults();
 Faults progress_faults();
 Faults side_effect_faults();
 Faults weight_faults();

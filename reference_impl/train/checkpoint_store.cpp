@@ -62,6 +62,18 @@ void store_checkpoint(const Checkpoint& checkpoint, const CheckpointStore& store
   store.disk.sync_folder(store.out);
 }
 
+void set_later_aside(const fs::path& out, std::int64_t step) {
+  const auto all = list_checkpoints(out);
+  fs::path aside;
+  for (auto each = all.upper_bound(step); each != all.end(); ++each) {
+    if (!verifies(each->second)) continue;
+    if (aside.empty()) aside = make_unique_folder(out / "abandoned-");
+    fs::rename(each->second, aside / each->second.filename());
+    fmt::print(stderr, "note: moved {} into {}\n", printable(each->second.string()),
+               printable(aside.string()));
+  }
+}
+
 std::optional<Checkpoint> read_newest_checkpoint(const fs::path& out) {
   // A folder that cannot be listed must not pass for an empty one.
   if (fs::exists(out)) File::open(out);

@@ -41,6 +41,9 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
     if (job.compile) task = seams.compile(backend, task);
     if (job.wrap_outside) task = std::make_shared<Parallel>(task);
   }
+  std::error_code elsewhere;
+  const bool resumes_here = job.source && job.scope == LoadScope::kEverything &&
+                            fs::equivalent(job.source->checkpoint.folder / "..", job.store.out, elsewhere);
   if (job.source) {
     observer.before_load();
     load(training, std::move(*job.source), job.scope, seams, [&](const LoadReport& report) {
@@ -54,12 +57,13 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
                 job.stop);
   }
   make_durable_folder(job.store.out);
+  if (resumes_here && training.step < job.stop) seams.roll_back(job.store.out, training.step);
   File metrics = File::append(job.store.out / "metrics.jsonl");
   Saver saver(training, job.store, job.async_save, seams);
   observer.started();
   requests.answer("start", training.tasks, trace);
 
-  while (training.step < job.stop) {
+  while (training.step < job.stop && !is_preempted()) {
     seams.callback(Event::kBeforeStep, training);
     const StepRecord record = training.advance();
     const float loss = record.pass->loss.read().front();
@@ -69,11 +73,13 @@ bool run_job(Backend& backend, Job job, const Seams& seams) {
     log_step(metrics, training, loss, record.lr);
 
     if (is_best) saver.save_best();
-    if (job.save_every > 0 && training.step % job.save_every == 0 && training.step < job.stop) {
+    if (job.save_every > 0 && training.step % job.save_every == 0 && training.step < job.stop &&
+        !is_preempted()) {
       saver.save_periodic();
       observer.saved();
     }
   }
+  if (is_preempted()) seams.callback(Event::kPreempted, training);
   const bool every_save_worked = saver.save_last();
   requests.answer("end", training.tasks, trace);
   observer.ended();

@@ -22,8 +22,8 @@ struct Job {
   fs::path trace, attributes, outputs;  // each may be empty
 };
 
-// Loads, trains to the stop, and saves. An earlier save that fails is reported and training goes on; the
-// result is then false. Any other failure throws an Error.
+// Loads, trains to the stop or until it is preempted, and saves. An earlier save that fails is reported and
+// training goes on; the result is then false. Any other failure throws an Error.
 bool run_job(Backend& backend, Job job, const Seams& seams);
 
 }  // namespace ckptcheck::reference

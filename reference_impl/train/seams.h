@@ -6,6 +6,7 @@
 
 #include "reference_impl/model/compiled.h"
 #include "reference_impl/train/checkpoint_store.h"
+#include "reference_impl/train/preemption.h"
 #include "reference_impl/train/training.h"
 
 namespace ckptcheck::reference {
@@ -17,7 +18,7 @@ struct Incoming {
 };
 
 // The moments at which the loop calls back.
-enum class Event { kResumed, kBeforeStep, kBeforePeriodicSave, kBeforeLastSave };
+enum class Event { kResumed, kBeforeStep, kBeforePeriodicSave, kPreempted, kBeforeLastSave };
 
 using Write = std::function<void(const Checkpoint&)>;
 
@@ -42,6 +43,9 @@ struct Seams {
   std::function<std::future<void>(const Checkpoint&, const Write&)> background = write_in_background;
   std::function<void(const Checkpoint&, const CheckpointStore&, std::int64_t step)> store = store_checkpoint;
   std::function<std::optional<Checkpoint>(const fs::path& out)> newest = read_newest_checkpoint;
+  std::function<void(const fs::path& out, std::int64_t step)> roll_back = set_later_aside;
+
+  std::function<void()> listen = [] { listen_for_preemption(); };
 
   // The loop's callbacks.
   std::function<void(Event, Training&)> callback = [](Event /*event*/, Training& /*training*/) {};

@@ -61,6 +61,7 @@ class FileEvents:
         if not out or not folder or not is_a_path or self.count >= MOST_EVENTS or get_ident() in self.noting:
             return
         self.noting.add(get_ident())
+        name = None
         try:
             text = os.fsdecode(path)  # type: ignore[arg-type]
             for listener in () if is_a_rename else path_listeners:
@@ -73,6 +74,10 @@ class FileEvents:
             self.count = MOST_EVENTS
         finally:
             self.noting.discard(get_ident())
+        if name is not None and kind != "append":
+            from ..core.signal_gate import GATE
+
+            GATE.reach("save" if kind == "write" else "load")
 
     @staticmethod
     def write(folder: str, event: dict[str, object]) -> None:

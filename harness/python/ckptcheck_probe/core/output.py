@@ -33,6 +33,7 @@ class Settings:
     census: Table | None = None  # `total`, and the `steps_before` and `updates_before` this run
     looks_at_start: bool = False  # the census keeps its look at the first update, for a pin or an upgrade
     nudges_weights: bool = False  # by their last bit, to show how far rounding can move this training
+    signal: Table | None = None  # its `phase`, the updates that come `after`, and whether it comes `twice`
     # Only experiments have these.
     experiments: list[Table] = field(default_factory=list)
     boundary: tuple[str, str, int] | None = None  # the file, function and line that end a step

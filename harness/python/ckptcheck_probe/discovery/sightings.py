@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.frames import is_users, locals_of, running_frames
+from .handlers import handled_signal
 
 EPOCH_NAMES = ("epoch", "ep", "epoch_idx", "epoch_num", "current_epoch")
 MOST_COUNTS = 3000
@@ -78,6 +79,8 @@ class Sightings:
         self.training_begins()
         if rank != 0:
             return
+        if steps == 1 and (name := handled_signal()) is not None:
+            self.write("handler", signal=name)
         begins_epoch = self.begins_an_epoch()
         self.write("step", steps=steps, begins_epoch=begins_epoch, has_epochs=self.last != (None, None))
         if self.has_written and self.counts < MOST_COUNTS:

@@ -20,6 +20,7 @@ from ... import discovery
 from ...boot import ending
 from ...boot.imports import when_imported
 from ...core.output import Output, read_settings
+from ...core.signal_gate import GATE, FromHandler
 from .. import failures
 from .loads import describe_load
 from .passes import Pass
@@ -121,6 +122,12 @@ class Hooks:
         if recorder.updates == 0 and module is not None and all(module is not m for m in recorder.called):
             recorder.called.append(module)
             recorder.state.models.remember_shards(module)
+        if not torch.is_grad_enabled():
+            GATE.reach_in_a_hook("evaluation")
+        elif recorder.window is None:
+            GATE.reach_in_a_hook("step")
+        elif recorder.window.backward:
+            GATE.reach_in_a_hook("accumulation")
         with self.inside():
             if not torch.is_grad_enabled():
                 recorder.evaluations.count()
@@ -131,6 +138,7 @@ class Hooks:
             output = yield
             self.open_pass = None
             recorder.end_pass(begun, output)
+        GATE.reach_in_a_hook("forward")
 
     def in_evaluation(self, recorder: Recorder) -> Observation:
         """Only the first few are watched, since reading the RNGs costs as much as a small pass."""
@@ -175,6 +183,7 @@ class Hooks:
         recorder.backward(args[0] if args else kwargs.get("tensors"))
         with self.inside():
             yield
+        GATE.reach_in_a_hook("backward")
 
     def before_step(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Keywords) -> None:
         if (recorder := self.current()) is None:
@@ -200,6 +209,7 @@ class Hooks:
             if recorder.open_window().gradients is None:
                 recorder.read_gradients(optimizer)
             recorder.after_update(optimizer)
+            GATE.reach_in_a_hook("update")
 
     def scaler_step(self, recorder: Recorder, args: Args, kwargs: Keywords) -> Observation:
         """A step that the scaler skips is still one of the script's steps."""
@@ -215,6 +225,8 @@ class Hooks:
         def call(optimizer: torch.optim.Optimizer, args: Args, kwargs: Keywords) -> None:
             try:
                 hook(optimizer, args, kwargs)
+            except FromHandler as carrier:
+                raise carrier.error from None
             except Exception as error:
                 self.give_up(error)
 
@@ -325,6 +337,8 @@ class Hooks:
             discovery.current.fetched(args[0])
         batch = recorder.observer.batch(outcome) if for_training and self.depth == 0 else outcome
         recorder.samples.delivered(args[0], batch, for_training)
+        if for_training and self.depth == 0:
+            GATE.reach_in_a_hook("data")
         if batch is not outcome:
             yield batch
 

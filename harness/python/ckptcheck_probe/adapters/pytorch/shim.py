@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ...core.signal_gate import FromHandler
+
 Function = Callable[..., Any]
 
 # Runs up to its one `yield` before the call, and is then sent the result, or the exception. If it returns
@@ -27,6 +29,8 @@ def advance(observation: Observation, value: object, on_error: Callable[[Excepti
         return observation.send(value)
     except StopIteration:
         return OVER
+    except FromHandler as carrier:
+        raise carrier.error from None
     except Exception as error:
         on_error(error)
         return OVER

@@ -1,0 +1,217 @@
+#include <algorithm>
+
+#include "harness/expect/expectations.h"
+#include "harness/explain/findings.h"
+#include "harness/judge/live_state.h"
+#include "harness/judge/lost_state.h"
+#include "harness/judge/steps.h"
+#include "harness/run/run_checks.h"
+
+// A resume whose launch differs from its parent's. Either value may win, but not a mixture of the two.
+namespace ckptcheck::expect {
+namespace {
+
+using enum Component;
+
+struct Change {
+  const RunResult& run;
+  const RunResult& saver;
+  const RunResult* plain;  // the same resume with no change
+  const TrainerFile& trainer;
+  Verdict& verdict;
+  std::string option, noun;
+
+  void wins(const std::string& winner, const std::string& how) const {
+    verdict.notes.insert(fmt::format("When a resume is given another {}, the {} value wins: {}.", noun,
+                                     winner == "flag" ? "new" : "checkpoint's", how));
+    const auto declared = trainer.on_resume.find(option);
+    if (declared == trainer.on_resume.end() || declared->second == winner) return;
+    fail("wrong_value_wins",
+         fmt::format("the {} wins, and the trainer file says that the {} does: {}", winner, declared->second,
+                     how),
+         kOther, "Apply the flag after the load, or restore the value, as `on_resume` says.");
+  }
+
+  void fail(std::string code, const std::string& what, Component component, std::string remedy) const {
+    verdict.findings.push_back(
+        {.code = std::move(code),
+         .message = fmt::format("Run \"{}\" resumed after step {} with another {}, and {}.", run.name,
+                                run.start, noun, what),
+         .why = "The run is neither the one that was saved nor the one that was asked for.",
+         .remedy = std::move(remedy),
+         .step = run.start,
+         .key = option,
+         .component = component});
+  }
+};
+
+[[noreturn]] void cannot_see(const std::string& what) {
+  throw Unproven(skipped(fmt::format("The trace does not show {}.", what),
+                         "It needs the probe, or a trace that has them."));
+}
+
+// The first group's in each step.
+std::vector<double> rates_of(const Record& run) {
+  std::vector<double> rates;
+  for (const Step& step : run.trace ? run.trace->steps : std::vector<Step>{}) {
+    if (!step.inputs.contains(kSchedule)) continue;
+    for (const auto& [key, leaf] : step.inputs.at(kSchedule)) {
+      if ((!key.starts_with("rate") && key != "lr") || !std::get<Value>(leaf).is_number()) continue;
+      rates.push_back(std::get<Value>(leaf).number());
+      break;
+    }
+  }
+  return rates;
+}
+
+void judge_rate(const Change& change) {
+  const std::vector<double> own = rates_of(change.run);
+  const std::vector<double> old = rates_of(*change.plain);
+  std::vector<std::size_t> kept, changed;
+  for (std::size_t i = 0; i < std::min(own.size(), old.size()); ++i) {
+    // Every schedule may start or end at one value, whatever its peak.
+    const bool is_an_end =
+        old[i] == 0 || (!changed.empty() && old[i] == std::ranges::min(old) && old[i] < old.front());
+    if (own[i] != old[i] || !is_an_end) (own[i] == old[i] ? kept : changed).push_back(i);
+  }
+  if (kept.empty() && changed.empty()) cannot_see("the learning rates");
+  if (changed.empty()) return change.wins("checkpoint", "every learning rate is as it would have been");
+  if (kept.empty())
+    return change.wins("flag", fmt::format("the first step uses {:.3g} instead of {:.3g}",
+                                           own[changed.front()], old[changed.front()]));
+  change.fail("values_mixed",
+              fmt::format("mixes the two: update {} after the resume uses the new learning rate ({:.3g}), "
+                          "and update {} the old one ({:.3g})",
+                          changed.front() + 1, own[changed.front()], kept.front() + 1, own[kept.front()]),
+              kSchedule,
+              "After the load, set both the optimizer's `lr` and the scheduler's `base_lrs`, or neither.");
+}
+
+const Step* first_step(const Record& run) { return run.updates() > 0 ? &run.trace->steps.front() : nullptr; }
+
+// The first index of the first pass. The probe numbers passes backwards from the update.
+std::optional<std::string> first_sample(const Record& run) {
+  const Step* step = first_step(run);
+  std::optional<std::string> sample;
+  for (int pass = 1; step != nullptr; ++pass) {
+    const Value* shown =
+        value_in(step->inputs, kData,
+                 pass == 1 ? std::string(kSamplesKey) : fmt::format("{} (pass -{})", kSamplesKey, pass));
+    if (shown == nullptr || shown->as<std::string>() == nullptr) break;
+    sample = shown->as<std::string>()->substr(0, shown->as<std::string>()->find(','));
+  }
+  return sample;
+}
+
+Tree first_batch(const Record& run) {
+  const Step* step = first_step(run);
+  if (step == nullptr || !step->inputs.contains(kData)) cannot_see("the batches");
+  return step->inputs.at(kData);
+}
+
+void judge_batch_size(const Change& change) {
+  if (compare(first_batch(change.run), first_batch(*change.plain)).empty())
+    return change.wins("checkpoint", "the first batch is as it would have been");
+  const auto own = first_sample(change.run);
+  const auto old = first_sample(*change.plain);
+  if (own && old && own != old) {
+    return change.fail(
+        "values_mixed",
+        fmt::format("goes on at the sample {} instead of {}, as if its old batches had had the new size",
+                    *own, *old),
+        kData, "Save the data position in samples, or refuse another batch size.");
+  }
+  if (!own || !old) change.verdict.unobserved.emplace("the data position");
+  change.wins("flag", "the first batch differs");
+}
+
+void judge_data(const Change& change) {
+  if (complaints_in(change.run) > complaints_in(*change.plain))
+    return void(change.verdict.notes.insert("A resume that is given another data set warns of it."));
+  if (compare(first_batch(change.run), first_batch(*change.plain)).empty())
+    return void(
+        change.verdict.notes.insert("A resume that is given another data set goes on with the old one."));
+  const auto position = [](const Record& run) {
+    const auto& start = run.trace.value().start;
+    return run.is_probed() || !start || !start->state.contains(kData) ? Tree{} : start->state.at(kData);
+  };
+  const bool shows_position = !position(change.run).empty();
+  if (!shows_position &&
+      (!first_sample(change.run) || first_sample(*change.plain) == first_sample(change.saver)))
+    cannot_see("a data position that differs from a fresh run's");
+  const bool is_applied = shows_position ? compare(position(change.run), position(*change.plain)).empty()
+                                         : first_sample(change.run) != first_sample(change.saver);
+  if (!is_applied)
+    return void(change.verdict.notes.insert(
+        "A resume that is given another data set starts that from its beginning."));
+  change.fail(
+      "data_changed", "applies the old data position to it without a word", kData,
+      "Save a fingerprint of the data, such as its length and its path, and refuse or warn if it differs.");
+}
+
+void judge_total(const Change& change) {
+  const RunResult& run = change.run;
+  if (!run.trace && !change.saver.logs_every_step && change.saver.metrics.empty()) cannot_see("the steps");
+  if (progress_of(run) == 0 && (run.trace || run.logs_every_step))
+    return change.wins("checkpoint", "it makes no further step");
+  const std::int64_t due =
+      run.trace ? change.saver.updates() * run.steps() / change.saver.steps() : run.steps();
+  if (run.trace ? run.updates() != due : !run.rewrote_log && !made_planned_steps(run))
+    return change.verdict.findings.push_back(wrong_step_count(run, due));
+
+  Divergences lost =
+      run.trace && change.saver.trace ? lost_state(*run.trace, change.saver.ranks(), 0) : Divergences{};
+  std::erase_if(lost, [](const Divergence& each) {
+    return each.component != kWeights && each.component != kOptimizer;
+  });
+  for (const Finding& finding : explain_lost_state(lost, run, change.saver, 0))
+    change.verdict.findings.push_back(finding);
+  const std::vector<double> rates = rates_of(run);
+  if (rates.size() > 1 && std::ranges::all_of(rates, [](double rate) { return rate <= 0; })) {
+    return change.fail("values_mixed",
+                       "makes the further steps with the old schedule, whose learning rate is 0 by then",
+                       kSchedule, "Build the schedule for the new total, and restore only its position.");
+  }
+  change.wins("flag", fmt::format("it makes {} more", counted(run.steps(), "step")));
+}
+
+}  // namespace
+
+Check adapts_to(const Node& table, Scope& scope) {
+  struct Kind {
+    const char* noun;
+    void (*judge)(const Change&);
+  };
+  static const std::map<std::string, Kind> kKinds{{"lr", {"learning rate", judge_rate}},
+                                                  {"batch_size", {"batch size", judge_batch_size}},
+                                                  {"other_data", {"data set", judge_data}},
+                                                  {"total", {"total", judge_total}}};
+  const std::string option = table.at("adapts_to").one_of({"lr", "batch_size", "other_data", "total"});
+  const RunId id = scope.run(table.at("run"));
+  const std::optional<RunId> saver = scope.spec(id).resume;
+  if (!saver) table.at("run").fail("this run resumes nothing");
+  const auto plain = option == "total" ? std::nullopt : std::optional(scope.run(table.at("unlike")));
+  if (plain && (plain == id || scope.spec(*plain).resume != saver))
+    table.at("unlike").fail("must be another run that resumes the same one");
+  scope.spec(id).expected_to_fail = true;
+
+  return [id, saver, plain, option](Evidence& evidence, Verdict& verdict) {
+    const Kind& kind = kKinds.at(option);
+    const Change change{evidence.run(id),
+                        evidence.run(*saver),
+                        plain ? &evidence.run(*plain) : nullptr,
+                        evidence.trainer(),
+                        verdict,
+                        option,
+                        kind.noun};
+    if (change.run.exit.succeeded()) return kind.judge(change);
+    if (progress_of(change.run) == 0 && !evidence.trainer().on_resume.contains(option))
+      return void(verdict.notes.insert(
+          fmt::format("A resume that is given another {} refuses to start.", kind.noun)));
+    change.fail("resume_failed", change.run.exit.text(), kOther,
+                "Read the log for the cause. Take the change up, or refuse it before the first step.");
+    verdict.findings.back().facts = facts_of(change.run);
+  };
+}
+
+}  // namespace ckptcheck::expect
