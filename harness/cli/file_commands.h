@@ -23,6 +23,7 @@ struct InspectArguments {
 struct DiffArguments {
   std::string a, b;
   DiffOptions options;
+  std::optional<std::string> adapter;
 };
 
 struct ClassifyArguments {

@@ -166,7 +166,7 @@ void define_inspect(CLI::App& inspect, InspectArguments& arguments, Output& outp
 void define_diff(CLI::App& diff, DiffArguments& arguments, Output& output) {
   diff.footer(
       "Examples:\n  ckptcheck diff before.pt after.pt --ignore 'args'\n  ckptcheck diff last.ckpt hf-folder "
-      "--subtree-a state_dict");
+      "--subtree-a state_dict\n  ckptcheck diff base merged --adapter checkpoint-500");
   DiffOptions& options = arguments.options;
   diff.add_option("a", arguments.a, "The expected checkpoint")->required();
   diff.add_option("b", arguments.b, "The one to hold against it")->required();
@@ -183,6 +183,10 @@ void define_diff(CLI::App& diff, DiffArguments& arguments, Output& output) {
       ->excludes(a, b);
   diff.add_flag("--any-dtype", options.any_dtype, "Compare two floating types by their values");
   diff.add_flag("--same-ties", options.same_ties, "Count equal weights that are tied on one side only");
+  diff.add_option("--adapter", arguments.adapter,
+                  "Prove that B is the base A with this PEFT adapter merged in")
+      ->type_name("FOLDER")
+      ->excludes("--rtol", "--atol", "--any-dtype", "--same-ties");
   define_output(diff, output, "List every difference");
 }
 

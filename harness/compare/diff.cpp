@@ -126,10 +126,6 @@ void add_metadata(Side& a, Side& b, Words& notes) {
   }
 }
 
-bool matches_branch(const std::string& glob, std::string_view key) {
-  return glob_matches(glob, key) || glob_matches(glob + "[./]*", key);
-}
-
 // In a weights file, `model.*` means the layers and not the file, which has to be named whole.
 bool is_ignored(const std::string& glob, const std::string& key, const Words& weights) {
   const std::string_view file = file_of(key);
@@ -222,6 +218,10 @@ void sort_worst_first(Differences& differences) {
 }
 
 }  // namespace
+
+bool matches_branch(const std::string& glob, std::string_view key) {
+  return glob_matches(glob, key) || glob_matches(glob + "[./]*", key);
+}
 
 Diff diff_checkpoints(const fs::path& path_a, const fs::path& path_b, const DiffOptions& options,
                       const Meter& meter) {

@@ -22,6 +22,9 @@ struct Diff {
   Words notes;  // what bounds the verdict
 };
 
+// Whether a glob of `ignore` matches the key, or a branch that it lies in.
+bool matches_branch(const std::string& glob, std::string_view key);
+
 // Throws an Error if a subtree or a glob selects nothing.
 Diff diff_checkpoints(const fs::path& a, const fs::path& b, const DiffOptions& options,
                       const Meter& meter = {});

@@ -2,4 +2,5 @@ ckptcheck_library(explain
   SOURCES
     advice.cpp culprit_findings.cpp culprit_remedy.cpp divergence_timeline.cpp explain.cpp file_findings.cpp
     findings.cpp root_cause.cpp save_side_effects.cpp
-  PUBLIC ckptcheck_judge)
+  PUBLIC ckptcheck_judge
+  PRIVATE ckptcheck_adapter)

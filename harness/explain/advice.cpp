@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/adapter/recognise.h"
 #include "harness/compare/component.h"
 
 namespace ckptcheck {
@@ -15,6 +16,9 @@ struct Advice {
   std::string_view framework;  // empty for any; such entries come last
   std::string_view remedy;
 };
+
+// Stands in for a framework, whichever one trains the model.
+constexpr std::string_view kPeft = "peft";
 
 constexpr auto kAdvice = std::to_array<Advice>({
     {kRng, "lightning",
@@ -45,6 +49,20 @@ constexpr auto kAdvice = std::to_array<Advice>({
      "Save it with the epoch and the number of batches consumed. Give the DataLoader its own generator, seed "
      "that from "
      "the epoch, and skip those batches on resume."},
+    {kKeys, kPeft,
+     "A PEFT adapter is saved without the adapter's name in its keys, so load_state_dict() does not find "
+     "them. "
+     "Load it with set_peft_model_state_dict(), or with PeftModel.from_pretrained(base, folder, "
+     "is_trainable=True)."},
+    {kWeights, kPeft,
+     "Save the PEFT adapter with save_pretrained(), and list every other module that trains in "
+     "modules_to_save. "
+     "Resume on the same base with PeftModel.from_pretrained(base, folder, is_trainable=True), since "
+     "get_peft_model() makes a new adapter."},
+    {kBuffers, kPeft,
+     "PEFT saves only the adapter, but the base's running statistics change in training too. List those "
+     "layers in "
+     "modules_to_save, or keep them in eval mode."},
     {kOptimizer, "",
      "Save it with optimizer.state_dict(), and call load_state_dict() on the optimizer that trains, after "
      "the "
@@ -64,12 +82,20 @@ constexpr auto kAdvice = std::to_array<Advice>({
      "training state, list it under `ignore` in the trainer file."},
 });
 
+// Trainer imports PEFT whenever it is installed, so only the model's keys show that it is used.
+bool trains_with_peft(const Trace& trace) {
+  if (trace.load && std::ranges::any_of(trace.load->target_keys, peft::is_peft_key)) return true;
+  return trace.start && trace.start->state.contains(kWeights) &&
+         std::ranges::any_of(keys_of(trace.start->state.at(kWeights)), peft::is_peft_key);
+}
+
 }  // namespace
 
 std::string remedy_for(Component lost, const Trace* trace) {
   if (trace == nullptr || !trace->probe) return std::string(remedy_for_losing(lost));
   const auto* const advice = std::find_if(kAdvice.begin(), kAdvice.end(), [&](const Advice& each) {
-    return each.component == lost && (each.framework.empty() || each.framework == trace->probe->framework);
+    return each.component == lost && (each.framework.empty() || each.framework == trace->probe->framework ||
+                                      (each.framework == kPeft && trains_with_peft(*trace)));
   });
   std::string remedy(advice != kAdvice.end() ? advice->remedy : remedy_for_losing(lost));
   if (lost == kRng && trace->ranks > 1)

@@ -24,6 +24,8 @@ Words notes_of(const Inspection& inspection) {
     notes.insert(notes.begin(),
                  fmt::format("it holds a credential in {}; remove the secret before you publish it",
                              join_some(keys, 8)));
+  if (peft::form_of(inspection.checkpoint.tree) == peft::Form::kWrapped)
+    notes.push_back(peft::about_wrapped("it"));
   if (inspection.survey.has_several_steps)
     notes.emplace_back(
         "it holds several checkpoints; the step is the latest one's, and the components are those of any");
@@ -35,6 +37,30 @@ Words notes_of(const Inspection& inspection) {
   if (inspection.verification)
     notes.insert(notes.end(), inspection.verification->notes.begin(), inspection.verification->notes.end());
   return notes;
+}
+
+Value json_of(const std::vector<peft::AdapterOrigin>& adapters) {
+  const auto if_known = [](const std::string& text) { return text.empty() ? Value() : Value(text); };
+  Value::List list;
+  for (const peft::AdapterOrigin& each : adapters)
+    list.emplace_back(Value::Table{{"folder", each.folder},
+                                   {"peft_type", if_known(each.peft_type)},
+                                   {"base_model", if_known(each.base_model)},
+                                   {"revision", if_known(each.revision)}});
+  return list;
+}
+
+Words lines_of(const std::vector<peft::AdapterOrigin>& adapters) {
+  Words lines;
+  for (const peft::AdapterOrigin& each : adapters) {
+    lines.push_back(fmt::format("{}a PEFT adapter{}, which needs its base model{}{}",
+                                each.folder.empty() ? "" : each.folder + ": ",
+                                each.peft_type.empty() ? "" : " of type " + each.peft_type,
+                                each.base_model.empty() ? "; no adapter_config.json says which"
+                                                        : fmt::format(" \"{}\"", each.base_model),
+                                each.revision.empty() ? "" : " at revision " + each.revision));
+  }
+  return lines;
 }
 
 void add_leaves(const Inspection& inspection, Value& report) {
@@ -85,6 +111,7 @@ Value json_of(const Inspection& inspection) {
                                     {"has_checksums", file.has_checksums}});
   for (const Words& keys : survey.shared) shared.push_back(Value::list_of(keys));
   report["wrapper_prefixes"] = std::move(prefixes);
+  report["adapters"] = json_of(inspection.adapters);
   report["verified"] = inspection.verification.has_value();
   report["findings"] = to_value(inspection.verification ? inspection.verification->findings : Findings{});
   report["notes"] = Value::list_of(notes_of(inspection));
@@ -124,7 +151,8 @@ std::string text_of(const Inspection& inspection, bool unfolded, bool colour) {
   text += labelled("metadata", metadata, most) + labelled("shared", shared, most);
   if (survey.step) text += labelled("step", fmt::format("{} ({})", *survey.step, survey.step_key));
   text += labelled("present", join(names_of(survey.present))) + labelled("absent", absent) +
-          labelled("wrapper", prefixes) + labelled("note", notes_of(inspection), most);
+          labelled("adapter", lines_of(inspection.adapters), most) + labelled("wrapper", prefixes) +
+          labelled("note", notes_of(inspection), most);
   if (!inspection.verification) return text;
   return text + findings_text(inspection.verification->findings, 1, most) +
          fmt::format("{} {}\n", badge(inspection.status(), colour), summary_of(*inspection.verification));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "harness/adapter/recognise.h"
 #include "harness/inspect/digest.h"
 #include "harness/inspect/survey.h"
 #include "harness/inspect/verify.h"
@@ -13,6 +14,7 @@ struct Inspection {
   Digests digests;  // empty unless they were asked for
   std::optional<Verification> verification;
   Words credentials;  // the keys that hold one
+  std::vector<peft::AdapterOrigin> adapters;
 
   Status status() const { return verification ? status_of(verification->findings) : Status::kPass; }
 };

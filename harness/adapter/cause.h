@@ -1,0 +1,43 @@
+#pragma once
+
+#include "harness/adapter/plan.h"
+
+namespace ckptcheck::peft {
+
+// Why one tensor is not what it should be, in the order in which causes are reported.
+enum class Fault {
+  kStillWrapped,
+  kOnlyAdapter,
+  kUnfitting,
+  kOtherBase,
+  kSwapped,
+  kNotMerged,
+  kPartlyMerged,
+  kMergedTwice,
+  kOtherScale,
+  kTransposed,
+  kNoMagnitude,
+  kOtherAdapter,
+  kSavedModuleLost,
+  kBiasNotSaved,
+  kRounded,
+  kNonFinite,
+  kMissing,
+  kExtra,
+  kShape,
+  kAdaptedDiffers,
+  kSavedDiffers,
+  kUntouchedDiffers,
+};
+
+struct Cause {
+  Fault fault;
+  std::string detail;           // ends the finding's sentence
+  std::optional<double> ratio;  // of the scale that was merged to the config's
+};
+
+// Tries each mistake on a tensor that does not fit, and names one only if all its elements then do. Otherwise
+// the cause says no more than that the tensor differs.
+Cause cause_of(const Expectation& expected, const Fit& fit, const LoraConfig& config);
+
+}  // namespace ckptcheck::peft
