@@ -19,7 +19,8 @@ TEST(Rounding, AgreesWithACastOnTiesSubnormalsAndOverflow) {
   for (const DType type : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64}) {
     const Rounding rounded(type);
     for (int exponent = -155; exponent <= 130; ++exponent) {
-      for (const double digits : {1.0, 1 + rounded.unit(), 1 + 3 * rounded.unit(), 2 - rounded.unit(), -1.2345678}) {
+      for (const double digits :
+           {1.0, 1 + rounded.unit(), 1 + 3 * rounded.unit(), 2 - rounded.unit(), -1.2345678}) {
         const double number = std::ldexp(digits, exponent);
         std::array<std::byte, 8> bytes{};
         encode_all(type, {&number, 1}, bytes.data());
@@ -37,7 +38,8 @@ class Merges : public testing::Test {
   Merges() {
     std::mt19937 engine(1);
     std::normal_distribution<float> normal(0, 0.02F);
-    for (std::vector<float>* numbers : {&a, &b}) std::ranges::generate(*numbers, [&] { return normal(engine); });
+    for (std::vector<float>* numbers : {&a, &b})
+      std::ranges::generate(*numbers, [&] { return normal(engine); });
     adapter = {{"base_model.model.fc.lora_A.weight", Tensor::from_floats({1, kColumns}, a)},
                {"base_model.model.fc.lora_B.weight", Tensor::from_floats({kRows, 1}, b)}};
     base = merged = {{"norm.weight", Tensor::from_floats({2}, std::array{1.0F, 2.0F})}};
@@ -53,8 +55,9 @@ class Merges : public testing::Test {
   }
 
   MergeCheck check(const std::string& settings = "", const Words& ignore = {}) const {
-    scratch.write("adapter/adapter_config.json",
-                  R"({"peft_type": "LORA", "r": 1, "lora_alpha": 2, "target_modules": ["fc"])" + settings + "}");
+    scratch.write(
+        "adapter/adapter_config.json",
+        R"({"peft_type": "LORA", "r": 1, "lora_alpha": 2, "target_modules": ["fc"])" + settings + "}");
     write_safetensors(adapter, scratch / "adapter/adapter_model.safetensors");
     write_safetensors(base, scratch / "base.safetensors");
     write_safetensors(merged, scratch / "merged.safetensors");
@@ -101,6 +104,16 @@ TEST_F(Merges, EveryOtherTensorIsAccountedFor) {
   EXPECT_THAT(error_of([&] { check("", {"fc"}); }), HasSubstr("nothing would be proved"));
 }
 
+TEST_F(Merges, ALayerLeftOutOfAWideMergeIsNotExcusedByTheNarrowBase) {
+  merge_in(DType::kF32);
+  base["fc.weight"] = cast(*find_tensor(base, "fc.weight"), DType::kBF16);
+  const Tensor one = Tensor::from_floats({1, 1}, std::array{1.0F});
+  base["last.fc.weight"] = cast(one, DType::kBF16);
+  merged["last.fc.weight"] = adapter["base_model.model.last.fc.lora_A.weight"] = one;
+  adapter["base_model.model.last.fc.lora_B.weight"] = Tensor::from_floats({1, 1}, std::array{1e-4F});
+  EXPECT_THAT(codes_of(check()), ElementsAre("partly_merged"));
+}
+
 TEST_F(Merges, AnOverflowIsNotRounding) {
   merge_in(DType::kF32);
   base["norm.weight"] = Tensor::from_floats({2}, std::array{1.0F, 1e6F});
@@ -123,7 +136,8 @@ TEST_F(Merges, AWrongSettingIsRefusedWithItsFileAndKey) {
            {R"("modules_to_save": ["norm"])", "modules_to_save: covers norm.weight"},
            {R"("peft_type": "ADALORA")", "peft_type: \"ADALORA\" is not supported"},
            {R"("init_lora_weights": "OLoRA")", "\"OLoRA\" changes the base's weights"},
-           {R"("trainable_token_indices": [1])", "trainable_token_indices: trainable tokens are not supported"},
+           {R"("trainable_token_indices": [1])",
+            "trainable_token_indices: trainable tokens are not supported"},
            {R"("use_something_new": true)", "use_something_new: unknown setting"}}) {
     EXPECT_THAT(refusal(", " + setting), AllOf(HasSubstr("adapter_config.json"), HasSubstr(message)));
   }

@@ -52,9 +52,11 @@ class Diagnosis {
       return {expected_.is_saved ? Fault::kSavedDiffers : Fault::kUntouchedDiffers};
     if (const auto cause = mistake_in_merging()) return *cause;
     const Sample sample = sample_of(merge_, actual_);
-    if (const auto cause = other_scale(estimate_ratio(sample))) return *cause;
+    const Estimate estimate = estimate_ratio(sample);
+    if (const auto cause = other_scale(estimate)) return *cause;
     // Damage to a few rows or columns has low rank too.
-    if (fit_.tally.misfits > actual_.elements() / 2 && has_low_rank(sample)) return {Fault::kOtherAdapter};
+    if (fit_.tally.misfits > actual_.elements() / 2 && !estimate.explains_the_change && has_low_rank(sample))
+      return {Fault::kOtherAdapter};
     return {Fault::kAdaptedDiffers};
   }
 
@@ -131,8 +133,7 @@ class Diagnosis {
     for (const NamedScale& each : usual_mistakes(config_, update.layer)) {
       if (is_close(each.scale, ratio * update.scale)) hows.push_back(each.how);
     }
-    if (hows.empty())
-      hows.push_back(fmt::format("what lora_alpha = {:.6g} gives", ratio * config_.alpha.at(update.layer)));
+    hows.push_back(fmt::format("what lora_alpha = {:.6g} gives", ratio * config_.alpha.at(update.layer)));
     if (is_close(ratio, 2) && !config_.use_dora) hows.emplace_back("as much as merging twice");
     return {Fault::kOtherScale,
             fmt::format("{:.6g} instead of {:.6g}, or {:.6g} times the config's. That is {}",

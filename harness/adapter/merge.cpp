@@ -60,7 +60,7 @@ class Scan {
   }
 
   Fit run(bool gives_up) {
-    Fit total;
+    Fit total{.working = arithmetic_.weights};
     for_each_block([&](Block& block) {
       const Fit fit = with_vectors(widest_vectors(), [&] {
         for (const MergeStep& step : steps_) {
@@ -208,7 +208,7 @@ void read_numbers(const Tensor& tensor, std::uint64_t first, std::span<double> n
 std::vector<DType> working_types(const Merge& merge, const Tensor& merged) {
   std::vector<DType> types;
   for (const DType type : {merged.dtype, merge.base_type, DType::kF32}) {
-    // Float32 lies between any two other stored types, unless both are wider.
+    // Between two files of float64, float32 would be a loss.
     const bool is_too_narrow =
         type == DType::kF32 && types == std::vector{DType::kF64} && type != merge.base_type;
     if (!is_too_narrow && std::ranges::find(types, type) == types.end()) types.push_back(type);

@@ -22,6 +22,7 @@ struct Fit {
   Tally tally;                  // of the elements outside their intervals, and their distances from them
   std::uint64_t updated = 0;    // the elements whose update is not zero
   std::uint64_t witnesses = 0;  // those that would not fit if nothing had been merged
+  DType working = DType::kF32;  // the type that the model had in the merge
 
   bool holds() const { return tally.misfits == 0; }
 };

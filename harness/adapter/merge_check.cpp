@@ -68,6 +68,7 @@ class Checker {
       check_tensor(each);
       if (meter) meter(done += each.merge.start.byte_size(), total);
     }
+    for (const Expectation* each : unmoved_) check_unmoved(*each);
     for (const auto& [key, leaf] : plan.extra) {
       diff_.b.emplace(key, leaf);
       fail({Kind::kExtra, key, "is in neither the base nor the adapter"}, {Fault::kExtra});
@@ -128,11 +129,26 @@ class Checker {
     const Fit fit = fit_of(expected.merge, actual, working);
     if (fit.holds()) {
       note(expected.tie_note);
-      return count(expected.key, expected.merge, fit);
+      return count(expected, expected.merge, fit);
     }
     if (const auto untied =
             expected.if_untied ? exact_fit(*expected.if_untied, actual, working) : std::nullopt)
-      return count(expected.key, *expected.if_untied, *untied);
+      return count(expected, *expected.if_untied, *untied);
+    fail_values(expected, fit);
+  }
+
+  // One working type may lose a layer's update, while the other layers show that the merge used another.
+  void check_unmoved(const Expectation& expected) {
+    const auto& shown = shown_types_[{expected.merge.base_type, expected.actual->dtype}];
+    if (!shown.empty() && !expected.if_untied) {
+      const Fit fit = fit_of(expected.merge, *expected.actual, {shown.begin(), shown.end()});
+      if (!fit.holds()) return fail_values(expected, fit);
+    }
+    lost_.push_back(expected.key);
+  }
+
+  void fail_values(const Expectation& expected, const Fit& fit) {
+    const Tensor& actual = *expected.actual;
     const Cause cause = cause_of(expected, fit, result_.config);
     if (cause.fault == Fault::kUntouchedDiffers && actual.shape.size() > 1 &&
         fit.tally.misfits > actual.elements() / 100)
@@ -141,13 +157,14 @@ class Checker {
          cause);
   }
 
-  void count(const std::string& key, const Merge& merge, const Fit& fit) {
+  void count(const Expectation& expected, const Merge& merge, const Fit& fit) {
     if (merge.updates.empty()) return;
     // DoRA moves the weights by its own rounding even before training.
-    if (is_zero(merge)) return zero_.push_back(key);
+    if (is_zero(merge)) return zero_.push_back(expected.key);
     result_.updated += fit.updated;
     result_.visible += fit.witnesses;
-    if (fit.witnesses == 0) lost_.push_back(key);
+    if (fit.witnesses == 0) return unmoved_.push_back(&expected);
+    shown_types_[{merge.base_type, expected.actual->dtype}].insert(fit.working);
   }
 
   std::ptrdiff_t number_of(Fault fault) const { return std::ranges::count(causes_, fault, &Cause::fault); }
@@ -215,6 +232,8 @@ class Checker {
   Diff& diff_;
   std::vector<Cause> causes_;  // one for each difference
   Words zero_, lost_;
+  std::vector<const Expectation*> unmoved_;  // they fit, but would do so without their update too
+  std::map<std::pair<DType, DType>, std::set<DType>> shown_types_;  // by the base's and the merged type
   std::size_t matrices_ = 0,
               other_matrices_ = 0;  // of the untouched tensors: all, and those that differ widely
 };

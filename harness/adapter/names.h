@@ -5,16 +5,21 @@
 // The keys of a file, under the names that they have once transformers has loaded it.
 namespace ckptcheck::peft {
 
-// A base that was saved with or without a head has its trunk under a prefix, such as "transformer.", or not.
-struct TrunkPrefix {
+struct PrefixChange {
   std::string removed, added;
-
-  bool is_empty() const { return removed.empty() && added.empty(); }
 };
 
-// The change under which the weights have the most of the adapter's layers.
-TrunkPrefix find_trunk_prefix(const Tree& weights, const std::vector<Layer>& layers);
+struct Renaming {
+  // A base that was saved with or without a head has its trunk under a prefix, such as "transformer.", or
+  // not.
+  PrefixChange trunk;
+  // The parts of a multimodal model are nested in another way than in its files. These come before `trunk`.
+  std::vector<PrefixChange> parts;
+};
 
-std::string loaded_name(std::string key, const TrunkPrefix& prefix);
+// The changes under which the weights have the most of the adapter's layers.
+Renaming find_renaming(const Tree& weights, const std::vector<Layer>& layers);
+
+std::string loaded_name(std::string key, const Renaming& renaming);
 
 }  // namespace ckptcheck::peft

@@ -8,6 +8,7 @@
 #include "harness/adapter/ties.h"
 #include "harness/adapter/unused.h"
 #include "harness/compare/compare.h"
+#include "harness/tree/glob.h"
 
 namespace ckptcheck::peft {
 namespace {
@@ -42,8 +43,14 @@ class Planner {
     for (const Layer& layer : adapter.layers) others.push_back(layer.name + ".weight");
     keys_.insert(others.begin(), others.end());
     for (const auto& [key, leaf] : base_) keys_.insert(key);
+    // A language model needs its head even if no file names it.
+    if (!base.architecture.empty() &&
+        any_glob_matches({"*ForCausalLM", "*LMHeadModel"}, merged.architecture) &&
+        std::ranges::none_of(keys_, is_output_head))
+      others.emplace_back("lm_head.weight");
     for (const Words& group : ties_of(base_, others, base.tie_word_embeddings.value_or(true))) {
       for (const std::string& key : group) ties_[key] = group;
+      keys_.insert(group.begin(), group.end());
     }
   }
 
@@ -63,20 +70,24 @@ class Planner {
 
   // The merged model may have the keys of the loaded model, or those of the base's files.
   void rename() {
-    prefix_ = find_trunk_prefix(base_model_.weights, adapter_.layers);
-    for (const auto& [key, leaf] : base_model_.weights) add_distinct(base_, loaded_name(key, prefix_), leaf);
+    renaming_ = find_renaming(base_model_.weights, adapter_.layers);
+    for (const auto& [key, leaf] : base_model_.weights)
+      add_distinct(base_, loaded_name(key, renaming_), leaf);
     for (const auto& [key, leaf] : merged_model_.weights) {
       std::string name = loaded_name(key, {});
-      if (!base_.contains(name) && base_.contains(loaded_name(key, prefix_)))
-        name = loaded_name(key, prefix_);
+      if (!base_.contains(name) && base_.contains(loaded_name(key, renaming_)))
+        name = loaded_name(key, renaming_);
       if (merged_.contains(name)) name = key + "~";
       merged_.emplace(name, leaf);
       spellings_.emplace(name, key);
     }
-    if (prefix_.is_empty()) return;
-    plan_.notes.push_back(
-        fmt::format("The base's keys are taken {} the prefix `{}`, as the adapter has them.",
-                    prefix_.added.empty() ? "without" : "with", prefix_.added + prefix_.removed));
+    std::vector<PrefixChange> changes = renaming_.parts;
+    changes.push_back(renaming_.trunk);
+    for (const auto& [removed, added] : changes) {
+      if (removed != added)
+        plan_.notes.push_back(
+            fmt::format("The base's `{}*` is taken as the adapter's `{}*`.", removed, added));
+    }
   }
 
   Words tied_to(const std::string& key) const { return ties_.contains(key) ? ties_.at(key) : Words{key}; }
@@ -127,6 +138,10 @@ class Planner {
         throw Error("{}: {}: is neither a LoRA tensor, nor in modules_to_save, nor a tensor of {}",
                     adapter_.file.string(), key, base_model_.path);
     }
+    // Where parts were renamed, a module that neither model has may just be stored under another name.
+    for (const auto& [key, leaf] : adapter_.copies) {
+      if (!renaming_.parts.empty() && !base_.contains(key) && !merged_.contains(key)) fail_on(key);
+    }
     Words bare;
     for (const auto& [key, leaf] : merged_) {
       if (!base_.contains(key) || adapter_.copies.contains(key)) continue;
@@ -166,7 +181,7 @@ class Planner {
     const std::string& theirs = merged_model_.architecture;
     if (adapter_.config.task_type.ends_with("_LM")) return false;
     if (!ours.empty() && !theirs.empty()) return ours != theirs;
-    return !prefix_.removed.empty() || std::ranges::any_of(adapter_.copies, [&](const auto& copy) {
+    return !renaming_.trunk.removed.empty() || std::ranges::any_of(adapter_.copies, [&](const auto& copy) {
       return first_in(base_, tied_to(copy.first)) == nullptr;
     });
   }
@@ -235,7 +250,7 @@ class Planner {
   const Model& merged_model_;
   const Adapter& adapter_;
   DType base_type_;
-  TrunkPrefix prefix_;
+  Renaming renaming_;
   Tree base_, merged_;
   std::map<std::string, std::string> spellings_;
   std::set<std::string> keys_;

@@ -60,7 +60,8 @@ Estimate estimate_ratio(const Sample& sample) {
     const double gap = sample.change[i] - ratio * sample.update[i];
     rest += gap * gap;
   }
-  return {ratio, std::sqrt(rest / static_cast<double>(sample.change.size()) / squares)};
+  return {ratio, std::sqrt(rest / static_cast<double>(sample.change.size()) / squares),
+          rest <= 2 * sample.rounding + 1e-4 * dot(sample.change, sample.change)};
 }
 
 // Gram-Schmidt, with the longest row first. The rows that it picks carry their own rounding into the rest.

@@ -17,7 +17,8 @@ Sample sample_of(const Merge& merge, const Tensor& merged);
 
 struct Estimate {
   double ratio;
-  double error;  // its standard error
+  double error;              // its standard error
+  bool explains_the_change;  // what it leaves may be the rounding of the model or of the adapter
 };
 
 // The multiple of the update that is nearest to the change. Not finite if the update is zero.

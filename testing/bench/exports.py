@@ -12,7 +12,7 @@ ROUNDS = 3
 
 
 def write_model() -> None:
-    """Times PEFT's merge too. It runs in a process of its own, since a child inherits its parent's peak memory."""
+    """Times PEFT's merge too. It has a process of its own, since a child inherits the peak memory."""
     import torch
     from peft import LoraConfig, PeftModel, get_peft_model
     from transformers import AutoModelForCausalLM, LlamaConfig

@@ -73,6 +73,9 @@ def check_wrong_merges(merges):
         assert_shows(report["findings"][0]["message"], [words])
     swapped = report_of(merges / "right-lora-bf16", "diff merged base --adapter adapter")
     assert [each["code"] for each in swapped["findings"]] == ["swapped"]
+    config = merges / "right-tied-f32/merged/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))
+    assert [each["key"] for each in report_of(merges / "right-tied-f32")["findings"]] == ["lm_head.weight"]
     assert '"pissa" changes the base' in report_of(merges / "pissa")["error"]
     assert '"IA3" is not supported' in report_of(merges, "diff never/base never/base --adapter ia3")["error"]
 
