@@ -48,19 +48,30 @@ class Diagnosis {
       if (type != actual_.dtype && type != merge_.base_type && exact_fit(merge_, actual_, {type}))
         return {Fault::kRounded, std::string(name_of(type))};
     }
-    if (!expected_.is_adapted())
-      return {expected_.is_saved ? Fault::kSavedDiffers : Fault::kUntouchedDiffers};
+    if (!expected_.is_adapted()) return expected_.is_saved ? Cause{Fault::kSavedDiffers} : untouched_change();
     if (const auto cause = mistake_in_merging()) return *cause;
     const Sample sample = sample_of(merge_, actual_);
     const Estimate estimate = estimate_ratio(sample);
-    if (const auto cause = other_scale(estimate)) return *cause;
-    // Damage to a few rows or columns has low rank too.
-    if (fit_.tally.misfits > actual_.elements() / 2 && !estimate.explains_the_change && has_low_rank(sample))
+    if (const auto cause = other_scale(sample, estimate)) return *cause;
+    if (is_widespread() && !estimate.explains_the_change && rank_of_change(sample) == Rank::kLow)
       return {Fault::kOtherAdapter};
     return {Fault::kAdaptedDiffers};
   }
 
  private:
+  // Damage to a few rows or columns has low rank too.
+  bool is_widespread() const { return fit_.tally.misfits > actual_.elements() / 2; }
+
+  Cause untouched_change() const {
+    constexpr std::int64_t kFewestLines = 8;
+    const Shape& shape = actual_.shape;
+    if (shape.size() < 2 || shape[0] < kFewestLines || shape[1] < kFewestLines)
+      return {Fault::kUntouchedDiffers};
+    const Rank rank = rank_of_change(sample_of(merge_, actual_));
+    if (is_widespread() && rank == Rank::kLow) return {Fault::kOtherAdapter};
+    return {.fault = Fault::kUntouchedDiffers, .has_full_rank = rank == Rank::kFull};
+  }
+
   bool fits_copy_of(const Tensor& tensor) const {
     const Merge copy{tensor, {}, merge_.base_type};
     return tensor.shape == actual_.shape && is_plain_float(tensor.dtype) &&
@@ -101,30 +112,34 @@ class Diagnosis {
     return std::nullopt;
   }
 
-  // Rounding blurs the estimate, so the numbers that a person would have chosen are tried first.
-  std::optional<Cause> other_scale(const Estimate& estimate) const {
+  std::optional<Cause> other_scale(const Sample& sample, const Estimate& estimate) const {
     const Update& update = merge_.updates.front();
     if (update.scale == 0) return std::nullopt;
-    const double alpha = config_.alpha.at(update.layer);
-    std::vector<double> ratios;
+    std::vector<double> ratios{2, 0.5, 4, 0.25};
     for (const NamedScale& each : usual_mistakes(config_, update.layer))
       ratios.push_back(each.scale / update.scale);
-    ratios.insert(ratios.end(), {2, 0.5, 4, 0.25});
-    const bool is_estimated = std::isfinite(estimate.ratio) && estimate.error < std::abs(estimate.ratio) / 10;
-    if (is_estimated) {
-      ratios.insert(ratios.end(),
-                    {std::round(estimate.ratio * alpha) / alpha, std::round(estimate.ratio * 10) / 10,
-                     std::round(estimate.ratio * 100) / 100});
-    }
     for (const double ratio : ratios) {
       if (shows_ratio(ratio)) return scaled(ratio);
     }
-    const double error = 6 * estimate.error / std::abs(estimate.ratio) + 1e-6;
-    if (!is_estimated || error > 0.02 || std::abs(estimate.ratio - 1) < 4 * error ||
-        !shows_ratio(estimate.ratio, error))
-      return std::nullopt;
-    const double ratio = std::stod(fmt::format("{:.2g}", estimate.ratio - 1)) + 1;
-    return Cause{Fault::kOtherScale, fmt::format("about {:.6g} times the config's", ratio), ratio};
+    if (!is_half(actual_.dtype) && !is_half(merge_.base_type))
+      return scale_near(estimate.ratio, 6 * estimate.error / std::abs(estimate.ratio) + 1e-6);
+    for (const DType working : working_types(merge_, actual_)) {
+      if (auto cause = scale_near(balanced_ratio(sample, working, actual_.dtype), 0.005)) return cause;
+    }
+    return std::nullopt;
+  }
+
+  // Rounding blurs an estimate by a relative `error`, so the numbers that a person would choose are tried
+  // first.
+  std::optional<Cause> scale_near(double ratio, double error) const {
+    if (const bool is_sharp = error < 0.02; !is_sharp) return std::nullopt;
+    const double alpha = config_.alpha.at(merge_.updates.front().layer);
+    for (const double round : {std::round(ratio * alpha) / alpha, std::round(ratio * 100) / 100}) {
+      if (shows_ratio(round)) return scaled(round);
+    }
+    if (std::abs(ratio - 1) < 4 * error || !shows_ratio(ratio, error)) return std::nullopt;
+    const double rough = std::stod(fmt::format("{:.2g}", ratio - 1)) + 1;
+    return Cause{Fault::kOtherScale, fmt::format("about {:.6g} times the config's", rough), rough};
   }
 
   Cause scaled(double ratio) const {

@@ -34,6 +34,7 @@ struct Cause {
   Fault fault;
   std::string detail;           // ends the finding's sentence
   std::optional<double> ratio;  // of the scale that was merged to the config's
+  bool has_full_rank = false;   // of the change in an untouched matrix, which no LoRA can then have made
 };
 
 // Tries each mistake on a tensor that does not fit, and names one only if all its elements then do. Otherwise

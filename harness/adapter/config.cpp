@@ -111,6 +111,8 @@ std::shared_ptr<const RE2> compiled(const Node& node, const std::string& text) {
 
 Patterned read_patterned(const Node& root, std::string_view key, std::string_view pattern_key, bool is_rank) {
   const auto number = [&](const Node& node) {
+    if (is_rank && node.value().as<double>() != nullptr)
+      node.fail("a rank is a whole number, with no decimal point");
     return is_rank ? static_cast<double>(node.integer(1, kHighestLoraRank)) : node.number(-1e30, 1e30);
   };
   Patterned setting;

@@ -78,7 +78,8 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"merge_differs", "The values are not the base's plus the adapter's in {0}.", kMergeAgain},
     {"saved_module_differs", "The values are not those that the adapter saved whole in {0}.", kMergeAgain},
     {"base_differs", "The values are not the base's in {0} that the adapter does not change.",
-     "If they were trained, list their modules in modules_to_save. Otherwise merge again into this base."},
+     "Make sure that this is the base that was merged into. If these tensors were trained, list their "
+     "modules in modules_to_save."},
 });
 static_assert(kWordings.size() == static_cast<std::size_t>(Fault::kUntouchedDiffers) + 1);
 

@@ -176,7 +176,9 @@ class Checker {
   // Some causes show only in the model as a whole.
   void settle_causes() {
     const bool is_anchored = result_.visible > 0 || number_of(Fault::kNotMerged) > 0;
-    if (!is_anchored && 2 * other_matrices_ > matrices_ &&
+    // An adapter with more targets changes most matrices too, but not all of them, and not in full rank.
+    const auto full_ranks = static_cast<std::size_t>(std::ranges::count_if(causes_, &Cause::has_full_rank));
+    if (!is_anchored && matrices_ > 0 && (other_matrices_ == matrices_ || 2 * full_ranks > matrices_) &&
         number_of(Fault::kAdaptedDiffers) + number_of(Fault::kOtherAdapter) > 0) {
       const Cause other{Fault::kOtherBase, std::to_string(number_of(Fault::kUntouchedDiffers))};
       for (const Fault fault : {Fault::kUntouchedDiffers, Fault::kAdaptedDiffers, Fault::kOtherAdapter})
@@ -184,7 +186,7 @@ class Checker {
     }
     const bool some_were_merged =
         result_.visible > 0 || std::ranges::any_of(causes_, [](const Cause& cause) {
-          return (cause.fault >= Fault::kMergedTwice && cause.fault <= Fault::kOtherAdapter) ||
+          return (cause.fault >= Fault::kMergedTwice && cause.fault < Fault::kOtherAdapter) ||
                  cause.fault == Fault::kAdaptedDiffers;
         });
     if (some_were_merged) rename(Fault::kNotMerged, {Fault::kPartlyMerged});

@@ -236,10 +236,11 @@ class Planner {
     }
     if (!expected.is_adapted()) return;
     expected.tie_note = fmt::format(
-        "{} are one tensor, so PEFT's merge of a layer into one changes all. The merged model may therefore "
+        "These keys are one tensor: {}. So PEFT's merge of a layer into one changes all. The merged model "
+        "may therefore "
         "not "
         "compute what the adapter did on its base; to avoid that, untie them before the merge.",
-        join(group, " and "));
+        join(group));
     if (!stores_head || merged_model_.tie_word_embeddings == true) return;
     Words side = group;
     std::erase_if(side, [&](const std::string& each) { return is_output_head(each) != is_output_head(key); });

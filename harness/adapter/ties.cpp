@@ -34,10 +34,10 @@ Words tied_embeddings(const Tree& base, const std::set<std::string>& keys, bool 
   std::ranges::stable_sort(group, {}, merge_order);
   const auto stored = std::ranges::find_if(group, [&](const std::string& key) { return base.contains(key); });
   if (stored == group.end()) return {};
-  const std::string first = *stored;
+  const Tensor& first = *find_tensor(base, *stored);
   std::erase_if(group, [&](const std::string& key) {
-    return key != first && base.contains(key) &&
-           !same_bits(*find_tensor(base, key), *find_tensor(base, first));
+    const Tensor* tensor = find_tensor(base, key);
+    return tensor != nullptr && tensor != &first && !same_bits(*tensor, first);
   });
   return group;
 }

@@ -57,6 +57,9 @@ int classify_command(const ClassifyArguments& arguments, const Output& output) {
                                            ReadProgress(stderr).meter("checking"));
     if (result.status() != Status::kPass)
       peft::add_advice_on_forms(result.notes, "The source", source_form, "The target", target_form);
+    // No rule turns an adapter into a model.
+    if (source_form == peft::Form::kAdapter && target_form == peft::Form::kPlain)
+      result.suggested_rules.clear();
     if (arguments.report) {
       const std::string title = fmt::format("{} into {}", arguments.source, arguments.target);
       write_reports(*arguments.report, json_of(result), as_one_case(result, title));
