@@ -15,8 +15,9 @@ def write_model() -> None:
     """Times PEFT's merge too. It has a process of its own, since a child inherits the peak memory."""
     import torch
     from peft import LoraConfig, PeftModel, get_peft_model
-    from transformers import AutoModelForCausalLM, LlamaConfig
+    from transformers import AutoModelForCausalLM, LlamaConfig, logging
 
+    logging.disable_progress_bar()
     config = LlamaConfig(hidden_size=2048, intermediate_size=5632, num_hidden_layers=8)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
