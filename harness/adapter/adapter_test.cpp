@@ -4,6 +4,7 @@
 
 #include "harness/adapter/merge_check.h"
 #include "harness/adapter/rounding.h"
+#include "harness/adapter/unused.h"
 #include "harness/formats/safetensors.h"
 #include "harness/tree/recode.h"
 #include "testing/scratch.h"
@@ -28,6 +29,14 @@ TEST(Rounding, AgreesWithACastOnTiesSubnormalsAndOverflow) {
       }
     }
   }
+}
+
+TEST(UnusedHeads, AHeadThatTheMergedClassNeedsIsNeverExcused) {
+  EXPECT_TRUE(is_unused_head("lm_head.weight", {}, "LlamaForSequenceClassification", true));
+  EXPECT_FALSE(is_unused_head("lm_head.weight", {}, "FSDPLlamaForCausalLM", true));
+  EXPECT_FALSE(is_unused_head("cls.predictions.bias", {}, "BertForMaskedLM", true));
+  EXPECT_FALSE(is_unused_head("classifier.weight", {}, "BertForTokenClassification", true));
+  EXPECT_FALSE(is_unused_head("bert.pooler.dense.weight", {}, "BertForSequenceClassification", true));
 }
 
 // A layer that is large enough for several threads, with a rank of 1, so that a product has no order of sums.

@@ -29,13 +29,17 @@ bool is_unused_head(const std::string& key, const Tree& merged, const std::strin
                       "*ForNextSentencePrediction"});
   }
   if (key.starts_with("cls.seq_relationship.") && is_class({"*ForMaskedLM", "*LMHeadModel"})) return true;
-  static const Words kHeads{"lm_head.*",        "cls.*",           "vocab_*",
-                            "predictions.*",    "classifier.*",    "pre_classifier.*",
-                            "score.*",          "qa_outputs.*",    "embed_out.*",
-                            "proj_out.*",       "*_predictions.*", "classification_head.*",
-                            "final_logits_bias"};
-  const bool is_unused =
-      any_glob_matches(kHeads, key) || (key.starts_with("decoder.") && is_class({"*EncoderModel"}));
+  const auto is_head = [&](const Words& globs, const Words& classes_with_it) {
+    return any_glob_matches(globs, key) && !is_class(classes_with_it);
+  };
+  const bool is_unused = is_head({"lm_head.*", "cls.*", "vocab_*", "predictions.*", "embed_out.*",
+                                  "proj_out.*", "*_predictions.*", "final_logits_bias"},
+                                 {"*LM", "*LMHead*", "*ForConditionalGeneration", "*ForPreTraining"}) ||
+                         is_head({"classifier.*", "score.*"}, {"*Classification", "*ForMultipleChoice"}) ||
+                         is_head({"pre_classifier.*", "classification_head.*"},
+                                 {"*ForSequenceClassification", "*ForMultipleChoice"}) ||
+                         is_head({"qa_outputs.*"}, {"*ForQuestionAnswering"}) ||
+                         (key.starts_with("decoder.") && is_class({"*EncoderModel"}));
   return is_other_class && is_unused && !has_module(merged, key.substr(0, key.find('.')) + ".");
 }
 
