@@ -72,6 +72,8 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
   Words found;
   for (const fs::path& entry : entries_now(run.out())) found.push_back(entry.filename().string());
   const bool resumed = run.spec().resume.has_value();
+  const bool saved_another_step = std::ranges::any_of(
+      run.files, [](const auto& entry) { return entry.second.step && !entry.second.written.empty(); });
   return {
       .status = resumed ? Status::kFail : Status::kError,
       .code = "no_checkpoint",
@@ -86,7 +88,8 @@ Finding no_checkpoint(const RunResult& run, const TrainerFile& trainer) {
                   : "Make `checkpoint` in the trainer file name what the script saves after step {stop}; * "
                     "matches any text.",
       .facts = facts_of(run),
-      .step = run.stop};
+      .step = run.stop,
+      .component = resumed && saved_another_step ? std::optional(Component::kStep) : std::nullopt};
 }
 
 Finding wrote_old_folder(const RunResult& run) {
@@ -208,6 +211,8 @@ std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& t
   if (!made_planned_steps(run))
     return run.spec().parent() ? std::nullopt : std::optional(wrong_step_count(run));
   if (run.checkpoint || run.steps() == 0) return std::nullopt;  // with nothing to do it need not save
+  if (run.spec().rolls_back)
+    return std::nullopt;  // its rotation may have removed it, which an expectation says
   if (run.spec().resume && !trainer.passes(trainer.resume, "stop"))
     return std::nullopt;  // it saves when it likes
   return about(run, no_checkpoint(run, trainer));

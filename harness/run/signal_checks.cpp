@@ -130,6 +130,11 @@ std::optional<Finding> cause_in_the_handling(const RunResult& run, const RunResu
   const auto names = [&](Component component) {
     return std::ranges::any_of(findings, [&](const Finding& each) { return each.component == component; });
   };
+  if (run.is_void() && run.checkpoint && !fs::exists(*run.checkpoint)) {
+    return about(run, trainer, "checkpoint_lost",
+                 "By then it had removed the checkpoint that it resumed from.",
+                 "Remove an older checkpoint only after a new one is complete.");
+  }
   if (spec.kills || (run.is_void() && !outcome.saved)) return std::nullopt;
   if (run.is_void()) {
     return about(run, trainer, "saved_before_loading",

@@ -68,6 +68,10 @@ bool is_about(const Case& spec, const TrainerFile& trainer) {
            uses_placeholder(option->second, "value") == (use.value == true);
   };
   return std::none_of(spec.runs.begin(), spec.runs.end(), [&](const RunSpec& run) {
+    // One case asks for a periodic save, and the other is for a trainer that cannot be asked.
+    if (run.signal && run.signal->phase == "save" &&
+        run.options.empty() == trainer.options.contains("save_every"))
+      return true;
     return (run.ranks && !trainer.ranks) || (run.signal && run.signal->needs_the_probe() && !trainer.probe) ||
            std::any_of(run.options.begin(), run.options.end(), is_foreign);
   });

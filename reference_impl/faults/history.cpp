@@ -26,10 +26,10 @@ void numbering_restarts(Seams& seams) {
   };
 }
 
-// Tests for the end only after a step.
+// Tests for the end only after a step, so a finished run makes its last one again.
 void finished_run_trains_on(Seams& seams) {
   on_event(seams, Event::kResumed, [](Training& training) {
-    if (training.step == training.settings.total) training.advance(), --training.step;
+    if (training.step == training.settings.total) --training.step;
   });
 }
 
