@@ -22,7 +22,7 @@ target_compile_options(ckptcheck_settings INTERFACE
 # A release build optimises these folders fully, since they work on every byte, key or system call. The others mostly
 # wait for trainers, and get -O1.
 set(ckptcheck_hot_folders
-  harness/classify harness/compare harness/formats harness/inspect harness/isolate harness/secrets harness/supervisor
+  harness/audit harness/classify harness/compare harness/formats harness/inspect harness/isolate harness/secrets harness/supervisor
   harness/syscalls harness/transform harness/tree reference_impl/backend reference_impl/model reference_impl/train)
 
 # The flags of each level of optimisation. Optimising test bodies costs more time than it saves.

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <csignal>
 
+#include "harness/cli/audit_command.h"
 #include "harness/cli/check_command.h"
 #include "harness/cli/file_commands.h"
 #include "harness/cli/init_command.h"
@@ -124,6 +125,18 @@ void define_judge(CLI::App& judge, JudgeArguments& arguments) {
   judge.footer("Example:\n  ckptcheck judge /tmp/ckptcheck-x/1-restart-cuts");
   judge.add_option("folder", arguments.folder, "A case's kept folder, wherever it is now")->required();
   judge.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+}
+
+void define_audit(CLI::App& audit, AuditArguments& arguments) {
+  audit.footer(
+      "It only reads, so it is safe beside a live job.\n\n"
+      "Examples:\n  ckptcheck audit out --report report\n  python train.py --resume \"$(ckptcheck audit out "
+      "--latest)\"");
+  audit.add_option("folder", arguments.folder, "The folder that the run saves into")->required();
+  auto* report = audit.add_option("--report", arguments.report, kAboutReport)->type_name("DIR");
+  auto* json = audit.add_flag("--json", arguments.json, "Print one JSON object, and nothing else");
+  audit.add_flag("--latest", arguments.latest, "Print only the checkpoint to resume from, or exit with 1")
+      ->excludes(report, json);
 }
 
 void define_rebuild(CLI::App& rebuild, RebuildArguments& arguments) {
@@ -281,6 +294,8 @@ int run_program(Words words) {
     JudgeArguments judge;
     define_judge(*app.add_subcommand("judge", "Judge a kept case again, without starting the trainer"),
                  judge);
+    AuditArguments audit;
+    define_audit(*app.add_subcommand("audit", "Check the checkpoints and the restarts of a real run"), audit);
     RebuildArguments rebuild;
     define_rebuild(*app.add_subcommand("rebuild", "Build a state that a crash can leave in a folder"),
                    rebuild);
@@ -302,6 +317,7 @@ int run_program(Words words) {
                      : app.got_subcommand("classify") ? classify_command(classify, output)
                      : app.got_subcommand("init")     ? init_command(init)
                      : app.got_subcommand("judge")    ? judge_command(judge)
+                     : app.got_subcommand("audit")    ? audit_command(audit)
                      : app.got_subcommand("rebuild")  ? rebuild_command(rebuild)
                                                       : run_command(arguments);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)

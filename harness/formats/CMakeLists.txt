@@ -1,6 +1,6 @@
 ckptcheck_library(formats
   SOURCES
-    checkpoint.cpp dcp.cpp disk.cpp encoding.cpp file.cpp folder.cpp gguf.cpp hash.cpp inflate_cache.cpp json.cpp
+    checkpoint.cpp crc.cpp dcp.cpp disk.cpp encoding.cpp file.cpp folder.cpp gguf.cpp hash.cpp inflate_cache.cpp json.cpp
     manifest.cpp model_files.cpp npy.cpp open.cpp python_types.cpp region.cpp replacement.cpp safetensors.cpp shards.cpp
     text_errors.cpp toml.cpp torch.cpp unparsed.cpp zip.cpp pickle/length.cpp pickle/literal.cpp pickle/numpy.cpp
     pickle/object.cpp pickle/python_type.cpp pickle/size.cpp pickle/torch.cpp pickle/unpickler.cpp pickle/walk.cpp

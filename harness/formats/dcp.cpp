@@ -2,7 +2,9 @@
 
 #include <memory>
 #include <mutex>
+#include <utility>
 
+#include "harness/formats/crc.h"
 #include "harness/formats/open.h"
 #include "harness/formats/pickle/torch.h"
 #include "harness/tree/assemble.h"
@@ -20,31 +22,62 @@ Checkpoint open_range(const Region& range) {
   return read_archive(range);
 }
 
-Tensor read_chunk(const Region& range, DType dtype, const Shape& shape) {
-  const Checkpoint chunk = open_range(range);
-  const Tensor* tensor = find_tensor(chunk.tree, "");
-  if (tensor != nullptr && tensor->dtype == dtype && tensor->shape == shape) return *tensor;
-  throw Error("{}: holds {}, but {} says {}; the file is corrupt", range.name,
-              tensor != nullptr ? tensor->show() : "no tensor", kDcpMetadata, Tensor{dtype, shape}.show());
-}
+// One chunk of a tensor. Its archive is opened when it is first read.
+class LazyChunk {
+ public:
+  LazyChunk(Region range, DType dtype, Shape elements)
+      : range_(std::move(range)), dtype_(dtype), elements_(std::move(elements)) {}
+
+  void read(std::uint64_t offset, std::span<std::byte> into) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (!read_) open();
+    }
+    read_(offset, into);
+  }
+
+  void check() {
+    std::unique_lock lock(mutex_);
+    const std::vector<IntegrityCheck> checks =
+        checks_.empty() ? open_range(range_).checks : std::exchange(checks_, {});
+    lock.unlock();
+    for (const IntegrityCheck& each : checks) each.run();
+  }
+
+ private:
+  void open() {
+    Checkpoint chunk = open_range(range_);
+    const Tensor* tensor = find_tensor(chunk.tree, "");
+    if (tensor == nullptr || tensor->dtype != dtype_ || tensor->shape != elements_) {
+      throw Error("{}: holds {}, but {} says {}; the file is corrupt", range_.name,
+                  tensor != nullptr ? tensor->show() : "no tensor", kDcpMetadata,
+                  Tensor{dtype_, elements_}.show());
+    }
+    read_ = tensor->read;
+    if (!CrcsWhileReading::is_on()) return;
+    // Only the check of the values has anything to gain from waiting, and a checkpoint may have very many
+    // chunks.
+    for (IntegrityCheck& each : chunk.checks) {
+      each.bytes < tensor->byte_size() ? each.run() : checks_.push_back(std::move(each));
+    }
+  }
+
+  Region range_;
+  DType dtype_;
+  Shape elements_;
+  std::mutex mutex_;
+  ByteReader read_;
+  std::vector<IntegrityCheck> checks_;  // that know what has been read
+};
 
 // Of a packed type, the chunk is its bytes.
-Tensor lazy_chunk(const Region& range, DType dtype, const Shape& shape) {
-  struct State {
-    std::mutex mutex;
-    ByteReader read;
-  };
+std::pair<Tensor, IntegrityCheck> lazy_chunk(const Region& range, DType dtype, const Shape& shape) {
   Shape elements = shape;
   if (is_packed(dtype) && !shape.empty()) elements.back() *= static_cast<std::int64_t>(block_of(dtype));
-  return {is_packed(dtype) ? DType::kU8 : dtype, shape,
-          [state = std::make_shared<State>(), range, dtype, elements](std::uint64_t offset,
-                                                                      std::span<std::byte> into) {
-            {
-              const std::lock_guard lock(state->mutex);
-              if (!state->read) state->read = read_chunk(range, dtype, elements).read;
-            }
-            state->read(offset, into);
-          }};
+  const auto chunk = std::make_shared<LazyChunk>(range, dtype, std::move(elements));
+  return {{is_packed(dtype) ? DType::kU8 : dtype, shape,
+           [chunk](std::uint64_t offset, std::span<std::byte> into) { chunk->read(offset, into); }},
+          {range.size, [chunk] { chunk->check(); }}};
 }
 
 class Reader {
@@ -126,12 +159,10 @@ class Reader {
         throw Malformed(fmt::format("{} is not a size", show_shape(sizes)));
       if (Tensor{*dtype, sizes}.elements() == 0) continue;
       const Region range = range_of(key, start);
-      chunks.push_back({start, lazy_chunk(range, *dtype, sizes)});
+      auto [tensor, check] = lazy_chunk(range, *dtype, sizes);
+      chunks.push_back({start, std::move(tensor)});
       if (!has_crcs_) has_crcs_ = !open_range(range).checks.empty();
-      if (!*has_crcs_) continue;
-      result_.checks.push_back({range.size, [range] {
-                                  for (const IntegrityCheck& check : open_range(range).checks) check.run();
-                                }});
+      if (*has_crcs_) result_.checks.push_back(std::move(check));
     }
     try {
       Tensor whole =

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "harness/formats/crc.h"
 #include "harness/formats/inflate_cache.h"
 #include "harness/tree/limits.h"
 
@@ -146,14 +147,9 @@ Region open_member(const Region& file, const Entry& entry) {
   return with_inflate_cache(stored, entry.size, [stored](const auto& take) { inflate_member(stored, take); });
 }
 
-void check_crc(const Region& member, U32 expected) {
-  uLong crc = 0;
-  member.opaque().stream([&](std::span<const std::byte> bytes) {
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  });
+void check_crc(const std::string& member, U32 crc, U32 expected) {
   if (crc == expected) return;
-  throw Error("{}: has CRC {:08x}, but the archive says {:08x}; the file is corrupt", member.name, crc,
-              expected);
+  throw Error("{}: has CRC {:08x}, but the archive says {:08x}; the file is corrupt", member, crc, expected);
 }
 
 }  // namespace
@@ -178,8 +174,8 @@ ZipArchive read_zip(const Region& file) {
     if (stored += entry.stored_size; stored > file.size)
       file.fail(at, "the members of the zip archive overlap; the file is corrupt");
     inflated += static_cast<double>(entry.size);
-    archive.checks.push_back(
-        {entry.size, [member = slot->second, crc = entry.crc] { check_crc(member, crc); }});
+    archive.checks.push_back({entry.size, [name = slot->second.name, crc = watch_crc(slot->second),
+                                           expected = entry.crc] { check_crc(name, crc(), expected); }});
     if (entry.crc == 0 && entry.method == 0 && entry.size > 0) archive.unwritten.insert(entry.name);
     has_crcs = has_crcs || entry.crc != 0;
   }

@@ -169,7 +169,7 @@ class ModelFolder {
     if (!is_checkpoint && !any_glob_matches({"step*[0-9]", "epoch*[0-9]", "iter*[0-9]"}, own) &&
         !is_beside_a_whole_checkpoint())
       return std::nullopt;
-    const Contents all = contents_under(inventory_, name_);
+    const FileContents all = contents_under(inventory_, name_);
     const bool is_empty = folder_.files.empty() && folder_.subfolders.empty();
     if (all.has_weights || all.is_unread || !(all.has_training_state || (is_checkpoint && is_empty)))
       return std::nullopt;
@@ -227,7 +227,7 @@ class ModelFolder {
                               !any_glob_matches({"*Scheduler*", "*Tokenizer*", "*Processor*"}, *type);
       if (is_there && (!is_a_model || ModelFolder(checkpoint_, inventory_, inner).has_model_config()))
         continue;
-      if (const Contents all = is_there ? contents_under(inventory_, inner) : Contents{};
+      if (const FileContents all = is_there ? contents_under(inventory_, inner) : FileContents{};
           all.has_weights || all.is_unread)
         continue;
       Finding finding =
@@ -314,7 +314,7 @@ void check_unlisted_shards(const Checkpoint& checkpoint, const Inventory& invent
 }
 
 void check_whole(const Checkpoint& checkpoint, const Inventory& inventory, Findings& findings) {
-  const Contents all = contents_under(inventory, "");
+  const FileContents all = contents_under(inventory, "");
   // A file that is unread as a whole has a finding of its own.
   const bool is_reported =
       checkpoint.is_folder && std::any_of(checkpoint.files.begin(), checkpoint.files.end(),

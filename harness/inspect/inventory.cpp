@@ -30,7 +30,7 @@ bool is_bookkeeping(std::string_view name) {
   return RE2::PartialMatch(name, kName) && !name.ends_with(".weight");
 }
 
-void add_tensor(Contents& contents, std::string_view file, std::string_view key, const Leaf& leaf) {
+void add_tensor(FileContents& contents, std::string_view file, std::string_view key, const Leaf& leaf) {
   const auto& tensor = std::get<Tensor>(leaf);
   if (tensor.opaque) {
     // A model that was serialised to bytes before it was pickled.
@@ -66,7 +66,7 @@ FolderContents& add_folder(Inventory& inventory, const std::string& name) {
 
 }  // namespace
 
-void Contents::add(const Contents& other) {
+void FileContents::add(const FileContents& other) {
   has_tensors |= other.has_tensors;
   has_weights |= other.has_weights;
   has_training_state |= other.has_training_state;
@@ -121,8 +121,8 @@ Inventory inventory_of(const Checkpoint& checkpoint) {
   return inventory;
 }
 
-Contents contents_under(const Inventory& inventory, const std::string& folder) {
-  Contents all;
+FileContents contents_under(const Inventory& inventory, const std::string& folder) {
+  FileContents all;
   for (Words left{folder}; !left.empty();) {
     const FolderContents& next = inventory.at(left.back());
     left.pop_back();

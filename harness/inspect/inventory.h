@@ -10,7 +10,7 @@ inline constexpr const char* kKeepTheLastOne =
     "Keep the previous checkpoint, and save or copy this one again.";
 
 // What the leaves of a file amount to.
-struct Contents {
+struct FileContents {
   bool has_tensors = false;  // with at least one element
   bool has_weights = false;
   bool has_training_state = false;  // tensors of an optimizer, a generator or the like
@@ -19,13 +19,13 @@ struct Contents {
   std::string hollow_weight;        // the key of a layer's weight that has the shape [0]
 
   bool is_whole() const { return has_weights && has_training_state; }
-  void add(const Contents& other);
+  void add(const FileContents& other);
 };
 
 // One folder of a checkpoint, without what its subfolders hold.
 struct FolderContents {
   // By their own names. The empty name stands for shards or a distributed checkpoint, and for a lone file.
-  std::map<std::string, Contents, std::less<>> files;
+  std::map<std::string, FileContents, std::less<>> files;
   std::set<std::string> subfolders;  // relative to the checkpoint
 };
 
@@ -36,7 +36,7 @@ using Inventory = std::map<std::string, FolderContents, std::less<>>;
 Inventory inventory_of(const Checkpoint& checkpoint);
 
 // Everything in a folder and below it.
-Contents contents_under(const Inventory& inventory, const std::string& folder);
+FileContents contents_under(const Inventory& inventory, const std::string& folder);
 
 // Whether the name, like optimizer.pt or rng_state_0.pth, says that the file is not meant to hold weights.
 bool is_named_as_training_state(std::string_view file);

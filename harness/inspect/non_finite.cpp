@@ -276,13 +276,15 @@ void check_scalars(const Checkpoint& checkpoint, Verification& result) {
 
 }  // namespace
 
-void check_values(const Checkpoint& checkpoint, Verification& result, const Meter& meter) {
+void check_values(const Checkpoint& checkpoint, Verification& result, const Meter& meter,
+                  const std::set<std::string>* only) {
   Tree zeros;
   Words undecoded, excused;
   for (const auto& [key, leaf] : checkpoint.tree) {
     const auto* tensor = std::get_if<Tensor>(&leaf);
     if (tensor == nullptr) continue;
-    zeros.emplace_hint(zeros.end(), key, Tensor::zeros(tensor->dtype, tensor->shape));
+    if (only == nullptr || only->contains(key))
+      zeros.emplace_hint(zeros.end(), key, Tensor::zeros(tensor->dtype, tensor->shape));
     if (!is_decodable(tensor->dtype) || tensor->opaque ||
         checkpoint.tree.contains(join_key(key, "__dtype__")))
       undecoded.push_back(key);

@@ -32,12 +32,13 @@ Finding unread(const CheckpointFile& file) {
 
 }  // namespace
 
-Verification verify(const Checkpoint& checkpoint, const Meter& meter) {
+Verification verify(const Checkpoint& checkpoint, const Meter& meter,
+                    const std::set<std::string>* non_finite) {
   require_all_ranks(checkpoint);
   Verification result{.findings = find_missing_parts(checkpoint)};
   for (const IntegrityCheck& check : checkpoint.checks) result.checksums += check.is_checksum ? 1 : 0;
   check_checksums(checkpoint, meter);
-  check_values(checkpoint, result, meter);
+  check_values(checkpoint, result, meter, non_finite);
   for (Finding& finding : find_stale_weights(checkpoint, meter))
     result.findings.push_back(std::move(finding));
   Words unsealed;

@@ -1,10 +1,11 @@
 ckptcheck_library(report
   SOURCES
+    audit_report.cpp files/run_figure.cpp
     causes.cpp check_report.cpp classify_report.cpp diff_report.cpp fault_report.cpp inspect_report.cpp json_report.cpp outline.cpp
     progress.cpp read_progress.cpp style.cpp terminal.cpp
     files/annotations.cpp files/digest.cpp files/divergence_figure.cpp files/files.cpp files/junit.cpp
     files/markdown.cpp files/markup.cpp files/page.cpp files/tables.cpp
-  PUBLIC ckptcheck_suite ckptcheck_discover ckptcheck_inspect
+  PUBLIC ckptcheck_suite ckptcheck_discover ckptcheck_inspect ckptcheck_audit
   PRIVATE PkgConfig::re2 pugixml::pugixml)
 ckptcheck_test(report SOURCES causes_test.cpp suite_report_test.cpp LINK ckptcheck_report)
 

@@ -24,7 +24,7 @@ struct ReportFile {
 
 constexpr auto kFiles = std::to_array<ReportFile>({
     {"report.json",
-     R"re(\{\s*"schema": 1,\s*"status": "(PASS|FAIL|ERROR|INCONCLUSIVE|SKIP|NOT_LOADED)",\s*"(trainer|error|loaded)")re"},
+     R"re(\{\s*"schema": 1,\s*"status": "(PASS|FAIL|ERROR|INCONCLUSIVE|SKIP|NOT_LOADED)",\s*"(trainer|error|loaded|checkpoints)")re"},
     {"junit.xml", R"(<\?xml [^>]*>\s*<testsuites name="ckptcheck" )"},
     {"summary.md", R"(## ckptcheck: [A-Z_]+\n)"},
     {"index.html",

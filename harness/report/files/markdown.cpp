@@ -111,6 +111,9 @@ std::string summary_markdown(const Value& report) {
   if (report.find("trainer") != nullptr)
     text += fmt::format("Trainer: {}\n\n", code(text_of(report, "trainer")));
   text += fmt::format("Cases: {}.\n", counts_of(report));
+  if (report.find("curves") != nullptr) {
+    for (const std::string& note : texts_of(report, "notes")) text += fmt::format("\n{}\n", prose(note));
+  }
   if (const std::string faults = faults_of(report); !faults.empty()) text += fmt::format("\n{}.\n", faults);
 
   const std::vector<RootCause> causes = root_causes(report);

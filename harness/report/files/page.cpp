@@ -33,6 +33,7 @@ class Page {
   std::string html() && {
     add_verdict();
     add_causes();
+    for (const Value& run : items_of(report_, "curves")) draw_run(main_, run);
     if (const Value::List& faults = items_of(report_, "faults"); !faults.empty()) {
       main_.add("h2").text("Fault matrix");
       draw_faults(main_, faults);
