@@ -6,7 +6,7 @@
 #include "harness/audit/lineage.h"
 #include "harness/audit/order.h"
 #include "harness/audit/reading.h"
-#include "harness/audit/runs.h"
+#include "harness/audit/references.h"
 
 namespace ckptcheck::audit {
 namespace {
@@ -23,66 +23,6 @@ fs::path checked_root(const fs::path& folder) {
   std::string text = folder.string();
   while (text.size() > 1 && text.ends_with('/')) text.pop_back();
   return text;
-}
-
-void follow_link(const Link& link) {
-  auto& [row, target] = link;
-  if (target != nullptr) {
-    row->condition = target->condition;
-    row->findings = target->findings;
-    row->step = target->step;
-    row->listing.bytes = target->listing.bytes;
-    row->save.target = target->save.path;
-    if (target->facts) row->facts.emplace().components = target->facts->components;
-    return;
-  }
-  // A trainer may remove the old checkpoint before it moves the link.
-  std::error_code gone;
-  if (!row->save.is_pointer && (fs::exists(row->save.path, gone) || !fs::is_symlink(row->save.path, gone))) {
-    row->condition = Condition::kGone;
-    return;
-  }
-  row->condition = Condition::kIncomplete;
-  row->findings.push_back(
-      {.code = "target_missing",
-       .message = fmt::format("It names {}, which is missing.",
-                              row->save.target->lexically_proximate(row->save.folder).string()),
-       .why = "A resume or an evaluation that follows it will fail, or will start from nothing.",
-       .remedy = "Point it at a checkpoint that exists, and keep that one out of the rotation."});
-}
-
-// An older checkpoint may well name a best one that has been replaced since.
-void check_best_checkpoint(const Rows& rows) {
-  Rows newest;
-  for (Row* row : rows) {
-    if (!row->facts || !row->facts->snapshot.step || !row->facts->has_training_state) continue;
-    if (!newest.empty() && row->step > newest[0]->step) newest.clear();
-    if (newest.empty() || row->step == newest[0]->step) newest.push_back(row);
-  }
-  const auto missing_in = [&](const Row* row) {
-    const auto missing = std::ranges::find_if(row->facts->best_checkpoints, [&](const fs::path& path) {
-      std::error_code gone;
-      // The folder may have been moved.
-      return !fs::exists(path, gone) && !fs::exists(row->save.path / ".." / path.filename(), gone) &&
-             !fs::exists(row->save.folder / path.filename(), gone) &&
-             std::ranges::none_of(
-                 rows, [&](const Row* each) { return each->save.path.filename() == path.filename(); });
-    });
-    return missing != row->facts->best_checkpoints.end() ? *missing : "";
-  };
-  const bool is_saving = std::ranges::any_of(rows, [&](const Row* row) {
-    return row->condition == Condition::kBeingWritten || (!newest.empty() && row->step > newest[0]->step);
-  });
-  if (newest.empty() || is_saving ||
-      std::ranges::any_of(newest, [&](const Row* row) { return missing_in(row).empty(); }))
-    return;
-  newest[0]->findings.push_back(
-      {.code = "best_missing",
-       .message = fmt::format("It names {} as the best checkpoint, which is missing.", missing_in(newest[0])),
-       .why = "Training can go on from here, but it cannot end with its best model unless it finds a better "
-              "one.",
-       .remedy = "Put that checkpoint back, and keep it out of any clean-up.",
-       .component = Component::kOther});
 }
 
 std::optional<std::int64_t> first_logged_step(const RunLogs& logs) {
@@ -144,7 +84,14 @@ class Auditor {
     std::optional<std::int64_t> start;
   };
 
+  // Very many files that are each named in their own way, and none like a checkpoint, are a dataset.
   void drop_other_files(RunFolder& folder) {
+    constexpr std::ptrdiff_t kMostDoubtful = 64;
+    const auto is_doubtful = [](const Rows& series) {
+      return series[0]->save.name.likelihood == Likelihood::kDoubtful;
+    };
+    if (std::ranges::count_if(folder.series, is_doubtful) > kMostDoubtful)
+      std::erase_if(folder.series, is_doubtful);
     std::erase_if(folder.series, [&](const Rows& series) { return !selector_.holds_checkpoints(series); });
   }
 
@@ -159,14 +106,16 @@ class Auditor {
       newer = row;
     }
     selector_.put_in_order(series);
-    for (std::size_t i = 0; i < series.size(); ++i) selector_.settle(series, i);
-    for (Row* row : series) {
-      if (row->is_faulty()) excuse_if_active(*row);
-    }
   }
 
   Run read_run(RunFolder& folder) {
     for (Rows& series : folder.series) read_series(series);
+    for (const Rows& series : folder.series) {
+      for (std::size_t i = 0; i < series.size(); ++i) selector_.settle(folder.series, series, i);
+      for (Row* row : series) {
+        if (row->is_faulty()) excuse_if_active(*row);
+      }
+    }
     Run run{.folder = folder.path, .resume_from = selector_.choose(folder.series)};
     for (Row* row : folder.temporary) {
       selector_.read(*row, Depth::kAll);

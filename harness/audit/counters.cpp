@@ -289,17 +289,6 @@ std::optional<Clock> optimizers_clock(const History& history) {
 
 }  // namespace
 
-// Each skipped step halves the scale, and each interval without one doubles it.
-double skippable_steps(const Snapshot* before, const Snapshot& after, double steps) {
-  constexpr double kLargestScale = 0x1p128;
-  const std::optional<LossScaler>& scaler = after.scaler || before == nullptr ? after.scaler : before->scaler;
-  if (!scaler) return 0;
-  const bool is_known = before != nullptr && before->scaler && before->scaler->scale > 0 && after.scaler;
-  const double halvings =
-      std::log2((is_known ? before->scaler->scale : kLargestScale) / (scaler->scale > 0 ? scaler->scale : 1));
-  return std::max(0.0, halvings + std::ceil(steps / std::max(1.0, scaler->growth_interval)));
-}
-
 Signs counter_signs(const History& history, const Clock& clock) {
   std::map<std::string, Component> keys;
   for (const Snapshot& snapshot : history.snapshots) {

@@ -66,10 +66,13 @@ class Position {
   bool has_outlasted_an_epoch(std::size_t last) const {
     const auto& first = snapshots_[0].epoch;
     const auto& then = snapshots_[last].epoch;
-    // The epoch may be counted up at its end, before the position is reset, so one change proves nothing.
-    return first && then && is_proportional(last) &&
-           (*then - *first > 1 || (last > 0 && snapshots_[last - 1].epoch >= *first + 1) ||
-            (clock_.unit == Clock::Unit::kEpoch && last > 0));
+    if (!first || !then || !is_proportional(last) || std::floor(*then) == std::floor(*first)) return false;
+    // The epoch may be counted up at its end, before the position is reset, so one change alone proves
+    // nothing.
+    const bool ends_another_sooner =
+        snapshots_[last + 1].epoch > then && clock_.times[last + 1] < 2 * clock_.times[last];
+    return *then != std::floor(*then) || *then - *first > 1 || snapshots_[last - 1].epoch == then ||
+           ends_another_sooner || clock_.unit == Clock::Unit::kEpoch;
   }
 
   bool may_be_an_epochs_end(std::size_t i) const {

@@ -6,6 +6,7 @@
 #include "harness/audit/keys.h"
 #include "harness/audit/scan.h"
 #include "harness/formats/hash.h"
+#include "harness/formats/model_files.h"
 #include "harness/inspect/inventory.h"
 #include "harness/inspect/survey.h"
 #include "harness/record/contents.h"
@@ -69,7 +70,8 @@ const Tensor* weight_in(const Key& key) {
   const auto* tensor = std::get_if<Tensor>(key.leaf);
   const bool is_weight = tensor != nullptr && key.component == kWeights && !tensor->opaque &&
                          !tensor->shape.empty() &&
-                         !any_glob_matches({"*loss*", "*history*", "*metric*", "callbacks/*"}, key.text);
+                         !any_glob_matches({"*loss*", "*history*", "*metric*", "callbacks/*"},
+                                           key.text.substr(file_of(key.text).size()));
   return is_weight ? tensor : nullptr;
 }
 

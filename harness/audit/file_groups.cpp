@@ -45,8 +45,11 @@ FileGroup together(const std::vector<Entry>& entries) {
   if (entries.size() == 1) return alone(first);
   FileGroup group{first.file, first.name};
   for (const Entry& entry : entries) group.members.push_back(entry.file);
-  const bool has_own_path = !first.name.save.empty() || first.name.role == Role::kWhole ||
-                            (first.name.role == Role::kState && !first.name.has_rank);
+  const bool has_only_json_beside =
+      !is_a_librarys(first.file) &&
+      std::ranges::count_if(entries, &Entry::is_json) + 1 == std::ssize(entries);
+  const bool has_own_path =
+      !first.name.save.empty() || first.name.role == Role::kWhole || has_only_json_beside;
   if (!has_own_path) group.path.clear();
   return group;
 }
@@ -64,10 +67,12 @@ void split_bucket(std::vector<Entry> entries, std::vector<FileGroup>& groups) {
       return true;
     });
     split_bucket(std::move(whole), groups);
-  } else {
-    std::erase_if(
-        entries, [](const Entry& each) { return contains({"config.json", "training_args.bin"}, each.file); });
   }
+  const auto describes = [](const Entry& each) {
+    return contains({"config.json", "training_args.bin"}, each.file);
+  };
+  if (!has([&](const Entry& each) { return is_a_librarys(each.file) && !describes(each); }))
+    std::erase_if(entries, describes);
   const bool has_two_formats = has([](const Entry& each) {
     return each.file.ends_with(".safetensors") && each.name.role != Role::kModel;
   });

@@ -28,6 +28,11 @@ struct LossScaler {
   double growth_interval = 2000;
 };
 
+// How far an RNG has come since it was seeded.
+struct Draws {
+  std::uint64_t seed, count;
+};
+
 enum class Better { kUnknown, kLower, kHigher };
 
 struct BestScore {
@@ -45,6 +50,7 @@ struct Snapshot {
   std::optional<LossScaler> scaler;
   std::optional<double> learning_rate, initial_learning_rate;
   std::map<std::string, std::string> generators;  // a hash of each RNG's state
+  std::map<std::string, Draws> draws;             // of those RNGs whose state shows it
   std::map<std::string, std::int64_t> positions;  // in the data
   std::map<std::string, BestScore> best_scores;
   std::string weights;  // their hash
@@ -77,6 +83,9 @@ struct Clock {
 };
 
 Clock clock_of(const History& history);
+
+// How many of the steps between two snapshots a loss scaler can have skipped. `before` is null for the start.
+double skippable_steps(const Snapshot* before, const Snapshot& after, double steps);
 
 bool nearly_equal(double a, double b);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/audit/draws.h"
 #include "harness/compare/component.h"
 #include "harness/formats/model_files.h"
 #include "harness/inspect/inventory.h"
@@ -80,6 +81,9 @@ class KeyReader {
     const Leaf* place = is_pythons ? key.leaf : beside(key, key.text.ends_with("key") ? "pos" : "2");
     const bool has_place = place != nullptr && std::holds_alternative<Value>(*place);
     snapshot_.generators[key.stable] = key.generator + (has_place ? show(*place) : "");
+    const auto* tensor = std::get_if<Tensor>(key.leaf);
+    if (const auto draws = tensor != nullptr ? draws_of(*tensor) : std::nullopt)
+      snapshot_.draws[key.stable] = *draws;
   }
 
   void read_update_count(const Key& key) {

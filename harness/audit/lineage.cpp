@@ -24,15 +24,34 @@ bool is_same_moment(const Row& a, const Row& b) {
          (a.save.series == b.save.series && !a.save.name.numbers.empty());
 }
 
-// The runs of a sweep are often in folders called 0, 1, 2.
+// Whether the number in its name is its step or its epoch, or a framework or a word says that it counts
+// saves.
+bool is_named_by_progress(const Row& row) {
+  const Name& name = row.save.name;
+  const Snapshot& snapshot = row.facts->snapshot;
+  const auto number = static_cast<double>(name.numbers.empty() ? 0 : name.numbers.back());
+  const auto is_near = [&](double value) { return number > 1 && std::abs(value - number) <= 1; };
+  return name.is_counted || is_near(static_cast<double>(snapshot.step.value_or(0))) ||
+         is_near(snapshot.epoch.value_or(0));
+}
+
+// Folds, seeds and the members of an ensemble are often called 0, 1, 2, and all end at the same step.
 bool numbers_runs(const Rows& rows) {
-  return rows[0]->save.name.series == "# " && std::ranges::none_of(rows, [](const Row* row) {
-           const Snapshot& snapshot = row->facts->snapshot;
-           const auto number =
-               static_cast<double>(row->save.name.numbers.empty() ? 0 : row->save.name.numbers[0]);
-           return number > 1 && (std::abs(static_cast<double>(snapshot.step.value_or(-2)) - number) <= 1 ||
-                                 snapshot.epoch == number);
-         });
+  const Name& name = rows[0]->save.name;
+  if (name.series == "# ")
+    return std::ranges::none_of(rows, [](const Row* row) { return is_named_by_progress(*row); });
+  const Snapshot& first = rows[0]->facts->snapshot;
+  const bool is_level = std::ranges::all_of(rows, [&](const Row* row) {
+    return row->facts->snapshot.step == first.step && row->facts->snapshot.epoch == first.epoch;
+  });
+  const auto count_of = [](const Row* row) {
+    const auto& counters = row->facts->snapshot.counters;
+    return counters.empty() ? 0 : counters.begin()->second.count;
+  };
+  return is_level &&
+         (first.step || first.epoch ||
+          (!name.is_counted && count_of(rows.front()) == count_of(rows.back()))) &&
+         !name.step && !name.epoch;
 }
 
 bool has_same_model(const Row& a, const Row& b) {
@@ -57,6 +76,8 @@ void insert(Row* single, Rows& rows) {
 }
 
 void add_lineages(const Rows& rows, std::vector<Lineage>& lineages) {
+  const bool is_one_run = std::ranges::any_of(
+      rows, [](const Row* row) { return row->save.name.numbers.empty() || is_named_by_progress(*row); });
   bool is_forked = false;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     // Of epoch=3.ckpt and epoch=3-v1.ckpt, the second is the later attempt.
@@ -75,7 +96,7 @@ void add_lineages(const Rows& rows, std::vector<Lineage>& lineages) {
     snapshot.series = rows[i]->save.series;
     snapshot.modified = rows[i]->listing.modified;
     snapshot.may_be_unrelated =
-        is_forked || snapshot.is_of_another_attempt ||
+        is_forked || !is_one_run || snapshot.is_of_another_attempt ||
         (!lineage.rows.empty() && lineage.rows.back()->save.name.version != rows[i]->save.name.version);
     lineage.rows.push_back(rows[i]);
   }

@@ -122,10 +122,10 @@ void assign_steps(const Rows& series) {
   const bool is_constant =
       rows.size() > 1 && rows.front()->save.name.numbers != rows.back()->save.name.numbers &&
       rows.front()->facts->snapshot.weights != rows.back()->facts->snapshot.weights &&
-      rows.front()->facts->framework == Framework::kNone &&
-      !rows.front()->save.name.series.starts_with('#') && std::ranges::all_of(rows, [&](const Row* row) {
-        return row->facts->snapshot.step == rows[0]->facts->snapshot.step;
-      });
+      rows.front()->facts->framework == Framework::kNone && rows.front()->save.name.is_counted &&
+      count_of(*rows.front(), Component::kOptimizer) != count_of(*rows.back(), Component::kOptimizer) &&
+      std::ranges::all_of(
+          rows, [&](const Row* row) { return row->facts->snapshot.step == rows[0]->facts->snapshot.step; });
   for (Row* row : rows) {
     if (is_constant) row->facts->snapshot.step.reset();
   }
@@ -133,6 +133,8 @@ void assign_steps(const Rows& series) {
       std::ranges::any_of(rows, [](const Row* row) { return is_named_by_step(*row); });
   const bool counts_agree =
       !rows.empty() && count_of(*rows[0], Component::kOptimizer) == count_of(*rows[0], Component::kSchedule);
+  bool counts_rise = true;
+  std::optional<std::int64_t> last_updates;
   for (Row* row : series) {
     const Name& name = row->save.name;
     const bool has_a_step =
@@ -145,7 +147,10 @@ void assign_steps(const Rows& series) {
     snapshot.epoch = epoch_of(*row);
     const auto updates = std::max(count_of(*row, Component::kOptimizer),
                                   counts_agree ? count_of(*row, Component::kSchedule) : std::nullopt);
-    row->step = snapshot.step ? snapshot.step : updates ? updates : row->step;
+    // Once the optimizer has been lost, its count is not the step.
+    counts_rise = counts_rise && (!updates || updates > last_updates);
+    last_updates = std::max(last_updates, updates);
+    row->step = snapshot.step ? snapshot.step : updates && counts_rise ? updates : row->step;
   }
 }
 

@@ -56,15 +56,49 @@ class Generator {
       if (shift == replayed_by) continue;
       const auto sign =
           samples_[i - 1].state == samples_[i].state ? standstill(i) : comeback(earlier->second, i);
+      if (!sign && samples_[i - 1].state != samples_[i].state) break;  // it is seeded again by design
       if (!sign) continue;
       replayed_by = shift;
       signs.push_back(*sign);
       if (!sign->doubt.empty()) break;
     }
+    if (first_seen.size() == samples_.size() && setbacks().size() == 1)
+      signs.push_back(rewind(setbacks()[0]));
     return signs;
   }
 
  private:
+  const Draws* draws_at(std::size_t i) const {
+    const auto& draws = history_.snapshots[samples_[i].index].draws;
+    const auto found = draws.find(key_);
+    return found != draws.end() ? &found->second : nullptr;
+  }
+
+  // The samples that are nearer to their seed than the one before.
+  std::vector<std::size_t> setbacks() const {
+    std::vector<std::size_t> found;
+    for (std::size_t i = 1; i < samples_.size(); ++i) {
+      const Draws* before = draws_at(i - 1);
+      const Draws* now = draws_at(i);
+      if (before != nullptr && now != nullptr && before->seed == now->seed && now->count < before->count)
+        found.push_back(i);
+    }
+    return found;
+  }
+
+  // If steps draw different amounts, a run that is seeded again repeats its draws but no saved state.
+  Sign rewind(std::size_t i) const {
+    return {"rng_repeats",
+            Component::kRng,
+            samples_[i].index - 1,
+            samples_[i].index,
+            fmt::format("the RNG went back from draw {} of its seed to draw {}", draws_at(i - 1)->count,
+                        draws_at(i)->count),
+            "A script that sets the same seed again, for an epoch or an evaluation, would look the same.",
+            key_,
+            true};
+  }
+
   // A run that is seeded again at `restart` has, n steps later, the state that it had at step n.
   Sign repeat(std::size_t earlier, std::size_t i) const {
     const Sample& now = samples_[i];
@@ -112,7 +146,8 @@ class Generator {
     const Sample& b = samples_[i];
     const double shift = b.time - a.time;
     const bool is_cyclic = has_period(samples_, shift);
-    if (is_cyclic && samples_.back().time - samples_[0].time >= 2 * shift) return std::nullopt;
+    if (is_cyclic && (samples_.back().time - samples_[0].time >= 2 * shift || setbacks().size() > 1))
+      return std::nullopt;
     Sign sign = repeat(earlier, i);
     if (!could_be_reseeded(earlier, i)) {
       if (std::ranges::count(samples_, b.state, &Sample::state) > 2) return std::nullopt;

@@ -57,16 +57,21 @@ Finding finding_of(const Sign& sign, const History& history) {
 }
 
 // Ranks and logs each show the same loss, and a lost scheduler explains its learning rate.
-void keep_one_for_each_loss(Signs& signs) {
+void keep_one_for_each_loss(Signs& signs, std::size_t snapshots) {
   std::ranges::stable_sort(signs, {}, [](const Sign& sign) {
     return std::tuple(!sign.doubt.empty(), sign.code == "warm_up_repeats", sign.after.value_or(SIZE_MAX),
                       sign.component);
   });
-  std::set<std::pair<Component, std::optional<std::size_t>>> seen;
+  std::set<std::pair<Component, std::size_t>> seen;
   std::set<Component> components;
   std::erase_if(signs, [&](const Sign& sign) {
     const bool is_first = components.insert(sign.component).second;
-    return !seen.emplace(sign.component, sign.after).second || (sign.code == "warm_up_repeats" && !is_first);
+    // Steps that run again overwrite a checkpoint, so the counts show them one save before the log does.
+    const std::size_t after = sign.after.value_or(snapshots);
+    if (sign.component == Component::kStep &&
+        (seen.contains({sign.component, after - 1}) || seen.contains({sign.component, after + 1})))
+      return true;
+    return !seen.emplace(sign.component, after).second || (sign.code == "warm_up_repeats" && !is_first);
   });
 }
 
@@ -88,7 +93,7 @@ Words limits_of(const History& history, const Clock& clock, bool has_log) {
   if (!counts(Component::kSchedule))
     limits.emplace_back("the scheduler, since no count of its steps is saved");
   limits.emplace_back(any([](const Snapshot& each) { return !each.generators.empty(); })
-                          ? "an RNG that was lost without repeating a saved state"
+                          ? "an RNG that was lost without going back to an earlier state"
                           : "the RNG, since its state is not saved");
   limits.emplace_back(any([](const Snapshot& each) { return !each.positions.empty(); })
                           ? "the order of the data"
@@ -137,7 +142,7 @@ Restarts judge_restarts(const History& history) {
   for (Sign& sign : signs) {
     if (sign.needs_only_a_restart && restarts.contains(sign.after)) sign.doubt.clear();
   }
-  keep_one_for_each_loss(signs);
+  keep_one_for_each_loss(signs, history.snapshots.size());
   for (const Sign& sign : signs) result.findings.push_back(finding_of(sign, history));
   result.not_checked = limits_of(history, clock, has_log);
   return result;

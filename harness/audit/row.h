@@ -8,6 +8,7 @@ namespace ckptcheck::audit {
 enum class Condition {
   kComplete,
   kWeightsOnly,
+  kExport,  // such as a best.pt that has some training state, but less than the numbered ones
   kIncomplete,
   kDamaged,
   kNotFinite,

@@ -13,9 +13,6 @@ Signs weight_signs(const History& history, const Clock& clock);
 Signs data_signs(const History& history, const Clock& clock);
 Signs best_score_signs(const History& history);
 
-// How many of the steps between two snapshots a loss scaler can have skipped. `before` is null for the start.
-double skippable_steps(const Snapshot* before, const Snapshot& after, double steps);
-
 struct LogReading {
   bool is_usable = false;  // it counts as the checkpoints do
   Signs signs;

@@ -6,8 +6,31 @@
 #include "harness/audit/order.h"
 #include "harness/audit/reading.h"
 #include "harness/audit/siblings.h"
+#include "harness/tree/glob.h"
 
 namespace ckptcheck::audit {
+namespace {
+
+// Such as last.pt or final.pt. Its siblings are the numbered checkpoints of the same model.
+Findings missing_beside(Row& row, const std::vector<Rows>& run) {
+  if (!row.facts->has_training_state) return {};
+  for (const Rows& series : run) {
+    if (series[0]->save.name.numbers.empty() || series[0]->save.name.words != row.save.name.words) continue;
+    const auto newest =
+        std::find_if(series.rbegin(), series.rend(), [](const Row* each) { return each->facts.has_value(); });
+    if (newest == series.rend() || (*newest)->facts->weight_elements != row.facts->weight_elements) continue;
+    Findings missing = missing_state({*newest, &row}, 1);
+    // What the numbered ones have in their names, or began to save later, is not missing.
+    std::erase_if(missing, [&](const Finding& each) {
+      return each.component == Component::kStep ||
+             (each.component == Component::kEma && is_later(**newest, row));
+    });
+    return missing;
+  }
+  return {};
+}
+
+}  // namespace
 
 void Selector::read(Row& row, Depth depth, const std::string& count) {
   if (row.depth < depth)
@@ -44,25 +67,38 @@ void Selector::put_in_order(Rows& series) {
   sort_by_contents(series);
 }
 
-void Selector::settle(const Rows& series, std::size_t index) {
+Findings Selector::missing_in(const Rows& series, std::size_t index) {
+  const Facts& facts = *series[index]->facts;
+  Findings missing = missing_files(series, index);
+  // These two keep each part in a file of its own.
+  if (!missing.empty() || facts.framework == Framework::kTrainer || facts.framework == Framework::kAccelerate)
+    return missing;
+  for (std::size_t i = index; i-- > 0;) {
+    read(*series[i], Depth::kKeys);
+    if (series[i]->facts) break;
+  }
+  return missing_state(series, index);
+}
+
+void Selector::settle(const std::vector<Rows>& run, const Rows& series, std::size_t index) {
   Row& row = *series[index];
   if (!settled_.insert(&row).second) return;
   read(row, Depth::kAll);
   if (!row.facts || row.facts->is_export_by_design ||
       (row.condition != Condition::kComplete && row.condition != Condition::kWeightsOnly))
     return;
-  // last.ckpt and last-v1.ckpt are no series.
-  if (row.save.name.numbers.empty()) return;
-  Findings missing = missing_files(series, index);
-  // These two keep each part in a file of its own.
-  if (missing.empty() && row.facts->framework != Framework::kTrainer &&
-      row.facts->framework != Framework::kAccelerate) {
-    bool has_earlier = false;
-    for (std::size_t i = index; i-- > 0 && !has_earlier;) {
-      read(*series[i], Depth::kKeys);
-      has_earlier = series[i]->facts.has_value();
+  const Name& name = row.save.name;
+  Findings missing = missing_for_framework(row);
+  if (missing.empty() && name.numbers.empty()) {
+    missing = missing_beside(row, run);
+    // Only last.pt and its like promise all that a resume needs.
+    if (!missing.empty() && !any_glob_matches({"*last *", "*latest *"}, name.series)) {
+      row.condition = Condition::kExport;
+      row.notes.push_back(missing[0].message);
+      return;
     }
-    missing = missing_state(series, index);
+  } else if (missing.empty()) {
+    missing = missing_in(series, index);
   }
   if (missing.empty()) return;
   row.condition = Condition::kIncomplete;
@@ -87,7 +123,7 @@ const Row* Selector::choose(std::vector<Rows>& series) {
     }
     if (!best) return nullptr;
     const Row& row = head(*best);
-    settle(series[*best], --left[*best]);
+    settle(series, series[*best], --left[*best]);
     if (row.condition == Condition::kComplete) return &row;
   }
 }

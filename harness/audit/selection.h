@@ -19,12 +19,14 @@ class Selector {
   void put_in_order(Rows& series);
 
   // Reads all of one checkpoint, and holds it against its siblings.
-  void settle(const Rows& series, std::size_t index);
+  void settle(const std::vector<Rows>& run, const Rows& series, std::size_t index);
 
   // The latest that is complete, or null.
   const Row* choose(std::vector<Rows>& series);
 
  private:
+  Findings missing_in(const Rows& series, std::size_t index);
+
   Progress progress_;
   std::set<fs::path> being_written_;
   std::set<const Row*> settled_;

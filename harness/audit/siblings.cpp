@@ -44,7 +44,8 @@ class Files {
   Findings missing() const {
     Findings findings;
     std::set<std::string> seen;
-    for (std::size_t i = 0; i < files_.size(); ++i) {
+    for (std::size_t turn = 0; turn < files_.size(); ++turn) {
+      const std::size_t i = turn < index_ ? index_ - 1 - turn : turn;  // the nearest earlier one first
       for (const auto& [stable, file] : files_[i]) {
         if (files_[index_].contains(stable) || !seen.insert(stable).second ||
             !is_expected(stable, std::string(last_part_of(file))))
@@ -101,6 +102,24 @@ class Files {
 };
 
 }  // namespace
+
+Findings missing_for_framework(const Row& row) {
+  const auto has = [&](std::string_view glob) {
+    return std::ranges::any_of(row.listing.files,
+                               [&](const std::string& file) { return glob_matches(glob, file); });
+  };
+  const Facts& facts = *row.facts;
+  if (has("optimizer.bin") && has("*model*") && !has("random_states_*") && !has("train*") &&
+      !has("rng_state*"))
+    return {incomplete(
+        "It is a checkpoint of Accelerate's, but has no random_states_0.pkl, which is written last.", kRng)};
+  const bool has_a_scheduler = facts.framework == Framework::kLightning
+                                   ? facts.snapshot.counters.contains("lr_schedulers/0/last_epoch")
+                                   : facts.framework == Framework::kAccelerate && has("scheduler.bin");
+  if (has_a_scheduler && !facts.components.contains(kOptimizer))
+    return {incomplete("It has a scheduler's state, but no optimizer's.", kOptimizer)};
+  return {};
+}
 
 Findings missing_files(const Rows& series, std::size_t index) { return Files(series, index).missing(); }
 

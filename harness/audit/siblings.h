@@ -5,6 +5,9 @@
 // What a checkpoint lacks that the others of its series have. `series` has the oldest first.
 namespace ckptcheck::audit {
 
+// What Accelerate or Lightning would miss, even in a checkpoint that has no sibling.
+Findings missing_for_framework(const Row& row);
+
 // From the lists of files alone.
 Findings missing_files(const Rows& series, std::size_t index);
 

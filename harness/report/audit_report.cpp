@@ -14,8 +14,8 @@ using audit::Row;
 using audit::Run;
 
 std::string condition_of(const Row& row) {
-  constexpr std::array kNames{"complete", "weights_only",  "incomplete", "damaged", "not_finite",
-                              "unread",   "being_written", "temporary",  "gone"};
+  constexpr std::array kNames{"complete",   "weights_only", "export",        "incomplete", "damaged",
+                              "not_finite", "unread",       "being_written", "temporary",  "gone"};
   return kNames.at(static_cast<std::size_t>(row.condition));
 }
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -48,17 +49,20 @@ def evict(files: list[Path]) -> None:
 def compare(program: str, folder: Path) -> None:
     files = sorted(each for each in folder.rglob("*") if each.is_file())
     threads = min(4, len(os.sched_getaffinity(0)))
-    peaks = []
+    peaks, processor, read_times = [], [], []
 
     def audit() -> None:
         child = subprocess.Popen([program, "audit", folder], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
+        processor.append(usage.ru_utime + usage.ru_stime)
         peaks.append(usage.ru_maxrss / 1024)
 
     def read_all(workers: int) -> None:
+        began = time.process_time()
         with ThreadPoolExecutor(workers) as pool:
             list(pool.map(read, files))
+        read_times.append(time.process_time() - began)
 
     print(f"{CHECKPOINTS} checkpoints, {sum(file.stat().st_size for file in files) / 2**30:.1f} GiB")
     for place in ("the page cache", "the disk"):
@@ -72,6 +76,11 @@ def compare(program: str, folder: Path) -> None:
                 each.append(seconds_of(action))
         report(f"an audit from {place}, and a read by one thread", times[0], times[1])
         report(f"an audit from {place}, and a read by {threads} threads", times[0], times[2])
+    report(
+        "the processor time of an audit, and of a read, from the cache",
+        processor[:ROUNDS],
+        read_times[1 : 2 * ROUNDS : 2],
+    )
     print(f"  peak memory: {max(peaks):.0f} MiB")
 
 

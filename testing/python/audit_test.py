@@ -18,7 +18,7 @@ HABITS = {
     "plain": ["fp16", "reseeded"],
     "dcp": [],
     "accelerate": ["fp16"],
-    "trainer": ["only_model"],
+    "trainer": ["only_model", "lora"],
     "lightning": ["per_epoch"],
 }
 LOSSES = {
@@ -145,6 +145,9 @@ def test_the_layouts_of_plain_scripts(tmp_path):
         "interrupted": (3, {}, "last.pt", []),
         "not_finite": (3, {"ckpt_30.pt": "not_finite"}, "ckpt_20.pt", []),
         "key_dropped": (3, {"ckpt_30.pt": "incomplete"}, "ckpt_20.pt", []),
+        "folds": (3, {}, "model_2.pt", []),
+        "lesser_best": (3, {"best.pt": "export"}, "ckpt_20.pt", []),
+        "uneven_draws": (4, {}, "ckpt_40.pt", ["INCONCLUSIVE rng"]),
         "exports": (3, exports, None, []),
     }
     found = {}
@@ -156,6 +159,8 @@ def test_the_layouts_of_plain_scripts(tmp_path):
             latest(folder),
             signs(report),
         )
+        if folder.name == "uneven_draws":
+            assert "from draw 2100 of its seed to draw 900" in report["findings"][0]["message"]
         assert latest(folder) == (report["resume_from"] and os.path.relpath(report["resume_from"], folder))
     assert found == expected
 
@@ -284,7 +289,8 @@ def test_names_stay_text_and_the_report_draws_the_run(runs, tmp_path):
 def test_the_norms_are_pytorchs(runs):
     script = (
         "import sys, torch; state = torch.load(sys.argv[1]); moments = state['optimizer']['state'].values()\n"
-        "for group in (state['model'].values(), *([each[key] for each in moments] for key in ('exp_avg', 'exp_avg_sq'))):\n"
+        "groups = [[each[key] for each in moments] for key in ('exp_avg', 'exp_avg_sq')]\n"
+        "for group in (state['model'].values(), *groups):\n"
         "    print(torch.cat([tensor.double().flatten() for tensor in group]).norm().item())"
     )
     row = audit(runs / "plain/clean")["checkpoints"][0]
