@@ -1,7 +1,7 @@
 ckptcheck_library(audit
   SOURCES
-    activity.cpp audit.cpp best_score.cpp counters.cpp data_position.cpp draws.cpp facts.cpp file_groups.cpp history.cpp
-    keys.cpp learning_rate.cpp lineage.cpp log_steps.cpp names.cpp order.cpp reading.cpp references.cpp repeats.cpp
+    activity.cpp audit.cpp best_score.cpp counters.cpp data_position.cpp draws.cpp facts.cpp file_groups.cpp first_lag.cpp
+    history.cpp keys.cpp learning_rate.cpp lineage.cpp log_steps.cpp names.cpp order.cpp reading.cpp references.cpp repeats.cpp
     restarts.cpp run_logs.cpp runs.cpp saves.cpp scan.cpp selection.cpp siblings.cpp
   PUBLIC ckptcheck_inspect ckptcheck_record
   PRIVATE PkgConfig::re2)

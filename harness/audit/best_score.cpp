@@ -44,7 +44,6 @@ void add_signs(const History& history, const std::string& key, const BestScore& 
   }
   for (const Change& change : changes) {
     if (change.to && (*change.to > change.from) == (better == Better::kHigher)) continue;
-    const Snapshot& a = history.snapshots[change.before];
     const Snapshot& b = history.snapshots[change.after];
     Sign sign{"best_score_worse",
               key.find("sched") != std::string::npos ? Component::kSchedule : Component::kOther,
@@ -55,11 +54,10 @@ void add_signs(const History& history, const std::string& key, const BestScore& 
                   : fmt::format("the best score of {:.6g} was forgotten", change.from),
               "",
               key};
-    constexpr double kClockSkew = 2;
     if (is_guessed && change.to) {
       sign.doubt =
           "Nothing says whether higher is better, so the score may have been lost at its other change.";
-    } else if (b.may_be_unrelated || a.modified > b.modified + kClockSkew) {
+    } else if (b.may_be_unrelated) {
       sign.doubt = "The two checkpoints may be from different runs.";
     }
     signs.push_back(std::move(sign));

@@ -1,8 +1,8 @@
 // Holds the counts of optimizers, schedulers and EMAs against the run's own step.
 #include <algorithm>
 #include <cmath>
-#include <set>
 
+#include "harness/audit/first_lag.h"
 #include "harness/audit/rules.h"
 
 namespace ckptcheck::audit {
@@ -10,24 +10,12 @@ namespace {
 
 using enum Component;
 
-// A scaler that is not saved skips about this many steps while it looks for its scale.
-constexpr double kEarlySkips = 16;
-
 struct Sample {
   std::size_t index;
   const Snapshot* snapshot;
   const Counter* counter;
   double time, count;
 };
-
-// Ranks that each save the optimizer have one between them.
-bool has_one_optimizer(const Snapshot& snapshot) {
-  std::set<std::int64_t> counts;
-  for (const auto& [key, counter] : snapshot.counters) {
-    if (counter.component == kOptimizer) counts.insert(counter.count);
-  }
-  return counts.size() == 1;
-}
 
 class Track {
  public:
@@ -58,7 +46,12 @@ class Track {
       resets[0].doubt =
           "It starts again at even intervals, as it would if the script made a new one for each cycle.";
     }
-    if (auto sign = signs.empty() ? first_offset() : std::nullopt) signs.push_back(*sign);
+    const bool keeps_pace = samples_.size() > 1 && rate_before(1) == 1;
+    const Sequel sequel{samples_.size() > 1, keeps_pace ? samples_[1].time - samples_[0].time : 0};
+    if (signs.empty() && clock_.unit == Clock::Unit::kStep) {
+      if (auto sign = first_lag(*samples_[0].snapshot, samples_[0].index, samples_[0].time, key_, sequel))
+        signs.push_back(*sign);
+    }
     signs.insert(signs.end(), resets.begin(), resets.end());
     return signs;
   }
@@ -80,9 +73,6 @@ class Track {
     return (samples_[i].count - samples_[i - 1].count) / (samples_[i].time - samples_[i - 1].time);
   }
   bool counts_steps() const { return clock_.unit == Clock::Unit::kStep && rate_ == 1; }
-  const char* subject() const {
-    return component_ == kOptimizer ? "optimizer" : component_ == kSchedule ? "scheduler" : "EMA";
-  }
 
   // The updates for each step or epoch that most intervals show. Accumulation and ranks make it any number.
   void choose_rate() {
@@ -111,14 +101,10 @@ class Track {
             std::string seen) const {
     return {std::move(code), component, before, after.index, std::move(seen), "", key_};
   }
-  std::string code() const {
-    return component_ == kOptimizer  ? "optimizer_reset"
-           : component_ == kSchedule ? "scheduler_reset"
-                                     : "ema_reset";
-  }
 
   std::string course(const Sample& a, const Sample& b) const {
-    std::string text = fmt::format("the {}'s count went from {} to {}", subject(), a.count, b.count);
+    std::string text =
+        fmt::format("the {}'s count went from {} to {}", owner_of(component_), a.count, b.count);
     if (a.snapshot->step && b.snapshot->step)
       return text + fmt::format(" while the step went from {} to {}", *a.snapshot->step, *b.snapshot->step);
     return clock_.unit == Clock::Unit::kEpoch
@@ -154,7 +140,8 @@ class Track {
                                                   : next != nullptr && next->count == b.count;
       if (!lags(a, b) || (rests && (!is_exact || component_ == kOptimizer))) return std::nullopt;
     }
-    Sign result = sign(code(), component_, restart_point(a, b), b, course(a, b));
+    Sign result =
+        sign(fmt::format("{}_reset", owner_of(component_)), component_, restart_point(a, b), b, course(a, b));
     if (!is_exact) result.doubt = doubt_of_reset(a, b);
     if (!is_exact && !is_certain && result.doubt.empty()) {
       const bool began_at_a_save = nearly_equal(b.count, rate_ * (b.time - clock_.times[*result.before]));
@@ -219,49 +206,6 @@ class Track {
                          course(a, b)));
     if (!is_steps && (i + 1 == samples_.size() || !nearly_equal(rate_before(i + 1), rate_)))
       result.doubt = "A smaller batch or more data would look the same.";
-    return result;
-  }
-
-  // The checkpoints from before a restart may be gone, and then only the distance to the step is left.
-  std::optional<Sign> first_offset() const {
-    const Sample& first = samples_[0];
-    const Counter& counter = *first.counter;
-    if (clock_.unit != Clock::Unit::kStep || component_ == kEma || first.count <= 0 || !counter.is_uniform)
-      return std::nullopt;
-    if (component_ == kOptimizer && !has_one_optimizer(*first.snapshot)) return std::nullopt;
-    const bool keeps_pace = samples_.size() > 1 && rate_before(1) == 1;
-    const double lag = first.time - first.count;
-    const auto before = first.index > 0 ? std::optional(first.index - 1) : std::nullopt;
-    Sign result = sign(
-        code(), component_, before, first,
-        fmt::format("the {}'s count fell behind: it is {} at step {}", subject(), first.count, first.time));
-    if (lag < -1 && component_ == kOptimizer && (keeps_pace || counter.pace != Pace::kUnknown)) {
-      result = sign(
-          "step_reset", kStep, before, first,
-          fmt::format("the step counter started again: it is {} after {} updates", first.time, first.count));
-      result.doubt = "The run may have taken over another run's optimizer on purpose.";
-      result.needs_only_a_restart = true;
-      return result;
-    }
-    if (lag <= std::max(skippable_steps(nullptr, *first.snapshot, first.time),
-                        counter.pace == Pace::kExact ? 0.0 : 1.0))
-      return std::nullopt;
-    if (counter.pace == Pace::kExact) return result;
-    // Accumulation divides the step by two or more.
-    if (!keeps_pace && counter.pace == Pace::kUnknown &&
-        (samples_.size() > 1 || first.count <= first.time * 2 / 3 + 1))
-      return std::nullopt;
-    const bool began_at_a_save = keeps_pace && std::fmod(lag, samples_[1].time - first.time) == 0;
-    if (!began_at_a_save && lag <= kEarlySkips + first.time / 100 &&
-        (counter.pace == Pace::kUnknown || lag < first.time / 3))
-      return std::nullopt;
-    const bool scheduler_kept_pace = std::ranges::any_of(first.snapshot->counters, [&](const auto& other) {
-      return other.second.component == kSchedule && static_cast<double>(other.second.count) == first.time;
-    });
-    if (!began_at_a_save || !scheduler_kept_pace || first.count < 2 || lag < 4)
-      result.doubt =
-          fmt::format("Skipped steps would look the same, and so would a {} that starts late by design.",
-                      component_ == kOptimizer ? "first update" : "scheduler");
     return result;
   }
 

@@ -22,7 +22,7 @@ class Position {
     const Snapshot& b = snapshots_[i];
     if (values_[i] > values_[i - 1] || values_[i] == 0 ||
         (std::ranges::count(values_, values_[0]) == std::ssize(values_) &&
-         (values_.size() > 2 || !is_named_as_a_total())))
+         (values_.size() > 2 || !(is_named_as_a_total() || std::fmod(values_[0], clock_.times[0]) == 0))))
       return std::nullopt;
     Sign sign{"data_repeats",
               Component::kData,
@@ -33,6 +33,10 @@ class Position {
               "",
               key_};
     if (has_outlasted_an_epoch(i - 1)) return sign;
+    if (values_.size() == 2 && values_[0] == values_[1] && !is_named_as_a_total()) {
+      sign.doubt = "With only two checkpoints, a setting would look the same.";
+      sign.needs_only_a_restart = true;
+    }
     if (a.epoch && b.epoch && std::floor(*b.epoch) != std::floor(*a.epoch)) return std::nullopt;
     if (!is_named_as_a_total() && has_another_risen(a, b)) return std::nullopt;
     if (a.epoch && b.epoch)

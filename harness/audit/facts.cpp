@@ -95,7 +95,13 @@ void apply_framework(const Tree& tree, Facts& facts) {
     snapshot.has_derived_epoch = true;
     if (is_set("fp16") && !snapshot.scaler) snapshot.scaler.emplace();
   }
+  const Value* calls = find_value(tree, "loops/fit_loop/epoch_loop.scheduler_progress/total/completed");
   for (auto& [key, counter] : snapshot.counters) {
+    const bool is_the_only_scheduler =
+        key == "lr_schedulers/0/last_epoch" &&
+        tree.lower_bound("lr_schedulers/1") == tree.lower_bound("lr_schedulers0");
+    if (is_the_only_scheduler && calls != nullptr && calls->as<std::int64_t>() != nullptr)
+      counter.calls = *calls->as<std::int64_t>();
     const bool is_trainers =
         key == "optimizer.pt/state" || (key == "scheduler.pt/last_epoch" && counter.count > 0 &&
                                         counter.settings.find("patience") == std::string::npos);

@@ -23,6 +23,8 @@ const Words kTags{"last",        "latest",  "best",      "final", "current", "re
                   "interrupted", "preempt", "preempted", "prev",  "previous"};
 const Words kFillers{"global", "dict", "train", "full", "hpc", "of"};
 const Words kRankWords{"rank", "shard", "worker"};
+const Words kScores{"acc", "accuracy", "loss", "score", "val", "ppl", "bleu",
+                    "auc", "iou",      "miou", "map",   "wer", "fid"};
 // Their numbers tell the runs of a sweep apart.
 const Words kSettings{"seed",    "lr",   "fold", "run",   "trial", "bs",      "wd", "exp", "job",
                       "dropout", "size", "dim",  "stage", "phase", "version", "v",  "task"};
@@ -116,8 +118,8 @@ class Parser {
       name_.has_rank = true;
       return;
     }
-    const bool is_part_of_word =
-        token.is_glued && !before.empty() && !is_known(before) && is_whole_number(token);
+    const bool is_part_of_word = token.is_glued && !before.empty() && !is_known(before) &&
+                                 !contains(kScores, before) && is_whole_number(token);
     const bool is_fixed = is_part_of_word || contains(kSettings, before);
     name_.series += is_fixed ? token.text + " " : "# ";
     name_.save += token.text + " ";

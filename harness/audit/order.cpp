@@ -61,7 +61,10 @@ bool is_later(const Row& a, const Row& b) {
   // A step may count within its epoch, and either counter may have been lost.
   if (steps * epochs < 0 && updates != 0) return updates > 0;
   if (steps != 0 || epochs != 0) return (steps != 0 ? steps : epochs) > 0;
-  const bool is_level = (step_of(a) && step_of(b)) || (updates_of(a) && updates_of(b) && updates == 0);
+  const bool has_a_best =
+      a.name.find("best") != std::string::npos || b.name.find("best") != std::string::npos;
+  const bool is_level = (step_of(a) && step_of(b)) || (updates_of(a) && updates_of(b) && updates == 0) ||
+                        (epoch_of(a) && epoch_of(b) && updates == 0 && has_a_best);
   if (!is_level) {
     // A count that a restart has reset says too little, so the times are trusted where they are far apart.
     constexpr double kLongerThanACopy = 3600;
@@ -70,7 +73,7 @@ bool is_later(const Row& a, const Row& b) {
   }
   // Of two saves of one step, the one with a number is not overwritten by the next.
   const auto rank = [](const Row& row) {
-    return std::tuple(row.save.name.version, !row.save.name.numbers.empty(),
+    return std::tuple(!row.save.name.numbers.empty(), row.save.name.version,
                       row.name.find("best") == std::string::npos, row.listing.modified);
   };
   return rank(a) > rank(b);

@@ -141,6 +141,15 @@ class Generator {
     return sign;
   }
 
+  // Within their epochs. A position that is higher in the later one may count from the start of the run.
+  bool are_at_other_places(const Sample& a, const Sample& b) const {
+    const auto& later = history_.snapshots[b.index].positions;
+    return std::ranges::any_of(history_.snapshots[a.index].positions, [&](const auto& each) {
+      const auto found = later.find(each.first);
+      return found != later.end() && found->second < each.second;
+    });
+  }
+
   std::optional<Sign> comeback(std::size_t earlier, std::size_t i) const {
     const Sample& a = samples_[earlier];
     const Sample& b = samples_[i];
@@ -155,7 +164,8 @@ class Generator {
       return sign;
     }
     const double epochs = a.epoch && b.epoch ? *b.epoch - *a.epoch : 1;
-    if (is_cyclic && epochs > 0 && is_multiple(epochs, 1) && has_period(samples_, shift / epochs)) {
+    if (is_cyclic && !are_at_other_places(a, b) && epochs > 0 && is_multiple(epochs, 1) &&
+        has_period(samples_, shift / epochs)) {
       sign.doubt = "A script that sets the same seed in each epoch would look the same.";
       sign.needs_only_a_restart = true;
     }

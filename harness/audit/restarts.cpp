@@ -24,6 +24,16 @@ std::optional<std::size_t> after_a_pause(const History& history, const Clock& cl
   return (pace - kLeastRatio * paces[1].first) * span > kLeastSeconds ? std::optional(index) : std::nullopt;
 }
 
+// A run that starts afresh overwrites the first checkpoints, and leaves the later ones.
+std::optional<std::size_t> first_of_an_earlier_attempt(const History& history) {
+  const std::vector<Snapshot>& all = history.snapshots;
+  const auto older = std::ranges::is_sorted_until(all, {}, &Snapshot::modified);
+  if (older == all.end() || !std::ranges::is_sorted(older, all.end(), {}, &Snapshot::modified) ||
+      all.back().modified >= all.front().modified)
+    return std::nullopt;
+  return older - all.begin();
+}
+
 Finding finding_of(const Sign& sign, const History& history) {
   const Snapshot* a = sign.before ? &history.snapshots[*sign.before] : nullptr;
   const Snapshot* b = sign.after ? &history.snapshots[*sign.after] : nullptr;
@@ -141,6 +151,22 @@ Restarts judge_restarts(const History& history) {
   }
   for (Sign& sign : signs) {
     if (sign.needs_only_a_restart && restarts.contains(sign.after)) sign.doubt.clear();
+  }
+  // The first of these two was then written after the second, so all else seems to go back between them too.
+  for (const Sign& sign : Signs(signs)) {
+    if (sign.code != "attempts_mixed" && (sign.code != "step_reset" || !sign.before)) continue;
+    std::erase_if(signs, [&](const Sign& other) {
+      return other.after == sign.after && other.component != Component::kStep;
+    });
+  }
+  if (const auto index = first_of_an_earlier_attempt(history)) {
+    result.notes.push_back(fmt::format(
+        "{} is older than the checkpoints before it, so the run was started again or the folder was copied",
+        history.snapshots[*index].name));
+    for (Sign& sign : signs) {
+      if (sign.after == index && sign.code == "best_score_worse")
+        sign.doubt = "The two checkpoints may be from different runs.";
+    }
   }
   keep_one_for_each_loss(signs, history.snapshots.size());
   for (const Sign& sign : signs) result.findings.push_back(finding_of(sign, history));

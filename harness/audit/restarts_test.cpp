@@ -127,6 +127,18 @@ TEST(Counters, ALagOutlivesTheCheckpointsFromBeforeItsRestart) {
   EXPECT_EQ(verdict(history), "INCONCLUSIVE optimizer Before 12");
 }
 
+TEST(Counters, OneCheckpointAloneCanMakeASuspect) {
+  const auto alone = [](int updates, int scheduled) {
+    History history = counts(kSchedule, {scheduled}, counts(kOptimizer, {updates}));
+    history.snapshots[0].step = 1000;
+    return verdict(history);
+  };
+  EXPECT_EQ(alone(600, 1000), "INCONCLUSIVE optimizer Before 4");
+  EXPECT_EQ(alone(1000, 600), "INCONCLUSIVE schedule Before 4");
+  EXPECT_EQ(alone(250, 250), "");
+  EXPECT_EQ(alone(990, 7), "");
+}
+
 TEST(Counters, MoreUpdatesThanStepsBlameTheStepCounter) {
   EXPECT_EQ(verdict(counts(kOptimizer, {4, 8, 13, 17})), "FAIL step Between 8 and 12");
   EXPECT_EQ(verdict(counts(kOptimizer, {12, 8})), "FAIL step Between 4 and 8");
@@ -180,6 +192,12 @@ TEST(BestScore, ItMayOnlyImprove) {
   EXPECT_EQ(verdict(best(Better::kUnknown, {1, 2, 1})), "INCONCLUSIVE other Between 8 and 12");
   EXPECT_EQ(verdict(best(Better::kHigher, {1, 2, 2})), "");
   EXPECT_EQ(verdict(best(Better::kUnknown, {1, 2})), "");
+}
+
+TEST(BestScore, WhatAnEarlierAttemptLeftIsOnlyASuspect) {
+  const History history = with(best(Better::kLower, {2, 1, 3}), std::vector{8.0, 9.0, 3.0},
+                               [](Snapshot& snapshot, double time) { snapshot.modified = time; });
+  EXPECT_EQ(verdict(history), "INCONCLUSIVE other Between 8 and 12");
 }
 
 TEST(LearningRate, OnlyAReplayThatIsNoCycleFails) {

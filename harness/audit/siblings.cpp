@@ -17,10 +17,11 @@ using enum Component;
 // By a name that is the same in each checkpoint.
 std::map<std::string, std::string> files_of(const Row& row) {
   std::map<std::string, std::string> files;
-  for (const std::string& file : row.listing.files) files[without_numbers_of(row.save.name, file)] = file;
-  if (row.listing.files.empty() && row.listing.real_paths.size() == 1) {
-    const std::string file = row.save.path.filename().string();
-    files[without_numbers_of(row.save.name, file)] = file;
+  const bool is_lone = row.listing.files.empty() && row.listing.real_paths.size() == 1;
+  for (const std::string& file : is_lone ? Words{row.save.path.filename().string()} : row.listing.files) {
+    // The name that it is known by may have a score or a version in it.
+    const bool is_its_name = file == row.save.path.filename() && !row.save.name.has_rank;
+    files[is_its_name ? parse_name(file, false).series : without_numbers_of(row.save.name, file)] = file;
   }
   return files;
 }

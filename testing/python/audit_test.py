@@ -145,6 +145,7 @@ def test_the_layouts_of_plain_scripts(tmp_path):
         "interrupted": (3, {}, "last.pt", []),
         "not_finite": (3, {"ckpt_30.pt": "not_finite"}, "ckpt_20.pt", []),
         "key_dropped": (3, {"ckpt_30.pt": "incomplete"}, "ckpt_20.pt", []),
+        "second_attempt": (5, {}, "epoch=3-loss=-0.03.ckpt", []),
         "folds": (3, {}, "model_2.pt", []),
         "lesser_best": (3, {"best.pt": "export"}, "ckpt_20.pt", []),
         "uneven_draws": (4, {}, "ckpt_40.pt", ["INCONCLUSIVE rng"]),
