@@ -129,6 +129,14 @@ class Generator {
     for (std::size_t other = 1; other < samples_.size(); ++other) {
       if (other != i && samples_[other].state == samples_[other - 1].state) return std::nullopt;
     }
+    for (std::size_t next = i + 1; next < samples_.size() && clock_.unit == Clock::Unit::kStep; ++next) {
+      const Draws* before = draws_at(next - 1);
+      const Draws* after = draws_at(next);
+      // On a GPU, the CPU's generator serves only the loaders.
+      if (before != nullptr && after != nullptr &&
+          static_cast<double>(after->count - before->count) < samples_[next].time - samples_[next - 1].time)
+        return std::nullopt;
+    }
     Sign sign = repeat(i - 1, i);
     if (samples_.size() > 3) return sign;
     if (samples_[0].epoch && samples_[2].epoch) {

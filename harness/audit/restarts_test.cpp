@@ -156,6 +156,8 @@ TEST(Rng, OneThatIsUnusedSeldomUsedOrSeededInEachEpochIsNoFault) {
   EXPECT_EQ(verdict(rng({"a", "a", "b", "b", "c"})), "");
   EXPECT_EQ(verdict(epochs({0.5, 1, 1.5}, rng({"a", "a", "b"}))), "");
   EXPECT_EQ(verdict(rng({"a", "b", "a", "b", "a"})), "");
+  const auto set_draws = [](Snapshot& snapshot, std::uint64_t count) { snapshot.draws["cpu"] = {0, count}; };
+  EXPECT_EQ(verdict(with(rng({"a", "a", "b", "c"}), std::vector<std::uint64_t>{2, 2, 4, 6}, set_draws)), "");
 }
 
 TEST(Rng, OneCycleIsASuspectUntilSomethingShowsARestart) {

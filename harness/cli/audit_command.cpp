@@ -19,6 +19,8 @@ int print_latest(const std::string& folder) {
   if (fs::status(folder, unknown).type() == fs::file_type::not_found) return exit_code(Status::kFail);
   const audit::Audit audit = with_progress(audit::find_latest, folder);
   for (const audit::Row& row : audit.rows) {
+    if (row.condition == audit::Condition::kBeingWritten)
+      print(fmt::format("note: {} was passed over: it is being written\n", printable(row.name)), stderr);
     if (row.depth != audit::Depth::kNone && row.save.name.likelihood == audit::Likelihood::kSure &&
         row.is_faulty())
       print(printable(fmt::format("note: {} was passed over: {}", row.name, row.findings.front().message)) +

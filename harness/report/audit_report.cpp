@@ -265,7 +265,7 @@ Value as_cases(const Audit& audit, const std::string& folder) {
     add_case(report,
              Value::Table{{"name", "restarts of " + run.folder.string()},
                           {"family", "restarts"},
-                          {"title", "No restart lost state"},
+                          {"title", "Whether each restart kept the run's state"},
                           {"status", name_of(status_of(run.restarts.findings))},
                           {"notes", Value::list_of(run.restarts.notes)},
                           {"unobserved", Value::list_of(run.restarts.not_checked)}},

@@ -81,13 +81,20 @@ class Chart {
 
   void draw() const {
     for (const Value& finding : items_of(marks_, "findings")) draw_restart(finding);
-    for (const Value& save : items_of(marks_, "saves")) draw_save(save);
+    // A faulty save must not lie under another of the same step.
+    for (const bool is_faulty : {false, true}) {
+      for (const Value& save : items_of(marks_, "saves")) {
+        if (needs_attention(save) == is_faulty) draw_save(save);
+      }
+    }
     for (std::size_t i = 0; i < panels_.size(); ++i)
       draw_panel(panels_[i], kTop + (kPlot + kGap) * static_cast<double>(i));
-    double last = -1;
-    for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
-      const double at = std::round(axis_.least + share * (axis_.most - axis_.least));
-      if (std::exchange(last, at) != at) text(x(at), bottom_ + kGap, fmt::format("{:.0f}", at), "tick");
+    const double rough = std::max(1.0, (axis_.most - axis_.least) / 10);
+    const double power = std::pow(10, std::floor(std::log10(rough)));
+    const double gap = power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10);
+    for (int i = 0; i <= 10; ++i) {
+      const double at = (std::ceil(axis_.least / gap) + i) * gap;
+      if (at <= axis_.most) text(x(at), bottom_ + kGap, fmt::format("{:.0f}", at), "tick");
     }
     text(kLeft - 24, bottom_ + kGap, unit_, "left");
   }
