@@ -22,7 +22,7 @@ class Position {
     const Snapshot& b = snapshots_[i];
     if (values_[i] > values_[i - 1] || values_[i] == 0 ||
         (std::ranges::count(values_, values_[0]) == std::ssize(values_) &&
-         (values_.size() > 2 || !(is_named_as_a_total() || std::fmod(values_[0], clock_.times[0]) == 0))))
+         (values_.size() > 2 || (!is_named_as_a_total() && std::fmod(values_[0], clock_.times[0]) != 0))))
       return std::nullopt;
     Sign sign{"data_repeats",
               Component::kData,

@@ -41,6 +41,12 @@ void check_best_checkpoint(const Rows& rows) {
   const auto missing_in = [&](const Row* row) {
     const auto missing = std::ranges::find_if(row->facts->best_checkpoints, [&](const fs::path& path) {
       std::error_code gone;
+      // It may be the best itself, under another name.
+      const Name name = parse_name(path.filename().string(), row->facts->framework == Framework::kTrainer);
+      if (name.step    ? name.step == row->step
+          : name.epoch ? static_cast<double>(*name.epoch) == row->facts->snapshot.epoch
+                       : !name.numbers.empty() && name.numbers[0] == row->step)
+        return false;
       // The folder may have been moved, and one of Lightning's versions may name another's checkpoint.
       const fs::path version = path.parent_path().parent_path().filename();
       if (version.string().starts_with("version_") && version != row->save.run.filename()) return false;

@@ -1,5 +1,6 @@
 #include "harness/audit/saves.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
