@@ -167,8 +167,10 @@ def test_the_layouts_of_plain_scripts(tmp_path):
 
 
 def flip(file):
+    """Changes one bit of the first tensor, which follows its name and padding in the archive."""
     content = bytearray(file.read_bytes())
-    content[content.index(b"/data/1") + 130] ^= 1
+    name = re.search(rb"PK\3\4.{22}(..)(..)\w+/data/0", content, re.DOTALL)
+    content[name.end() + int.from_bytes(name[2], "little")] ^= 1
     file.write_bytes(content)
 
 
@@ -199,6 +201,7 @@ def halve(file):
             "checkpoints/checkpoint_3",
         ),
         ("dcp", "step-20/.metadata", Path.unlink, "incomplete", "step-16"),
+        ("dcp", "step-20/__0_0.distcp", flip, "damaged", "step-16"),
         ("dcp", "step-20/__0_0.distcp", halve, "damaged", "step-16"),
     ],
 )
