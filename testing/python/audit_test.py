@@ -169,7 +169,7 @@ def test_the_layouts_of_plain_scripts(tmp_path):
 def flip(file):
     """Changes one bit of the first tensor, which follows its name and padding in the archive."""
     content = bytearray(file.read_bytes())
-    name = re.search(rb"PK\3\4.{22}(..)(..)\w+/data/0", content, re.DOTALL)
+    name = re.search(rb"PK\x03\x04.{22}(..)(..)\w+/data/0", content, re.DOTALL)
     content[name.end() + int.from_bytes(name[2], "little")] ^= 1
     file.write_bytes(content)
 
