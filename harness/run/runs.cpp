@@ -2,25 +2,11 @@
 
 #include <algorithm>
 
-#include "harness/judge/steps.h"
 #include "harness/record/cuts.h"
 #include "harness/run/old_runs.h"
 #include "harness/run/run_checks.h"
 
 namespace ckptcheck {
-namespace {
-
-std::int64_t scaled_up(std::int64_t count, std::int64_t by, std::int64_t over) {
-  return (count * by + over - 1) / over;
-}
-
-std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
-  std::optional<std::size_t> fewest;
-  for (const Saved& each : checkpoints) fewest = std::min(each.stamps.size(), fewest.value_or(SIZE_MAX));
-  return fewest.value_or(0);
-}
-
-}  // namespace
 
 RunResult Runs::start(RunRequest request, std::string_view repeat) {
   request.case_folder = folder_;
@@ -165,140 +151,6 @@ std::int64_t Runs::step(RunId run, const StepRef& step) const {
   const std::int64_t named =
       step.resolve(plans_[run].total, setup_.trainer.steps_per_epoch, setup_.can_stop()).value();
   return named == planned_[run].start ? plans_[run].start : named;
-}
-
-SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
-  const RunPlan& plan = plans_[run];
-  const SignalSpec& signal = plan.spec->signal.value();
-  if (!whole.is_probed() && signal.needs_the_probe()) {
-    throw Unproven(
-        skipped("Only the probe can place a signal inside a step, and it sees no PyTorch optimizer.",
-                "The phases step, save and load work for any trainer."));
-  }
-  if (!whole.is_probed() && !whole.trace && whole.metrics.empty())
-    throw Unproven(skipped("Without the probe, a signal is placed by the logged steps.",
-                           "Set `metrics` in the trainer file."));
-  if (!plan.spec->stop) return {0, whole.is_probed()};
-  const std::int64_t before = std::max(plan.stop - 1, plan.start);
-  if (!whole.is_probed()) return {before - plan.start};
-  return {scaled_up(before, whole.updates(), plan.total) - updates_before(run), true};
-}
-
-// Its next start must go on from its last step, unless it has saved an earlier one in answer to the signal.
-void Runs::place_signalled_cut(RunId run) {
-  RunResult& result = runs_.at(run);
-  const RunPlan& plan = plans_[run];
-  std::int64_t step = result.trace             ? plan.start + result.updates()
-                      : result.metrics.empty() ? plan.start
-                                               : result.metrics.back().step;
-  if (result.is_probed())
-    step = scaled_up(updates_before(run) + result.updates(), plan.total, unbroken(run, plan.total).updates());
-  // A log may be sparse.
-  if (!result.trace && result.signal->saved && result.saved && !traits_.logs_every_step)
-    step = std::max(step, result.saved->step.value_or(step));
-  if (plan.spec->signal->kills) step = plan.start;
-  result.step_at_save = step = std::clamp(step, plan.start, plan.total);
-  move_cut(run, step);
-  result.due_updates = result.updates();
-  if (!result.is_void() || !plan.spec->resume) return;
-  if (plan.spec->signal->kills && result.saved && !result.is_probed()) {
-    throw Unproven(skipped("The trainer saved before it could be killed.",
-                           "Have it log a step before it saves that step."));
-  }
-  result.saved = runs_.at(*plan.spec->resume).saved;
-  if (result.saved) result.checkpoint = result.written(result.saved->relative);
-}
-
-// A script that saves when it likes may not have saved its last steps, and then rightly makes them again.
-void Runs::require_saved_end(const RunResult& saver, const RunResult& resumed) const {
-  if (setup_.can_stop() || saver.stop < saver.total || !saver.last_save ||
-      progress_of(resumed) <= resumed.steps())
-    return;
-  const bool is_fixed = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
-  const std::int64_t step =
-      saver.saved.value().step.value_or(up_to_actual_cut(saver, resumed, saver.stop, is_fixed).stop);
-  if (step >= saver.stop) return;
-  throw Unproven(
-      skipped(fmt::format("The script's last save is that of step {}, and not of its last step.", step),
-              "Have it save at its end too, or make total a multiple of its interval."));
-}
-
-StopRule Runs::stop_rule(RunId run) {
-  const RunPlan& plan = plans_[run];
-  const RunResult& whole = unbroken(run, plan.total);
-  if (plan.spec->signal) return {.signal = signal_rule(run, whole)};
-  const CheckpointPattern pattern(trainer().checkpoint, trainer().metrics);
-  if (whole.counted_steps) return {std::max<std::int64_t>(plan.stop - plan.start, 1)};
-  if (!whole.is_probed())
-    return {.files = pattern.is_numbered() ? fewest_files(pattern.find(whole.written())) : 0};
-  // The run may go past its save only if the step of that save can be told afterwards.
-  const bool shows_weights =
-      whole.updates() > 0 && whole.trace->steps.front().after.state.contains(Component::kWeights);
-  const bool runs_free = plan.spec->preempted && plan.stop + 1 < plan.total &&
-                         (pattern.is_numbered() ? setup_.can_stop() : pattern.is_fixed() && shows_weights);
-  const std::int64_t updates =
-      scaled_up(plan.stop + (runs_free ? 1 : 0), whole.updates(), plan.total) - updates_before(run);
-  return {std::max<std::int64_t>(updates, 1),
-          plan.ranks ? static_cast<std::size_t>(*plan.ranks) : whole.ranks().size(), runs_free};
-}
-
-void Runs::move_cut(RunId run, std::int64_t step) {
-  plans_[run].stop = step;
-  if (runs_.contains(run)) runs_.at(run).stop = step;
-  for (RunId other = run + 1; other < planned_.size(); ++other) {
-    RunPlan& next = plans_[other];
-    if (next.spec->resume != run || next.spec->falls_back_to) continue;
-    next.start = step;
-    if (runs_.contains(other)) runs_.at(other).start = step;
-    if (!runs_.contains(other))
-      move_cut(other, next.spec->load_only ? step : std::max(next.stop, std::min(step + 1, next.total)));
-  }
-}
-
-void Runs::keep_part(RunId run, Record part) {
-  const bool moves = part.stop != plans_[run].stop;
-  static_cast<Record&>(runs_.at(run)) = std::move(part);
-  if (moves) move_cut(run, runs_.at(run).stop);
-}
-
-void Runs::place_cut(RunId run) {
-  const RunResult& result = runs_.at(run);
-  const RunPlan& plan = plans_[run];
-  // A script that counts its steps from 0 may name its checkpoints so too.
-  const bool names_from_zero =
-      traits_.counts_from_zero.value_or(false) && result.saved->step == result.step_at_save - 1;
-  const std::optional<std::int64_t> named = names_from_zero ? std::nullopt : result.saved->step;
-  const std::int64_t step = result.is_probed() ? scaled_up(updates_before(run) + result.updates(), plan.total,
-                                                           unbroken(run, plan.total).updates())
-                                               : named.value_or(result.step_at_save);
-  move_cut(run, std::clamp(step, std::min(plan.start + 1, plan.total), plan.total));
-}
-
-// Only if the updates are not simply the steps is an unbroken run asked how many there should be.
-void Runs::count_updates(RunId run) {
-  RunResult& result = runs_.at(run);
-  const RunPlan& plan = plans_[run];
-  std::int64_t before = updates_before(run);
-  if (result.updates() == plan.steps() && before == plan.start) return;
-  if (result.was_ended || plan.spec->continues_pin || plan.spec->longer_by > 0 ||
-      (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
-    result.due_updates = result.updates();
-    return;
-  }
-  const std::int64_t whole = unbroken(run, plan.total).updates();
-  if (resumes_a_stored_run(run) && !runs_.at(*plan.spec->resume).trace)
-    before = whole * plan.start / plan.total;
-  const std::int64_t if_steady = whole * plan.stop / plan.total - before;
-  // With one update a step, a run that stops elsewhere is wrong. With more, they may only be unevenly spread.
-  const bool fits = whole == plan.total || plan.stop == plan.total || result.updates() == if_steady;
-  result.steady = whole % plan.total == 0 && fits;
-  if (result.steady || plan.stop == plan.total) {
-    result.due_updates = if_steady;
-  } else if (plan.spec->resume) {
-    result.due_updates = unbroken(run, plan.stop).updates() - before;
-  } else if (result.updates() < whole) {
-    result.due_updates = result.updates();
-  }
 }
 
 const RunResult& Runs::execute_run(RunId run) {

@@ -95,3 +95,103 @@ def harness(tmp_path):
     folder = tmp_path / "a b é"
     folder.mkdir()
     return Harness(folder)
+
+
+# A small project that knows nothing of ckptcheck, for the tests of `check` and `init`.
+FULL = pytest.mark.full
+SCRIPT = """import argparse, glob, json, os, shutil, sys, time
+import torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--steps", type=int, default={steps})
+parser.add_argument("--save-every", type=int, default={every})
+{options}
+args = parser.parse_args()
+{seed}
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.Adam(model.parameters(), 0.01)
+step = 0
+def load(path):
+    global step
+    saved = torch.load(path)
+    model.load_state_dict(saved["model"]); optimizer.load_state_dict(saved["optimizer"])
+    {restore}
+def save(path):
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    state = dict(model=model.state_dict(), optimizer=optimizer.state_dict())
+    torch.save(state | dict(step=step, rng=torch.get_rng_state()), path)
+{resume}
+while step < args.steps:
+    x = torch.randn(8, 4)
+    optimizer.zero_grad(); (model(x) - x.sum(1, keepdim=True)).square().mean().backward(); optimizer.step()
+    step += 1
+    if step % args.save_every == 0:
+        {save}
+print(model.weight.tolist())
+"""
+PARTS = {
+    "steps": 12,
+    "every": 3,
+    "options": "parser.add_argument('--resume')",
+    "seed": "torch.manual_seed(0)",
+    "restore": "step = saved['step']; torch.set_rng_state(saved['rng'])",
+    "resume": "if args.resume: load(args.resume)",
+    "save": "save('last.pt')",
+}
+BY_ITSELF = {"options": "", "resume": "if os.path.exists('last.pt'): load('last.pt')"}
+FORGETS_RNG = {"restore": "step = saved['step']"}
+WARM_START = "if args.init_from: model.load_state_dict(torch.load(args.init_from)['model'])"
+
+
+def contents(folder):
+    return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.prefix = folder / "a b é", []
+        self.folder.mkdir()
+        (folder / "tmp").mkdir()
+        self.environment = ENVIRONMENT | {"TMPDIR": str(folder / "tmp")}
+
+    def write(self, **parts):
+        (self.folder / "train.py").write_text(SCRIPT.format(**PARTS | parts))
+        return self
+
+    def plain(self, *words):
+        command = ["python", "train.py", *words]
+        return subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, check=True)
+
+    def call(self, *words, **variables):
+        """Nothing in the project may change."""
+        before = contents(self.folder)
+        done = subprocess.run(
+            [*self.prefix, PROGRAM, *map(str, words)],
+            cwd=self.folder,
+            env=self.environment | variables,
+            capture_output=True,
+            text=True,
+        )
+        print(done.stdout[-6000:], done.stderr)
+        assert contents(self.folder) == before
+        return done
+
+    def answer(self, *words, command="python train.py", **variables):
+        done = self.call(words[0], "--json", *words[1:], "--", *shlex.split(command), **variables)
+        report = json.loads(done.stdout)
+        assert done.returncode == ["PASS", "FAIL", "ERROR", "INCONCLUSIVE"].index(report["status"])
+        return report
+
+    def check(self, *flags, **more):
+        return self.answer("check", *flags, **more)
+
+    def discover(self, *flags, **more):
+        return self.answer("init", "--output", self.folder.parent / "trainer.toml", *flags, **more)
+
+
+def causes(report):
+    return [(each["component"], each["verified"]) for each in report["causes"]]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)

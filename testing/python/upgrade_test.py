@@ -8,9 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import ENVIRONMENT, PROGRAM, PYTHON, ROOT, assert_shows
+from conftest import ENVIRONMENT, FULL, PROGRAM, PYTHON, ROOT, assert_shows
 
-FULL = pytest.mark.full
 OLD = (ROOT / "fixtures/upgrade/train.py").read_text()
 TRAINER = """train = "python train.py --out {out} --steps {total}"
 resume = "python train.py --out {out} --steps {total} --resume {checkpoint}"

@@ -5,9 +5,7 @@
 #include "harness/judge/ranks.h"
 #include "harness/judge/restoration.h"
 #include "harness/judge/steps.h"
-#include "harness/judge/upgrade/inputs.h"
-#include "harness/judge/upgrade/last_save.h"
-#include "harness/judge/upgrade/losses.h"
+#include "harness/judge/upgrade/notes.h"
 #include "harness/judge/upgrade/variables.h"
 #include "harness/record/contents.h"
 
@@ -20,11 +18,7 @@ using Doubt = Ground::Doubt;
 
 constexpr std::size_t kFewestNumbers = 3;  // a learning rate and a loss alone are no model
 
-struct Rank {
-  RestoredState start;
-  Inputs inputs;
-  LossComparison losses;
-};
+using Rank = RankAgainstPin;
 
 const Divergence* find_in(const Divergences& all, Component component, std::int64_t up_to = INT64_MAX) {
   const auto found = std::ranges::find_if(
@@ -60,8 +54,8 @@ class Hearing {
     if (has_its_steps) add_variables();
     const auto is_unproven = [](const Ground& each) { return each.status() != Status::kFail; };
     if (judgement_.status() == Status::kFail) std::erase_if(grounds_, is_unproven);
-    note_rules();
-    if (grounds_.empty()) note_what_was_compared();
+    note_rules(ranks_.front().start, judgement_);
+    if (grounds_.empty()) note_what_was_compared(ranks_.front(), save_, changes_, judgement_);
     return std::nullopt;
   }
 
@@ -270,66 +264,6 @@ class Hearing {
     if ((is_only_in_the_save || is_unexplained) && std::ranges::any_of(variables, is_certain))
       grounds_.clear();
     grounds_.insert(grounds_.end(), variables.begin(), variables.end());
-  }
-
-  void note_rules() {
-    const RestoredState& start = ranks_.front().start;
-    if (!start.unused_rules.empty())
-      judgement_.notes.insert(
-          fmt::format("No pinned parameter matches these transforms: {}.", join(start.unused_rules)));
-    Words renames;
-    for (const auto& [from, to] : start.renamed) {
-      if (from.starts_with("weights/"))
-        renames.push_back(fmt::format("{} as {}", from.substr(8), to.substr(to.find('/') + 1)));
-    }
-    if (!renames.empty())
-      judgement_.notes.insert(fmt::format("With no rule, equal values show {}.", join_some(renames, 2)));
-  }
-
-  void note_what_was_compared() {
-    const Rank& first = ranks_.front();
-    Words exact, close;
-    if (first.start.compared > 0)
-      exact.push_back(
-          fmt::format("the restored state ({})", counted(std::int64_t(first.start.compared), "value")));
-    if (first.inputs.shows_data)
-      (first.inputs.batches_are_exact ? exact : close)
-          .emplace_back(
-              first.inputs.batches_are_exact
-                  ? "every batch"
-                  : "the batches, through their samples where a loader gave them and through the losses");
-    if (first.inputs.shows_rates) exact.emplace_back("every learning rate");
-    const LossComparison& losses = first.losses;
-    if (losses.compared > 0) {
-      const std::string text =
-          fmt::format("{} {}", losses.compared, losses.compared == 1 ? "loss" : "losses");
-      losses.largest_gap == 0 ? exact.push_back(text)
-                              : close.push_back(fmt::format(
-                                    "{} (the largest relative gap is {:.1e}, and the largest bound {:.1e})",
-                                    text, losses.largest_gap, losses.largest_bound));
-    }
-    if (save_.compared > 0)
-      (save_.is_exact ? exact : close)
-          .push_back(counted(std::int64_t(save_.compared), "value") + " of the last save");
-
-    std::string note = changes_.empty() ? "" : fmt::format("Today's run has {}. ", join(changes_));
-    if (!exact.empty()) note += fmt::format("Equal to the pin: {}.", join(exact));
-    if (!close.empty())
-      note += fmt::format("{}Equal within rounding: {}.", exact.empty() ? "" : " ", join(close, "; "));
-    judgement_.notes.insert(note);
-
-    std::set<std::string>& unobserved = judgement_.unobserved;
-    if (first.start.compared == 0) unobserved.emplace("restored state");
-    if (!first.inputs.shows_data) unobserved.emplace("data");
-    if (losses.compared == 0) unobserved.emplace("losses");
-    if (save_.compared == 0) unobserved.emplace("checkpoint");
-    if (!first.start.unverified.empty())
-      unobserved.insert("the restored " + join_some(first.start.unverified, 2));
-    if (!save_.lone.empty()) unobserved.insert("the saved " + join_some(save_.lone, 2));
-    for (const std::string& label : first.start.rebuilt) {
-      judgement_.rulings.add(
-          label, {Disposition::kInert, "the code makes it, and the losses agree although it differs"});
-    }
   }
 
   const Trial& trial_;
