@@ -17,6 +17,6 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/reference_impl ${share}/reference_impl SY
 ckptcheck_test(cli SOURCES as_saved_test.cpp cli_test.cpp fault_matrix_test.cpp file_commands_test.cpp
   judge_command_test.cpp moved_cuts_test.cpp own_folders_test.cpp report_folder_test.cpp rotation_test.cpp secrets_test.cpp
   text_limits_test.cpp unruly_test.cpp LINK ckptcheck_report NEEDS programs)
-ckptcheck_test(upgrade SOURCES upgrade_test.cpp LINK ckptcheck_launch NEEDS programs)
+ckptcheck_test(upgrade SOURCES restarts_test.cpp upgrade_test.cpp LINK ckptcheck_launch NEEDS programs)
 ckptcheck_test(isolation SOURCES isolation_test.cpp LINK ckptcheck_launch NEEDS ckptcheck file_calls forbid)
 ckptcheck_test(verify SOURCES verify_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)

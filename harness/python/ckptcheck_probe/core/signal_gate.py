@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 
 from .observer import observer
+from .pause import PATIENCE
 
 
 class FromHandler(BaseException):  # noqa: N818
@@ -39,11 +41,16 @@ class SignalGate:
             return
         self.passed += 1
         path = os.path.join(os.path.dirname(observer().settings.folder), f"signal-{self.passed}")
+        earlier = threading.enumerate()
         pipe = os.open(path, os.O_RDONLY)
         try:
             os.read(pipe, 1)
         finally:
             os.close(pipe)
+        # Trainer's handler acts through a timer, which a short run would outlast.
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer) and thread not in earlier:
+                thread.join(PATIENCE)
 
     def reach_in_a_hook(self, phase: str) -> None:
         try:

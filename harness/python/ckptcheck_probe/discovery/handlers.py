@@ -13,6 +13,10 @@ def is_the_users(handler: object) -> bool:
         return is_the_users(handler.func)
     if composed := getattr(handler, "signal_handlers", None):  # Lightning adds its own to the script's
         return any(map(is_the_users, composed))
+    if (
+        getattr(handler, "__module__", None) == "transformers.trainer_jit_checkpoint"
+    ):  # the script asked for it
+        return True
     code = getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
     return callable(handler) and code is not None and is_users(code.co_filename)
 
