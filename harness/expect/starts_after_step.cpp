@@ -29,6 +29,8 @@ std::vector<std::int64_t> claimed_starts(const RunResult& run, std::int64_t expe
     const bool logs_next = run.metrics.size() > 1 && run.metrics[1].step == expected + 1;
     if (first < expected || first == expected + 1) claims.push_back(std::max<std::int64_t>(first - 1, 0));
     if (first == expected && logs_next) claims.push_back(expected);
+  } else if (run.logs_every_step && run.steps() == 0 && run.exit.succeeded()) {
+    claims.push_back(run.start);
   }
   return claims;
 }

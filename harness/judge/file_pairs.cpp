@@ -23,7 +23,8 @@ void sort_by_number(Words& paths) {
 std::optional<std::string> last_checkpoint(const Trial& trial) {
   for (auto run = trial.runs.rbegin(); run != trial.runs.rend(); ++run) {
     if (!(*run)->last_save) continue;
-    const bool is_final = run == trial.runs.rbegin() || (*run)->was_ended;
+    const bool is_final =
+        run == trial.runs.rbegin() || (*run)->was_ended || (*run)->stop == trial.last().stop;
     return is_final && trial.last().files.contains(*(*run)->last_save) ? (*run)->last_save : std::nullopt;
   }
   return std::nullopt;

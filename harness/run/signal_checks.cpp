@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/explain/findings.h"
 #include "harness/launch/frameworks.h"
 #include "harness/launch/log.h"
 #include "harness/run/run_checks.h"
@@ -151,6 +152,20 @@ std::optional<Finding> cause_in_the_handling(const RunResult& run, const RunResu
   return std::nullopt;
 }
 
+// Without a trace, a resume that makes a few steps again ends as an exact one does.
+std::optional<Finding> unsaved_steps(const RunResult& run, const RunResult& resumed,
+                                     const TrainerFile& trainer) {
+  if (run.trace || run.signal.value().saved || run.is_void()) return std::nullopt;
+  std::optional<std::int64_t> from =
+      run.saved && run.signal->other_files.empty() ? run.saved->step : std::nullopt;
+  if (!from && resumed.logs_every_step && !resumed.rewrote_log && !resumed.metrics.empty())
+    from = resumed.metrics.front().step - 1;
+  if (from) return from < run.stop ? std::optional(no_save(run, trainer)) : std::nullopt;
+  return unobserved(fmt::format(
+      "Run \"{}\" saved no checkpoint after its signal, and nothing shows at which step run \"{}\" started.",
+      run.name, resumed.name));
+}
+
 }  // namespace
 
 std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup) {
@@ -192,7 +207,10 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
 
 void blame_signal(const RunResult& resumed, const TrainerFile& trainer, Findings& findings) {
   const RunResult* run = resumed.request.parent;
-  if (findings.empty() || run == nullptr || !run->signal || findings.front().status != Status::kFail) return;
+  if (run == nullptr || !run->signal) return;
+  if (auto unsaved = findings.empty() ? unsaved_steps(*run, resumed, trainer) : std::nullopt)
+    return findings.push_back(std::move(*unsaved));
+  if (findings.empty() || findings.front().status != Status::kFail) return;
   if (const auto cause = cause_in_the_handling(*run, resumed, trainer, findings)) {
     for (Finding& each : findings) each.is_symptom = true;
     findings.insert(findings.begin(), *cause);
