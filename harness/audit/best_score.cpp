@@ -64,6 +64,21 @@ void add_signs(const History& history, const std::string& key, const BestScore& 
   }
 }
 
+std::string holder_of(const std::string& key) { return key.substr(0, key.find_last_of("./") + 1); }
+
+// A script may keep the accuracy of the epoch with the best loss as best_acc.
+void doubt_companions(const History& history, const std::map<std::string, BestScore>& kinds, Signs& signs) {
+  for (Sign& sign : signs) {
+    for (const auto& [other, kind] : kinds) {
+      const bool only_improves = std::ranges::count(signs, other, &Sign::key) == 0;
+      if (sign.doubt.empty() && only_improves && holder_of(other) == holder_of(sign.key) &&
+          std::ranges::count(changes_of(history, other), sign.after, &Change::after) > 0)
+        sign.doubt =
+            fmt::format("{} improved at the same time, so this score may only go with that one.", other);
+    }
+  }
+}
+
 }  // namespace
 
 Signs best_score_signs(const History& history) {
@@ -72,6 +87,7 @@ Signs best_score_signs(const History& history) {
     kinds.insert(snapshot.best_scores.begin(), snapshot.best_scores.end());
   Signs signs;
   for (const auto& [key, kind] : kinds) add_signs(history, key, kind, signs);
+  doubt_companions(history, kinds, signs);
   return signs;
 }
 

@@ -114,7 +114,7 @@ class Track {
 
   // Whether it is as far behind as a count that began again since `a` would be.
   bool lags(const Sample& a, const Sample& b) const {
-    if (rate_ == 0 || component_ == kEma) return false;
+    if (rate_ == 0) return false;
     const double fresh = rate_ * (b.time - a.time);
     const double missed = a.count + fresh - b.count;
     const double skipped = skippable_steps(a.snapshot, *b.snapshot, fresh);

@@ -108,14 +108,21 @@ class KeyReader {
         number_beside(key, "growth_interval").value_or(number_beside(key, "scale_window").value_or(1))};
   }
 
+  // The schedulers inside a SequentialLR do. A ChainedScheduler has no count, so its first member's stands
+  // for it.
+  bool starts_at_a_milestone(const Key& key) const {
+    const std::size_t at = std::min(key.text.find("/_schedulers/"), key.text.find("._schedulers."));
+    if (at == std::string_view::npos) return false;
+    const std::string_view member = holder_of(key.text).substr(at + 1);
+    return tree_.contains(fmt::format("{}last_epoch", key.text.substr(0, at + 1))) ||
+           (member != "_schedulers/0/" && member != "_schedulers.0.");
+  }
+
   void read_scheduler(const Key& key, std::string_view name) {
     static const Words kCounts{"last_epoch", "last_step",  "current_step", "step_num", "num_steps",
                                "n_steps",    "step_count", "_step",        "step"};
     const auto found = std::ranges::find(kCounts, name);
-    // The schedulers inside a SequentialLR each start at their own milestone.
-    if (found == kCounts.end() || has(key.text, "/_schedulers/") || has(key.text, "._schedulers.") ||
-        has(key.text, "after_scheduler"))
-      return;
+    if (found == kCounts.end() || starts_at_a_milestone(key) || has(key.text, "after_scheduler")) return;
     const auto count = count_in(*key.leaf);
     if (!count || std::any_of(kCounts.begin(), found,
                               [&](const std::string& better) { return beside(key, better) != nullptr; }))

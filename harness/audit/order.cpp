@@ -52,6 +52,28 @@ bool is_named_by_step(const Row& row) {
                                row.facts->framework != Framework::kAccelerate));
 }
 
+// A step that counts within its epoch is behind the optimizer's count by a whole number of epochs in every
+// checkpoint. One that a restart has lost is behind only from there on.
+void count_steps_across_epochs(const Rows& rows) {
+  const auto has_all = [](const Row* row) {
+    return row->facts->snapshot.step && epoch_of(*row) && updates_of(*row);
+  };
+  if (rows.size() < 2 || !std::ranges::all_of(rows, has_all)) return;
+  const auto epoch = [](const Row* row) { return epoch_of(*row).value(); };
+  const auto behind = [](const Row* row) { return updates_of(*row).value() - step_of(*row).value(); };
+  const auto [first, last] = std::ranges::minmax(rows, {}, epoch);
+  if (epoch(first) == epoch(last)) return;
+  const double length = (behind(last) - behind(first)) / (epoch(last) - epoch(first));
+  const double offset = behind(first) - (length * epoch(first));
+  // Steps and epochs may each count from 0 or from 1.
+  const bool starts_at_zero = offset == 0 || offset == 1 || offset == -length || offset == 1 - length;
+  const auto fits = [&](const Row* row) {
+    return behind(row) == (length * epoch(row)) + offset && step_of(*row) <= length;
+  };
+  if (length < 1 || !starts_at_zero || !std::ranges::all_of(rows, fits)) return;
+  for (Row* row : rows) row->facts->snapshot.step = count_of(*row, Component::kOptimizer);
+}
+
 }  // namespace
 
 bool is_later(const Row& a, const Row& b) {
@@ -100,7 +122,8 @@ bool names_give_order(const Rows& series, const Row& newest) {
 }
 
 void sort_by_contents(Rows& series) {
-  Rows rows = opened(series);
+  const Rows rows = opened(series);
+  count_steps_across_epochs(rows);
   for (const auto measure : {step_of, epoch_of, updates_of}) {
     if (!std::ranges::all_of(rows, [&](const Row* row) { return measure(*row).has_value(); })) continue;
     Rows sorted = rows;
@@ -121,6 +144,7 @@ void sort_by_contents(Rows& series) {
 
 void assign_steps(const Rows& series) {
   const Rows rows = opened(series);
+  count_steps_across_epochs(rows);
   // A key such as `steps` that never changes is a setting.
   const bool is_constant =
       rows.size() > 1 && rows.front()->save.name.numbers != rows.back()->save.name.numbers &&

@@ -85,6 +85,7 @@ TEST(Counters, ACountThatBeginsAgainFails) {
   EXPECT_EQ(verdict(counts(kOptimizer, {2, 4, 2, 4})), "FAIL optimizer Between 8 and 12");
   EXPECT_EQ(verdict(counts(kSchedule, {4, 4, 8})), "FAIL schedule Between 4 and 8");
   EXPECT_EQ(verdict(counts(kEma, {4, 8, 2})), "FAIL ema Between 8 and 12");
+  EXPECT_EQ(verdict(counts(kEma, {4, 4, 8, 12})), "FAIL ema Between 4 and 8");
 }
 
 TEST(Counters, AccumulationAndSkippedStepsAreNoFault) {
@@ -194,6 +195,16 @@ TEST(BestScore, ItMayOnlyImprove) {
   EXPECT_EQ(verdict(best(Better::kUnknown, {1, 2, 1})), "INCONCLUSIVE other Between 8 and 12");
   EXPECT_EQ(verdict(best(Better::kHigher, {1, 2, 2})), "");
   EXPECT_EQ(verdict(best(Better::kUnknown, {1, 2})), "");
+}
+
+TEST(BestScore, OneThatGoesWithAnotherIsOnlyASuspect) {
+  const auto beside = [](const std::vector<double>& losses) {
+    return verdict(with(best(Better::kHigher, {5, 6, 4}), losses, [](Snapshot& snapshot, double loss) {
+      snapshot.best_scores["best_loss"] = {loss, Better::kLower};
+    }));
+  };
+  EXPECT_EQ(beside({3, 2, 1}), "INCONCLUSIVE other Between 8 and 12");
+  EXPECT_EQ(beside({3, 2, 2}), "FAIL other Between 8 and 12");
 }
 
 TEST(BestScore, WhatAnEarlierAttemptLeftIsOnlyASuspect) {

@@ -60,6 +60,26 @@ TEST_F(Upgrades, ANumberThatFollowsFromTheCodeIsShownSoByAFreshRun) {
             "format equivalent");
 }
 
+TEST_F(Upgrades, AValueWhoseKeyIsGoneIsLookedForByItsValue) {
+  const auto saving = [&](const std::string& key, int resumed) {
+    script(fmt::format(R"(n=1; ! resumed || n={}; train; sed -i "s/}}/, \"{}\": $n}}/" "$1/last.json")",
+                       resumed, key));
+  };
+  saving("tokens", 700);
+  pin("no-trace");
+  saving("seen", 700);
+  EXPECT_EQ(upgrade("no-trace"), "PASS");
+  saving("seen", 300);
+  EXPECT_EQ(upgrade("no-trace"), "INCONCLUSIVE other");
+  EXPECT_THAT(message(), HasSubstr("tokens has no equal"));
+}
+
+TEST_F(Upgrades, AFileThatCannotBeSearchedIsRefused) {
+  script(R"(! resumed || cat "$1/state.gz"; train; echo "$PWD" | gzip >"$1/state.gz")");
+  EXPECT_EQ(shell("ckptcheck pin pin --trainer t.toml"), 2);
+  EXPECT_THAT(errors(), HasSubstr("state.gz: is compressed"));
+}
+
 TEST_F(Upgrades, PathsAndSecretsStayOutAndThePathsComeBack) {
   script(R"(if resumed; then [[ $(<"$1/where.txt") == "$1 $PWD "* ]] || exit 9; fi
             train; echo "$1 $PWD $API_TOKEN" >"$1/where.txt")");

@@ -178,6 +178,9 @@ void add_doubt(Doubt doubt, Finding& finding) {
          "The restored state is exact, but the rules add or drop parameters, so the training may differ by "
          "design.",
          std::string(kPinAgain));
+  } else if (doubt == Doubt::kVanished) {
+    word("unproven",
+         "Today's code has either dropped this state on purpose, or renamed it and lost its value.", "");
   } else if (doubt == Doubt::kLiveOnly) {
     word("unproven", "It has not changed the training in these steps, but it may do so later.", "");
   }

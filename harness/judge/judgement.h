@@ -99,6 +99,7 @@ struct Ground {
     kInexactPin,  // the pinned code's own resume lost that state
     kOtherModel,  // the rules add or drop parameters
     kUndeclared,  // the parameters differ, no rule says how, and the losses agree
+    kVanished,    // today's save has no equal of a value that training moves
     kLiveOnly,    // only a variable differs
   };
 

@@ -17,17 +17,30 @@ bool is_in_a_name(char letter) {
   return std::isalnum(byte) != 0 || byte >= 0x80 || letter == '_' || letter == '-' || letter == '.';
 }
 
+bool is_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path == home;
+}
+
+// A script's defaults often name a cluster's folders, which this machine need not have.
+bool is_a_root(const std::string& folder) {
+  std::error_code unreadable;
+  return folder != "/dev" && (fs::exists(folder, unreadable) ||
+                              contains({"/Users", "/data", "/datasets", "/fsx", "/gpfs", "/home", "/lustre",
+                                        "/mnt", "/nfs", "/projects", "/scratch", "/work", "/workspace"},
+                                       folder));
+}
+
 }  // namespace
 
 Words absolute_paths_in(std::string_view text) {
   static const RE2 kPath(
-      R"re((?:^|file://|[^\w./}\x80-\xff~-])((/[\w.\x80-\xff-]+/[^/\s"'<>:,;()\[\]{}\\]+)[^\s"'<>:,;()\[\]{}\\]*))re",
+      R"re((?:^|file://|(?:^|[\s"'])-[a-zA-Z]|[^\w./}\x80-\xff~-])((/[\w.\x80-\xff-]+)(?:/[^\s"'<>:,;()\[\]{}\\]+)?))re",
       RE2::Latin1);
   Words paths;
   re2::StringPiece rest(text.data(), text.size());
   for (std::string path, start; RE2::FindAndConsume(&rest, kPath, &path, &start);) {
-    std::error_code unreadable;
-    if (!start.starts_with("/dev/") && fs::exists(start, unreadable)) paths.push_back(path);
+    if (path == start ? is_home(path) : is_a_root(start)) paths.push_back(path);
   }
   return paths;
 }
@@ -38,8 +51,10 @@ std::string with_folder_replaced(std::string text, const fs::path& folder, std::
     const std::size_t end = at + from.size();
     const bool ends_a_sentence =
         end < text.size() && text[end] == '.' && (end + 1 == text.size() || !is_in_a_name(text[end + 1]));
-    const bool is_whole = (at == 0 || (!is_in_a_name(text[at - 1]) && text[at - 1] != '}')) &&
-                          (end == text.size() || !is_in_a_name(text[end]) || ends_a_sentence);
+    const bool follows_a_flag = at >= 2 && text[at - 2] == '-' && (at == 2 || !is_in_a_name(text[at - 3]));
+    const bool is_whole =
+        (at == 0 || follows_a_flag || (!is_in_a_name(text[at - 1]) && text[at - 1] != '}')) &&
+        (end == text.size() || !is_in_a_name(text[end]) || ends_a_sentence);
     if (is_whole) text.replace(at, from.size(), to);
     at += is_whole ? to.size() : 1;
   }

@@ -11,7 +11,8 @@ struct Folders {
   fs::path project;  // in which the command ran
 };
 
-// Those that exist here, at least in their first two parts. A word such as "/n" in a vocabulary does not.
+// The home folder, and whatever lies in a top folder of this machine or of a usual cluster. A word such as
+// "/n" in a vocabulary is no path.
 Words absolute_paths_in(std::string_view text);
 
 // The text with `to` in the place of a folder, wherever a path starts with the whole of that.

@@ -24,6 +24,9 @@ TEST(PinnedPaths, TheOutputFolderAndTheProjectFollowThePin) {
 
 TEST(PinnedPaths, OfAnyOtherRealPathOnlyTheNameIsLeft) {
   EXPECT_EQ(moved("'/usr/bin/env' '/usr/bin'"), "'{ckptcheck:elsewhere}/env' '{ckptcheck:elsewhere}/bin'");
+  EXPECT_EQ(moved("cc -I/usr/include"), "cc -I{ckptcheck:elsewhere}/include");
+  EXPECT_EQ(moved("/lustre/team/cache /tmp/not-made/yet"),
+            "{ckptcheck:elsewhere}/cache {ckptcheck:elsewhere}/yet");
 }
 
 TEST(PinnedPaths, WhatOnlyLooksLikeAPathStays) {

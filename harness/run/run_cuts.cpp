@@ -62,6 +62,16 @@ void Runs::place_signalled_cut(RunId run) {
   if (result.saved) result.checkpoint = result.written(result.saved->relative);
 }
 
+// A void run does not show from which step it resumed, so the run after it does.
+void Runs::place_cut_before(RunId void_run, const RunResult& next) {
+  const RunId origin = plans_[void_run].spec->resume.value();
+  const RunResult& saver = runs_.at(origin);
+  if (!saver.last_save || saver.is_void() || !(saver.signal ? saver.signal->saved : saver.was_ended)) return;
+  const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
+  keep_part(origin, up_to_actual_cut(saver, next, saver.step_at_save, one_path));
+  move_cut(void_run, saver.stop);
+}
+
 // A script that saves when it likes may not have saved its last steps, and then rightly makes them again.
 void Runs::require_saved_end(const RunResult& saver, const RunResult& resumed) const {
   if (setup_.can_stop() || saver.stop < saver.total || !saver.last_save ||

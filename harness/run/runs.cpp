@@ -179,6 +179,7 @@ const RunResult& Runs::execute_run(RunId run) {
         saver.signal ? saver.signal->saved && !saver.is_void() : saver.was_ended;
     if (may_have_saved_earlier && saver.last_save)
       keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, one_path));
+    if (saver.is_void() && saver.spec().resume) place_cut_before(*parent, result);
     if (!plan.spec->falls_back_to) require_saved_end(saver, result);
   }
   if (result.signal) return place_signalled_cut(run), result;

@@ -228,6 +228,13 @@ void blame_signal(const RunResult& resumed, const TrainerFile& trainer, Findings
     } else if (is_half_a_step) {
       each.message += " The handler saved at once, in the middle of the step.";
       each.remedy = kSetAFlag;
+    } else if (run->signal->saved && run->stop < run->step_at_save && each.component == Component::kRng) {
+      each.message +=
+          fmt::format(" The emergency save has the weights of step {}, but the run went on to step {}.",
+                      run->stop, run->step_at_save);
+      each.remedy =
+          "A save from inside a step holds an RNG that the step has already drawn from. Save once the step "
+          "is complete.";
     }
   }
 }

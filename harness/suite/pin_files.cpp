@@ -77,6 +77,13 @@ std::string in_utf32(const std::string& text) {
   return bytes;
 }
 
+// By gzip, bzip2, xz, Zstandard or LZ4.
+bool is_compressed(std::string_view bytes) {
+  return std::ranges::any_of(
+      Words{"\x1f\x8b\x08", "BZh91AY", "\3757zXZ", "\x28\xb5\x2f\xfd", "\x04\x22\x4d\x18"},
+      [&](const std::string& magic) { return bytes.starts_with(magic); });
+}
+
 // Empty for a file that is no checkpoint by itself.
 std::optional<Checkpoint> parsed(const fs::path& file) {
   try {
@@ -154,8 +161,13 @@ class Writer {
           bytes.find(in_utf32(folder / "")) != std::string::npos)
         refuse(file, "the absolute path " + folder.string());
     }
-    const std::string_view kept = bytes;
-    if (bytes == original && !is_utf8(kept) && known_secrets().occurs_in(kept)) refuse(file, "a secret");
+    if (!is_utf8(bytes) && known_secrets().occurs_in(bytes)) refuse(file, "a secret");
+    if (is_compressed(bytes)) {
+      throw Error(
+          "{}: is compressed, so it cannot be searched for paths and secrets; have the script save it "
+          "uncompressed",
+          file.string());
+    }
     fs::create_directories((pin_.folder / file).parent_path());
     write_file(pin_.folder / file, bytes);
     return hash_of_text(bytes);

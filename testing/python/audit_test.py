@@ -138,6 +138,8 @@ def test_the_layouts_of_plain_scripts(tmp_path):
         "overwritten": (1, {}, "ckpt.pt", []),
         "one_folder": (1, {}, ".", []),
         "ring": (3, {}, "ckpt_0.pt", []),
+        "steps_in_epoch": (5, {}, "ckpt_5.pt", []),
+        "chained_schedule_lost": (4, {}, "ckpt_40.pt", ["FAIL schedule"]),
         "with_data": (3, {}, "30.pt", []),
         "sweep": (14, {}, "multirun/1/last.pt", []),
         "gan": (3, {}, "gan-150.pt", []),

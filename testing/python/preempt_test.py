@@ -9,7 +9,7 @@ from conftest import FULL, PYTHON, TRAINERS, causes
 # The handler, the case, and the first finding's code and component, if the handler is unsound there.
 HANDLERS = [
     ("flag", "inside_a_step@phase=accumulation", None),
-    ("saves_at_once", "inside_a_step@phase=forward", "state_not_restored rng"),
+    ("saves_at_once", "inside_a_step@phase=forward", "diverged rng"),
     ("flag", "in_its_own_save", None),
     ("flag", "twice", None),
     ("flag", "while_loading", None),
@@ -44,10 +44,10 @@ def trainer_for(harness, more=""):
     [pytest.param(*each, marks=[FULL] * (i > 1)) for i, each in enumerate(HANDLERS)],
 )
 def test_a_handler_fails_only_where_it_is_unsound(harness, handler, case, finding):
-    trainer = trainer_for(harness, "grace = 3" if handler == "hangs" else "")
-    [result] = harness.run(trainer, "preempt", "--only", f"preempt/{case}", "--fast", HANDLER=handler)[
-        "cases"
-    ]
+    trainer = trainer_for(
+        harness, "grace = 3\n" * (handler == "hangs") + "experiment_budget = 0" * bool(finding)
+    )
+    [result] = harness.run(trainer, "preempt", "--only", f"preempt/{case}", HANDLER=handler)["cases"]
     assert result["status"] == ("FAIL" if finding else "PASS")
     for first in result["findings"][:1]:
         assert f"{first['code']} {first['component']}" == finding

@@ -141,6 +141,13 @@ def test_a_lost_best_score_fails_although_a_later_score_beats_it(tmp_path):
     assert (outcome, case["findings"][0]["key"]) == ("FAIL other", "best")
 
 
+@FULL
+def test_a_best_score_that_is_renamed_and_lost_does_not_pass(tmp_path):
+    script = re.sub(r"\bbest\b", "lowest", edited(OLD, {'best = saved["best"]': "pass"}))
+    outcome, case = upgrade(project_in(tmp_path / "today", script), PIN)
+    assert (outcome, case["findings"][0]["key"]) == ("INCONCLUSIVE", "best")
+
+
 def test_other_kernels_pass_and_the_verdict_says_what_it_compared(tmp_path):
     script = edited(OLD, {"(q @ k.transpose(1, 2) / 8**0.5)": "((q / 8**0.5) @ k.transpose(1, 2))"})
     outcome, case = upgrade(project_in(tmp_path / "today", script), PIN, **PLAINEST_KERNELS)

@@ -38,6 +38,7 @@ class Comparison {
         pinned_(saved_values(trial.whole(), baseline_.state_files)),
         today_(saved_values(trial.last(), baseline_.state_files)),
         at_cut_(at_cut),
+        parameters_(trial.whole().trace ? parameters_of(*trial.whole().trace) : Parameters{}),
         labels_(labels_of(pinned_.tree)),
         presets_(preset_keys(policy.presets, pinned_.tree)) {
     if (!trial.whole().is_probed() || !trial.whole().trace->start) return;
@@ -64,13 +65,20 @@ class Comparison {
         if (is_float(leaf)) largest_[last_part(key)] = std::max(largest_[last_part(key)], size_of(leaf));
       }
     }
-    const Parameters parameters = trial_.whole().trace ? parameters_of(*trial_.whole().trace) : Parameters{};
-    for (const auto& [key, each] : migrate(tensors, parameters, policy_.upgrade->rules).tensors)
+    for (const auto& [key, each] : migrate(tensors, parameters_, policy_.upgrade->rules).tensors)
       compare_one(start_.renamed.contains(key) ? start_.renamed.at(key) : key, each.tensor, each.sources);
+    for (const Orphan& each : orphans_) find_by_value(each);
     return std::move(result_);
   }
 
  private:
+  // A pinned value whose key today's save lacks.
+  struct Orphan {
+    std::string key;
+    Leaf value;
+    Words sources;
+  };
+
   double movement_of(const std::string& key) const {
     constexpr double kUnknown = 0.01;  // of its size
     const Leaf& leaf = pinned_.tree.at(key);
@@ -114,6 +122,47 @@ class Comparison {
     return std::nullopt;
   }
 
+  // The bound, and how far the value moved.
+  std::pair<double, double> scales_of(const Words& sources) const {
+    double bound = 0, movement = 0;
+    for (const std::string& source : sources) {
+      if (!is_float(pinned_.tree.at(source))) continue;
+      bound = std::hypot(bound, bound_of(source));
+      movement = std::hypot(movement, movement_of(source));
+    }
+    return {bound, movement};
+  }
+
+  // The probe has already compared the model, the optimizer and the script's variables as they were restored.
+  bool must_be_found(const Orphan& orphan) const {
+    const std::string& source = orphan.sources.front();
+    const auto earlier = at_cut_.find(source);
+    if (earlier != at_cut_.end() && distance(earlier->second, pinned_.tree.at(source)) == 0.0) return false;
+    if (any_glob_matches(policy_.upgrade->rules.inference_only, parts_of(source, parameters_).name))
+      return false;
+    if (!trial_.whole().is_probed()) return true;
+    return std::holds_alternative<Tensor>(orphan.value) && is_float(orphan.value) &&
+           std::ranges::none_of(Words{"weights/", "buffers/", "optimizer/"},
+                                [&](const std::string& branch) { return source.starts_with(branch); });
+  }
+
+  void find_by_value(const Orphan& orphan) {
+    const double bound = scales_of(orphan.sources).first;
+    for (const bool is_named_alike : {true, false}) {
+      for (const auto& [key, leaf] : today_.tree) {
+        if (taken_.contains(key) || (last_part(key) == last_part(orphan.key)) != is_named_alike) continue;
+        const std::optional<double> gap = distance(leaf, orphan.value);
+        if (gap && *gap <= bound) return compare_one(key, orphan.value, orphan.sources);
+      }
+    }
+    const std::string& source = orphan.sources.front();
+    if (must_be_found(orphan) && !excuse(source, orphan.sources)) {
+      result_.vanished.push_back({Difference::Kind::kMissing, source, "has no equal in today's save"});
+    } else if (std::holds_alternative<Tensor>(orphan.value) && is_float(orphan.value)) {
+      result_.lone.push_back(orphan.key);
+    }
+  }
+
   void compare_one(const std::string& key, const Leaf& expected, const Words& sources) {
     constexpr double kLoosestBound = 0.5;  // of the movement
     const auto own = today_.tree.find(key);
@@ -121,17 +170,14 @@ class Comparison {
         own != today_.tree.end() ? distance(own->second, expected) : std::nullopt;
     const bool is_tensor = std::holds_alternative<Tensor>(expected);
     if (!gap) {
-      if (is_tensor && is_float(expected)) result_.lone.push_back(key);
+      const bool is_comparable = distance(expected, expected).has_value();
+      if (is_comparable) orphans_.push_back({key, expected, sources});
       return;
     }
+    taken_.insert(key);
     if (const auto ruling = *gap > 0 ? excuse(key, sources) : std::nullopt) return rulings_.add(key, *ruling);
 
-    double bound = 0, movement = 0;
-    for (const std::string& source : sources) {
-      if (!is_float(pinned_.tree.at(source))) continue;
-      bound = std::hypot(bound, bound_of(source));
-      movement = std::hypot(movement, movement_of(source));
-    }
+    const auto [bound, movement] = scales_of(sources);
     ++result_.compared;
     result_.is_exact = result_.is_exact && *gap == 0;
     if (*gap <= bound) {
@@ -159,6 +205,9 @@ class Comparison {
   double floor_;
   SavedValues pinned_, today_;
   Tree at_cut_;
+  Parameters parameters_;
+  std::vector<Orphan> orphans_;
+  std::set<std::string> taken_;  // of today's keys
   std::map<std::string, Label, std::less<>> labels_;
   std::vector<Preset::Key> presets_;
   std::map<std::string, double> largest_;  // norm, by the last part of a key

@@ -3,8 +3,8 @@
 #include "harness/judge/upgrade/restored_state.h"
 
 // What today's resume saves last, against what the pinned resume saved. Only numbers and tensors are
-// compared, under the keys that both have: today's code may write another layout, other versions and other
-// paths.
+// compared: today's code may write other versions and other paths. It may also write another layout, so what
+// has lost its key is looked for by its value.
 namespace ckptcheck {
 
 struct LastSave {
@@ -15,7 +15,8 @@ struct LastSave {
   std::size_t compared = 0;
   std::size_t trained = 0;  // floats that moved since the cut, and by much more than their bound
   bool is_exact = true;
-  Words lone;  // tensors that only the pinned save has
+  Words lone;            // tensors that only the pinned save has
+  Differences vanished;  // training moved these in the pinned resume, and today's save has them under no key
 };
 
 // `at_cut` are the files of the pinned checkpoint. `start` is that of the first rank, if it is known.

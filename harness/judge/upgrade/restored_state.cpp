@@ -249,7 +249,7 @@ class Comparison {
   void compare_generator(const std::string& name) {
     const auto draws = [&](const Step& step) { return step.draws(name); };
     if (std::ranges::none_of(saver_.steps, draws) && std::ranges::none_of(pinned_.steps, draws)) return;
-    if (!now_.contains(label_of(kRng, name))) return;
+    if (!now_.contains(label_of(kRng, name))) return result_.unverified.push_back(label_of(kRng, name));
     const bool is_restored = ckptcheck::was_restored(name, today_, saver_);
     if (!ckptcheck::was_restored(name, pinned_, saver_)) {
       result_.restores_more = result_.restores_more || is_restored;

@@ -12,8 +12,8 @@ struct RestoredState {
   // The rest are labels, such as "weights/fc.bias".
   Differences undeclared;  // tensors that only one side has, and that no rule and no equal value explains
   std::map<std::string, std::string> renamed;  // with no rule: the pinned label, and today's for that value
-  Words unverified;                            // an operation made them from values that the pin's files lack
-  Words rebuilt;                               // they differ, but the pinned code made them itself too
+  Words unverified;  // today's code lacks them, or the pin's files lack their sources
+  Words rebuilt;     // they differ, but the pinned code made them itself too
   Words unused_rules;
   bool is_other_model = false;  // the rules add or drop parameters
   bool restores_more = false;   // than the pinned code did

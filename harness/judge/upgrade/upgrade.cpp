@@ -237,6 +237,14 @@ class Hearing {
                           .doubt = Doubt::kUndeclared});
       return std::nullopt;
     }
+    if (!save_.vanished.empty()) {
+      grounds_.push_back({.kind = Kind::kFileDiffers,
+                          .run = 1,
+                          .step = pinned_.stop,
+                          .differences = save_.vanished,
+                          .doubt = Doubt::kVanished});
+      return std::nullopt;
+    }
     const bool shows_results = save_.trained >= kFewestNumbers;
     const bool is_seen_whole = first.start.compared > 0 && first.start.unverified.empty();
     if (!shows_results && (first.losses.compared == 0 || (!is_seen_whole && first.losses.compared < 2))) {
@@ -255,6 +263,7 @@ class Hearing {
   // A counter that only follows what was lost is no further cause.
   void add_variables() {
     const bool is_only_in_the_save = grounds_.size() == 1 && grounds_.front().kind == Kind::kFileDiffers &&
+                                     save_.vanished.empty() &&
                                      save_.scalars.size() >= grounds_.front().differences.size();
     const bool is_unexplained = !grounds_.empty() && grounds_.front().kind == Kind::kLossDiverged;
     if (!grounds_.empty() && !is_only_in_the_save && !is_unexplained && judgement_.status() == Status::kFail)

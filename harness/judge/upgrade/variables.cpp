@@ -42,6 +42,22 @@ bool is_structure(const Value& value) {
                              [&](const std::string& kind) { return shown.starts_with(kind); });
 }
 
+// Whether a number from the checkpoint is in none of today's variables. The loaded checkpoint itself may
+// still be in memory, which restores nothing.
+bool is_mislaid(const RestoredVariable& variable, const LiveValues& today) {
+  char* end = nullptr;
+  const double number = std::strtod(variable.value.c_str(), &end);
+  if (variable.key.empty() || *end != '\0') return false;
+  const bool is_a_count = variable.value.find('.') == std::string::npos;
+  const auto own = today.find(variable.path);
+  if (is_a_count && own != today.end() && own->second.is_number())
+    return std::abs(own->second.number() - number) > 1;
+  return std::ranges::none_of(today, [&](const auto& entry) {
+    if (entry.first != variable.path && entry.first.ends_with("/" + variable.key)) return false;
+    return are_close(entry.second, number) || (is_a_count && are_close(entry.second, number + 1));
+  });
+}
+
 }  // namespace
 
 std::vector<RestoredVariable> restored_variables(const PinnedRuns& runs, const Tree& saved) {
@@ -72,25 +88,18 @@ Grounds lost_variables(const Trial& trial, const Policy& policy, Judgement& judg
     if (!variables.empty()) judgement.unobserved.emplace("live state");
     return {};
   }
-  const auto is_anywhere = [&](const std::string& shown) {
-    const Value number = std::strtod(shown.c_str(), nullptr);
-    return std::ranges::any_of(*today, [&](const auto& entry) { return are_close(entry.second, number); });
-  };
-
   Grounds grounds;
   for (const RestoredVariable& each : variables) {
     const std::optional<std::string> own = shown_in(*today, each.path);
-    const bool is_unique = !each.key.empty() && is_a_measurement(each.value);
     // A refactor may rename a variable or count from elsewhere, but a fresh run's value is what a loss
     // leaves.
-    const bool differs = own == each.fresh || (is_unique && !is_anywhere(each.value));
-    if (!differs) continue;
+    if (own == each.value || (own != each.fresh && !is_mislaid(each, *today))) continue;
     const Suspect suspect{each.path};
     if (const auto excuse = excuse_for(suspect, policy, {})) {
       judgement.rulings.add(suspect.variable(), {Disposition::kDeclared, excuse->evidence});
       continue;
     }
-    const bool is_certain = own && !each.key.empty();
+    const bool is_certain = own && !each.key.empty() && (own == each.fresh || is_a_measurement(each.value));
     if (!is_certain)
       judgement.rulings.add(suspect.variable(), {Disposition::kUnproven, "only this variable differs"});
     const std::string detail =
