@@ -48,7 +48,10 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
   const TrainerFile& trainer = runs.trainer();
   const std::string name =
       fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());
-  Laboratory laboratory{.can_set_total = trainer.can_set_total() || runs.setup().can_stop()};
+  // With a longer total, the restart of a finished run would be another case.
+  const bool was_finished = chain.back()->start >= chain.back()->plan().total;
+  Laboratory laboratory{.can_set_total =
+                            !was_finished && (trainer.can_set_total() || runs.setup().can_stop())};
   ExperimentLog log;
   Workspace* workspace = runs.workspace();
   if (workspace == nullptr) {

@@ -99,7 +99,8 @@ class Writer {
 
   void learn_secrets(const RunResult& run, const Paths& paths) {
     for (const std::string& path : paths) {
-      if ((bytes_ += fs::is_symlink(run.written(path)) ? 0 : size_now(run.written(path))) > kLargestPin) {
+      bytes_ += fs::is_symlink(run.written(path)) ? 0 : size_now(run.written(path));
+      if (bytes_ > kLargestPin) {
         throw Error(
             "the files to pin take more than {}, which is our limit; pin a smaller model with the same code",
             show_bytes(kLargestPin));

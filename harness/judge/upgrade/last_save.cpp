@@ -150,7 +150,10 @@ class Comparison {
     const double bound = scales_of(orphan.sources).first;
     for (const bool is_named_alike : {true, false}) {
       for (const auto& [key, leaf] : today_.tree) {
-        if (taken_.contains(key) || (last_part(key) == last_part(orphan.key)) != is_named_alike) continue;
+        // A file may hold one tensor under two keys.
+        const bool is_taken = taken_.contains(key) && (std::holds_alternative<Value>(leaf) ||
+                                                       distance(taken_.at(key), orphan.value) != 0.0);
+        if (is_taken || (last_part(key) == last_part(orphan.key)) != is_named_alike) continue;
         const std::optional<double> gap = distance(leaf, orphan.value);
         if (gap && *gap <= bound) return compare_one(key, orphan.value, orphan.sources);
       }
@@ -174,7 +177,7 @@ class Comparison {
       if (is_comparable) orphans_.push_back({key, expected, sources});
       return;
     }
-    taken_.insert(key);
+    taken_.emplace(key, expected);
     if (const auto ruling = *gap > 0 ? excuse(key, sources) : std::nullopt) return rulings_.add(key, *ruling);
 
     const auto [bound, movement] = scales_of(sources);
@@ -207,7 +210,7 @@ class Comparison {
   Tree at_cut_;
   Parameters parameters_;
   std::vector<Orphan> orphans_;
-  std::set<std::string> taken_;  // of today's keys
+  Tree taken_;  // today's keys, with the pinned values that they were compared with
   std::map<std::string, Label, std::less<>> labels_;
   std::vector<Preset::Key> presets_;
   std::map<std::string, double> largest_;  // norm, by the last part of a key

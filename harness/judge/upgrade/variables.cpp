@@ -44,7 +44,9 @@ bool is_structure(const Value& value) {
 
 // Whether a number from the checkpoint is in none of today's variables. The loaded checkpoint itself may
 // still be in memory, which restores nothing.
-bool is_mislaid(const RestoredVariable& variable, const LiveValues& today) {
+bool is_mislaid(const RestoredVariable& variable, const Record& run) {
+  const LiveValues& today = *first_look(&run);
+  const auto& census = *run.censuses.front();
   char* end = nullptr;
   const double number = std::strtod(variable.value.c_str(), &end);
   if (variable.key.empty() || *end != '\0') return false;
@@ -53,8 +55,16 @@ bool is_mislaid(const RestoredVariable& variable, const LiveValues& today) {
   if (is_a_count && own != today.end() && own->second.is_number())
     return std::abs(own->second.number() - number) > 1;
   return std::ranges::none_of(today, [&](const auto& entry) {
-    if (entry.first != variable.path && entry.first.ends_with("/" + variable.key)) return false;
-    return are_close(entry.second, number) || (is_a_count && are_close(entry.second, number + 1));
+    const auto& [path, value] = entry;
+    // The probe hashes a key that the source does not spell.
+    const bool is_an_item =
+        path.rfind('/') > 0 && (path.ends_with("/" + variable.key) || last_part(path).starts_with('#'));
+    if (path != variable.path && is_an_item) return false;
+    if (!is_a_count) return are_close(value, number);
+    // A layer's width may equal a count by chance.
+    const bool may_count = std::ranges::count(path, '/') <= std::ranges::count(variable.path, '/') ||
+                           (census.moving && census.moving->contains(path));
+    return may_count && (are_close(value, number) || are_close(value, number + 1));
   });
 }
 
@@ -93,7 +103,7 @@ Grounds lost_variables(const Trial& trial, const Policy& policy, Judgement& judg
     const std::optional<std::string> own = shown_in(*today, each.path);
     // A refactor may rename a variable or count from elsewhere, but a fresh run's value is what a loss
     // leaves.
-    if (own == each.value || (own != each.fresh && !is_mislaid(each, *today))) continue;
+    if (own == each.value || (own != each.fresh && !is_mislaid(each, trial.last()))) continue;
     const Suspect suspect{each.path};
     if (const auto excuse = excuse_for(suspect, policy, {})) {
       judgement.rulings.add(suspect.variable(), {Disposition::kDeclared, excuse->evidence});
