@@ -67,8 +67,10 @@ std::string with_placeholders(std::string text, const Folders& folders) {
   text = with_folder_replaced(std::move(text), folders.project, kProject);
   Words others = absolute_paths_in(text);
   std::ranges::sort(others, std::greater());  // a path comes before the folders that it is in
-  for (const fs::path path : others)
-    text = with_folder_replaced(std::move(text), path, (kElsewhere / path.filename()).native());
+  for (const fs::path path : others) {
+    const fs::path name = is_home(path) ? "home" : path.filename();  // not the user's name
+    text = with_folder_replaced(std::move(text), path, (kElsewhere / name).native());
+  }
   return text;
 }
 

@@ -84,6 +84,17 @@ bool is_compressed(std::string_view bytes) {
       [&](const std::string& magic) { return bytes.starts_with(magic); });
 }
 
+// A script may keep its settings as a tensor of bytes.
+std::string text_in(const Leaf& leaf) {
+  if (const auto* value = std::get_if<Value>(&leaf))
+    return value->as<std::string>() != nullptr ? *value->as<std::string>() : "";
+  const auto& tensor = std::get<Tensor>(leaf);
+  if (tensor.dtype != DType::kU8 || tensor.opaque || !tensor.has_values) return "";
+  std::string text;
+  for (const std::byte each : tensor.bytes()) text += static_cast<char>(each);
+  return is_utf8(text) ? text : "";
+}
+
 // Empty for a file that is no checkpoint by itself.
 std::optional<Checkpoint> parsed(const fs::path& file) {
   try {
@@ -177,9 +188,7 @@ class Writer {
   static void require_clean_values(const fs::path& file, const std::string& path) {
     const std::optional<Checkpoint> contents = parsed(file);
     for (const auto& [key, leaf] : contents ? contents->tree : Tree{}) {
-      const auto* value = std::get_if<Value>(&leaf);
-      const std::string text =
-          value != nullptr && value->as<std::string>() != nullptr ? *value->as<std::string>() : "";
+      const std::string text = text_in(leaf);
       if (!absolute_paths_in(text).empty()) refuse(join_key(path, key), "an absolute path");
       if (known_secrets().occurs_in(text)) refuse(join_key(path, key), "a secret");
     }

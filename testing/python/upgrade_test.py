@@ -180,6 +180,15 @@ def test_a_pin_holds_no_secret_and_no_path_that_the_script_saves(tmp_path):
 
 
 @FULL
+def test_a_path_in_a_tensor_of_bytes_is_refused(tmp_path):
+    script = edited(
+        OLD, {"format=1": "format=torch.tensor(list(torch.__file__.encode()), dtype=torch.uint8)"}
+    )
+    done = call(project_in(tmp_path / "old", script), "pin", "pin", "--trainer", "trainer.toml")
+    assert done.returncode == 2 and "format: holds an absolute path" in done.stderr
+
+
+@FULL
 def test_a_script_that_does_not_resume_is_not_pinned(tmp_path):
     old = project_in(tmp_path / "old", edited(OLD, {LOAD: ""}))
     done = call(old, "pin", "pin", "--trainer", "trainer.toml", "--json")
