@@ -5,17 +5,19 @@
 namespace ckptcheck {
 namespace {
 
+bool starts_with_weights_of(const Trace& resumed, const State& state) {
+  const auto weights = state.find(Component::kWeights);
+  if (!resumed.start || weights == state.end() || weights->second.empty()) return false;
+  return std::ranges::all_of(weights->second, [&](const auto& entry) {
+    const Value* started = value_in(resumed.start->state, Component::kWeights, entry.first);
+    return started != nullptr && *started == std::get<Value>(entry.second);
+  });
+}
+
 // The last update after which the weights were those that the resumed run started with.
 std::optional<std::int64_t> update_with_weights(const Trace& ended, const Trace& resumed) {
-  for (std::int64_t updates = std::ssize(ended.steps); resumed.start && updates > 0; --updates) {
-    const State& after = ended.steps[updates - 1].after.state;
-    const auto weights = after.find(Component::kWeights);
-    if (weights == after.end() || weights->second.empty()) continue;
-    const bool same = std::all_of(weights->second.begin(), weights->second.end(), [&](const auto& entry) {
-      const Value* started = value_in(resumed.start->state, Component::kWeights, entry.first);
-      return started != nullptr && *started == std::get<Value>(entry.second);
-    });
-    if (same) return updates;
+  for (std::int64_t updates = std::ssize(ended.steps); updates > 0; --updates) {
+    if (starts_with_weights_of(resumed, ended.steps[updates - 1].after.state)) return updates;
   }
   return std::nullopt;
 }
@@ -59,6 +61,10 @@ Record up_to_actual_cut(const Record& ended, const Record& resumed, std::int64_t
       ended.trace && resumed.trace ? update_with_weights(*ended.trace, *resumed.trace) : std::nullopt;
   if (ended.is_probed()) {
     const std::int64_t updates = ended.updates();
+    // A resumed run may save the step that it loaded once more, from inside its first step.
+    if (!matched && ended.start > 0 && named == ended.start && resumed.trace && ended.trace->start &&
+        starts_with_weights_of(*resumed.trace, ended.trace->start->state))
+      return up_to_update(ended, 0, ended.start);
     if (!matched || updates == 0 || *matched == updates) return ended;
     const std::int64_t step = ended.start + (*matched * ended.steps() + updates - 1) / updates;
     return saves_to_one_path || named == step ? up_to_update(ended, *matched, step) : ended;

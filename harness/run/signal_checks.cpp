@@ -137,7 +137,7 @@ std::optional<Finding> cause_in_the_handling(const RunResult& run, const RunResu
                  "Remove an older checkpoint only after a new one is complete.");
   }
   if (spec.kills || (run.is_void() && !outcome.saved)) return std::nullopt;
-  if (run.is_void()) {
+  if (run.step_at_save == run.start) {
     return about(run, trainer, "saved_before_loading",
                  "It saved the state that it had not loaded yet, and its next start took that.",
                  "Save on a signal only once the resume is complete.");

@@ -71,3 +71,11 @@ def test_check_notices_a_handler_and_finds_that_it_saves_half_a_step(project):
     assert causes(report) and all(
         name.startswith("preempt/") for each in report["causes"] for name in each["cases"]
     )
+
+
+@FULL
+def test_trainers_save_from_inside_the_first_step_after_a_resume_is_blamed_on_the_rng(harness):
+    trainer = harness.trainer("hf_trainer", "--on-signal jit")
+    trainer.write_text('signal = "TERM"\nexperiment_budget = 0\n' + trainer.read_text())
+    [result] = harness.run(trainer, "preempt/while_loading")["cases"]
+    assert (result["status"], result["findings"][0]["component"]) == ("FAIL", "rng")

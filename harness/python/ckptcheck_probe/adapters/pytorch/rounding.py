@@ -11,7 +11,8 @@ MOST_NODES = 2000
 
 def coarsest_type(loss: torch.Tensor) -> str:
     """Of the results in its autograd graph. Under autocast no weight and no batch shows it."""
-    queue, seen, types = deque([loss.grad_fn]), set(), {loss.dtype}
+    queue, types = deque([loss.grad_fn]), {loss.dtype}
+    seen: set[object] = set()
     while queue and len(seen) < MOST_NODES:
         if (node := queue.popleft()) is not None and node not in seen:
             seen.add(node)
