@@ -75,7 +75,7 @@ def test_check_notices_a_handler_and_finds_that_it_saves_half_a_step(project):
 
 @FULL
 def test_trainers_save_from_inside_the_first_step_after_a_resume_is_blamed_on_the_rng(harness):
-    trainer = harness.trainer("hf_trainer", "--on-signal jit")
-    trainer.write_text('signal = "TERM"\nexperiment_budget = 0\n' + trainer.read_text())
-    [result] = harness.run(trainer, "preempt/while_loading")["cases"]
+    keys = 'signal = "TERM"\nexperiment_budget = 0'
+    trainer = harness.trainer("hf_trainer", "--on-signal jit --save-every 4", more=keys, stop="")
+    [result] = harness.run(trainer, "preempt/while_loading", "--fast")["cases"]
     assert (result["status"], result["findings"][0]["component"]) == ("FAIL", "rng")
