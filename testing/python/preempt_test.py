@@ -79,3 +79,11 @@ def test_trainers_save_from_inside_the_first_step_after_a_resume_is_blamed_on_th
     trainer = harness.trainer("hf_trainer", "--on-signal jit --save-every 4", more=keys, stop="")
     [result] = harness.run(trainer, "preempt/while_loading", "--fast")["cases"]
     assert (result["status"], result["findings"][0]["component"]) == ("FAIL", "rng")
+
+
+@FULL
+def test_a_step_that_runs_inside_the_optimizers_closure_gets_its_signal(harness):
+    flags = "--fix rng+data --save on-exception"
+    trainer = harness.trainer("lightning_trainer", flags, more='signal = "TERM"', stop="")
+    report = harness.run(trainer, "preempt", "--fast", "--only", "*=group", "--only", "*while_loading")
+    assert [case["status"] for case in report["cases"]] == ["PASS", "PASS"]

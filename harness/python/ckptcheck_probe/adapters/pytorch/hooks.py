@@ -124,7 +124,7 @@ class Hooks:
             recorder.state.models.remember_shards(module)
         if not torch.is_grad_enabled():
             GATE.reach_in_a_hook("evaluation")
-        elif recorder.window is None:
+        elif recorder.window is None or not recorder.window.passes:  # Lightning's passes are in a closure
             GATE.reach_in_a_hook("step")
         elif recorder.window.backward:
             GATE.reach_in_a_hook("accumulation")
