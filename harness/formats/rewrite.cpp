@@ -25,16 +25,17 @@ std::string edit_json(std::string_view text, const StringEdit& edit) {
   static const RE2 kString(R"re(("(?:[^"\\\n]|\\.)*"))re", RE2::Latin1);
   std::string result;
   re2::StringPiece rest(text.data(), text.size());
-  const char* done = text.data();
+  std::size_t done = 0;
   for (re2::StringPiece literal; RE2::FindAndConsume(&rest, kString, &literal);) {
     const std::string_view spelt(literal.data(), literal.size());
     const std::string plain = *parse_json(spelt, {}).as<std::string>();
     const std::string edited = edit(plain);
     if (edited == plain) continue;
-    result.append(done, spelt.data()).append(to_json(edited));
-    done = spelt.data() + spelt.size();
+    const auto at = static_cast<std::size_t>(literal.data() - text.data());
+    result.append(text.substr(done, at - done)).append(to_json(edited));
+    done = at + spelt.size();
   }
-  return result.append(done, text.data() + text.size());
+  return result.append(text.substr(done));
 }
 
 bool is_json(std::string_view text) {
@@ -125,7 +126,8 @@ std::string edit_zip(std::string_view bytes, const StringEdit& edit) {
   bool changes = false;
   for (const std::string& name : archive.order) {
     const Region& member = archive.members.at(name);
-    if ((size += member.size) > INT32_MAX || archive.order.size() >= UINT16_MAX) return std::string(bytes);
+    size += member.size;
+    if (size > INT32_MAX || archive.order.size() >= UINT16_MAX) return std::string(bytes);
     const std::string original = member.start(member.size);
     // A storage's bytes may look like anything.
     const bool has_strings = name.ends_with(".pkl") || name.ends_with(".npy") || name.ends_with(".json");
