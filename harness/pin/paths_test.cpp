@@ -10,16 +10,16 @@
 namespace ckptcheck {
 namespace {
 
-Folders old_folders() { return {"/work/a b/out", "/work/a b"}; }
+Folders old_folders() { return {"/proj/a b/out", "/proj/a b"}; }
 
 std::string moved(const std::string& text) {
   return with_folders(with_placeholders(text, old_folders()), {"/new/é/o", "/p"});
 }
 
 TEST(PinnedPaths, TheOutputFolderAndTheProjectFollowThePin) {
-  EXPECT_EQ(moved("/work/a b/out/best.pt"), "/new/é/o/best.pt");
-  EXPECT_EQ(moved("saved to /work/a b/out."), "saved to /new/é/o.");
-  EXPECT_EQ(moved("--data=/work/a b/outer,file:///work/a b"), "--data=/p/outer,file:///p");
+  EXPECT_EQ(moved("/proj/a b/out/best.pt"), "/new/é/o/best.pt");
+  EXPECT_EQ(moved("saved to /proj/a b/out."), "saved to /new/é/o.");
+  EXPECT_EQ(moved("--data=/proj/a b/outer,file:///proj/a b"), "--data=/p/outer,file:///p");
 }
 
 TEST(PinnedPaths, OfAnyOtherRealPathOnlyTheNameIsLeft) {
@@ -49,14 +49,14 @@ class MovedFiles : public testing::Test {
 };
 
 TEST_F(MovedFiles, JsonKeepsItsSpellingButForTheStringsThatChange) {
-  EXPECT_EQ(with_strings_edited(R"({"a":  1.50, "b": "\u00e9", "c": "\/work\/a b\/out"})", moved),
+  EXPECT_EQ(with_strings_edited(R"({"a":  1.50, "b": "\u00e9", "c": "\/proj\/a b\/out"})", moved),
             R"({"a":  1.50, "b": "\u00e9", "c": "/new/é/o"})");
 }
 
 TEST_F(MovedFiles, APickledPathChangesAndItsSharedPartsDoNot) {
-  // {"path": PosixPath("/", "work", "a b", "out"), "name": "out"}, where the last string comes from the memo.
+  // {"path": PosixPath("/", "proj", "a b", "out"), "name": "out"}, where the last string comes from the memo.
   const std::string pickle = "\x80\2}(" + pickled("path") + "cpathlib\nPosixPath\n(" + pickled("/") +
-                             pickled("work") + pickled("a b") + pickled("out") + "q\7tR" + pickled("name") +
+                             pickled("proj") + pickled("a b") + pickled("out") + "q\7tR" + pickled("name") +
                              "h\7u.";
   const Tree tree = moved_file("a.pkl", pickle);
   EXPECT_EQ(fs::path(text_at(tree, "path")) / "", "/new/é/o/");
@@ -64,7 +64,7 @@ TEST_F(MovedFiles, APickledPathChangesAndItsSharedPartsDoNot) {
 }
 
 TEST_F(MovedFiles, ATorchFileKeepsItsTensorsAndItsChecksumsHold) {
-  const std::string pickle = "\x80\2}(" + pickled("out") + pickled("/work/a b/out") + pickled("w") +
+  const std::string pickle = "\x80\2}(" + pickled("out") + pickled("/proj/a b/out") + pickled("w") +
                              pickled_tensor("FloatStorage", "0", 2, 0, {2}, {1}) + "u.";
   write_zip(scratch / "old.pt",
             {{"a/data.pkl", bytes_of(pickle)}, {"a/data/0", bytes_of(packed(1.5F, -2.F))}});
