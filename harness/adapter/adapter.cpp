@@ -6,21 +6,22 @@
 #include "harness/adapter/recognise.h"
 #include "harness/adapter/rounding.h"
 #include "harness/formats/open.h"
+#include "harness/formats/store.h"
 
 namespace ckptcheck::peft {
 namespace {
 
 fs::path find_folder(const fs::path& path) {
-  if (!fs::exists(path)) throw Error("{}: there is no such folder", path.string());
-  if (!fs::is_directory(path)) {
+  if (!is_present(path)) throw Error("{}: there is no such folder", path.string());
+  if (!is_folder(path)) {
     if (!path.filename().string().starts_with("adapter_"))
       throw Error("{}: is a file; give the folder that holds {}", path.string(), kAdapterConfig);
     return path.has_parent_path() ? path.parent_path() : ".";
   }
-  if (fs::exists(path / kAdapterConfig)) return path;
+  if (is_present(path / kAdapterConfig)) return path;
   Words inner;
   for (const fs::path& entry : entries_now(path)) {
-    if (std::error_code refused; fs::exists(entry / kAdapterConfig, refused)) inner.push_back(entry.string());
+    if (is_present(entry / kAdapterConfig)) inner.push_back(entry.string());
   }
   if (inner.size() == 1) return inner.front();
   std::ranges::sort(inner);
@@ -31,7 +32,7 @@ fs::path find_folder(const fs::path& path) {
 
 fs::path find_weights(const fs::path& folder) {
   for (const char* name : {"adapter_model.safetensors", "adapter_model.bin"}) {
-    if (fs::exists(folder / name)) return folder / name;
+    if (is_present(folder / name)) return folder / name;
   }
   throw Error("{}: has neither adapter_model.safetensors nor adapter_model.bin", folder.string());
 }

@@ -7,6 +7,7 @@
 #include "harness/formats/json.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
+#include "harness/formats/store.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck::peft {
@@ -20,7 +21,7 @@ namespace {
 }
 
 void read_config(const fs::path& file, Model& model) {
-  if (!fs::exists(file)) return;
+  if (!is_present(file)) return;
   const Value config = read_json(file);
   if (const Value* method = config.find("quantization_config"); method != nullptr && !method->is_null()) {
     const Value* name = method->find("quant_method");
@@ -55,7 +56,7 @@ Model open_model(const fs::path& path, const std::optional<std::string>& subtree
   Model model{path.string()};
   if (checkpoint.is_folder) {
     read_config(checkpoint.folder / "config.json", model);
-    model.has_adapter_beside = fs::exists(checkpoint.folder / kAdapterConfig);
+    model.has_adapter_beside = is_present(checkpoint.folder / kAdapterConfig);
     for (const std::string& file : weights_files(checkpoint.tree)) {
       if (!is_adapter_file(file) && file.find('/') == std::string::npos) lift(checkpoint.tree, file);
     }

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 
+#include "harness/formats/store.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck::audit {
@@ -15,37 +16,33 @@ namespace {
 constexpr int kDeepest = 8;
 constexpr double kSettleSeconds = 2;
 
-void add_path(const fs::path& path, const std::string& name, int depth, Listing& listing) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) return;
+void add_entry(const StoreEntry& entry, const std::string& name, int depth, Listing& listing) {
+  if (entry.kind == StoreEntry::Kind::kMissing) return;
   listing.exists = true;
-  const double time =
-      static_cast<double>(status.st_mtim.tv_sec) + 1e-9 * static_cast<double>(status.st_mtim.tv_nsec);
-  listing.touched = std::max(listing.touched, time);
-  if (S_ISDIR(status.st_mode)) {
-    std::vector<fs::path> entries = depth < kDeepest ? entries_now(path) : std::vector<fs::path>{};
-    std::ranges::sort(entries);
-    for (const fs::path& entry : entries)
-      add_path(entry, (name / entry.filename()).string(), depth + 1, listing);
+  listing.touched = std::max(listing.touched, entry.modified);
+  if (entry.kind == StoreEntry::Kind::kFolder) {
+    std::vector<StoreEntry> entries = depth < kDeepest ? list_now(entry.path) : std::vector<StoreEntry>{};
+    std::ranges::sort(entries, {}, &StoreEntry::path);
+    for (const StoreEntry& inner : entries)
+      add_entry(inner, (name / inner.path.filename()).string(), depth + 1, listing);
     return;
   }
-  listing.bytes += status.st_size;
+  listing.bytes += entry.size;
   // A trainer may keep its log open in the folder of a finished save.
   if (any_glob_matches({"*.log", "*.out", "*.txt", "*.csv", "*.jsonl", "*tfevents*", "*.lock"}, name)) return;
   if (!name.empty()) listing.files.push_back(name);
-  listing.modified = std::max(listing.modified, time);
-  listing.stamp += fmt::format("{} {} {} {}.{}\n", name, status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                               status.st_mtim.tv_nsec);
-  std::error_code gone;
-  listing.real_paths.insert(fs::canonical(path, gone));
+  listing.modified = std::max(listing.modified, entry.modified);
+  listing.stamp += fmt::format("{} {}\n", name, entry.version);
+  listing.real_paths.insert(resolved_path(entry.path));
 }
 
 }  // namespace
 
 Listing listing_of(const Save& save) {
   Listing listing;
-  if (save.members.empty()) add_path(save.path, "", 0, listing);
-  for (const std::string& member : save.members) add_path(save.folder / member, member, 1, listing);
+  if (save.members.empty()) add_entry(entry_at(save.path), "", 0, listing);
+  for (const std::string& member : save.members)
+    add_entry(entry_at(save.folder / member), member, 1, listing);
   if (listing.stamp.empty()) listing.modified = listing.touched;
   return listing;
 }

@@ -7,18 +7,19 @@
 #include "harness/audit/order.h"
 #include "harness/audit/reading.h"
 #include "harness/audit/references.h"
+#include "harness/formats/store.h"
 
 namespace ckptcheck::audit {
 namespace {
 
 // Without a slash at its end, so that the paths under it have one spelling.
 fs::path checked_root(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::is_directory(folder, error)) {
+  if (const StoreEntry::Kind kind = entry_at(folder).kind; kind == StoreEntry::Kind::kMissing) {
+    file_bytes(folder);  // throws with the cause
+  } else if (kind != StoreEntry::Kind::kFolder) {
     throw Error(
-        "{}: {}", folder.string(),
-        error ? "cannot open: " + error.message()
-              : "is no folder; give the folder of the run, or use `ckptcheck inspect --verify` on one file");
+        "{}: is no folder; give the folder of the run, or use `ckptcheck inspect --verify` on one file",
+        folder.string());
   }
   std::string text = folder.string();
   while (text.size() > 1 && text.ends_with('/')) text.pop_back();

@@ -4,6 +4,7 @@
 
 #include "harness/formats/crc.h"
 #include "harness/formats/open.h"
+#include "harness/formats/store.h"
 #include "harness/inspect/inventory.h"
 #include "harness/inspect/verify.h"
 #include "harness/tree/glob.h"
@@ -139,8 +140,7 @@ void excuse_if_active(Row& row) {
   wait_until_settled(row.listing);
   // The files of a save that lie among others are only known by looking again.
   Save save = row.save;
-  std::error_code gone;
-  if (save.path != save.run && age < kRecentSeconds && !fs::is_directory(save.path, gone)) {
+  if (save.path != save.run && age < kRecentSeconds && !is_folder(save.path)) {
     for (Save& now : find_saves(save.folder).saves) {
       if (now.folder == save.folder && now.name.save == save.name.save && now.series == save.series &&
           now.members.size() > save.members.size() && !now.name.is_temporary)

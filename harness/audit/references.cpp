@@ -2,7 +2,17 @@
 
 #include <algorithm>
 
+#include "harness/formats/store.h"
+
 namespace ckptcheck::audit {
+namespace {
+
+// What a checkpoint holds must not have us ask a server that the user did not name.
+bool is_still_at(const fs::path& path, const Save& save) {
+  return (!is_address(path) || is_inside(path, save.run)) && is_present(path);
+}
+
+}  // namespace
 
 void follow_link(const Link& link) {
   auto& [row, target] = link;
@@ -16,8 +26,7 @@ void follow_link(const Link& link) {
     return;
   }
   // A trainer may remove the old checkpoint before it moves the link.
-  std::error_code gone;
-  if (!row->save.is_pointer && (fs::exists(row->save.path, gone) || !fs::is_symlink(row->save.path, gone))) {
+  if (!row->save.is_pointer && (is_present(row->save.path) || !entry_at(row->save.path).is_link)) {
     row->condition = Condition::kGone;
     return;
   }
@@ -40,7 +49,6 @@ void check_best_checkpoint(const Rows& rows) {
   }
   const auto missing_in = [&](const Row* row) {
     const auto missing = std::ranges::find_if(row->facts->best_checkpoints, [&](const fs::path& path) {
-      std::error_code gone;
       // It may be the best itself, under another name.
       const Name name = parse_name(path.filename().string(), row->facts->framework == Framework::kTrainer);
       if (name.step    ? name.step == row->step
@@ -50,8 +58,8 @@ void check_best_checkpoint(const Rows& rows) {
       // The folder may have been moved, and one of Lightning's versions may name another's checkpoint.
       const fs::path version = path.parent_path().parent_path().filename();
       if (version.string().starts_with("version_") && version != row->save.run.filename()) return false;
-      return !fs::exists(path, gone) && !fs::exists(row->save.path / ".." / path.filename(), gone) &&
-             !fs::exists(row->save.folder / path.filename(), gone) &&
+      return !is_still_at(path, row->save) && !is_present(row->save.path / ".." / path.filename()) &&
+             !is_present(row->save.folder / path.filename()) &&
              std::ranges::none_of(
                  rows, [&](const Row* each) { return each->save.path.filename() == path.filename(); });
     });

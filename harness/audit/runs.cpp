@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "harness/audit/order.h"
+#include "harness/formats/store.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck::audit {
@@ -11,11 +12,6 @@ namespace {
 
 fs::path family_of(const fs::path& run) {
   return glob_matches("version_[0-9]*", run.filename().string()) ? run.parent_path() / "version_" : run;
-}
-
-fs::path real_path(const fs::path& path) {
-  std::error_code gone;
-  return fs::canonical(path, gone);
 }
 
 void sort_by_last_write(std::vector<RunFolder>& runs) {
@@ -45,9 +41,9 @@ std::vector<RunFolder> sort_into_runs(Found found, const fs::path& root, std::de
     Row& row = rows.emplace_back(Row{std::move(save)});
     row.name = row.save.path.lexically_relative(root).string();
     if (row.save.target) continue;
-    by_real_path[real_path(row.save.path)] = &row;
+    by_real_path[resolved_path(row.save.path)] = &row;
     for (const std::string& member : row.save.members)
-      by_real_path[real_path(row.save.folder / member)] = &row;
+      by_real_path[resolved_path(row.save.folder / member)] = &row;
   }
   by_real_path.erase("");
 
@@ -56,7 +52,7 @@ std::vector<RunFolder> sort_into_runs(Found found, const fs::path& root, std::de
   for (Row& row : rows) {
     const Save& save = row.save;
     if (save.target) {
-      const fs::path real = real_path(*save.target);
+      const fs::path real = resolved_path(*save.target);
       const auto target = by_real_path.find(real);
       if (real.empty() || target != by_real_path.end()) {
         if (!save.name.is_temporary && (!real.empty() || save.name.likelihood == Likelihood::kSure))

@@ -9,6 +9,7 @@
 
 #include "harness/audit/file_groups.h"
 #include "harness/formats/disk.h"
+#include "harness/formats/store.h"
 #include "harness/tree/error.h"
 #include "harness/tree/glob.h"
 
@@ -23,16 +24,14 @@ struct Entries {
 
 Entries entries_of(const fs::path& folder) {
   Entries entries;
-  for (const fs::path& entry : entries_now(folder)) {
-    std::error_code gone;
-    const fs::file_status status = fs::status(entry, gone);
-    std::string name = entry.filename().string();
+  for (const StoreEntry& entry : list_now(folder)) {
+    std::string name = entry.path.filename().string();
     if (name.starts_with("._")) continue;  // macOS's
-    if (fs::is_directory(status)) {
+    if (entry.kind == StoreEntry::Kind::kFolder) {
       entries.folders.push_back(std::move(name));
-    } else if (fs::is_regular_file(status)) {
+    } else if (entry.kind == StoreEntry::Kind::kFile) {
       entries.files.push_back(std::move(name));
-    } else if (!fs::exists(status) && fs::is_symlink(entry, gone)) {
+    } else if (entry.kind == StoreEntry::Kind::kMissing && entry.is_link) {
       entries.dangling.push_back(std::move(name));
     }
   }
@@ -45,9 +44,10 @@ bool has_any(const Words& names, const Words& globs) {
 }
 
 bool belongs_to_a_tool(const std::string& folder) {
-  return any_glob_matches({".git", ".hydra", ".cache", ".*venv", "venv", "wandb", "__pycache__",
-                           "node_modules", "site-packages", ".ipynb_checkpoints", "models--*", "datasets--*"},
-                          folder);
+  return any_glob_matches(
+      {".git", ".hydra", ".cache", ".*venv", "venv", "wandb", "__pycache__", "node_modules", "site-packages",
+       ".ipynb_checkpoints", "models--*", "datasets--*", "ckptcheck-scratch-*"},
+      folder);
 }
 
 bool is_log(const std::string& file) {
@@ -113,8 +113,7 @@ class Finder {
   explicit Finder(fs::path root) : root_(std::move(root)) {}
 
   Found find() && {
-    std::error_code gone;
-    real_root_ = fs::canonical(root_, gone);
+    real_root_ = resolved_path(root_);
     const Entries entries = entries_of(root_);
     Name own = parse_name(real_root_.filename().string(), true);
     const bool is_one =
@@ -143,9 +142,8 @@ class Finder {
   }
 
   void visit(const fs::path& folder, const Entries& entries, int depth) {
-    std::error_code gone;
-    if (!seen_.insert(fs::canonical(folder, gone)).second) return;
-    if (::access(folder.c_str(), R_OK | X_OK) != 0 && fs::exists(folder, gone))
+    if (!seen_.insert(resolved_path(folder)).second) return;
+    if (!is_address(folder) && ::access(folder.c_str(), R_OK | X_OK) != 0 && is_present(folder))
       found_.unlisted.push_back(folder);
     for (FileGroup& group : group_files(entries.files)) {
       Save& save = add(folder, group.path, std::move(group.name));
@@ -197,7 +195,7 @@ class Finder {
   bool leads_to_what_is_visited(const fs::path& folder) const {
     std::error_code gone;
     if (!fs::is_symlink(folder, gone)) return false;
-    const fs::path real = fs::canonical(folder, gone);
+    const fs::path real = resolved_path(folder);
     return is_inside(real, real_root_) || is_inside(real_root_, real);
   }
 
@@ -220,16 +218,17 @@ class Finder {
                         (target.find(' ') != std::string::npos && !may_be_saved_state(target)))
       return;
     fs::path path = folder / target;
-    std::error_code gone;
     if (const fs::path whole = folder / text.substr(0, text.find_last_not_of(" \r\n") + 1);
-        !fs::exists(path, gone) && fs::exists(whole, gone))
+        !is_present(path) && is_present(whole))
       path = whole;
+    bool is_found = is_present(path);
     for (const Words* names : {&entries.files, &entries.folders}) {
       for (const std::string& entry : *names) {
-        if (fs::exists(path, gone)) break;
+        if (is_found) break;
         const Name name = parse_name(entry, names == &entries.folders);
-        if (name.save == named.save || (is_number && std::ranges::count(name.numbers, named.numbers[0]) > 0))
-          path = folder / entry;
+        is_found =
+            name.save == named.save || (is_number && std::ranges::count(name.numbers, named.numbers[0]) > 0);
+        if (is_found) path = folder / entry;
       }
     }
     Save& save = add(folder, file, parse_name(file, false));

@@ -1,5 +1,6 @@
 #include "harness/cli/audit_command.h"
 
+#include "harness/formats/store.h"
 #include "harness/report/audit_report.h"
 #include "harness/report/files/files.h"
 #include "harness/report/read_progress.h"
@@ -16,7 +17,9 @@ audit::Audit with_progress(decltype(audit::audit_folder)* read, const std::strin
 // On a job's first start there is no folder yet, and that is no error.
 int print_latest(const std::string& folder) {
   std::error_code unknown;
-  if (fs::status(folder, unknown).type() == fs::file_type::not_found) return exit_code(Status::kFail);
+  if (is_address(folder) ? !is_present(folder)
+                         : fs::status(folder, unknown).type() == fs::file_type::not_found)
+    return exit_code(Status::kFail);
   const audit::Audit audit = with_progress(audit::find_latest, folder);
   for (const audit::Row& row : audit.rows) {
     if (row.condition == audit::Condition::kBeingWritten)

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "harness/formats/store.h"
 #include "harness/tree/error.h"
 #include "harness/tree/text.h"
 
@@ -48,11 +49,7 @@ void duplicate(const fs::path& from, const fs::path& to, bool may_link) {
 
 }  // namespace
 
-std::uint64_t size_now(const fs::path& file) {
-  std::error_code gone;
-  const std::uint64_t size = fs::file_size(file, gone);
-  return gone ? 0 : size;
-}
+std::uint64_t size_now(const fs::path& file) { return entry_at(file).size; }
 
 void require_size_within(const fs::path& file, std::uint64_t most, std::string_view kind) {
   if (size_now(file) > most)

@@ -5,10 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <memory>
 
 #include "harness/formats/encoding.h"
 #include "harness/tree/error.h"
@@ -101,21 +99,6 @@ void File::sync() {
 
 void File::start_writeback() { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
-Tensor file_bytes(const fs::path& path) {
-  const std::shared_ptr<const File> file(new File(File::open(path)));
-  return {DType::kU8,
-          {static_cast<std::int64_t>(file->size())},
-          [file](std::uint64_t offset, std::span<std::byte> into) { file->read(offset, into); },
-          true};
-}
-
-std::string read_file(const fs::path& path) {
-  const File file = File::open(path);
-  std::string content(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(content)));
-  return content;
-}
-
 void write_file(const fs::path& path, std::string_view content) { File::create(path).write(content); }
 
 std::string read_text(const fs::path& path) {
@@ -125,24 +108,6 @@ std::string read_text(const fs::path& path) {
                 decoded.encoding);
   }
   return std::move(decoded.text);
-}
-
-std::vector<fs::path> files_under(const fs::path& folder) {
-  std::vector<fs::path> files;
-  for (const auto& entry :
-       fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink)) {
-    if (!entry.is_directory()) files.push_back(entry.path().lexically_relative(folder));
-  }
-  std::sort(files.begin(), files.end());
-  return files;
-}
-
-std::vector<fs::path> entries_now(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code gone;
-  for (fs::directory_iterator entry(folder, gone), end; !gone && entry != end; entry.increment(gone))
-    entries.push_back(entry->path());
-  return entries;
 }
 
 bool is_inside(const fs::path& path, const fs::path& folder) {

@@ -9,6 +9,7 @@
 #include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
 #include "harness/formats/shards.h"
+#include "harness/formats/store.h"
 #include "harness/formats/unparsed.h"
 #include "harness/tree/glob.h"
 
@@ -63,21 +64,19 @@ class FolderReader {
  private:
   void visit(const std::string& relative) {
     const fs::path folder = relative.empty() ? root_ : root_ / relative;
-    if (!above_.insert(fs::canonical(folder)).second)
+    if (!above_.insert(resolved_path(folder)).second)
       throw Error("{}: links to a folder above itself", folder.string());
     Words files;
     Words folders;
-    std::error_code error;
-    for (const auto& entry : fs::directory_iterator(folder, error)) {
-      if (except_.contains(join_key(relative, entry.path().filename().string()))) continue;
-      std::error_code unknown;
-      if (entry.is_symlink() && !fs::exists(entry, unknown)) {
-        add_broken_link(entry, join_key(relative, entry.path().filename().string()));
+    for (const StoreEntry& entry : list_folder(folder)) {
+      const std::string name = entry.path.filename();
+      if (except_.contains(join_key(relative, name))) continue;
+      if (entry.is_link && entry.kind == StoreEntry::Kind::kMissing) {
+        add_broken_link(entry.path, join_key(relative, name));
         continue;
       }
-      (entry.is_directory() ? folders : files).push_back(entry.path().filename().string());
+      (entry.kind == StoreEntry::Kind::kFolder ? folders : files).push_back(name);
     }
-    if (error) throw Error("{}: cannot list: {}", folder.string(), error.message());
     std::sort(files.begin(), files.end());
     std::sort(folders.begin(), folders.end());
     refuse_foreign(folder, files);
@@ -99,7 +98,7 @@ class FolderReader {
         visit(inner);
       }
     }
-    above_.erase(fs::canonical(folder));
+    above_.erase(resolved_path(folder));
   }
 
   // Loggers leave links to files that are gone.
@@ -191,12 +190,12 @@ class FolderReader {
     };
     const std::string base = path.filename().string();
     if (any_glob_matches({"tokenizer.json", "vocab.json"}, base) &&
-        fs::file_size(path) > kLargestParsedVocabulary) {
-      result_.checks.push_back({fs::file_size(path), [path] { read_json(path); }, false});
+        entry_at(path).size > kLargestParsedVocabulary) {
+      result_.checks.push_back({entry_at(path).size, [path] { read_json(path); }, false});
       return result_.take(as_bytes(kBytesFormat, false), name, name);
     }
     if (base.ends_with(".distcp")) {
-      if (fs::file_size(path) > 0)
+      if (entry_at(path).size > 0)
         result_.notes.push_back(
             fmt::format("{} is not listed in {}; it may be left from an earlier save", name, kDcpMetadata));
       // A rank that had nothing to write leaves an empty file.

@@ -2,6 +2,7 @@
 
 #include "harness/formats/hash.h"
 #include "harness/formats/json.h"
+#include "harness/formats/store.h"
 
 namespace ckptcheck {
 namespace {
@@ -13,12 +14,12 @@ constexpr int kVersion = 1;
 
 bool is_sealed(const fs::path& folder) {
   const fs::path path = folder / kManifestFile;
-  return fs::is_regular_file(path) && read_file(path).find(kFormat) != std::string::npos;
+  return entry_at(path).kind == StoreEntry::Kind::kFile && read_file(path).find(kFormat) != std::string::npos;
 }
 
 Manifest read_manifest(const fs::path& folder) {
   const fs::path path = folder / kManifestFile;
-  if (!fs::exists(path)) {
+  if (!is_present(path)) {
     throw Error("{}: the file is missing, so this is not a complete checkpoint", path.string());
   }
   const Value value = read_json(path);
@@ -52,7 +53,7 @@ void verify_file(const fs::path& folder, const Manifest& manifest, const std::st
   const std::string path = (folder / name).string();
   const auto listed = manifest.find(name);
   if (listed == manifest.end()) throw Error("{}: {} does not list it", path, kManifestFile);
-  if (!fs::exists(path)) throw Error("{}: the file is missing, although {} lists it", path, kManifestFile);
+  if (!is_present(path)) throw Error("{}: the file is missing, although {} lists it", path, kManifestFile);
   const Checksum& expected = listed->second;
   const Checksum found = checksum_of(path);
   if (found.bytes != expected.bytes) {

@@ -12,6 +12,7 @@
 #include "harness/formats/python_types.h"
 #include "harness/formats/safetensors.h"
 #include "harness/formats/shards.h"
+#include "harness/formats/store.h"
 #include "harness/formats/torch.h"
 #include "harness/secrets/sources.h"
 #include "harness/tree/glob.h"
@@ -204,7 +205,7 @@ fs::path named_file(const fs::path& index, const std::string& name) {
       name.find('\0') != std::string::npos)
     throw Error("{}: names \"{}\", which is outside its folder", index.string(), name);
   fs::path path = index.parent_path() / relative;
-  if (std::error_code error; !fs::exists(path, error))
+  if (!is_present(path))
     throw Error("{}: the shard is missing, although {} lists it", path.string(), index.filename().string());
   return path;
 }
@@ -239,8 +240,7 @@ void require_parsed(const Checkpoint& checkpoint, const fs::path& path) {
 }
 
 Checkpoint open_checkpoint(const fs::path& path, const std::set<std::string>& except) {
-  if (std::error_code error; fs::is_directory(path, error))
-    return naming(path, [&] { return open_folder(path, except); });
+  if (is_folder(path)) return naming(path, [&] { return open_folder(path, except); });
   if (path.extension() == ".distcp")
     throw Error("{}: is one part of a distributed checkpoint; give its folder", path.string());
   return naming(path, [&] {
@@ -249,9 +249,8 @@ Checkpoint open_checkpoint(const fs::path& path, const std::set<std::string>& ex
 }
 
 Checkpoint open_branch(const fs::path& path, const std::optional<std::string>& branch) {
-  if (std::error_code error; branch && !branch->empty() &&
-                             is_inside((path / *branch).lexically_normal(), path.lexically_normal()) &&
-                             fs::is_directory(path / *branch, error))
+  if (branch && !branch->empty() && is_inside((path / *branch).lexically_normal(), path.lexically_normal()) &&
+      is_folder(path / *branch))
     return open_checkpoint(path / *branch);
   Checkpoint checkpoint = open_checkpoint(path);
   require_parsed(checkpoint, path);

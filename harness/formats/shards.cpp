@@ -5,6 +5,7 @@
 
 #include "harness/formats/json.h"
 #include "harness/formats/open.h"
+#include "harness/formats/store.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -22,10 +23,8 @@ bool is_shard_index(const fs::path& file) {
 bool is_stale_index(const fs::path& index) {
   const Value value = read_json(index);
   const std::vector<Node> entries = Node(value, index.string()).at("weight_map").fields();
-  return std::none_of(entries.begin(), entries.end(), [&](const Node& entry) {
-    std::error_code error;
-    return fs::exists(index.parent_path() / entry.text(), error);
-  });
+  return std::none_of(entries.begin(), entries.end(),
+                      [&](const Node& entry) { return is_present(index.parent_path() / entry.text()); });
 }
 
 Checkpoint read_shards(const fs::path& index) {
@@ -38,7 +37,7 @@ Checkpoint read_shards(const fs::path& index) {
     all_keys.insert(entry.key());
   }
   if (listed.empty()) map.fail("lists no tensor");
-  Checkpoint result{.files = {{index.filename().string(), "shard index", fs::file_size(index)}}};
+  Checkpoint result{.files = {{index.filename().string(), "shard index", entry_at(index).size}}};
   std::map<std::string, Value> pairs;
   for (const auto& [name, keys] : listed) {
     const fs::path path = named_file(index, name);

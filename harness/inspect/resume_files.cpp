@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/formats/file.h"
+#include "harness/formats/store.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -83,17 +84,13 @@ class ResumeFiles {
     return find_value(checkpoint_.tree, join_key(name_, key));
   }
 
-  fs::path real_path() const {
-    std::error_code gone;
-    return fs::canonical(checkpoint_.folder / name_, gone);
-  }
+  fs::path real_path() const { return resolved_path(checkpoint_.folder / name_); }
 
   // A save that was killed early has nothing of Trainer's own yet.
   bool is_beside_trainers() const {
     const std::vector<fs::path> siblings = entries_now(real_path().parent_path());
     return std::any_of(siblings.begin(), siblings.end(), [](const fs::path& other) {
-      std::error_code refused;
-      return is_a_checkpoints_name(other) && fs::exists(other / "trainer_state.json", refused);
+      return is_a_checkpoints_name(other) && is_present(other / "trainer_state.json");
     });
   }
 

@@ -2,6 +2,7 @@
 
 #include "harness/compare/compare.h"
 #include "harness/formats/open.h"
+#include "harness/formats/store.h"
 
 namespace ckptcheck {
 namespace {
@@ -29,7 +30,7 @@ Findings find_stale_weights(const Checkpoint& checkpoint, const Meter& meter) {
     // shards are the newer, whatever a copy did to the times.
     const bool is_its_index =
         ignored.filename().string().find(loaded.extension().string() + ".index.") != std::string::npos;
-    if (!is_its_index && fs::last_write_time(ignored) < fs::last_write_time(loaded)) continue;
+    if (!is_its_index && entry_at(ignored).modified < entry_at(loaded).modified) continue;
     Tree taken, passed_over;
     try {
       taken = open_tree(loaded);

@@ -2,17 +2,12 @@
 #include <cstring>
 #include <set>
 
+#include "harness/formats/store.h"
 #include "harness/record/metrics/readers.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
 namespace {
-
-// The trainer may be changing the folder, so nothing here throws for what is gone.
-bool is_folder(const fs::path& path) {
-  std::error_code gone;
-  return fs::is_directory(path, gone);
-}
 
 // Puts version_9 before version_10.
 bool is_named_earlier(const fs::path& one, const fs::path& other) {
@@ -48,12 +43,10 @@ std::optional<Words> name_without(const fs::path& path, bool (*is_word)(std::str
 class Finder {
  public:
   void add(const fs::path& path) {
-    std::error_code gone;
-    const fs::path real = fs::canonical(path, gone);
-    if (gone || !seen_.insert(real).second) return;
-    if (is_folder(real)) return add_event_files(path);
-    const fs::file_time_type time = fs::last_write_time(real, gone);
-    if (!gone) files_.emplace_back(time, path);
+    const StoreEntry entry = entry_at(path);
+    if (entry.kind == StoreEntry::Kind::kMissing || !seen_.insert(resolved_path(path)).second) return;
+    if (entry.kind == StoreEntry::Kind::kFolder) return add_event_files(path);
+    files_.emplace_back(entry.modified, path);
   }
 
   std::vector<fs::path> oldest_first(const fs::path& out) {
@@ -84,7 +77,7 @@ class Finder {
   }
 
   std::set<fs::path> seen_;  // a link such as `latest` leads to a log again, or in a circle
-  std::vector<std::pair<fs::file_time_type, fs::path>> files_;
+  std::vector<std::pair<double, fs::path>> files_;
 };
 
 }  // namespace

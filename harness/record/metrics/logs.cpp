@@ -5,6 +5,7 @@
 
 #include "harness/formats/disk.h"
 #include "harness/formats/json.h"
+#include "harness/formats/region.h"
 #include "harness/formats/text_errors.h"
 #include "harness/record/metrics/readers.h"
 
@@ -32,12 +33,7 @@ void require_few_lines(std::string_view text, const std::string& file) {
 
 namespace {
 
-std::string start_of(const fs::path& path) {
-  const File file = File::open(path);
-  std::string start(std::min<std::uint64_t>(file.size(), metrics::kEventHeaderSize), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start;
-}
+std::string start_of(const fs::path& path) { return Region::of_file(path).start(metrics::kEventHeaderSize); }
 
 // Where byte `from` of a file lies in the text that read_text made of it.
 std::uint64_t offset_in(std::string_view text, std::string_view start, std::uint64_t from) {
