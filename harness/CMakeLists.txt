@@ -2,6 +2,7 @@
 add_subdirectory(tree)
 add_subdirectory(secrets)
 add_subdirectory(formats)
+add_subdirectory(s3)
 add_subdirectory(transform)
 add_subdirectory(compare)
 add_subdirectory(adapter)

@@ -19,6 +19,7 @@
 #include "harness/report/files/files.h"
 #include "harness/report/json_report.h"
 #include "harness/report/style.h"
+#include "harness/s3/s3_store.h"
 #include "harness/secrets/sources.h"
 
 namespace ckptcheck {
@@ -297,6 +298,7 @@ int run_program(Words words) {
   prepare_output();
   learn_inherited_variables();
   learn_command(words);
+  add_store("s3", s3::make_store());
   const Words training_command = take_training_command(words);
   CLI::App app("Proves that a training run survives being saved and resumed, or names what does not.",
                "ckptcheck");

@@ -127,6 +127,9 @@ int from_a_trainer_file(const PinArguments& arguments) {
   Setup setup = installed_setup();
   setup.trainer = read_trainer_file(arguments.trainer.value());
   learn_trainer_file(setup.trainer);
+  if (setup.trainer.s3_folder)
+    throw Error("{}: a pin cannot be made of a checkpoint in S3; have the trainer save into {{out}} for it",
+                *arguments.trainer);
   const std::vector<std::int64_t> cuts = cuts_for(setup);
   const SuiteOptions options{.work = temporary_folder()};
   GuardedWorkspace workspace(setup, options);

@@ -1,5 +1,5 @@
 ckptcheck_library(crash
-  SOURCES cause.cpp fault_injection.cpp image.cpp journal.cpp operation.cpp recipe.cpp recording.cpp replay.cpp
+  SOURCES cause.cpp fault_injection.cpp image.cpp journal.cpp object_changes.cpp operation.cpp recipe.cpp recording.cpp replay.cpp
     search.cpp
   PUBLIC ckptcheck_formats
   PRIVATE PkgConfig::xxhash)

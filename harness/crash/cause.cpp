@@ -88,6 +88,37 @@ std::optional<Cause> harm_to_other_file(const Replay& replay, const Image& state
   return std::nullopt;
 }
 
+Cause cause_among_files(const Replay& replay, const Image& state, const Version& before,
+                        const Version& next) {
+  const bool complete = has_copy(state, next.path, next.image, next.path);
+  if (auto cause = complete ? std::nullopt : harm_to_checkpoint(replay, state, before, next)) return *cause;
+  if (auto cause = harm_to_other_file(replay, state, before, next, complete)) return *cause;
+  for (const auto& [path, item] : state) {
+    if (next.image.contains(path) || (!complete && before.image.contains(path))) continue;
+    return left_behind(path);
+  }
+  return {"intact_is_not_resumed",
+          fmt::format("{} is intact, but the resume does not go on from it as it does without a crash",
+                      shown(complete ? next.path : before.path)),
+          "Rebuild the state, and see which other file the resume depends on.",
+          complete ? next.path : before.path};
+}
+
+// An object store has no rename and no fsync.
+void advise_for_objects(Cause& cause) {
+  if (cause.name == "removed_too_early") {
+    cause.remedy =
+        "Delete an old checkpoint only after all of the new one is uploaded. A put replaces an object whole, "
+        "so it needs no delete first.";
+  } else if (cause.name == "announced_too_early") {
+    cause.remedy = "Put it last, after every upload of the checkpoint has returned.";
+  } else if (cause.name == "incomplete_is_taken" || cause.name == "old_and_new_files_mixed") {
+    cause.remedy =
+        "Upload each checkpoint under a prefix of its own, then put a small object that names it, and have "
+        "the resume follow that.";
+  }
+}
+
 // Its name at the end, or else the last that it had.
 std::string name_of(const Replay& replay, NodeId node) {
   if (node == kRoot) return "{out}";
@@ -151,18 +182,9 @@ Cause left_behind(const std::string& path) {
 }
 
 Cause cause_in_order(const Replay& replay, const Image& state, const Version& before, const Version& next) {
-  const bool complete = has_copy(state, next.path, next.image, next.path);
-  if (auto cause = complete ? std::nullopt : harm_to_checkpoint(replay, state, before, next)) return *cause;
-  if (auto cause = harm_to_other_file(replay, state, before, next, complete)) return *cause;
-  for (const auto& [path, item] : state) {
-    if (next.image.contains(path) || (!complete && before.image.contains(path))) continue;
-    return left_behind(path);
-  }
-  return {"intact_is_not_resumed",
-          fmt::format("{} is intact, but the resume does not go on from it as it does without a crash",
-                      shown(complete ? next.path : before.path)),
-          "Rebuild the state, and see which other file the resume depends on.",
-          complete ? next.path : before.path};
+  Cause cause = cause_among_files(replay, state, before, next);
+  if (std::ranges::any_of(replay.recording().operations, &Operation::is_a_request)) advise_for_objects(cause);
+  return cause;
 }
 
 Cause cause_in_loss(const Replay& replay, const Recipe& recipe) {

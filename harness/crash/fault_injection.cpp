@@ -16,7 +16,7 @@ const Words& kind_names() {
 }  // namespace
 
 Words arguments_for(const RecorderOptions& options) {
-  const Injection& injection = options.injection;
+  const Injection injection = options.injection.is_of_requests() ? Injection{} : options.injection;
   Words words{options.recording, options.root, options.log.empty() ? "" : "./" + options.log,
               kind_names().at(static_cast<std::size_t>(injection.kind)), std::to_string(injection.number)};
   words.insert(words.end(), injection.also.begin(), injection.also.end());

@@ -14,11 +14,16 @@ struct Injection {
     kOneError,    // EIO, once
     kBrokenDisk,  // EIO, from then on
     kKill,        // SIGKILL for the whole tree, before the call
+    // The harness does these itself, and `number` counts the requests to an object store.
+    kLostRequest,
+    kStoreDown,  // from then on
   };
 
   Kind kind = Kind::kNone;
   std::uint64_t number = 0;
   Words also;  // calls on paths that start with one of these count too
+
+  bool is_of_requests() const { return kind >= Kind::kLostRequest; }
 };
 
 // What the recorder is to do.

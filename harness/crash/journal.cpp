@@ -22,6 +22,23 @@ void for_each_field(Op& op, Visit visit) {
       op.second);
 }
 
+std::string text_of(const Operation& operation) {
+  std::string text;
+  for_each_field(operation, [&]<typename T>(const T& field) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      text += field;
+    } else {
+      text += std::to_string(static_cast<std::int64_t>(field));
+    }
+    text += '\0';
+  });
+  return text;
+}
+
+std::string header_of(const fs::path& root, const std::string& log) {
+  return fmt::format("{1}{0}{2}{0}{3}{0}", '\0', kFormat, root.string(), log);
+}
+
 fs::path new_file_in(const fs::path& folder, const char* name) {
   fs::create_directories(folder);
   write_file(folder / name, "");
@@ -72,7 +89,7 @@ Journal::Journal(const fs::path& folder, const fs::path& root, const std::string
     : operations_(File::append(new_file_in(folder, kOperationsFile))),
       data_(File::append(new_file_in(folder, kDataFile))),
       log_(log.empty() ? "" : root / log) {
-  operations_.write(fmt::format("{1}{0}{2}{0}{3}{0}", '\0', kFormat, root.string(), log));
+  operations_.write(header_of(root, log));
   take_in(root);
 }
 
@@ -116,34 +133,32 @@ NodeId Journal::take_in(const fs::path& path, const Entry& entry) {
   return made.node;
 }
 
-void Journal::add(const Operation& operation) {
-  std::string text;
-  for_each_field(operation, [&]<typename T>(const T& field) {
-    if constexpr (std::is_same_v<T, std::string>) {
-      text += field;
-    } else {
-      text += std::to_string(static_cast<std::int64_t>(field));
-    }
-    text += '\0';
-  });
-  operations_.write(text);
-}
+void Journal::add(const Operation& operation) { operations_.write(text_of(operation)); }
 
 void Journal::add_write(Operation write, const fs::path& source) {
+  store_bytes(write, source, data_);
+  add(write);
+}
+
+void store_bytes(Operation& write, const fs::path& source, File& data) {
   constexpr std::uint64_t kChunk = 1 << 20;
   const File file = File::open(source);
   std::vector<std::byte> buffer(std::min(write.size, kChunk));
   Hasher hasher;
-  write.stored = stored_;
+  write.stored = data.size();
   for (std::uint64_t done = 0; done < write.size; done += kChunk) {
     const std::span chunk = std::span(buffer).first(std::min(write.size - done, kChunk));
     file.read(write.offset + done, chunk);
-    data_.write(chunk);
-    stored_ += chunk.size();
+    data.write(chunk);
     hasher.add(chunk);
   }
   write.hash = hasher.hex();
-  add(write);
+}
+
+void rewrite_journal(const fs::path& folder, const JournalText& journal) {
+  std::string text = header_of(journal.root, journal.log);
+  for (const Operation& operation : journal.operations) text += text_of(operation);
+  write_file(folder / kOperationsFile, text);
 }
 
 JournalText read_journal(const fs::path& folder) {

@@ -36,7 +36,6 @@ class Journal {
   File operations_;
   File data_;
   fs::path log_;
-  std::uint64_t stored_ = 0;
   NodeId last_ = kElsewhere;
   std::map<std::pair<dev_t, ino_t>, NodeId> nodes_;
 };
@@ -49,5 +48,12 @@ struct JournalText {
 
 // A last operation that was cut short is dropped.
 JournalText read_journal(const fs::path& folder);
+
+// Replaces the operations, and leaves the data as it is.
+void rewrite_journal(const fs::path& folder, const JournalText& journal);
+
+// Adds the bytes that `source` has in the range of this write to the end of `data`, and notes their place and
+// hash.
+void store_bytes(Operation& write, const fs::path& source, File& data);
 
 }  // namespace ckptcheck::crash

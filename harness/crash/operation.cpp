@@ -10,6 +10,8 @@ namespace {
 std::string attempt(const Operation& operation, const fs::path& root) {
   const std::string path = shown_path(operation.path, root);
   const std::string second = shown_path(operation.second, root);
+  if (operation.is_a_request() && operation.action == Action::kLink)
+    return operation.error != 0 ? "a request to S3" : "put " + path;
   switch (operation.action) {
     case Action::kCreate:
       return "create " + path;

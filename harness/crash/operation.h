@@ -48,12 +48,14 @@ struct Operation {
   int error = 0;             // that it was made to fail with; then it changed nothing
   unsigned mode = 0;         // the permissions of what is made, or the new ones
   bool given = false;        // it stands for what was there before the run
-  bool synced = false;       // a write through O_SYNC or O_DSYNC
+  bool synced = false;       // a write through O_SYNC or O_DSYNC, or a request to an object store
   std::string path;
   std::string second;  // the new path, a symbolic link's text, or why something is unseen
 
   bool changes_entries() const { return action <= Action::kExchange; }
   bool changes_content() const { return action == Action::kWrite || action == Action::kResize; }
+  // A link that puts an object, or a removal that deletes one. Its `number` counts the requests.
+  bool is_a_request() const { return synced && changes_entries(); }
   bool can_run_out_of_space() const {
     return action != Action::kRemove && action != Action::kResize && action < Action::kSyncAll;
   }

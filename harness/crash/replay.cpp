@@ -62,7 +62,7 @@ void Replay::find_durable() {
     Naming& naming = namings_[i];
     const Operation& operation = *naming.operation;
     const NodeId home = operation.to.folder != kElsewhere ? operation.to.folder : operation.from.folder;
-    if (naming.position == 0 || home == kElsewhere) {
+    if (naming.position == 0 || home == kElsewhere || operation.is_a_request()) {
       naming.durable = naming.position;
       continue;
     }

@@ -2,6 +2,9 @@
 
 #include <cstdlib>
 
+#include "harness/formats/store.h"
+#include "harness/s3/address.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -26,6 +29,8 @@ fs::path output_folder_of(const fs::path& checkpoint, const TrainerFile& trainer
 }
 
 std::string output_path(const Node& node, const TrainerFile& trainer) {
+  if (is_address(node.text()))
+    node.fail("must be a file on the disk, since it is read while the trainer runs");
   if (!trainer.in_place || starts_in_out(node)) return path_in_out(node);
   const fs::path path = real_path_of(node, trainer);
   if (!is_inside(path, *trainer.in_place) || path == *trainer.in_place) {
@@ -33,6 +38,50 @@ std::string output_path(const Node& node, const TrainerFile& trainer) {
                           trainer.in_place->string()));
   }
   return path.lexically_relative(*trainer.in_place);
+}
+
+s3::Address address_in(const Node& node) {
+  try {
+    return s3::Address::parse(node.text());
+  } catch (const PlacedError&) {
+    throw;
+  } catch (const Error&) {
+    node.fail("must be of the form s3://BUCKET/KEY, with no placeholder in the bucket");
+  }
+}
+
+void read_s3_paths(const Node& root, TrainerFile& trainer) {
+  const Node node = root.at("checkpoint");
+  if (starts_in_out(node)) node.fail("an address cannot have {out}, which is a folder on the disk; see {s3}");
+  s3::Address checkpoint = address_in(node);
+  checkpoint.key.erase(checkpoint.key.find_last_not_of('/') + 1);
+  if (checkpoint.key.empty()) node.fail("names only a bucket; add the checkpoint's key");
+  const std::string fixed = checkpoint.key.substr(0, checkpoint.key.find_first_of("*{"));
+  s3::Address folder{checkpoint.bucket, fixed.substr(0, fixed.rfind('/') + 1)};
+  if (const auto out = root.find("out")) {
+    folder = address_in(*out).as_folder();
+    if (folder.bucket != checkpoint.bucket || !fixed.starts_with(folder.key))
+      out->fail("must be a folder that holds `checkpoint`");
+  }
+  trainer.s3_folder = folder.text();
+  trainer.checkpoint = fs::path(fmt::format("{}/{}", kObjectFolder, checkpoint.key.substr(folder.key.size())))
+                           .lexically_normal();
+}
+
+void read_checkpoint_path(const Node& root, TrainerFile& trainer) {
+  const Node checkpoint = root.at("checkpoint");
+  if (const auto out = root.find("out")) {
+    if (is_address(out->text())) out->fail("is an address, so `checkpoint` must be one inside it");
+    trainer.in_place = real_path_of(*out, trainer);
+  } else if (!starts_in_out(checkpoint)) {
+    trainer.in_place = output_folder_of(real_path_of(checkpoint, trainer), trainer);
+  }
+  if (trainer.in_place && trainer.isolate == Isolate::kNo)
+    checkpoint.fail(
+        "must be {out} or a path inside it, since with isolate = false a run would replace real files");
+  if (trainer.in_place == "/") root.find("out").value_or(checkpoint).fail("the output folder cannot be /");
+
+  trainer.checkpoint = output_path(checkpoint, trainer);
 }
 
 }  // namespace
@@ -49,18 +98,8 @@ fs::path real_path_of(const Node& node, const TrainerFile& trainer) {
 }
 
 void read_output_paths(const Node& root, TrainerFile& trainer) {
-  const Node checkpoint = root.at("checkpoint");
-  if (const auto out = root.find("out")) {
-    trainer.in_place = real_path_of(*out, trainer);
-  } else if (!starts_in_out(checkpoint)) {
-    trainer.in_place = output_folder_of(real_path_of(checkpoint, trainer), trainer);
-  }
-  if (trainer.in_place && trainer.isolate == Isolate::kNo)
-    checkpoint.fail(
-        "must be {out} or a path inside it, since with isolate = false a run would replace real files");
-  if (trainer.in_place == "/") root.find("out").value_or(checkpoint).fail("the output folder cannot be /");
-
-  trainer.checkpoint = output_path(checkpoint, trainer);
+  is_address(root.at("checkpoint").text()) ? read_s3_paths(root, trainer)
+                                           : read_checkpoint_path(root, trainer);
   if (const auto metrics = root.find("metrics")) trainer.metrics = output_path(*metrics, trainer);
 
   if (const auto hide = root.find("hide")) {

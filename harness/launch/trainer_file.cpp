@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "harness/compare/compare.h"
+#include "harness/formats/store.h"
 #include "harness/formats/toml.h"
 #include "harness/launch/output_paths.h"
 #include "harness/secrets/sources.h"
@@ -41,9 +42,30 @@ Words read_command(const Node& node, const Words& placeholders) {
 }
 
 Words with_checkpoint_names(Words placeholders) {
+  if (contains(placeholders, "s3")) placeholders.emplace_back("s3_key");
   placeholders.insert(placeholders.end(),
                       {"checkpoint", "step", "number", "checkpoint_folder", "run_folder", "run_name"});
   return placeholders;
+}
+
+// Those that any command, option or variable may have.
+Words with_places(Words placeholders, const Node& root) {
+  placeholders.emplace_back("out");
+  if (is_address(root.at("checkpoint").text()))
+    placeholders.insert(placeholders.end(), {"s3", "s3_bucket", "s3_prefix"});
+  return placeholders;
+}
+
+// A script that is not told of the fresh prefix would write over real objects.
+void require_s3_placeholders(const Node& root, const TrainerFile& trainer) {
+  for (const auto& [key, command] : {std::pair{"train", &trainer.train}, {"resume", &trainer.resume}}) {
+    if (trainer.passes(*command, "s3") || trainer.passes(*command, "s3_prefix")) continue;
+    root.at(key).fail(
+        fmt::format("has no {{s3}}, so the trainer would write over your real objects; put {{s3}} in place "
+                    "of {}, or {{s3_prefix}} in "
+                    "place of its prefix, here or under [env]",
+                    trainer.s3_folder.value()));
+  }
 }
 
 ConfigKey read_config_key(const Node& table, const TrainerFile& trainer) {
@@ -212,7 +234,7 @@ bool TrainerFile::names_checkpoint() const {
   Words words = resume;
   if (resume_config && resume_config->second.as<std::string>() != nullptr)
     words.push_back(*resume_config->second.as<std::string>());
-  return std::ranges::any_of(Words{"checkpoint", "step", "number"},
+  return std::ranges::any_of(Words{"checkpoint", "step", "number", "s3_key"},
                              [&](const std::string& name) { return uses_placeholder(words, name); });
 }
 
@@ -276,14 +298,13 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
               "grace",
               "signal_exit_codes",
               "on_resume"});
-  TrainerFile trainer{
-      .path = path,
-      .document = root.value(),
-      .train = read_command(root.at("train"),
-                            {"out", "total", "stop", "options", "device", "bin", "ranks", "port"}),
-      .resume = read_command(root.at("resume"), with_checkpoint_names({"out", "total", "stop", "options",
-                                                                       "device", "bin", "ranks", "port"})),
-      .total = root.at("total").integer(1, kMostRunSteps)};
+  const Words placeholders =
+      with_places({"total", "stop", "options", "device", "bin", "ranks", "port"}, root);
+  TrainerFile trainer{.path = path,
+                      .document = root.value(),
+                      .train = read_command(root.at("train"), placeholders),
+                      .resume = read_command(root.at("resume"), with_checkpoint_names(placeholders)),
+                      .total = root.at("total").integer(1, kMostRunSteps)};
   if (const auto cwd = root.find("cwd")) trainer.cwd = cwd->text();
   read_isolation(root, trainer);
   allow_placeholders(root.at("checkpoint"), {"out", "step", "number"});
@@ -300,7 +321,7 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
     trainer.steps_per_epoch = steps->integer(1, kMostRunSteps);
   if (const auto timeout = root.find("timeout")) trainer.timeout = read_timeout(*timeout);
   for (const Node& option : root.fields_at("options")) {
-    allow_placeholders(option, {"value", "out", "bin"});
+    allow_placeholders(option, with_places({"value", "bin"}, root));
     trainer.options[option.key()] = split_words(option);
   }
   if (const auto faults = root.find("faults")) {
@@ -316,11 +337,12 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
   read_on_resume(root, trainer);
   bool knows_out = trainer.in_place || uses_placeholder(trainer.train, "out");
   for (const Node& variable : root.fields_at("env")) {
-    allow_placeholders(variable, {"out", "total", "stop", "bin", "ranks", "port"});
+    allow_placeholders(variable, with_places({"total", "stop", "bin", "ranks", "port"}, root));
     trainer.environment[variable.key()] = variable.text();
     knows_out = knows_out || uses_placeholder({variable.text()}, "out");
   }
-  if (!knows_out)
+  if (trainer.s3_folder) require_s3_placeholders(root, trainer);
+  if (!knows_out && !trainer.s3_folder)
     root.at("train").fail(
         "has no {out}, so the trainer would not know where to write; pass it, or give `checkpoint` as the "
         "path at which the script saves by itself");

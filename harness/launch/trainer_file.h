@@ -16,6 +16,9 @@ namespace ckptcheck {
 inline constexpr std::int64_t kMostRunSteps = 1'000'000'000;
 inline constexpr std::int64_t kMostRanks = 1'000'000;
 
+// In a run's output folder.
+inline constexpr const char* kObjectFolder = "s3";
+
 // Cases that are known to fail, and why.
 struct KnownFailure {
   std::string glob;
@@ -58,6 +61,8 @@ struct TrainerFile {
   // A trainer that saves in place cannot be told where to write. This real folder is then its output folder,
   // and each run has its own version of it in its layer.
   std::optional<fs::path> in_place;
+  // The s3:// folder of a trainer that saves there. `checkpoint` is then a path in the mirror, kObjectFolder.
+  std::optional<std::string> s3_folder;
   Words hide;              // absolute patterns of real files that no run sees
   std::string checkpoint;  // relative to the run's output folder, like `metrics`
   std::optional<std::string> metrics;

@@ -8,6 +8,7 @@
 #include "harness/launch/processor.h"
 #include "harness/record/origins.h"
 #include "harness/record/writer.h"
+#include "harness/run/bucket.h"
 #include "harness/run/command_line.h"
 #include "harness/run/disk_space.h"
 #include "harness/run/file_watch.h"
@@ -77,7 +78,11 @@ class Execution {
     const TempFolders::Lease temp = workspace_.temp_folders().lease(request_.case_folder);
     open_sandbox();
     if (!trainer_.in_place) prepare_files();
-    const Placeholders values = placeholders_of(result_, resumed_, setup_);
+    Placeholders values = placeholders_of(result_, resumed_, setup_);
+    if (s3::Scratch* scratch = workspace_.scratch()) {
+      bucket_.emplace(*scratch, result_, pattern_).fill(values);
+      result_.fetch_objects = [this] { bucket_->refresh(); };
+    }
     Launch launch = make_launch(values, temp.name());
     result_.command = launch.command;
     result_.processor = processor_name();
@@ -99,7 +104,10 @@ class Execution {
     result_.exit = run_process(launch);
     result_.ended = microseconds_now();
     if (result_.was_ended_at_total) result_.exit = {};
+    if (bucket_) bucket_->finish();
+    result_.fetch_objects = nullptr;
     if (signal_watch_) signal_watch_->finish();
+    bucket_.reset();
     result_.wrote_old_folder = spec_.is_moved && !entries_under(request_.case_folder / "out").empty();
     result_.was_ended = result_.exit.kind == Exit::Kind::kEnded;
     launch.guard();
@@ -286,6 +294,7 @@ class Execution {
     if (choose_hash_seed(seed, launch.environment)) result_.hash_seed = kHashSeeds.at(seed);
     if (plan_.other_rounding) choose_other_kernels(launch.environment);
     launch.environment[kTraceVariable] = result_.trace_file().string();
+    if (bucket_ && spec_.recorded) bucket_->record(launch.environment);
     launch.watch = make_watch();
     if (!setup_.probes()) return launch;
     instruct_probe(result_, trainer_, values, launch.environment);
@@ -332,6 +341,7 @@ class Execution {
       fs::create_directories(live_);
     }
     if (!plan_.block_save) return;
+    if (trainer_.s3_folder) cannot_block("No object can be in the way of another.");
     // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
     const fs::path obstacle = live_path(traits_.example ? respelt(*traits_.example, *plan_.block_save)
                                                         : pattern_.spelt(*plan_.block_save));
@@ -388,6 +398,7 @@ class Execution {
   fs::path obstacle_;
   RunResult result_;
   fs::path& live_;  // where the files of the output folder are now
+  std::optional<Bucket> bucket_;
 };
 
 }  // namespace

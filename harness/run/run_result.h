@@ -82,6 +82,8 @@ struct RunResult : Record {
   std::vector<fs::path> links_into_layer;  // relative to `out()`
   std::set<std::string> inherited;         // the files in `out()` that it found, and left as they were
   std::set<std::string> opened;            // those that it found, and read
+  // While it runs, if it saves to S3: brings the copies of its objects up to date.
+  std::function<void()> fetch_objects;
 
   // As it is before the run starts.
   static RunResult of(const RunRequest& request);

@@ -143,7 +143,9 @@ std::optional<Finding> cause_in_the_handling(const RunResult& run, const RunResu
                  "Save on a signal only once the resume is complete.");
   }
   if (!outcome.saved) return names(Component::kStep) ? std::optional(no_save(run, trainer)) : std::nullopt;
-  if (names(Component::kStep) && names(Component::kWeights) && !has_read_the_save_of(resumed, run)) {
+  // Nobody sees which objects a run reads from S3.
+  if (names(Component::kStep) && names(Component::kWeights) && !trainer.s3_folder &&
+      !has_read_the_save_of(resumed, run)) {
     return about(run, trainer, "emergency_save_not_used",
                  fmt::format("It saved {}, but its next start did not take that.", *run.last_save),
                  "Save through the same function as the periodic save, and update whatever marks the latest "

@@ -79,6 +79,7 @@ bool SignalWatch::is_the_moment(const Words& files) {
 void SignalWatch::send(const ProcessTree& tree) {
   if (sent_++ == 0) {
     run_.signal.emplace();
+    if (run_.fetch_objects) run_.fetch_objects();
     checkpoints_ = pattern_.find(run_.working);
     files_ = entries_under(run_.working);
     first_sent_ = std::chrono::steady_clock::now();
@@ -87,6 +88,7 @@ void SignalWatch::send(const ProcessTree& tree) {
 }
 
 bool SignalWatch::has_saved() const {
+  if (run_.fetch_objects) run_.fetch_objects();
   return latest_change(checkpoints_, pattern_.find(run_.working)).has_value();
 }
 

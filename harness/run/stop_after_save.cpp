@@ -18,13 +18,17 @@ class Saves {
       : pattern_(trainer.checkpoint, trainer.metrics, locate),
         locate_(locate),
         live_(run.working),
+        fetch_objects_(run.fetch_objects),
         seen_(pattern_.find(live_)) {}
 
   // The checkpoint that changed since the last call, if one did.
   std::optional<Saved> look() {
+    if (fetch_objects_) fetch_objects_();
     const std::vector<Saved> before = std::exchange(seen_, pattern_.find(live_));
     return latest_change(before, seen_);
   }
+
+  bool are_objects() const { return fetch_objects_ != nullptr; }
 
   bool is_open(const Saved& saved, const ProcessTree& tree) const {
     const std::vector<fs::path> open = tree.files_being_written();
@@ -41,14 +45,15 @@ class Saves {
   CheckpointPattern pattern_;
   Locate locate_;
   fs::path live_;
+  std::function<void()> fetch_objects_;
   std::vector<Saved> seen_;
 };
 
 constexpr auto kLongestWait = 30s;
 
-// Another process may still be writing it.
+// Another process may still be writing it, and a thread that waits for S3 looks idle.
 bool settles(Saves& saves, Saved saved, const ProcessTree& tree, bool is_traced) {
-  const auto quiet = tree.members().size() > (is_traced ? 2 : 1) ? 500ms : 0ms;
+  const auto quiet = saves.are_objects() ? 1000ms : tree.members().size() > (is_traced ? 2 : 1) ? 500ms : 0ms;
   for (const auto start = Clock::now(); Clock::now() - start < kLongestWait && interrupt_signal() == 0;) {
     std::this_thread::sleep_for(quiet + 10ms);
     const std::optional<Saved> again = saves.look();
@@ -118,12 +123,14 @@ class AtFileEvents {
 
  private:
   bool is_complete(const ProcessTree& tree) {
+    // An upload stops nobody, so it is noticed only when the next step is logged.
+    const std::int64_t earlier = saves_.are_objects() ? std::exchange(last_logged_, stops_.logged_step()) : 0;
     if (const auto changed = saves_.look()) {
-      run_.step_at_save = stops_.logged_step();
+      run_.step_at_save = saves_.are_objects() ? earlier : stops_.logged_step();
       // A script may save a step before it logs it.
       const bool late_enough = changed->step.value_or(run_.step_at_save + 1) >= run_.stop;
       pending_ = late_enough ? changed : std::nullopt;
-      return false;
+      if (!saves_.are_objects()) return false;
     }
     return pending_ && pending_->stamps.size() >= files_ && stops_.logged_step() > run_.step_at_save &&
            !saves_.is_open(*pending_, tree);
@@ -134,6 +141,7 @@ class AtFileEvents {
   Saves saves_;
   FileStops stops_;
   std::optional<Saved> pending_;
+  std::int64_t last_logged_ = run_.start;
 };
 
 }  // namespace

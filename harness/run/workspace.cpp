@@ -3,7 +3,11 @@
 #include <unistd.h>
 
 #include "harness/formats/disk.h"
+#include "harness/formats/store.h"
 #include "harness/launch/frameworks.h"
+#include "harness/launch/janitor.h"
+#include "harness/s3/scratch.h"
+#include "harness/secrets/secrets.h"
 
 namespace ckptcheck {
 namespace {
@@ -27,10 +31,36 @@ Environment variables_of(const TrainerFile& trainer) {
   return variables;
 }
 
+std::unique_ptr<s3::Scratch> scratch_for(const TrainerFile& trainer) {
+  if (!trainer.s3_folder) return nullptr;
+  return std::make_unique<s3::Scratch>(s3::read_settings(trainer.environment),
+                                       s3::Address::parse(*trainer.s3_folder));
+}
+
+void remove_objects(s3::Scratch& scratch) {
+  try {
+    scratch.clear("/");
+  } catch (const StoreFailure& failure) {
+    const std::string note =
+        fmt::format("note: objects may be left under {}: {}", scratch.address_of("/").text(), failure.what());
+    fmt::print(stderr, "{}\n", printable(known_secrets().masked_text(note)));
+  }
+}
+
+// The janitor is forked before the first request, so that it shares no connection with us.
+std::unique_ptr<Janitor> begin_to_use(s3::Scratch* scratch) {
+  if (scratch == nullptr) return nullptr;
+  auto janitor = std::make_unique<Janitor>([scratch] { remove_objects(*scratch); });
+  scratch->require_access();
+  return janitor;
+}
+
 }  // namespace
 
 Workspace::Workspace(const fs::path& parent, const Setup& setup)
     : setup_(setup),
+      scratch_(scratch_for(setup.trainer)),
+      scratch_janitor_(begin_to_use(scratch_.get())),
       folder_(new_folder_in(parent)),
       alone_(setup.probes() || uses_launcher(setup.trainer.train)) {
   temp_folders_.emplace(folder_);
@@ -51,6 +81,7 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
 
 Workspace::~Workspace() {
   servers_.reset();
+  if (scratch_) remove_objects(*scratch_);
   strict_isolation_.reset();
   isolation_.reset();
   temp_folders_.reset();

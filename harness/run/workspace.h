@@ -10,6 +10,11 @@
 
 namespace ckptcheck {
 
+class Janitor;
+namespace s3 {
+class Scratch;
+}
+
 // What the cases of one invocation share: a folder, the probe, control runs, and the machine. Thread-safe.
 class Workspace {
  public:
@@ -37,6 +42,9 @@ class Workspace {
   // What a run needs so that its own TMPDIR costs it no cache.
   const Environment& cache_variables() const { return cache_variables_; }
 
+  // Null unless the trainer saves to S3.
+  s3::Scratch* scratch() { return scratch_.get(); }
+
   ExperimentMemory& experiments() { return experiments_; }
 
   // Executes each key once, in a folder of its own, and has later callers wait for that.
@@ -59,6 +67,8 @@ class Workspace {
 
  private:
   const Setup& setup_;
+  std::unique_ptr<s3::Scratch> scratch_;
+  std::unique_ptr<Janitor> scratch_janitor_;
   fs::path folder_;
   std::optional<TempFolders> temp_folders_;
   Environment cache_variables_;

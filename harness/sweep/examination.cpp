@@ -36,6 +36,8 @@ crash::Recording recording_of(const RunResult& run, const TrainerFile& trainer) 
         run, *recording.unseen,
         recording.unseen->starts_with("tracing")
             ? "Run it outside any debugger or tracer, where a process may ptrace its own children."
+        : recording.unseen->starts_with("objects")
+            ? "Have its S3 client honour https_proxy and http_proxy. crash/damage needs no record."
             : "Have the save use ordinary writes. crash/damage needs no record.");
   }
   if (const auto mismatch = mismatch_of(crash::Replay(recording), run)) {

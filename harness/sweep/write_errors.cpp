@@ -24,6 +24,15 @@ Words starts_of(const std::vector<fs::path>& staged) {
   return starts;
 }
 
+std::string name_of(const Injection& injection) {
+  using enum Injection::Kind;
+  const char* error = injection.kind == kFullDisk      ? "ENOSPC"
+                      : injection.kind == kLostRequest ? "lost-request"
+                      : injection.kind == kStoreDown   ? "outage"
+                                                       : "EIO";
+  return fmt::format("{}-{}", error, injection.number);
+}
+
 struct Attempt {
   Example example;
   std::size_t failed_at = 0;  // operations before it
@@ -49,8 +58,15 @@ class Injector {
     // After one passing error, the next save of a run that goes on would hide the loss.
     const auto io_error = save_.saver().was_ended ? Injection::Kind::kBrokenDisk : Injection::Kind::kOneError;
     std::vector<Injection> all;
+    std::set<std::uint64_t> requests;
     const std::size_t most = save_.saver().was_ended ? save_.replay().size() : SIZE_MAX;
     for (const Operation* call : crash::calls_to_fail(calm_, most, seed)) {
+      if (call->is_a_request()) {
+        if (!requests.insert(call->number).second) continue;
+        if (!save_.saver().was_ended) all.push_back({Injection::Kind::kLostRequest, call->number});
+        all.push_back({Injection::Kind::kStoreDown, call->number});
+        continue;
+      }
       if (call->can_run_out_of_space()) all.push_back({Injection::Kind::kFullDisk, call->number, also_});
       all.push_back({io_error, call->number, also_});
     }
@@ -159,11 +175,14 @@ class Injector {
       return {"error_hangs_the_run", fmt::format("The run hangs after \"{}\"", call),
               "Pass a writer's error on to the thread or the ranks that wait for it.", file};
     }
-    return {"error_ignored", fmt::format("The run exits with code 0 and says nothing of \"{}\"", call),
-            "Check the result of every write, sync, close and rename, also in a background writer, and let "
-            "an error "
-            "reach the log or the exit code.",
-            file};
+    return {
+        "error_ignored", fmt::format("The run exits with code 0 and says nothing of \"{}\"", call),
+        failed.is_a_request()
+            ? "Let a failed upload reach the log or the exit code, also from a background thread."
+            : "Check the result of every write, sync, close and rename, also in a background writer, and let "
+              "an error "
+              "reach the log or the exit code.",
+        file};
   }
 
   Examination& save_;
@@ -184,8 +203,7 @@ void sweep_write_errors(Examination& save, Sweep sweep, Verdict& verdict) {
   const auto try_each = [&] {
     for (const Injection& injection : injections) {
       if (!tally.wants_more()) break;
-      const std::string name = fmt::format(
-          "{}-{}", injection.kind == Injection::Kind::kFullDisk ? "ENOSPC" : "EIO", injection.number);
+      const std::string name = name_of(injection);
       std::optional<Attempt> trial = injector.attempt(injection, name, true);
       if (trial) tally.add(name, trial->failed_at, trial->failed_call, trial->example.result);
       if (trial && is_failure(trial->example.result.outcome)) {

@@ -3,9 +3,12 @@ import os
 import re
 import shlex
 import subprocess
+import sys
+import uuid
 from pathlib import Path
 
 import pytest
+from s3_server import KEY_ID, SECRET, s3_server
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAINERS = ROOT / "fixtures/trainers"
@@ -95,6 +98,81 @@ def harness(tmp_path):
     folder = tmp_path / "a b é"
     folder.mkdir()
     return Harness(folder)
+
+
+class Bucket:
+    """A new bucket on a real S3 server."""
+
+    def __init__(self, server):
+        import boto3
+
+        self.server, self.name = server, f"tests-{uuid.uuid4().hex[:12]}"
+        self.environment = dict(server.environment)
+        self.client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=server.environment["AWS_ENDPOINT_URL"],
+            aws_access_key_id=KEY_ID,
+            aws_secret_access_key=SECRET,
+        )
+        self.client.create_bucket(Bucket=self.name)
+
+    def address(self, key):
+        return f"s3://{self.name}/{key}"
+
+    def put(self, key, content):
+        self.client.put_object(Bucket=self.name, Key=key, Body=content)
+        return self.address(key)
+
+    def upload(self, folder, key):
+        for file in folder.rglob("*"):
+            if file.is_file():
+                self.put(f"{key}/{file.relative_to(folder)}", file.read_bytes())
+        return self.address(key)
+
+    def keys(self):
+        """With their ETags. An upload that was never completed counts too."""
+        objects = self.client.list_objects_v2(Bucket=self.name).get("Contents", [])
+        uploads = self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        return {each["Key"]: each.get("ETag") for each in objects + uploads}
+
+    def call(self, *words, **variables):
+        environment = self.environment | {name: str(value) for name, value in variables.items()}
+        done = subprocess.run([PROGRAM, *words], env=environment, capture_output=True, text=True)
+        print(done.stdout[-5000:], done.stderr)
+        assert SECRET not in done.stdout + done.stderr
+        return done
+
+    def answer(self, *words, **variables):
+        return json.loads(self.call(*words, "--json", **variables).stdout)
+
+    def error(self, *words, **variables):
+        done = self.call(*words, **variables)
+        assert (done.returncode, done.stdout) == (2, "")
+        return done.stderr
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    found = subprocess.run([ROOT / "ci/s3"], stdout=subprocess.PIPE, text=True)
+    if found.returncode == 77:
+        pytest.skip("NOT RUN: there is no SeaweedFS, and no micromamba to install it")
+    found.check_returncode()
+    home = Path(found.stdout.strip())
+    sys.path.append(str(home / "python"))
+    with s3_server(home / "bin/weed", tmp_path_factory.mktemp("s3")) as running:
+        running.environment |= {
+            name: ENVIRONMENT[name] for name in ("PATH", "OMP_NUM_THREADS", "HF_HUB_OFFLINE")
+        }
+        running.environment["PYTHONPATH"] = str(home / "python")
+        yield running
+
+
+@pytest.fixture
+def bucket(server):
+    own = Bucket(server)
+    yield own
+    own.client.delete_bucket(Bucket=own.name)
 
 
 # A small project that knows nothing of ckptcheck, for the tests of `check` and `init`.

@@ -1,0 +1,148 @@
+"""Trainers that keep their checkpoints in S3, on a real server."""
+
+import json
+import signal
+import subprocess
+import time
+
+import pytest
+from conftest import FULL, PROGRAM, TRAINERS, outcome
+from s3_server import SECRET
+
+CHECKPOINTS = {"object": "last.pt", "numbered": "step-{step}.pt"}
+ONE_CUT = ["restart/cuts", "--only", "*compile=false", "--cuts", "4"]
+
+
+class Job:
+    def __init__(self, bucket, folder):
+        self.bucket, self.folder = bucket, folder
+        for name in ("last.pt", "step-4.pt", "latest", "checkpoint-9/model.pt"):
+            bucket.put(f"my run/{name}", b"the user's own")
+        self.before = bucket.keys()
+
+    def describe(self, start, resume, checkpoint, more=""):
+        (self.folder / "trainer.toml").write_text(
+            f"train = {json.dumps(start)}\nresume = {json.dumps(f'{start} --resume {resume}')}\n"
+            f"checkpoint = '{self.bucket.address('my run')}/{checkpoint}'\n"
+            f"metrics = '{{out}}/metrics.jsonl'\ntotal = 12\n{more}"
+        )
+        return self
+
+    def trainer(self, layout="object", flags="--stop {stop}", resume="{checkpoint}", more=""):
+        start = f"python {TRAINERS / 's3_trainer.py'} --to {{s3}} --log {{out}} --total {{total}}"
+        checkpoint = CHECKPOINTS.get(layout, "checkpoint-{step}")
+        return self.describe(f"{start} --layout {layout} {flags}", resume, checkpoint, more)
+
+    def words(self, *words):
+        return ["run", "--trainer", self.folder / "trainer.toml", "--work", self.folder / "work", *words]
+
+    def run(self, *words):
+        """The user's objects must stay as they are, and none may be left."""
+        report = self.bucket.answer(*self.words("--fast", *words))
+        assert self.bucket.keys() == self.before
+        return [case for case in report["cases"] if case["status"] != "SKIP"]
+
+
+@pytest.fixture
+def job(bucket, tmp_path):
+    return Job(bucket, tmp_path)
+
+
+def crash_causes(case):
+    return case["status"], sorted(each["facts"]["cause"] for each in case["findings"])
+
+
+@FULL
+def test_an_exact_resume_from_s3_passes(job):
+    assert [outcome(case) for case in job.trainer().run(*ONE_CUT)] == ["PASS"]
+
+
+@FULL
+def test_a_lost_rng_is_named_and_its_kept_folder_is_judged_without_s3(job):
+    [case] = job.trainer(flags="--stop {stop} --bug forgets_rng").run(
+        *ONE_CUT, "--report", job.folder / "report"
+    )
+    assert outcome(case).startswith("FAIL rng")
+    again = job.bucket.answer("judge", case["folder"], AWS_ENDPOINT_URL="not an endpoint")
+    assert outcome(again["cases"][0]) == outcome(case)
+    files = [each for each in job.folder.rglob("*") if each.is_file()]
+    assert not [each for each in files if SECRET.encode() in each.read_bytes()]
+
+
+@FULL
+@pytest.mark.parametrize("probe", ["true", "false"])
+def test_a_script_with_no_stop_flag_is_cut_after_an_upload_and_finds_it_by_its_time(job, probe):
+    job.trainer("numbered", "--save-every 2", "latest", f"probe = {probe}")
+    assert [outcome(case) for case in job.run(*ONE_CUT)] == ["PASS"]
+
+
+@FULL
+def test_an_emergency_save_to_s3_is_seen(job):
+    cases = job.trainer(more="signal = 'TERM'").run("preempt", "--only", "*forward*")
+    assert {outcome(case) for case in cases} == {"PASS"}
+
+
+def test_a_delete_before_the_put_leaves_a_state_with_no_checkpoint(job):
+    [case] = job.trainer(flags="--stop {stop} --bug deletes_first").run("crash/kill")
+    assert crash_causes(case) == ("FAIL", ["removed_too_early"])
+    assert case["crash"]["operations"][-2:] == ["delete s3/last.pt", "put s3/last.pt"]
+    assert "rename" not in case["findings"][0]["remedy"].lower()
+
+
+@FULL
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_one_put_survives_every_crash_with_no_rename_and_no_sync(job, scheme):
+    if scheme == "https":
+        job.bucket.environment["AWS_ENDPOINT_URL"] = f"https://127.0.0.1:{job.bucket.server.tls_port}"
+        job.bucket.environment["AWS_CA_BUNDLE"] = str(job.bucket.server.certificate)
+    cases = job.trainer().run("crash/kill", "crash/power-loss", "crash/write-error")
+    assert [outcome(case) for case in cases] == ["PASS"] * 3
+    assert all(case["crash"]["outcomes"]["resumed_from_old"] > 0 for case in cases)
+
+
+@FULL
+@pytest.mark.parametrize(
+    "layout, flags, resume, family, expected",
+    [
+        ("folder", "", "{checkpoint}", "kill", ("FAIL", ["incomplete_is_taken"])),
+        ("pointer", "", "latest", "kill", ("PASS", [])),
+        ("pointer", "--bug points_first", "latest", "kill", ("FAIL", ["announced_too_early"])),
+        ("object", "--bug hides_errors", "{checkpoint}", "write-error", ("FAIL", ["error_ignored"])),
+    ],
+)
+def test_the_order_of_uploads_decides_the_crash_verdict(job, layout, flags, resume, family, expected):
+    [case] = job.trainer(layout, f"--stop {{stop}} {flags}", resume).run(f"crash/{family}")
+    assert crash_causes(case) == expected
+
+
+@FULL
+def test_uploads_that_bypass_the_proxy_are_inconclusive(job):
+    [case] = job.trainer(flags="--stop {stop} --bug deletes_first --no-proxy").run("crash/kill")
+    assert (case["status"], case["findings"][0]["code"]) == ("INCONCLUSIVE", "not_recorded")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_object_and_no_unfinished_upload_outlives_the_harness(job, ending):
+    (job.folder / "train.py").write_text(
+        "import boto3, sys, time\ns3 = boto3.client('s3')\n"
+        "s3.create_multipart_upload(Bucket=sys.argv[1], Key=sys.argv[2] + '/large.pt')\n"
+        "s3.put_object(Bucket=sys.argv[1], Key=sys.argv[2] + '/last.pt', Body=b'1')\ntime.sleep(600)\n"
+    )
+    job.describe("python train.py {s3_bucket} {s3_prefix} {total} {stop}", "{s3_key}", "last.pt")
+
+    def wait_for(condition):
+        deadline = time.monotonic() + 120
+        while not condition(job.bucket.keys()):
+            assert time.monotonic() < deadline, job.bucket.keys()
+            time.sleep(0.1)
+
+    with subprocess.Popen([PROGRAM, *job.words(*ONE_CUT)], env=job.bucket.environment) as harness:
+        wait_for(lambda keys: len(keys) >= len(job.before) + 2)
+        harness.send_signal(ending)
+    wait_for(lambda keys: keys == job.before)
+
+
+def test_a_command_that_names_the_real_address_is_never_started(job):
+    job.describe(f"touch started '{job.bucket.address('my run')}' {{out}}", "{checkpoint}", "last.pt")
+    assert "trainer.toml:1: train: has no {s3}" in job.bucket.error(*job.words())
+    assert not (job.folder / "started").exists()
