@@ -76,7 +76,11 @@ def s3_server(weed: Path, folder: Path) -> Iterator[Server]:
     command = ["setpriv", "--pdeathsig", "KILL", str(weed), "server", "-s3"]
     command += [f"-{name}={value}" for name, value in flags.items()]
     with log.open("wb") as output:
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        # Otherwise each new bucket takes seven volumes.
+        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment | growth, stdout=output, stderr=output
+        )
     try:
         endpoint = f"http://127.0.0.1:{ports['s3.port']}"
         wait_until_it_answers(f"{endpoint}/status", process, log)

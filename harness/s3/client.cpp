@@ -70,8 +70,8 @@ void Client::read(const Object& object, std::uint64_t offset, std::span<std::byt
   const HttpResponse response = session_.send(object.address, request, {404, 412, 416});
   // Not every server honours If-Match.
   if (response.status / 100 != 2 || plain_etag(response.header("etag")) != object.etag) {
-    throw Error("{}: byte {}: the object was {} while it was read", object.address.text(), offset,
-                response.status == 404 ? "deleted" : "replaced");
+    throw Error("{}: byte {}: the object was replaced or deleted while it was read", object.address.text(),
+                offset);
   }
   const bool is_the_range = response.status == 206 ? response.header("content-range") ==
                                                          fmt::format("bytes {}/{}", range, object.size)

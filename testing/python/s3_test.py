@@ -110,19 +110,19 @@ def test_a_listing_of_several_pages_is_read_to_its_end(bucket):
 
 
 def test_an_empty_page_is_not_taken_for_the_last(bucket, relay):
-    address = bucket.upload(SAMPLES / "hf_trainer", "run")
+    address = bucket.upload(SAMPLES / "hf_trainer/ckpt", "run")
     page = "<ListBucketResult><IsTruncated>true</IsTruncated>{}</ListBucketResult>"
 
     def with_token(token):
         def meddle(request):
-            if "list-type" in request.path and "continuation-token" not in request.path:
+            if "prefix=run%2F" in request.path and "continuation-token" not in request.path:
                 return 200, {}, page.format(token).encode()
 
         return meddle
 
     # To SeaweedFS a token is the name after which to go on.
-    relay.meddle = with_token("<NextContinuationToken>!</NextContinuationToken>")
-    assert bucket.answer("diff", address, SAMPLES / "hf_trainer")["status"] == "PASS"
+    relay.meddle = with_token("<NextContinuationToken>run/!</NextContinuationToken>")
+    assert bucket.answer("diff", address, SAMPLES / "hf_trainer/ckpt")["status"] == "PASS"
     relay.meddle = with_token("")
     assert "cut the listing short" in bucket.error("inspect", address)
 
@@ -195,7 +195,7 @@ def test_an_object_that_changes_while_it_is_read_is_an_error(bucket, relay, tmp_
 
     relay.meddle = meddle
     message = bucket.error("diff", address, tmp_path / "model.safetensors")
-    assert re.search(f"{address}: byte .*: the object was {change.split()[0]} while it was read", message)
+    assert re.search(f"{address}: byte .*: the object was replaced or deleted while it was read", message)
 
 
 def test_a_bucket_in_another_region_is_followed_there(bucket, relay):
