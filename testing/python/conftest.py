@@ -159,12 +159,12 @@ def server(tmp_path_factory):
         pytest.skip("NOT RUN: there is no SeaweedFS, and no micromamba to install it")
     found.check_returncode()
     home = Path(found.stdout.strip())
-    sys.path.append(str(home / "python"))
+    sys.path.append(str(home / "site-packages"))
     with s3_server(home / "bin/weed", tmp_path_factory.mktemp("s3")) as running:
         running.environment |= {
             name: ENVIRONMENT[name] for name in ("PATH", "OMP_NUM_THREADS", "HF_HUB_OFFLINE")
         }
-        running.environment["PYTHONPATH"] = str(home / "python")
+        running.environment["PYTHONPATH"] = str(home / "site-packages")
         yield running
 
 
