@@ -114,7 +114,7 @@ void advise_for_objects(Cause& cause) {
     cause.remedy = "Put it last, after every upload of the checkpoint has returned.";
   } else if (cause.name == "incomplete_is_taken" || cause.name == "old_and_new_files_mixed") {
     cause.remedy =
-        "Upload each checkpoint under a prefix of its own, then put a small object that names it, and have "
+        "Upload each checkpoint under a prefix of its own, put a small object that names it last, and have "
         "the resume follow that.";
   }
 }

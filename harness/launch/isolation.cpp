@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "harness/formats/disk.h"
+#include "harness/formats/store.h"
 #include "harness/isolate/overlays.h"
 #include "harness/launch/log.h"
 
@@ -72,6 +73,7 @@ Isolation::Isolation(const TrainerFile& trainer, const std::vector<fs::path>& ow
 #endif
   bool overlays_serve = trainer.isolate != Isolate::kByTracing && isolate::can_hold_marks(own.front());
   for (const std::string& text : trainer.writable) {
+    if (is_address(text)) continue;
     const fs::path& path = writable_.emplace_back(real_path(text, project, variables));
     std::error_code refused;
     fs::create_directories(path.parent_path(), refused);

@@ -172,7 +172,9 @@ void Proxy::serve(int client) {
   if (const std::scoped_lock lock(mutex_); is_store) ++open_;
   if (!is_tunnel || answer("200 OK")) relay(client, server.socket(), std::move(head), is_store);
   if (const std::scoped_lock lock(mutex_); is_store) --open_, ++closed_;
-  shutdown(server.socket(), SHUT_RDWR);
+  // A reset, since some servers take an orderly end for the end of the body, and store half an object.
+  const sockaddr nowhere{AF_UNSPEC};
+  connect(server.socket(), &nowhere, sizeof nowhere);
 }
 
 bool Proxy::before_sending(bool begins) {

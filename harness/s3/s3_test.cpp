@@ -26,6 +26,8 @@ TEST(Address, KeepsAKeyAsItIsButForItsDots) {
 TEST(Address, CannotNameAnotherHost) {
   for (const char* text : {"s3://", "s3:///key", "s3://me:pw@host/key", "s3://host:80/key", "s3://a#b/key"})
     EXPECT_THROW(Address::parse(text), Error) << text;
+  EXPECT_THAT(error_of([] { Address::parse("s3://ID:k9/Zq7@runs/a"); }),
+              testing::StartsWith("s3://***@runs/a: "));
 }
 
 TEST(Url, HasTheBucketInItsHostOnlyWhereThatWorks) {

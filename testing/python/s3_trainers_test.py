@@ -106,7 +106,13 @@ def test_one_put_survives_every_crash_with_no_rename_and_no_sync(job, scheme):
     [
         ("folder", "", "{checkpoint}", "kill", ("FAIL", ["incomplete_is_taken"])),
         ("pointer", "", "latest", "kill", ("PASS", [])),
-        ("pointer", "--bug points_first", "latest", "kill", ("FAIL", ["announced_too_early"])),
+        (
+            "pointer",
+            "--bug points_first",
+            "latest",
+            "kill",
+            ("FAIL", ["announced_too_early", "incomplete_is_taken"]),
+        ),
         ("object", "--bug hides_errors", "{checkpoint}", "write-error", ("FAIL", ["error_ignored"])),
     ],
 )
@@ -146,3 +152,83 @@ def test_a_command_that_names_the_real_address_is_never_started(job):
     job.describe(f"touch started '{job.bucket.address('my run')}' {{out}}", "{checkpoint}", "last.pt")
     assert "trainer.toml:1: train: has no {s3}" in job.bucket.error(*job.words())
     assert not (job.folder / "started").exists()
+
+
+BACKUPS = {
+    "boto3": "import boto3\nboto3.client('s3').upload_file('train.py', sys.argv[1], 'my run/last.pt')",
+    "s3fs": "import s3fs\ns3fs.S3FileSystem().rm(sys.argv[1] + '/my run', recursive=True)",
+}
+
+
+@pytest.mark.parametrize("client", BACKUPS)
+def test_a_script_cannot_change_real_objects_unless_they_are_writable(job, client):
+    (job.folder / "train.py").write_text(f"import sys\n{BACKUPS[client]}\n")
+    done = subprocess.run(
+        [PROGRAM, "check", "--", "python", "train.py", job.bucket.name],
+        cwd=job.folder,
+        env=job.bucket.environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2
+    assert f"must not change {job.bucket.address('my run')}" in done.stdout + done.stderr
+    assert job.bucket.keys() == job.before
+
+    start = f"python train.py {job.bucket.name} {{s3}} {{total}} {{stop}}"
+    job.describe(start, "{checkpoint}", "last.pt", f"writable = ['{job.bucket.address('my run')}']")
+    job.bucket.call(*job.words(*ONE_CUT))
+    assert job.bucket.keys() != job.before
+
+
+LIGHTNING = """import sys, lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 1)
+    def training_step(self, batch, index):
+        return (self.layer(batch) - 1).square().mean()
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.01)
+torch.manual_seed(0)
+saver = lightning.pytorch.callbacks.ModelCheckpoint(sys.argv[1], save_last=True, save_top_k=0)
+trainer = lightning.Trainer(max_steps=int(sys.argv[3]), callbacks=[saver], logger=False, accelerator="cpu")
+trainer.fit(Model(), [torch.randn(8, 4)], ckpt_path=sys.argv[5] if len(sys.argv) > 4 else None)
+"""
+
+
+@FULL
+def test_lightning_saves_to_s3_through_s3fs(job):
+    (job.folder / "train.py").write_text(LIGHTNING)
+    start = "python train.py {s3} {total} {stop}"
+    job.describe(start, "{checkpoint}", "last.ckpt")
+    file = job.folder / "trainer.toml"
+    file.write_text(file.read_text().replace("metrics =", "# metrics ="))
+    assert [outcome(case) for case in job.run(*ONE_CUT, "--jobs", "1")] == ["PASS"]
+    assert [outcome(case) for case in job.run("crash/kill")] == ["PASS"]
+
+
+LARGE = """import boto3, io, json, numpy, os, sys
+bucket, prefix, out, stop, *resume = sys.argv[1:]
+s3, weights = boto3.client("s3"), numpy.zeros(5_000_000)
+if resume:
+    s3.download_file(bucket, resume[1], f"{out}/old")
+    weights = numpy.load(f"{out}/old")
+    os.remove(f"{out}/old")
+while weights[0] < int(stop):
+    weights += 1
+    print(json.dumps({"step": int(weights[0]), "loss": weights[-1]}), file=open(f"{out}/metrics.jsonl", "a"))
+numpy.save(buffer := io.BytesIO(), weights)
+s3.upload_fileobj(io.BytesIO(buffer.getvalue()), bucket, f"{prefix}/new.npy")
+s3.copy_object(Bucket=bucket, Key=f"{prefix}/last.npy", CopySource=f"{bucket}/{prefix}/new.npy")
+s3.delete_object(Bucket=bucket, Key=f"{prefix}/new.npy")
+"""
+
+
+@FULL
+def test_a_multipart_upload_is_one_put_and_a_rename_is_a_copy_and_a_delete(job):
+    (job.folder / "train.py").write_text(LARGE)
+    job.describe("python train.py {s3_bucket} {s3_prefix} {out} {stop}", "{s3_key}", "last.npy")
+    [case] = job.run("crash/kill")
+    assert outcome(case) == "PASS"
+    requests = [each for each in case["crash"]["operations"] if "s3/" in each]
+    assert requests == ["put s3/new.npy", "put s3/last.npy", "delete s3/new.npy"]

@@ -9,6 +9,7 @@ import sys
 from .boot import ending, seeds
 from .boot.file_events import watch_files
 from .boot.imports import when_imported
+from .boot.s3_guard import guard_buckets
 
 
 def install_hooks() -> None:
@@ -64,6 +65,7 @@ def attach() -> None:
 
         hasten_clocks()
     watch_files()
+    guard_buckets()
     ending.finish_at_exit()
     seeds.watch_imports()
     when_imported("torch", install_hooks)
