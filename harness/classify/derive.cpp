@@ -56,9 +56,9 @@ struct Problems {
   }
 };
 
-std::string mismatch(const Converted& item, const Tensor& wanted) {
+std::string mismatch(const Converted& item, const Tensor& given, const Tensor& wanted) {
   const auto shown = [](const Tensor& tensor) { return tensor.opaque ? "no tensor" : tensor.show(); };
-  return fmt::format("{} gets {} from {}, but is {}", item.key, shown(item.tensor), join_some(item.sources),
+  return fmt::format("{} gets {} from {}, but is {}", item.key, shown(given), join_some(item.sources),
                      shown(wanted));
 }
 
@@ -175,14 +175,15 @@ class Deriver {
       }
       const bool replaced = wanted != nullptr && is_dropped(item, target_, rules_);
       const bool takes_any = wanted != nullptr && takes_any_tensor(key, *wanted);
-      const bool fits =
-          wanted != nullptr && !replaced && item.tensor.has_values &&
-          (takes_any || (wanted->shape == item.tensor.shape && wanted->opaque == item.tensor.opaque));
+      const Tensor given = source_dict_.as_loaded(item.tensor);
+      const Tensor taken = wanted != nullptr ? target_dict_.as_loaded(*wanted) : Tensor{};
+      const bool fits = wanted != nullptr && !replaced && item.tensor.has_values &&
+                        (takes_any || (taken.shape == given.shape && taken.opaque == given.opaque));
       if ((wanted == nullptr && item.tensor.has_values) || fits)
         offered_.emplace_hint(offered_.end(), key, item.tensor);
       if (fits) {
         loaded_.emplace_hint(loaded_.end(), key, &item);
-        if (!takes_any && wanted->dtype != item.tensor.dtype) dtypes_.add(item, mismatch(item, *wanted));
+        if (!takes_any && taken.dtype != given.dtype) dtypes_.add(item, mismatch(item, given, taken));
         continue;
       }
       if (wanted == nullptr || replaced || item.tensor.has_values) left_over_.push_back(&item);
@@ -190,7 +191,7 @@ class Deriver {
       refused_.insert(key);
       if (replaced) continue;
       if (item.tensor.has_values) {
-        shapes_.add(item, mismatch(item, *wanted));
+        shapes_.add(item, mismatch(item, given, taken));
       } else {
         valueless_.add(item, fmt::format("{} gets nothing from {}", key, join_some(item.sources)));
       }
@@ -256,7 +257,7 @@ class Deriver {
     Problems values;
     for (const auto& [key, item] : loaded_) {
       const Tensor& wanted = *find_tensor(target_, key);
-      if (wanted.opaque || takes_any_tensor(key, wanted)) continue;
+      if (wanted.opaque || item->tensor.opaque || takes_any_tensor(key, wanted)) continue;
       actual.emplace_hint(actual.end(), key, item->tensor);
       expected.emplace_hint(expected.end(), key, wanted);
     }
@@ -273,6 +274,7 @@ class Deriver {
                             : each.text());
     }
     compare_other_entries(values, tolerance);
+    compare_quantisation(values, tolerance);
     if (values.texts.empty()) return;
     values.report(findings, "values_differ", "A value is not the target's",
                   "The keys and the shapes fit, but the converted model is another model.",
@@ -286,12 +288,37 @@ class Deriver {
   void compare_other_entries(Problems& values, const Tolerance& tolerance) const {
     for (const auto& [key, item] : loaded_) {
       const Tensor& wanted = *find_tensor(target_, key);
-      if (!wanted.opaque && !takes_any_tensor(key, wanted)) continue;
+      if (!wanted.opaque && !item->tensor.opaque && !takes_any_tensor(key, wanted)) continue;
       Tree actual, expected;
       source_dict_.add_leaves(actual, key, item->tensor);
       target_dict_.add_leaves(expected, key, wanted);
-      const Differences differences = compare(actual, expected, tolerance);
+      // No tolerance on a scale bounds the error of the values.
+      const bool is_undecoded = wanted.opaque && !target_dict_.as_loaded(wanted).opaque;
+      const Differences differences = compare(actual, expected, is_undecoded ? Tolerance{} : tolerance);
       if (!differences.empty()) values.add(*item, differences.front().text());
+    }
+  }
+
+  // Equal whole numbers may have other scales, and equal values may have other settings.
+  void compare_quantisation(Problems& values, const Tolerance& tolerance) const {
+    const std::set<std::string> reported(values.targets.begin(), values.targets.end());
+    for (const auto& [key, wanted] : target_dict_.parts) {
+      const auto item = loaded_.find(key);
+      if (item == loaded_.end() || reported.contains(key)) continue;
+      for (const std::string& source : item->second->sources) {
+        const auto given = source_dict_.parts.find(source);
+        if (given == source_dict_.parts.end()) continue;
+        Differences differences = compare(given->second.settings, wanted.settings);
+        const bool has_values = is_floating(item->second->tensor.dtype);
+        if (differences.empty() && (!has_values || (tolerance.is_bitwise() && !item->second->changed)))
+          differences = compare(given->second.codes, wanted.codes,
+                                tolerance.rtol ? Tolerance{tolerance.rtol} : Tolerance{});
+        // Scales that are tensors beside whole numbers are keys themselves.
+        std::erase_if(differences, [&](const Difference& each) { return target_.contains(key + each.key); });
+        if (differences.empty()) continue;
+        values.add(*item->second, key + differences.front().text());
+        break;
+      }
     }
   }
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "harness/formats/hash.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/python_types.h"
+#include "harness/formats/quantised.h"
+#include "harness/formats/ranks/merge.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -46,7 +49,7 @@ void drop_attributes(Checkpoint& checkpoint) {
     const auto owner = owning_tensor(checkpoint.tree, key);
     return owner && find_entry(checkpoint.python_types, *owner, kTypeEntry) != nullptr &&
            find_entry(checkpoint.python_types, key, kKeyTypeEntry) == nullptr &&
-           !key.starts_with(join_key(*owner, "quantizer/"));
+           !key.starts_with(join_key(*owner, "quantizer/")) && !stored_owner(key);
   });
 }
 
@@ -113,6 +116,49 @@ void add_stand_in(StateDict& dict, const std::string& key, const Tree& leaves) {
   dict.entries.insert_or_assign(key, std::move(tensor));
 }
 
+// Two stand-ins for subclasses have the same bits only if their attributes do.
+Tensor stand_in_for(const Tree& leaves) {
+  Tensor tensor{.dtype = DType::kU64, .opaque = true, .storage = {Storage::new_id()}};
+  tensor.read = [leaves](std::uint64_t offset, std::span<std::byte> into) {
+    std::string text;
+    for (const auto& [name, leaf] : leaves)
+      text +=
+          name + show(leaf) + (std::holds_alternative<Tensor>(leaf) ? hash_of(std::get<Tensor>(leaf)) : "");
+    const std::uint64_t hash = std::hash<std::string>{}(text);
+    std::ranges::copy(std::as_bytes(std::span(&hash, 1)).subspan(offset, into.size()), into.begin());
+  };
+  return tensor;
+}
+
+// A subclass is one key. Returns the stand-ins for those that we cannot decode, which leave the tree.
+Tree take_quantised(Tree& tree, StateDict& dict) {
+  Tree stand_ins;
+  const std::vector<Quantised> all = quantised_in(tree);
+  const Words files = all.empty() ? Words{} : weights_files(tree);
+  for (const Quantised& each : all) {
+    if (!tree.contains(each.key) || extra_state_of(each.key)) continue;
+    const std::string name = lifted(each.key, files);
+    if (undecoded_tensor(tree, each.key)) {
+      Tree content;
+      for (auto& [key, leaf] : take_branch(tree, each.key))
+        content.emplace(key.empty() ? "" : "/" + key, std::move(leaf));
+      const Tensor entry = stand_in_for(content);
+      dict.contents[entry.storage.id] = std::move(content);
+      stand_ins.emplace(name, entry);
+      continue;
+    }
+    for (const bool is_code : {true, false}) {
+      for (const std::string& key : is_code ? each.codes : each.settings) {
+        if (!key.starts_with(each.key + "/")) continue;
+        StateDict::Parts& parts = dict.parts[name];
+        (is_code ? parts.codes : parts.settings).emplace(key.substr(each.key.size()), tree.at(key));
+        if (stored_owner(key)) tree.erase(key);
+      }
+    }
+  }
+  return stand_ins;
+}
+
 // A training checkpoint keeps its tensors further down, beside counters and settings that no model is given.
 bool is_state_dict(const Checkpoint& checkpoint) {
   const std::string* type = find_entry(checkpoint.python_types, "", kTypeEntry);
@@ -123,7 +169,8 @@ bool is_state_dict(const Checkpoint& checkpoint) {
   return std::any_of(tree.begin(), tree.end(), is_tensor) &&
          std::none_of(tree.begin(), tree.end(), [&](const auto& entry) {
            return is_tensor(entry) && entry.first.find('/') != std::string::npos &&
-                  !extra_state_of(entry.first) && !owning_tensor(tree, entry.first);
+                  !extra_state_of(entry.first) && !owning_tensor(tree, entry.first) &&
+                  !stored_owner(entry.first);
          });
 }
 
@@ -135,13 +182,20 @@ Tree tree_to_classify(Checkpoint checkpoint) {
   std::map<std::string, bool> has_tensor;
   for (const auto& [key, leaf] : checkpoint.tree) {
     bool& found = has_tensor[key.substr(0, key.find('/'))];
-    found = found || is_parsed_tensor(leaf) || is_uninitialized(leaf);
+    found = found || stored_owner(key) || is_parsed_tensor(leaf) || is_uninitialized(leaf);
   }
   for (const auto& [key, found] : has_tensor) {
     if (!found && !key.empty() && key != "__archive__" && key != "__rest__" && !extra_state_of(key))
       checkpoint.tree.emplace(key + std::string(kEntryMark), Value());
   }
   return std::move(checkpoint.tree);
+}
+
+Tensor StateDict::as_loaded(const Tensor& entry) const {
+  if (!entry.opaque || entry.dtype != DType::kU64) return entry;
+  Tree leaves;
+  add_leaves(leaves, "entry", entry);
+  return undecoded_tensor(leaves, "entry").value_or(entry);
 }
 
 void StateDict::add_leaves(Tree& tree, const std::string& key, const Tensor& entry) const {
@@ -154,6 +208,11 @@ void StateDict::add_leaves(Tree& tree, const std::string& key, const Tensor& ent
 }
 
 StateDict state_dict_of(Tree tree, LoadSide side, const Rules& rules, Words& notes) {
+  StateDict dict;
+  Tree stand_ins = take_quantised(tree, dict);
+  std::erase_if(stand_ins, [](const auto& entry) {
+    return !file_of(entry.first).empty() && is_beside_the_weights(file_of(entry.first));
+  });
   keep_weights(tree, side, notes);
   std::map<std::string, Tree> others;
   Words apart;
@@ -166,7 +225,8 @@ StateDict state_dict_of(Tree tree, LoadSide side, const Rules& rules, Words& not
     }
   }
   for (const std::string& key : apart) tree.erase(key);
-  StateDict dict{std::move(tree)};
+  dict.entries = std::move(tree);
+  dict.entries.merge(stand_ins);
   for (auto& [key, leaves] : others) {
     if (is_taken_apart(key, leaves, side, rules)) {
       std::erase_if(leaves, [](const auto& leaf) { return !is_parsed_tensor(leaf.second); });

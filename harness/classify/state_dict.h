@@ -15,6 +15,14 @@ Tree tree_to_classify(Checkpoint checkpoint);
 struct StateDict {
   Tree entries;
   std::map<std::uint64_t, Tree> contents;  // the leaves of each stand-in, by the id of its storage
+  // The codes, scales and settings of each quantised entry, by the rest of their keys.
+  struct Parts {
+    Tree codes, settings;
+  };
+  std::map<std::string, Parts> parts;
+
+  // The type and shape that an entry has for a load. It stays opaque unless it stands in for a tensor.
+  Tensor as_loaded(const Tensor& entry) const;
 
   // The leaves that one of its entries stands for, under a key.
   void add_leaves(Tree& tree, const std::string& key, const Tensor& entry) const;

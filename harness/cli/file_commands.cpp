@@ -3,6 +3,7 @@
 #include "harness/adapter/recognise.h"
 #include "harness/classify/state_dict.h"
 #include "harness/formats/open.h"
+#include "harness/formats/zero/consolidate.h"
 #include "harness/report/classify_report.h"
 #include "harness/report/diff_report.h"
 #include "harness/report/files/files.h"
@@ -13,19 +14,37 @@
 #include "harness/secrets/sources.h"
 
 namespace ckptcheck {
+namespace {
+
+// Of a ZeRO checkpoint, a model loads the weights.
+Tree side_of_load(const std::string& path, const std::optional<std::string>& subtree, bool consolidate) {
+  if (!consolidate) return tree_to_classify(open_branch(path, subtree));
+  Consolidated opened = open_consolidated(path, subtree);
+  if (opened.is_zero && !subtree) opened.select(kZeroWeights);
+  return tree_to_classify(std::move(opened.checkpoint));
+}
+
+}  // namespace
 
 int inspect_command(const InspectArguments& arguments, const Output& output) {
-  Inspection inspection{arguments.path, open_branch(arguments.path, arguments.subtree)};
-  inspection.survey = survey_of(inspection.checkpoint);
-  inspection.adapters = peft::adapters_in(inspection.checkpoint, arguments.path);
-  inspection.credentials = keys_with_credentials(inspection.checkpoint.tree, inspection.checkpoint.metadata);
+  Consolidated opened = arguments.consolidate ? open_consolidated(arguments.path, arguments.subtree)
+                                              : Consolidated{open_branch(arguments.path, arguments.subtree)};
+  Inspection inspection{arguments.path, std::move(opened.checkpoint)};
+  Checkpoint& checkpoint = inspection.checkpoint;
+  inspection.adapters = peft::adapters_in(checkpoint, arguments.path);
+  inspection.credentials = keys_with_credentials(checkpoint.tree, checkpoint.metadata);
   {
     ReadProgress progress(stderr);
-    if (arguments.verify)
-      inspection.verification = verify(inspection.checkpoint, progress.meter("verifying"));
-    if (arguments.sha256)
-      inspection.digests = digests_of(inspection.checkpoint.tree, progress.meter("hashing"));
+    // What a loader needs is a matter of the files as they are.
+    if (arguments.verify && arguments.consolidate && checkpoint.is_folder) {
+      inspection.verification = verify(open_checkpoint(arguments.path), progress.meter("verifying"));
+    } else if (arguments.verify) {
+      inspection.verification = verify(checkpoint, progress.meter("verifying"));
+    }
+    if (arguments.sha256) inspection.digests = digests_of(checkpoint.tree, progress.meter("hashing"));
   }
+  inspection.subclasses = fold_subclasses(checkpoint.tree);
+  inspection.survey = survey_of(checkpoint);
   output.json ? print_json(json_of(inspection)) : print(text_of(inspection, output.all, wants_colour()));
   return exit_code(inspection.status());
 }
@@ -50,8 +69,8 @@ int diff_command(const DiffArguments& arguments, const Output& output) {
 int classify_command(const ClassifyArguments& arguments, const Output& output) {
   return with_reports(arguments.report, [&] {
     const Rules rules = arguments.rules ? read_rules_file(*arguments.rules) : Rules{};
-    Tree source = tree_to_classify(open_branch(arguments.source, arguments.source_subtree));
-    Tree target = tree_to_classify(open_branch(arguments.target, arguments.target_subtree));
+    Tree source = side_of_load(arguments.source, arguments.source_subtree, arguments.consolidate);
+    Tree target = side_of_load(arguments.target, arguments.target_subtree, arguments.consolidate);
     const peft::Form source_form = peft::form_of(source), target_form = peft::form_of(target);
     Classification result = classify_trees(std::move(source), std::move(target), rules, arguments.options,
                                            ReadProgress(stderr).meter("checking"));

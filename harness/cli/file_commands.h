@@ -17,7 +17,7 @@ struct Output {
 struct InspectArguments {
   std::string path;
   std::optional<std::string> subtree;
-  bool sha256 = false, verify = false;
+  bool sha256 = false, verify = false, consolidate = false;
 };
 
 struct DiffArguments {
@@ -30,6 +30,7 @@ struct ClassifyArguments {
   std::string source, target;
   std::optional<std::string> rules, source_subtree, target_subtree, report;
   DeriveOptions options;
+  bool consolidate = false;
 };
 
 int inspect_command(const InspectArguments& arguments, const Output& output);

@@ -40,7 +40,8 @@ TEST_F(Files, EverySampleGivesExactlyItsTruth) {
     const Value truth = read_json(folder.path() / "truth.json");
     const std::string path = shell_line({folder.path() / *truth.find("path")->as<std::string>()});
     SCOPED_TRACE(path);
-    ASSERT_EQ(shell("ckptcheck inspect --json --sha256 " + path), 0);
+    const std::string flags = truth.find("flags") != nullptr ? *truth.find("flags")->as<std::string>() : "";
+    ASSERT_EQ(shell(fmt::format("ckptcheck inspect --json --sha256 {} {}", path, flags)), 0);
     const Value found = parse_json(output, {"output", 1});
     for (const char* field : {"tensors", "shared", "metadata"}) {
       if (truth.find(field) == nullptr) continue;
@@ -52,7 +53,9 @@ TEST_F(Files, EverySampleGivesExactlyItsTruth) {
     }
     EXPECT_EQ(shell("ckptcheck inspect --verify " + path), folder.path().filename() == "st_edges" ? 1 : 0)
         << output;
-    EXPECT_EQ(shell(fmt::format("ckptcheck diff {0} {0} && ckptcheck classify {0} {0} --values", path)), 0)
+    EXPECT_EQ(shell(fmt::format("ckptcheck diff {0} {0} {1} && ckptcheck classify {0} {0} {1} --values", path,
+                                flags)),
+              0)
         << output;
   }
   EXPECT_GE(samples, 24);

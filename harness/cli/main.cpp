@@ -188,6 +188,8 @@ std::array<CLI::Option*, 2> define_tolerance(CLI::App& command, Tolerance& toler
       command.add_option("--atol", tolerance.atol, "Let floats differ by this much more")->check(finite)};
 }
 
+constexpr const char* kAboutConsolidate = "Join ZeRO's partitions, or the ranks' shards, into whole tensors";
+
 void define_inspect(CLI::App& inspect, InspectArguments& arguments, Output& output) {
   inspect.footer(
       "Examples:\n  ckptcheck inspect checkpoint-500 --verify\n  ckptcheck inspect last.ckpt --subtree "
@@ -196,6 +198,7 @@ void define_inspect(CLI::App& inspect, InspectArguments& arguments, Output& outp
   inspect.add_flag("--verify", arguments.verify, "Read everything: checksums, NaN and infinity");
   inspect.add_flag("--sha256", arguments.sha256, "Hash each tensor");
   inspect.add_option("--subtree", arguments.subtree, "Show only what lies under this key")->type_name("KEY");
+  inspect.add_flag("--consolidate", arguments.consolidate, kAboutConsolidate);
   define_output(inspect, output, "List every key, with no folding");
 }
 
@@ -219,10 +222,11 @@ void define_diff(CLI::App& diff, DiffArguments& arguments, Output& output) {
       ->excludes(a, b);
   diff.add_flag("--any-dtype", options.any_dtype, "Compare two floating types by their values");
   diff.add_flag("--same-ties", options.same_ties, "Count equal weights that are tied on one side only");
+  diff.add_flag("--consolidate", options.consolidate, kAboutConsolidate);
   diff.add_option("--adapter", arguments.adapter,
                   "Prove that B is the base A with this PEFT adapter merged in")
       ->type_name("FOLDER")
-      ->excludes("--rtol", "--atol", "--any-dtype", "--same-ties");
+      ->excludes("--rtol", "--atol", "--any-dtype", "--same-ties", "--consolidate");
   define_output(diff, output, "List every difference");
 }
 
@@ -242,6 +246,7 @@ void define_classify(CLI::App& classify, ClassifyArguments& arguments, Output& o
                                    "Require the converted values to equal the target's");
   for (CLI::Option* bound : define_tolerance(classify, arguments.options.tolerance)) bound->needs(values);
   classify.add_flag("--strict", arguments.options.strict, "Fail if a rule matches nothing");
+  classify.add_flag("--consolidate", arguments.consolidate, kAboutConsolidate);
   classify.add_option("--report", arguments.report, kAboutReport)->type_name("DIR");
   define_output(classify, output, "List every key");
 }

@@ -6,11 +6,16 @@
 
 #include "harness/compare/component.h"
 #include "harness/compare/presets.h"
+#include "harness/compare/quantised_pairs.h"
 #include "harness/compare/type_changes.h"
+#include "harness/compare/zero_pairs.h"
 #include "harness/formats/manifest.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
 #include "harness/formats/python_types.h"
+#include "harness/formats/quantised.h"
+#include "harness/formats/ranks/merge.h"
+#include "harness/formats/zero/consolidate.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -29,9 +34,8 @@ struct Side {
   Tree& tree() { return checkpoint.tree; }
 };
 
-Side open_side(std::string label, const fs::path& path, const std::optional<std::string>& branch,
-               Words& notes) {
-  Side side{std::move(label), open_branch(path, branch)};
+Side side_of(std::string label, Checkpoint checkpoint, Words& notes) {
+  Side side{std::move(label), std::move(checkpoint)};
   side.weights = weights_files(side.tree());
   side.has_safetensors_weights = side.checkpoint.format.ends_with("safetensors") ||
                                  contains(side.weights, "model.safetensors") ||
@@ -41,6 +45,36 @@ Side open_side(std::string label, const fs::path& path, const std::optional<std:
   for (const std::string& note : side.checkpoint.notes)
     notes.push_back(fmt::format("In {}, {}.", side.label, note));
   return side;
+}
+
+// An export has only the weights.
+void select_weights(Consolidated& zero, const Consolidated& other, std::string_view label, Words& notes) {
+  const Tree& tree = other.checkpoint.tree;
+  const std::string prefix = fmt::format("{}/", kZeroWeights);
+  const auto first = tree.lower_bound(prefix);
+  if (!zero.is_zero || other.is_zero || zero.checkpoint.is_branch ||
+      (first != tree.end() && first->first.starts_with(prefix)))
+    return;
+  zero.select(kZeroWeights);
+  notes.push_back(
+      fmt::format("Of {}, only the weights are compared, since the other is no ZeRO checkpoint.", label));
+}
+
+// PyTorch's export keeps the ranks' pieces under sharded/, beside the model that it joined from them.
+void leave_out_pieces(Side& side, const Side& other, Words& notes) {
+  const auto has_pieces = [](const Side& each) {
+    return std::ranges::any_of(each.checkpoint.files, [](const CheckpointFile& file) {
+      return file.name.starts_with("sharded/shard-");
+    });
+  };
+  if (!has_pieces(side) || has_pieces(other)) return;
+  const auto repeats = std::erase_if(side.tree(), [&](const auto& entry) {
+    const auto whole = entry.first.starts_with("sharded/")
+                           ? side.tree().find(entry.first.substr(entry.first.find('/') + 1))
+                           : side.tree().end();
+    return whole != side.tree().end() && same_leaves(whole->second, entry.second);
+  });
+  if (repeats > 0) notes.push_back(fmt::format("In {}, what sharded/ only repeats is left out.", side.label));
 }
 
 // A model's weights have the same keys whether they are one file, a folder's file, or shards.
@@ -82,11 +116,15 @@ void align_separators(const Tree& flat, Tree& nested) {
     if (!nested.contains(key)) spellings.emplace(dotted(key), &key);
   }
   for (const std::string& key : keys_of(nested)) {
-    const auto found = flat.contains(key) ? spellings.end() : spellings.find(dotted(key));
+    const auto found =
+        flat.contains(key) || !nested.contains(key) ? spellings.end() : spellings.find(dotted(key));
     if (found == spellings.end()) continue;
     auto node = nested.extract(key);
     node.key() = *found->second;
     nested.insert(std::move(node));
+    // A subclass takes its attributes along, also if the flat side has a plain tensor.
+    for (auto& [name, leaf] : take_branch(nested, join_key(key, kStoredEntry)))
+      add_distinct(nested, join_key(join_key(*found->second, kStoredEntry), name), std::move(leaf));
     spellings.erase(found);
   }
 }
@@ -193,7 +231,9 @@ void compare_ties(Diff& diff, const Tree& types, bool same_ties) {
   for (const bool in_a : {true, false}) {
     Words pairs;
     for (const auto& [first, second] : in_a ? lost_ties(diff.a, diff.b) : lost_ties(diff.b, diff.a)) {
-      if (differing.contains(first) || differing.contains(second)) continue;
+      if (differing.contains(first) || differing.contains(second) || stored_owner(first) ||
+          stored_owner(second))
+        continue;
       if (same_ties || (is_used_in_place(first, types) && is_used_in_place(second, types))) {
         diff.differences.push_back(
             {Kind::kTie, second, fmt::format("is tied to {} in {} only", first, in_a ? "A" : "B")});
@@ -205,6 +245,22 @@ void compare_ties(Diff& diff, const Tree& types, bool same_ties) {
     diff.notes.push_back(fmt::format("Equal, but {} tied in B: {}. --same-ties makes that a difference.",
                                      in_a ? "no longer" : "newly", join_some(pairs)));
   }
+}
+
+Differences compare_sides(Diff& diff, const std::set<std::string>& exact, const Tolerance& tolerance,
+                          const Meter& meter) {
+  Tree exact_a, exact_b;
+  for (const std::string& key : exact) {
+    exact_a.insert(diff.a.extract(key));
+    exact_b.insert(diff.b.extract(key));
+  }
+  Differences differences = compare(diff.b, diff.a, tolerance, meter);
+  if (exact.empty()) return differences;
+  std::ranges::move(compare(exact_b, exact_a), back_inserter(differences));
+  std::ranges::sort(differences, {}, &Difference::key);
+  diff.a.merge(exact_a);
+  diff.b.merge(exact_b);
+  return differences;
 }
 
 // Changes of structure, then non-finite values, then the largest errors. A checksum only follows the rest.
@@ -226,9 +282,18 @@ bool matches_branch(const std::string& glob, std::string_view key) {
 Diff diff_checkpoints(const fs::path& path_a, const fs::path& path_b, const DiffOptions& options,
                       const Meter& meter) {
   Diff diff;
-  Side a = open_side("A", path_a, options.subtree_a, diff.notes);
-  Side b = open_side("B", path_b, options.subtree_b, diff.notes);
+  const auto open = [&](const fs::path& path, const std::optional<std::string>& branch) {
+    return options.consolidate ? open_consolidated(path, branch) : Consolidated{open_branch(path, branch)};
+  };
+  Consolidated opened_a = open(path_a, options.subtree_a);
+  Consolidated opened_b = open(path_b, options.subtree_b);
+  select_weights(opened_a, opened_b, "A", diff.notes);
+  select_weights(opened_b, opened_a, "B", diff.notes);
+  Side a = side_of("A", std::move(opened_a.checkpoint), diff.notes);
+  Side b = side_of("B", std::move(opened_b.checkpoint), diff.notes);
   align_weights(a, b, diff.notes);
+  leave_out_pieces(a, b, diff.notes);
+  leave_out_pieces(b, a, diff.notes);
   leave_out_descriptions(a, b, diff.notes);
   leave_out_descriptions(b, a, diff.notes);
   std::set<std::string> harmless = harmless_differences(a.tree(), b.tree());
@@ -240,17 +305,28 @@ Diff diff_checkpoints(const fs::path& path_a, const fs::path& path_b, const Diff
   diff.a = std::move(a.tree());
   diff.b = std::move(b.tree());
 
-  diff.differences = compare(diff.b, diff.a, options.tolerance, meter);
+  if (opened_a.is_zero != opened_b.is_zero) {
+    const Words ties =
+        opened_a.is_zero ? drop_unexported_ties(diff.a, diff.b) : drop_unexported_ties(diff.b, diff.a);
+    if (!ties.empty())
+      diff.notes.push_back(
+          fmt::format("Tied in the ZeRO checkpoint, and stored once in the other: {}.", join_some(ties)));
+  }
+  const QuantisedPairs quantised = pair_quantised(diff, options.tolerance);
+
+  diff.differences = compare_sides(diff, quantised.exact, options.tolerance, meter);
   for (Difference& each : diff.differences) {
     if (retyped.contains(each.key) && !each.key.ends_with(kModuleEntry)) each.kind = Kind::kType;
   }
-  if (options.any_dtype) {
-    std::erase_if(diff.differences, [&](const Difference& each) {
-      return each.kind == Kind::kDtype && each.tally && each.tally->misfits == 0 &&
-             is_floating(find_tensor(diff.a, each.key)->dtype) &&
-             is_floating(find_tensor(diff.b, each.key)->dtype);
-    });
-  }
+  std::erase_if(diff.differences, [&](const Difference& each) {
+    const bool is_by_value = quantised.by_value.contains(each.key);
+    if (each.kind != Kind::kDtype || !each.tally || !(options.any_dtype || is_by_value)) return false;
+    return each.tally->misfits == 0 && is_floating(find_tensor(diff.a, each.key)->dtype) &&
+           is_floating(find_tensor(diff.b, each.key)->dtype);
+  });
+  fold_attributes(diff.differences);
+  if (opened_a.is_zero && opened_b.is_zero)
+    compare_working_copies(diff, opened_a.working_copies, opened_b.working_copies, options.tolerance);
   compare_ties(diff, a.checkpoint.python_types, options.same_ties);
   diff.explanations = explain(diff.differences, diff.b, diff.a);
   sort_worst_first(diff.differences);

@@ -9,8 +9,9 @@ struct DiffOptions {
   Tolerance tolerance;
   Words ignore;  // globs; one that matches a branch matches all under it
   std::optional<std::string> subtree_a, subtree_b;
-  bool any_dtype = false;  // two floating types are compared by value
-  bool same_ties = false;  // weights that are tied on one side only are a difference
+  bool any_dtype = false;    // two floating types are compared by value
+  bool same_ties = false;    // weights that are tied on one side only are a difference
+  bool consolidate = false;  // partitions become whole tensors
 };
 
 // Two checkpoints compared, with A as the expected side: docs/checkpoints.md.

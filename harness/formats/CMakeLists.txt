@@ -5,6 +5,8 @@ ckptcheck_library(formats
     safetensors.cpp shards.cpp store.cpp text_errors.cpp toml.cpp torch.cpp unparsed.cpp zip.cpp pickle/length.cpp
     pickle/literal.cpp pickle/numpy.cpp pickle/object.cpp pickle/python_type.cpp pickle/rewrite.cpp pickle/size.cpp
     pickle/torch.cpp pickle/unpickler.cpp pickle/walk.cpp
+    quantised.cpp pickle/dtensor.cpp pickle/settings.cpp pickle/subclasses.cpp pickle/torchao.cpp ranks/items.cpp
+    ranks/layouts.cpp ranks/merge.cpp ranks/placement.cpp zero/consolidate.cpp zero/partitions.cpp zero/saves.cpp
   PUBLIC ckptcheck_secrets
   PRIVATE OpenSSL::Crypto ckptcheck_header_libraries tomlplusplus::tomlplusplus PkgConfig::re2 PkgConfig::xxhash ZLIB::ZLIB)
 ckptcheck_test(formats SOURCES formats_test.cpp open_test.cpp LINK ckptcheck_formats)

@@ -2,11 +2,15 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "harness/formats/crc.h"
 #include "harness/formats/open.h"
 #include "harness/formats/pickle/torch.h"
+#include "harness/formats/quantised.h"
+#include "harness/formats/ranks/merge.h"
 #include "harness/tree/assemble.h"
 
 namespace ckptcheck {
@@ -20,6 +24,11 @@ Checkpoint open_range(const Region& range) {
   if (!range.start(4).starts_with("PK"))
     throw Error("{}: this is not what torch.save writes; the file is corrupt", range.name);
   return read_archive(range);
+}
+
+[[noreturn]] void refuse_chunk(const Region& range, const std::string& found, const Tensor& wanted) {
+  throw Error("{}: holds {}, but {} says {}; the file is corrupt", range.name, found, kDcpMetadata,
+              wanted.show());
 }
 
 // One chunk of a tensor. Its archive is opened when it is first read.
@@ -48,11 +57,10 @@ class LazyChunk {
   void open() {
     Checkpoint chunk = open_range(range_);
     const Tensor* tensor = find_tensor(chunk.tree, "");
-    if (tensor == nullptr || tensor->dtype != dtype_ || tensor->shape != elements_) {
-      throw Error("{}: holds {}, but {} says {}; the file is corrupt", range_.name,
-                  tensor != nullptr ? tensor->show() : "no tensor", kDcpMetadata,
-                  Tensor{dtype_, elements_}.show());
-    }
+    if (tensor == nullptr || tensor->dtype != dtype_ || tensor->shape != elements_)
+      refuse_chunk(range_, tensor != nullptr ? tensor->show() : "no tensor", {dtype_, elements_});
+    if (chunk.tree.contains(kStoredClass))
+      throw UnreadFormat(range_.name, "a tensor subclass that has the length of a plain tensor beside it");
     read_ = tensor->read;
     if (!CrcsWhileReading::is_on()) return;
     // Only the check of the values has anything to gain from waiting, and a checkpoint may have very many
@@ -103,7 +111,7 @@ class Reader {
         if (entry->name().ends_with(".BytesStorageMetadata")) {
           result_.take(open_range(range_of(key, {})), key, "");
         } else {
-          add_distinct(result_.tree, key, tensor_of(key, *entry));
+          add_tensor(key, *entry);
         }
       }
     } catch (const Malformed& error) {
@@ -143,7 +151,16 @@ class Reader {
     return range;
   }
 
-  Tensor tensor_of(const std::string& key, const Object& entry) {
+  // Only a chunk's own pickle shows that it is a subclass. One that is as long as a plain chunk of its type
+  // and shape is taken for plain, so that few need a read.
+  bool is_subclass(const Region& range, DType dtype, const Shape& sizes) {
+    if (plain_.contains({dtype, sizes, range.size})) return false;
+    if (range.start(512).find("_rebuild_wrapper_subclass") != std::string::npos) return true;
+    plain_.emplace(dtype, sizes, range.size);
+    return false;
+  }
+
+  void add_tensor(const std::string& key, const Object& entry) {
     const Object& properties = entry.field("properties");
     const bool is_tuple = properties.state != nullptr && properties.state->kind == Object::Kind::kList;
     const std::string_view type = (is_tuple ? properties.state->at(0) : properties.field("dtype")).name();
@@ -151,6 +168,8 @@ class Reader {
     if (!dtype)
       throw UnreadFormat(folder_.string(), fmt::format("a distributed checkpoint with tensors of {}", type));
     std::vector<Chunk> chunks;
+    std::vector<StoredChunk> stored;
+    bool is_decoded = true;
     for (const Object* chunk : entry.field("chunks").items) {
       if (chunks_left_-- == 0) throw Malformed("tensors share their lists of chunks");
       const Shape start = chunk->field("offsets").shape();
@@ -159,28 +178,45 @@ class Reader {
         throw Malformed(fmt::format("{} is not a size", show_shape(sizes)));
       if (Tensor{*dtype, sizes}.elements() == 0) continue;
       const Region range = range_of(key, start);
+      if (is_subclass(range, *dtype, sizes)) {
+        Checkpoint opened = open_range(range);
+        const Tensor* values = find_tensor(opened.tree, "");
+        const auto tensor = values != nullptr ? *values : undecoded_tensor(opened.tree, "");
+        if (!tensor || tensor->dtype != *dtype || tensor->shape != sizes)
+          refuse_chunk(range, tensor ? tensor->show() : "no tensor", {*dtype, sizes});
+        is_decoded = is_decoded && values != nullptr;
+        chunks.push_back({start, *tensor});
+        stored.push_back({start, take_branch(opened.tree, std::string(kStoredEntry))});
+        if (!has_crcs_) has_crcs_ = !opened.checks.empty();
+        std::ranges::move(opened.checks, back_inserter(result_.checks));
+        continue;
+      }
       auto [tensor, check] = lazy_chunk(range, *dtype, sizes);
       chunks.push_back({start, std::move(tensor)});
       if (!has_crcs_) has_crcs_ = !open_range(range).checks.empty();
       if (*has_crcs_) result_.checks.push_back(std::move(check));
     }
     try {
+      if (!is_decoded && stored.size() < chunks.size())
+        throw Error("only some of its chunks are of a subclass");
       Tensor whole =
           assembled(is_packed(*dtype) ? DType::kU8 : *dtype, entry.field("size").shape(), std::move(chunks));
       if (is_packed(*dtype) && !whole.shape.empty()) {
         whole.dtype = *dtype;
         whole.shape.back() *= static_cast<std::int64_t>(block_of(*dtype));
       }
-      return whole;
+      add_distinct(result_.tree, key, is_decoded ? Leaf(whole) : Leaf(Value(whole.show())));
     } catch (const Error& error) {
       throw Malformed(error.what());
     }
+    result_.take({.tree = joined_attributes(std::move(stored))}, join_key(key, kStoredEntry), "");
   }
 
   fs::path folder_;
   Checkpoint result_{.format = "torch.distributed.checkpoint", .joins_with_dots = true};
   std::map<std::pair<std::string, Shape>, const Object*> places_;
   std::map<std::string, Region> files_;
+  std::set<std::tuple<DType, Shape, std::uint64_t>> plain_;
   std::size_t chunks_left_ = 0;   // each is an object of its own
   std::optional<bool> has_crcs_;  // a setting of the whole save, so the first chunk tells
 };

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "harness/formats/ranks/layouts.h"
+#include "harness/formats/zero/saves.h"
 #include "harness/inspect/inventory.h"
 #include "harness/tree/glob.h"
 
@@ -196,6 +198,29 @@ void require_both_halves(const Checkpoint& checkpoint) {
   }
 }
 
+// In torchtitan's layout each rank loads ITEM_RANK.pt. The metadata is left in the tree if an item was not
+// joined.
+void require_every_item(const Checkpoint& checkpoint) {
+  static const RE2 kItem(R"((.+_)(\d{1,6})\.pt)");
+  std::set<std::string_view> present;
+  for (const CheckpointFile& file : checkpoint.files) present.insert(file.name);
+  std::set<std::string> items;
+  for (const CheckpointFile& file : checkpoint.files) {
+    const std::string metadata = join_key(parent_of(file.name), "metadata.pkl");
+    const Count count = count_at(checkpoint.tree, {metadata + "/world_size"});
+    std::string start;
+    std::int64_t own = 0;
+    if (count.ranks == 0 || !lists_items(checkpoint.tree, metadata) ||
+        !RE2::FullMatch(file.name, kItem, &start, &own) || own >= count.ranks || !items.insert(start).second)
+      continue;
+    for (std::int64_t rank = 0; rank < count.ranks; ++rank) {
+      if (const std::string name = fmt::format("{}{}.pt", start, rank); !present.contains(name))
+        fail_missing(checkpoint, name, "",
+                     fmt::format("there are {} according to {}", count.ranks, count.source));
+    }
+  }
+}
+
 // Whether a file or a folder is what a pointer means by a name, or by the number of a step.
 bool is_named(std::string_view entry, const std::string& target) {
   if (entry == target || entry.starts_with(target + ".")) return true;
@@ -227,6 +252,8 @@ void require_target(const Checkpoint& checkpoint, const CheckpointFile& pointer)
 
 void require_all_ranks(const Checkpoint& checkpoint) {
   if (!checkpoint.is_folder) return;
+  zero::require_whole_saves(checkpoint, zero::WithoutPartitions::kRefused);
+  require_every_item(checkpoint);
   const std::vector<Series> all = series_in(checkpoint);
   for (const Series& series : all) require_whole(checkpoint, series, all);
   require_both_halves(checkpoint);

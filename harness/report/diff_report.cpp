@@ -1,8 +1,10 @@
 #include "harness/report/diff_report.h"
 
+#include <algorithm>
 #include <array>
 
 #include "harness/compare/component.h"
+#include "harness/compare/diff_summary.h"
 #include "harness/report/json_report.h"
 #include "harness/report/style.h"
 
@@ -27,27 +29,6 @@ const Leaf* leaf_at(const Tree& tree, const std::string& key) {
   return found != tree.end() ? &found->second : nullptr;
 }
 
-Component component_at(const Diff& diff, const std::string& key) {
-  return component_of(key, diff.a.contains(key) ? diff.a.at(key) : diff.b.at(key));
-}
-
-struct Summary {
-  std::size_t keys = 0, differing = 0;
-  double largest = 0;
-};
-
-std::map<Component, Summary> by_component(const Diff& diff) {
-  std::map<Component, Summary> summaries;
-  for (const auto& [key, leaf] : diff.a) ++summaries[component_of(key, leaf)].keys;
-  for (const Difference& each : diff.differences) {
-    Summary& summary = summaries[component_at(diff, each.key)];
-    if (each.kind == Kind::kExtra) ++summary.keys;
-    ++summary.differing;
-    summary.largest = std::max(summary.largest, each.largest);
-  }
-  return summaries;
-}
-
 bool has_ulps(const Tensor& a, const Tensor& b) { return a.dtype == b.dtype && !is_packed(a.dtype); }
 
 Value json_of(const Leaf& leaf) {
@@ -57,10 +38,10 @@ Value json_of(const Leaf& leaf) {
   return Value::Table{{"dtype", name_of(tensor->dtype)}, {"shape", Value::list_of(tensor->shape)}};
 }
 
-Value json_of(const Diff& diff, const Difference& each) {
+Value json_of(const Diff& diff, const Difference& each, Component component) {
   Value value = Value::Table{{"key", each.key},
                              {"kind", kKinds.at(static_cast<std::size_t>(each.kind)).first},
-                             {"component", name_of(component_at(diff, each.key))},
+                             {"component", name_of(component)},
                              {"message", each.text()}};
   if (const Leaf* leaf = leaf_at(diff.a, each.key)) value["a"] = json_of(*leaf);
   if (const Leaf* leaf = leaf_at(diff.b, each.key)) value["b"] = json_of(*leaf);
@@ -126,6 +107,19 @@ Words folded(const Words& keys) {
   return lines;
 }
 
+// What a component's row says if none of its keys differs.
+std::string agreement(Component component, const DiffSummary& labels, const Diff& diff,
+                      const Tolerance& tolerance) {
+  if (component == Component::kWeights && !labels.possible_weights.empty())
+    return fmt::format("may differ: {} could be among them", join_some(labels.possible_weights));
+  const bool is_partly_ignored = std::ranges::any_of(diff.ignored, [&](const std::string& key) {
+    return component == Component::kWeights && component_of_key(key) == component;
+  });
+  if (is_partly_ignored)
+    return tolerance.is_bitwise() ? "equal where not ignored" : "within the tolerance where not ignored";
+  return tolerance.is_bitwise() ? "same" : "within the tolerance";
+}
+
 std::string sections_text(const Diff& diff, std::size_t most) {
   std::string text;
   for (std::size_t kind = 0; kind < kKinds.size(); ++kind) {
@@ -149,18 +143,21 @@ Value json_of(const Diff& diff) {
     explanations.emplace_back(
         Value::Table{{"code", each.code}, {"message", each.text}, {"keys", Value::list_of(each.keys)}});
   std::size_t keys = 0;
-  for (const auto& [component, summary] : by_component(diff)) {
+  const DiffSummary labels = summary_of(diff);
+  for (const auto& [component, summary] : labels.rows) {
     keys += summary.keys;
     components.emplace_back(Value::Table{{"component", name_of(component)},
                                          {"keys", summary.keys},
                                          {"differing", summary.differing},
                                          {"max_abs", summary.largest}});
   }
-  for (const Difference& each : diff.differences) differences.push_back(json_of(diff, each));
+  for (const Difference& each : diff.differences)
+    differences.push_back(json_of(diff, each, labels.components[differences.size()]));
   report["keys"] = keys;
   report["differing"] = diff.differences.size();
   report["explanations"] = std::move(explanations);
   report["components"] = std::move(components);
+  report["possible_weights"] = Value::list_of(labels.possible_weights);
   report["differences"] = std::move(differences);
   report["ignored"] = Value::list_of(diff.ignored);
   report["notes"] = Value::list_of(diff.notes);
@@ -172,11 +169,13 @@ std::string text_of(const Diff& diff, const Tolerance& tolerance, bool all, bool
   std::string text = sections_text(diff, most);
   std::size_t keys = 0;
   Words causes, components;
-  for (const auto& [component, summary] : by_component(diff)) {
+  const DiffSummary labels = summary_of(diff);
+  for (const auto& [component, summary] : labels.rows) {
     keys += summary.keys;
     components.push_back(fmt::format(
         "{:<10} {}{}", name_of(component),
-        summary.differing > 0 ? fmt::format("{} of {} keys differ", summary.differing, summary.keys) : "same",
+        summary.differing > 0 ? fmt::format("{} of {} keys differ", summary.differing, summary.keys)
+                              : agreement(component, labels, diff, tolerance),
         summary.largest > 0 ? fmt::format(", by up to {:.3g}", summary.largest) : ""));
   }
   for (const Explanation& each : diff.explanations) {

@@ -63,10 +63,27 @@ Words lines_of(const std::vector<peft::AdapterOrigin>& adapters) {
   return lines;
 }
 
-void add_leaves(const Inspection& inspection, Value& report) {
+Words lines_of(const std::map<std::string, Subclass>& subclasses) {
+  std::map<std::pair<std::string, bool>, std::pair<Words, std::uint64_t>> types;
+  for (const auto& [key, subclass] : subclasses) {
+    auto& [keys, bytes] = types[{subclass.type, subclass.is_decoded}];
+    keys.push_back(key);
+    for (const auto& [name, leaf] : subclass.attributes)
+      bytes += std::holds_alternative<Tensor>(leaf) ? std::get<Tensor>(leaf).byte_size() : 0;
+  }
+  Words lines;
+  for (const auto& [type, members] : types) {
+    lines.push_back(fmt::format("{}{}{}: {}", type.first.substr(type.first.rfind('.') + 1),
+                                members.second > 0 ? " in " + show_bytes(members.second) : "",
+                                type.second ? "" : ", not decoded", join_some(members.first)));
+  }
+  return lines;
+}
+
+void add_leaves(const Inspection& inspection, const Tree& tree, Value& report) {
   Value::List tensors, opaque;
   Value::Table scalars;
-  for (const auto& [key, leaf] : inspection.checkpoint.tree) {
+  for (const auto& [key, leaf] : tree) {
     const auto* tensor = std::get_if<Tensor>(&leaf);
     if (tensor == nullptr) {
       scalars.push_back({key, std::get<Value>(leaf)});
@@ -79,6 +96,10 @@ void add_leaves(const Inspection& inspection, Value& report) {
     if (const auto digest = inspection.digests.find(key); digest != inspection.digests.end()) {
       entry["sha256"] = digest->second.bytes;
       if (!digest->second.dequantised.empty()) entry["dequantized_f32_sha256"] = digest->second.dequantised;
+    }
+    if (const auto subclass = inspection.subclasses.find(key); subclass != inspection.subclasses.end()) {
+      entry["class"] = subclass->second.type;
+      add_leaves(inspection, subclass->second.attributes, entry["stored"]);
     }
     (tensor->opaque ? opaque : tensors).push_back(std::move(entry));
   }
@@ -117,7 +138,7 @@ Value json_of(const Inspection& inspection) {
   report["notes"] = Value::list_of(notes_of(inspection));
   if (!inspection.credentials.empty()) report["credential_keys"] = Value::list_of(inspection.credentials);
   report["files"] = std::move(files);
-  add_leaves(inspection, report);
+  add_leaves(inspection, inspection.checkpoint.tree, report);
   report["shared"] = std::move(shared);
   report["metadata"] = inspection.checkpoint.metadata;
   return report;
@@ -127,8 +148,13 @@ std::string text_of(const Inspection& inspection, bool unfolded, bool colour) {
   const Checkpoint& checkpoint = inspection.checkpoint;
   const Survey& survey = inspection.survey;
   const std::size_t most = unfolded ? SIZE_MAX : 10;
-  std::string text =
-      outline_of(checkpoint.tree, survey.shared, inspection.digests, unfolded || !inspection.digests.empty());
+  const bool lists_every_key = unfolded || !inspection.digests.empty();
+  Tree with_attributes = lists_every_key && !inspection.subclasses.empty() ? checkpoint.tree : Tree{};
+  for (const auto& [key, subclass] : inspection.subclasses) {
+    if (lists_every_key) with_attributes.insert(subclass.attributes.begin(), subclass.attributes.end());
+  }
+  std::string text = outline_of(with_attributes.empty() ? checkpoint.tree : with_attributes, survey.shared,
+                                inspection.digests, lists_every_key);
   text +=
       fmt::format("\n{}: {}{}, {}, {}, {}\n", printable(inspection.path), checkpoint.format,
                   checkpoint.files.size() > 1 ? " of " + counted(std::ssize(checkpoint.files), "file") : "",
@@ -148,7 +174,8 @@ std::string text_of(const Inspection& inspection, bool unfolded, bool colour) {
   for (const WrapperPrefix& each : survey.prefixes)
     prefixes.push_back(fmt::format("`{}` in {}, from {}: the plain model will not find them", each.prefix,
                                    counted(static_cast<long long>(each.keys), "key"), each.wrapper));
-  text += labelled("metadata", metadata, most) + labelled("shared", shared, most);
+  text += labelled("metadata", metadata, most) + labelled("shared", shared, most) +
+          labelled("subclass", lines_of(inspection.subclasses), most);
   if (survey.step) text += labelled("step", fmt::format("{} ({})", *survey.step, survey.step_key));
   text += labelled("present", join(names_of(survey.present))) + labelled("absent", absent) +
           labelled("adapter", lines_of(inspection.adapters), most) + labelled("wrapper", prefixes) +

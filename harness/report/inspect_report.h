@@ -2,6 +2,7 @@
 
 #include "harness/adapter/recognise.h"
 #include "harness/inspect/digest.h"
+#include "harness/inspect/subclasses.h"
 #include "harness/inspect/survey.h"
 #include "harness/inspect/verify.h"
 
@@ -15,6 +16,7 @@ struct Inspection {
   std::optional<Verification> verification;
   Words credentials;  // the keys that hold one
   std::vector<peft::AdapterOrigin> adapters;
+  std::map<std::string, Subclass> subclasses;  // by key; their attributes are not in the checkpoint's tree
 
   Status status() const { return verification ? status_of(verification->findings) : Status::kPass; }
 };

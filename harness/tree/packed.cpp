@@ -43,6 +43,10 @@ void mxfp4(Block b, double* out) {
   fill<32>(out, [&](int i) { return unit * (2 * e2m1(field(b + 1, 4, 16, i)) + 0.0F); });
 }
 
+void q2_0(Block b, double* out) {
+  fill<64>(out, [&, d = half(b)](int i) { return d * real(field(b + 2, 2, 1, i) - 1); });
+}
+
 void q4_0(Block b, double* out) {
   fill<32>(out, [&, d = half(b)](int i) { return d * real(field(b + 2, 4, 16, i) - 8); });
 }
@@ -113,7 +117,7 @@ void iq4_xs(Block b, double* out) {
   });
 }
 
-constexpr std::array<PackedType, 29> kTypes{{
+constexpr std::array<PackedType, 30> kTypes{{
     {"F4", 2, 1, f4},
     {"F6_E2M3", 4, 3, nullptr},
     {"F6_E3M2", 4, 3, nullptr},
@@ -143,6 +147,7 @@ constexpr std::array<PackedType, 29> kTypes{{
     {"TQ2_0", 256, 66, nullptr},
     {"MXFP4", 32, 17, mxfp4},
     {"NVFP4", 64, 36, nullptr},
+    {"Q2_0", 64, 18, q2_0},
 }};
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/formats/pickle/numpy.h"
+#include "harness/formats/pickle/settings.h"
 #include "harness/formats/python_types.h"
 
 namespace ckptcheck::pickle {
@@ -48,7 +49,12 @@ bool requires_grad(std::string_view rebuilder, const Object& arguments) {
 std::string tensor_type(const Object& call) {
   const bool is_subclass = call.name() == kSubclass;
   const std::string_view rebuilder = is_subclass ? call.argument(0).name() : call.name();
-  const std::string_view type = is_subclass ? call.argument(1).name()
+  // These only say where a tensor's elements were, as its device does.
+  const bool is_distributed =
+      is_subclass && call.argument(1).name().starts_with("torch.distributed.") &&
+      (call.argument(1).name().ends_with(".DTensor") || call.argument(1).name().ends_with(".ShardedTensor"));
+  const std::string_view type = is_distributed ? kTensorType
+                                : is_subclass  ? call.argument(1).name()
                                 : rebuilder.substr(kRebuild.size()).starts_with("parameter") ? kParameterType
                                                                                              : kTensorType;
   const bool learns = requires_grad(rebuilder, is_subclass ? call.argument(2) : *call.arguments);
@@ -79,7 +85,8 @@ std::string call_type(const Object& call) {
   if (name.starts_with("pathlib.")) return "pathlib.Path";
   constexpr std::string_view kBuiltIn = "builtins.";
   if (name.starts_with(kBuiltIn)) return std::string(name.substr(kBuiltIn.size()));
-  const bool is_known = name.starts_with("collections.") || name == "torch.Size" || name == "numpy.dtype";
+  const bool is_known = name.starts_with("collections.") || name == "torch.Size" || name == "numpy.dtype" ||
+                        is_namespace(call) || is_omegaconf(call);
   return is_known || !call.entries.empty() ? std::string(name) : "object";
 }
 

@@ -1,7 +1,9 @@
 #include "harness/formats/pickle/torch.h"
 
 #include <algorithm>
+#include <unordered_set>
 
+#include "harness/formats/pickle/subclasses.h"
 #include "harness/tree/error.h"
 #include "harness/tree/layout.h"
 #include "harness/tree/recode.h"
@@ -211,7 +213,6 @@ class Torch {
     return parts;
   }
 
-  // A subclass that only wraps, such as DTensor, keeps its elements in its attributes.
   std::optional<Parts> subclass(const Object& call) {
     const Object inner{
         .kind = Object::Kind::kCall, .callee = &call.argument(0), .arguments = &call.argument(2)};
@@ -220,14 +221,33 @@ class Torch {
       add_attributes(*parts, call.argument(3));
       return parts;
     }
+    if (auto parts = parts_of_wrapper(call, [this](const Object& each) { return (*this)(each); })) {
+      reach_storages(call.argument(3));
+      return parts;
+    }
     return Parts{
         {"", &call.argument(3)}, {"__class__", &call.argument(1)}, {"__arguments__", &call.argument(2)}};
+  }
+
+  // The ranks of a DTensor's mesh get no key, but they are no stray members of the archive either.
+  void reach_storages(const Object& state) {
+    for (std::vector left{&state}; !left.empty();) {
+      const Object* object = left.back();
+      left.pop_back();
+      if (object == nullptr || object->kind == Object::Kind::kScalar || !reached_.insert(object).second)
+        continue;
+      if (const auto id = storages_.find ? storage_id(*object) : std::nullopt) storages_.find(id->key);
+      left.insert(left.end(), {object->arguments, object->state});
+      left.insert(left.end(), object->items.begin(), object->items.end());
+      for (const auto& [key, value] : object->entries) left.push_back(value);
+    }
   }
 
   const Pickle& pickle_;
   Storages storages_;
   std::map<std::string, std::uint64_t> ids_;
   std::map<const Object*, Tensor> embedded_;
+  std::unordered_set<const Object*> reached_;
   std::uint64_t embedded_bytes_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "harness/formats/pickle/literal.h"
 #include "harness/formats/pickle/numpy.h"
 #include "harness/formats/pickle/python_type.h"
+#include "harness/formats/pickle/settings.h"
 #include "harness/formats/pickle/size.h"
 #include "harness/formats/python_types.h"
 
@@ -149,6 +150,8 @@ class Walker {
   }
 
   void note_types(const std::string& key, const Object& object, const Parts& parts) {
+    // Of a config's nodes, only the values count.
+    if (is_omegaconf(object) && !object.name().ends_with("Config")) return;
     std::string type = python_type_of(object);
     // A call that became one line no longer shows the types of its arguments.
     if (type == "object" && as_scalar(parts) != nullptr) type = deep_python_type_of(object);
@@ -281,6 +284,9 @@ class Walker {
     }
     if (auto parts = numpy_(object)) return std::move(*parts);
     if (auto parts = standard_parts(object)) return std::move(*parts);
+    if (is_namespace(object)) return dict_of(object);
+    if (auto parts = omegaconf_parts(object, [&](const Object& each) { return open_.contains(&each); }))
+      return std::move(*parts);
     return record_of(object);
   }
 
