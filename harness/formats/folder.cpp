@@ -8,6 +8,7 @@
 #include "harness/formats/manifest.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
+#include "harness/formats/ranks/layouts.h"
 #include "harness/formats/shards.h"
 #include "harness/formats/store.h"
 #include "harness/formats/unparsed.h"
@@ -246,7 +247,7 @@ class FolderReader {
 }  // namespace
 
 Checkpoint open_folder(const fs::path& folder, const std::set<std::string>& except) {
-  return FolderReader(folder, except).read();
+  return with_ranks_joined(FolderReader(folder, except).read());
 }
 
 }  // namespace ckptcheck

@@ -6,6 +6,7 @@
 #include "harness/formats/manifest.h"
 #include "harness/formats/open.h"
 #include "harness/formats/unparsed.h"
+#include "harness/formats/zero/saves.h"
 
 namespace ckptcheck {
 namespace {
@@ -57,6 +58,7 @@ void unwrap_scalars(Tree& tree, const std::string& file) {
 Contents contents_of(const fs::path& path, const RunFile::Members& except) {
   Checkpoint opened =
       fs::is_directory(path) ? open_checkpoint(path, except) : open_file(path, path.filename());
+  if (opened.is_folder) zero::require_whole_saves(opened, zero::WithoutPartitions::kRefused);
   Contents contents{std::move(opened.tree)};
   for (const CheckpointFile& file : opened.files) {
     if (file.format == "npz" || file.format == "npy")
