@@ -8,6 +8,7 @@
 #include "harness/formats/dcp.h"
 #include "harness/formats/open.h"
 #include "harness/formats/pickle/torch.h"
+#include "harness/formats/zero/consolidate.h"
 #include "harness/formats/zip.h"
 #include "harness/judge/divergence.h"
 #include "harness/record/metrics/logs.h"
@@ -61,8 +62,7 @@ void read_pickle(const fs::path& folder, std::string_view input) {
 
 // The input is only the archive's pickle, so that a change of its length does not break the archive. It gets
 // the storages that it asks for.
-void read_torch_pickle(const fs::path& folder, std::string_view input) {
-  const fs::path path = folder / "input.pt";
+fs::path archived(const fs::path& path, std::string_view input) {
   Tree members{{"archive/data.pkl", bytes_of(input)}};
   try {
     for (const pickle::Pickle parsed = pickle::parse(Region::of_text(path, input), 0);
@@ -76,7 +76,36 @@ void read_torch_pickle(const fs::path& folder, std::string_view input) {
     members.emplace("archive/data/0", bytes_of(""));  // the reader must refuse that id by itself
   }
   write_zip(path, members);
-  use_checkpoint(path);
+  return path;
+}
+
+void read_torch_pickle(const fs::path& folder, std::string_view input) {
+  use_checkpoint(archived(folder / "input.pt", input));
+}
+
+// The input is the pickle of the model's file or of the optimizer's, in a save of one rank.
+void read_zero_pickle(const fs::path& folder, std::string_view input) {
+  const auto has = [&](std::string_view word) { return input.find(word) != std::string_view::npos; };
+  const bool is_stage_three = has("sub_group_size");
+  const fs::path save = folder / "save";
+  fs::remove_all(save);
+  fs::copy(source_path("fixtures/checkpoints") / (is_stage_three ? "zero3_1rank" : "zero2_1rank") /
+               "ckpt/global_step3",
+           save);
+  const fs::path file = save / (!has("param_shapes") ? "bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt"
+                                : is_stage_three     ? "zero_pp_rank_0_mp_rank_00_model_states.pt"
+                                                     : "mp_rank_00_model_states.pt");
+  fs::remove(file);
+  archived(file, input);
+  for (const auto& [key, leaf] : open_consolidated(save, std::nullopt).checkpoint.tree) {
+    if (const auto* tensor = std::get_if<Tensor>(&leaf)) read_ends(*tensor);
+  }
+}
+
+void read_torchtitan_metadata(const fs::path& folder, std::string_view input) {
+  if (!fs::exists(folder / "metadata.pkl"))
+    fs::copy(source_path("fixtures/subclasses/titan_safetensors"), folder);
+  use_checkpoint(written(folder / "metadata.pkl", input).parent_path());
 }
 
 std::string pickle_in(const fs::path& sample) {
@@ -156,9 +185,11 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"pickle", {"fixtures/*/ckpt.pkl", "fixtures/*legacy*/ckpt.pt*"}, read_pickle},
       {"torch",
        {"fixtures/*/pt_*/ckpt.pt*", "fixtures/*/more_*/ckpt.pt", "fixtures/*/meta.pt",
-        "fixtures/*/scheduler.pt"},
+        "fixtures/*/scheduler.pt", "fixtures/subclasses/*.pt"},
        read_torch_pickle,
        pickle_in},
+      {"zero", {"fixtures/*/zero?_1rank/*.pt"}, read_zero_pickle, pickle_in},
+      {"torchtitan", {"fixtures/*/titan_safetensors/metadata.pkl"}, read_torchtitan_metadata},
       {"zip",
        {"fixtures/*.npz", "fixtures/*/pt_views/ckpt.pt", "fixtures/*/more_*/ckpt.pt"},
        [](const fs::path& folder, std::string_view input) {
