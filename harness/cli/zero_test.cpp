@@ -48,6 +48,10 @@ TEST_F(Zero, SavesOfOneRankAndOfTwoAreEqualOnlyOnceTheyAreConsolidated) {
   }
 }
 
+TEST_F(Zero, StagesTwoAndThreeOfOneRunAreEqual) {
+  EXPECT_EQ(shell("ckptcheck diff s/zero2_3rank/ckpt s/zero3_3rank/ckpt --consolidate"), 0) << output;
+}
+
 TEST_F(Zero, AnotherRunDiffersByTheNamesOfItsParameters) {
   EXPECT_EQ(shell("ckptcheck diff s/zero1_2rank/ckpt s/zero2_2rank/ckpt --consolidate --all"), 1);
   EXPECT_THAT(output, AllOf(HasSubstr("  module/model.norm.weight "), Not(HasSubstr("missing from")),

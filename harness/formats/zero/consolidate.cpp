@@ -61,6 +61,12 @@ class ModelFiles {
     note_placeholders(whole.is_stage_three, whole.notes);
     drop_layout();
     Checkpoint& checkpoint = result.checkpoint;
+    // Stage 3 does not save this setting, and metadata is compared only if both sides have it.
+    if (auto clip = whole.optimizer.find("clip_grad");
+        clip != whole.optimizer.end() && std::holds_alternative<Value>(clip->second)) {
+      checkpoint.metadata.push_back({clip->first, std::get<Value>(clip->second)});
+      whole.optimizer.erase(clip);
+    }
     checkpoint.take({.tree = merged_ranks(std::move(ranks_)), .python_types = std::move(types_)}, "", "");
     checkpoint.take({.tree = std::move(whole.optimizer), .notes = std::move(whole.notes)}, "optimizer", "");
     return result;
@@ -204,7 +210,7 @@ Consolidated consolidated(Checkpoint folder, const zero::Save& save) {
     Consolidated part = one_model_rank(folder, save.models.at(rank), optimizers);
     const std::string prefix = is_split ? fmt::format("mp_rank_{:02}", rank) : "";
     add_tree(result.working_copies, prefix, part.working_copies);
-    whole.take(std::move(part.checkpoint), prefix, "");
+    whole.take(std::move(part.checkpoint), prefix, prefix);
   }
   // What else lies in the tag's folder, such as a pipeline's layers, is named without the tag.
   if (!save.folder.empty())
