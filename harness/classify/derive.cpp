@@ -275,6 +275,7 @@ class Deriver {
     }
     compare_other_entries(values, tolerance);
     compare_quantisation(values, tolerance);
+    compare_places(values);
     if (values.texts.empty()) return;
     values.report(findings, "values_differ", "A value is not the target's",
                   "The keys and the shapes fit, but the converted model is another model.",
@@ -319,6 +320,19 @@ class Deriver {
         values.add(*item->second, key + differences.front().text());
         break;
       }
+    }
+  }
+
+  void compare_places(Problems& values) const {
+    const std::set<std::string> reported(values.targets.begin(), values.targets.end());
+    const auto place_of = [](const StateDict& side, const std::string& key) {
+      return side.places.contains(key) ? side.places.at(key) : "the whole tensor";
+    };
+    for (const auto& [key, item] : loaded_) {
+      if (item->changed || item->sources.size() != 1 || reported.contains(key)) continue;
+      const std::string given = place_of(source_dict_, item->sources[0]);
+      if (const std::string wanted = place_of(target_dict_, key); given != wanted)
+        values.add(*item, fmt::format("{} is {} instead of {}", key, given, wanted));
     }
   }
 

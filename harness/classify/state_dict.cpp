@@ -8,6 +8,7 @@
 #include "harness/formats/python_types.h"
 #include "harness/formats/quantised.h"
 #include "harness/formats/ranks/merge.h"
+#include "harness/formats/ranks/placement.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -42,6 +43,8 @@ std::optional<std::string_view> extra_state_of(std::string_view key) {
   return std::nullopt;
 }
 
+bool is_shard_entry(std::string_view key) { return key.substr(key.rfind('/') + 1) == kShardEntry; }
+
 // A load copies a tensor's elements and its quantizer, and leaves the attributes that were set on it.
 void drop_attributes(Checkpoint& checkpoint) {
   std::erase_if(checkpoint.tree, [&](const auto& entry) {
@@ -49,7 +52,7 @@ void drop_attributes(Checkpoint& checkpoint) {
     const auto owner = owning_tensor(checkpoint.tree, key);
     return owner && find_entry(checkpoint.python_types, *owner, kTypeEntry) != nullptr &&
            find_entry(checkpoint.python_types, key, kKeyTypeEntry) == nullptr &&
-           !key.starts_with(join_key(*owner, "quantizer/")) && !stored_owner(key);
+           !key.starts_with(join_key(*owner, "quantizer/")) && !stored_owner(key) && !is_shard_entry(key);
   });
 }
 
@@ -159,6 +162,18 @@ Tree take_quantised(Tree& tree, StateDict& dict) {
   return stand_ins;
 }
 
+std::map<std::string, std::string> places_in(const Tree& tree) {
+  std::map<std::string, std::string> places;
+  std::optional<Words> files;
+  for (const auto& [key, leaf] : tree) {
+    const auto owner = is_shard_entry(key) ? owning_tensor(tree, key) : std::nullopt;
+    if (!owner) continue;
+    if (!files) files = weights_files(tree);
+    places.emplace(lifted(*owner, *files), show(leaf));
+  }
+  return places;
+}
+
 // A training checkpoint keeps its tensors further down, beside counters and settings that no model is given.
 bool is_state_dict(const Checkpoint& checkpoint) {
   const std::string* type = find_entry(checkpoint.python_types, "", kTypeEntry);
@@ -208,7 +223,7 @@ void StateDict::add_leaves(Tree& tree, const std::string& key, const Tensor& ent
 }
 
 StateDict state_dict_of(Tree tree, LoadSide side, const Rules& rules, Words& notes) {
-  StateDict dict;
+  StateDict dict{.places = places_in(tree)};
   Tree stand_ins = take_quantised(tree, dict);
   std::erase_if(stand_ins, [](const auto& entry) {
     return !file_of(entry.first).empty() && is_beside_the_weights(file_of(entry.first));

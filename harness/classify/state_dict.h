@@ -20,6 +20,7 @@ struct StateDict {
     Tree codes, settings;
   };
   std::map<std::string, Parts> parts;
+  std::map<std::string, std::string> places;  // of the entries that are one rank's part of a tensor
 
   // The type and shape that an entry has for a load. It stays opaque unless it stands in for a tensor.
   Tensor as_loaded(const Tensor& entry) const;

@@ -149,6 +149,9 @@ TEST_F(Subclasses, EqualElementsDifferIfTheirPlacementMeansSomethingElse) {
   EXPECT_EQ(json("differences/0/b/value"), "[2:4] of [8]");
   EXPECT_EQ(differing("ones.replicated0.pt ones.partial0.pt"), Words{"w/__shard__"});
   EXPECT_THAT(json("differences/0/b/value"), HasSubstr("partial sum"));
+  EXPECT_EQ(shell("ckptcheck classify ones.shard0.pt ones.shard0.pt --values"), 0) << output;
+  EXPECT_EQ(shell("ckptcheck classify ones.shard0.pt ones.shard1.pt --values"), 1);
+  EXPECT_EQ(shell("ckptcheck classify ones.partial0.pt ones.replicated0.pt --values"), 1);
 }
 
 TEST_F(Subclasses, ConsolidateJoinsTheFilesOfTheRanks) {

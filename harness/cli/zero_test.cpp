@@ -136,6 +136,23 @@ TEST_F(Zero, ShapesThatDoNotFitThePartitionsAreRefused) {
   }
 }
 
+TEST_F(Zero, EachModelParallelRankIsConsolidatedByItself) {
+  copy("zero2_2rank");
+  shell(fmt::format("for f in {}/*; do cp $f ${{f/mp_rank_00/mp_rank_01}}; done", kTag));
+  EXPECT_EQ(shell("ckptcheck diff c s/zero2_1rank/ckpt --consolidate --subtree-a mp_rank_01"), 0) << output;
+  shell(fmt::format("rm {}/*pp_rank_1_mp_rank_01*", kTag));
+  EXPECT_THAT(refusal("inspect c"), HasSubstr("bf16_zero_pp_rank_1_mp_rank_01_optim_states.pt"));
+}
+
+TEST_F(Zero, TheOtherFilesOfATrainersFolderAreStillCompared) {
+  shell("for n in 1 2; do cp -r s/hf_trainer/ckpt $n && cp -r s/zero3_${n}rank/ckpt/* $n; done");
+  EXPECT_EQ(shell("ckptcheck diff 1 2 --consolidate && ckptcheck inspect 2 --consolidate --verify"), 0)
+      << output;
+  EXPECT_EQ(shell("ckptcheck diff 1 s/zero3_2rank/export --consolidate"), 0) << output;
+  fs::remove(scratch / "2/scheduler.pt");
+  EXPECT_EQ(shell("ckptcheck diff 1 2 --consolidate"), 1);
+}
+
 TEST_F(Zero, LatestChoosesAmongSeveralSaves) {
   copy("zero2_2rank");
   shell("cp -r s/zero1_2rank/ckpt/global_step3 c/global_step2 && rm c/global_step2/*rank_1*");
