@@ -9,5 +9,5 @@ ckptcheck_library(crash_recorder
     record/tracee.cpp
   PUBLIC ckptcheck_crash ckptcheck_syscalls)
 
-ckptcheck_test(crash SOURCES crash_test.cpp LINK ckptcheck_launch
+ckptcheck_test(crash SOURCES crash_test.cpp object_changes_test.cpp LINK ckptcheck_launch
   NEEDS ckptcheck-supervisor ckptcheck-trainer file_calls)

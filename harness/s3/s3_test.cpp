@@ -1,10 +1,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include "harness/formats/store.h"
 #include "harness/s3/proxy.h"
 #include "harness/s3/session.h"
 #include "harness/secrets/secrets.h"
+#include "harness/tree/error.h"
 #include "testing/scratch.h"
 
 // What needs a server is tested in testing/python/s3_test.py.
@@ -47,6 +50,20 @@ TEST(Proxy, TellsTheStoreFromOtherHosts) {
   EXPECT_TRUE(is_host_of("https://lab/s3", "runs.lab:443"));
   EXPECT_FALSE(is_host_of("http://lab:9000", "lab:5000"));
   EXPECT_FALSE(is_host_of("http://lab", "colab"));
+}
+
+TEST(Proxy, ServesNobodyWhoLacksItsPassword) {
+  Proxy proxy({}, {[](std::int64_t, std::size_t) {}, [] { return true; }});
+  const std::string url = proxy.variables().at("https_proxy");
+  const std::string own = url.substr(url.find('@') + 1);
+  const Connection connection(own, "http");
+  const std::string request = fmt::format("CONNECT {} HTTP/1.1\r\n\r\n", own);
+  ASSERT_EQ(write(connection.socket(), request.data(), request.size()), request.size());
+  pollfd answered{connection.socket(), POLLIN};
+  ASSERT_EQ(poll(&answered, 1, -1), 1);
+  std::string answer(12, ' ');
+  ASSERT_EQ(read(connection.socket(), answer.data(), answer.size()), answer.size());
+  EXPECT_EQ(answer, "HTTP/1.1 407");
 }
 
 TEST(Times, AreReadInEachFormThatS3AndItsToolsWrite) {
