@@ -48,6 +48,7 @@ find_path(CKPTCHECK_UTFCPP_INCLUDE utf8/unchecked.h PATH_SUFFIXES utf8cpp REQUIR
 add_library(ckptcheck_header_libraries INTERFACE)
 target_include_directories(ckptcheck_header_libraries SYSTEM INTERFACE
   ${CKPTCHECK_BOOST_INCLUDE} ${CKPTCHECK_RAPIDJSON_INCLUDE} ${CKPTCHECK_UTFCPP_INCLUDE})
+include(cmake/ArrayLibraries.cmake)
 if(CKPTCHECK_TESTS)
   find_package(benchmark REQUIRED)
   find_package(GTest REQUIRED)

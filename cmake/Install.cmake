@@ -29,6 +29,9 @@ install(DIRECTORY reference_impl/faults DESTINATION ${share}/reference_impl FILE
 install(DIRECTORY harness/python/ckptcheck_probe DESTINATION ${share}/python PATTERN __pycache__ EXCLUDE)
 install(FILES harness/python/sitecustomize.py DESTINATION ${share}/python)
 install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/doc/ckptcheck)
+if(ckptcheck_hdf5_licence)
+  install(FILES ${ckptcheck_hdf5_licence} DESTINATION share/doc/ckptcheck/bundled RENAME hdf5)
+endif()
 install(DIRECTORY docs DESTINATION share/doc/ckptcheck PATTERN make_* EXCLUDE PATTERN __pycache__ EXCLUDE)
 
 include(CMakePackageConfigHelpers)

@@ -5,6 +5,7 @@
 
 #include "harness/audit/keys.h"
 #include "harness/audit/scan.h"
+#include "harness/compare/jax_components.h"
 #include "harness/formats/hash.h"
 #include "harness/formats/model_files.h"
 #include "harness/inspect/inventory.h"
@@ -118,11 +119,24 @@ void apply_framework(const Tree& tree, Facts& facts) {
   facts.hyperparameters = hasher.hex();
 }
 
+// A key of JAX's, or the count that nnx folds into one. An export of an nnx model has them too, so they are
+// no sign of training state.
+void add_jax_generators(const std::vector<Key>& keys, Snapshot& snapshot) {
+  for (const Key& key : keys) {
+    const auto* tensor = std::get_if<Tensor>(key.leaf);
+    if (key.component == kRng && key.generator.empty() && tensor != nullptr && tensor->has_values &&
+        tensor->dtype == DType::kU32 && tensor->elements() <= 4)
+      snapshot.generators[key.stable] = hash_of(*tensor);
+  }
+}
+
 const char* norm_of(const Key& key) {
   if (weight_in(key) != nullptr) return "weights";
   if (key.component != kOptimizer) return nullptr;
-  if (any_glob_matches({"*[./]exp_avg", "*[./]momentum_buffer"}, key.text)) return "first_moment";
-  return any_glob_matches({"*[./]exp_avg_sq", "*[./]square_avg"}, key.text) ? "second_moment" : nullptr;
+  if (any_glob_matches({"*[./]exp_avg", "*[./]momentum_buffer", "*/[0-9]/mu/*", "*/[0-9]/trace/*"}, key.text))
+    return "first_moment";
+  return any_glob_matches({"*[./]exp_avg_sq", "*[./]square_avg", "*/[0-9]/nu/*"}, key.text) ? "second_moment"
+                                                                                            : nullptr;
 }
 
 void read_tensors(const std::vector<Key>& keys, const Meter& meter, Facts& facts) {
@@ -147,7 +161,7 @@ void read_tensors(const std::vector<Key>& keys, const Meter& meter, Facts& facts
       continue;
     }
     if (const char* norm = norm_of(key)) facts.norms[norm] += scans[i].squares;
-    if (key.component != kOptimizer || key.text.ends_with("step")) continue;
+    if (key.component != kOptimizer || key.text.ends_with("step") || is_an_update_count(key.text)) continue;
     if (const auto counter = facts.snapshot.counters.find(optimizer_of(key.stable));
         counter != facts.snapshot.counters.end())
       counter->second.moments += scans[i].squares;
@@ -172,7 +186,7 @@ Facts facts_of(Checkpoint& checkpoint, const Name& name, const Meter* meter) {
     if (weight == nullptr) continue;
     ++facts.weight_tensors;
     facts.weight_elements += weight->elements();
-    facts.has_layers |= key.text.ends_with("weight") || key.text.ends_with("kernel");
+    facts.has_layers |= any_glob_matches({"*weight", "*kernel", "*kernel/value", "*/vars/0"}, key.text);
     snapshot.has_half_precision |= size_of(weight->dtype) < sizeof(float);
   }
 
@@ -181,10 +195,14 @@ Facts facts_of(Checkpoint& checkpoint, const Name& name, const Meter* meter) {
   if (snapshot.step) facts.components.insert(kStep);
   if (!snapshot.generators.empty()) facts.components.insert(kRng);
   if (snapshot.scaler && snapshot.scaler->scale > 0) facts.components.insert(kScaler);
-  facts.has_training_state = facts.components.contains(kOptimizer) || !snapshot.generators.empty() ||
-                             std::ranges::any_of(snapshot.counters, [](const auto& each) {
-                               return each.second.component == kSchedule;
-                             });
+  // The state of Optax's plain SGD is there, but holds no array.
+  const bool has_optax_state =
+      std::ranges::any_of(keys, [](const Key& key) { return !optax_state_of(key.text).empty(); });
+  facts.has_training_state =
+      facts.components.contains(kOptimizer) || has_optax_state || !snapshot.generators.empty() ||
+      std::ranges::any_of(snapshot.counters,
+                          [](const auto& each) { return each.second.component == kSchedule; });
+  add_jax_generators(keys, snapshot);
   if (meter != nullptr) read_tensors(keys, *meter, facts);
   return facts;
 }

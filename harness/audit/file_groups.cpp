@@ -33,8 +33,9 @@ bool is_a_librarys(const std::string& file) {
 
 // Datasets and caches have the other suffixes more often than checkpoints do.
 bool has_a_checkpoints_suffix(const std::string& file) {
-  return any_glob_matches({"*.pt", "*.pth", "*.ckpt", "*.safetensors", "*.pt*.tar"},
-                          without_temporary_marks(file));
+  return any_glob_matches(
+      {"*.pt", "*.pth", "*.ckpt", "*.safetensors", "*.pt*.tar", "*.keras", "*.weights.h5", "*.msgpack"},
+      without_temporary_marks(file));
 }
 
 FileGroup alone(const Entry& entry) { return {entry.file, entry.name}; }
@@ -81,6 +82,29 @@ void split_bucket(std::vector<Entry> entries, std::vector<FileGroup>& groups) {
   for (const Entry& entry : entries) groups.push_back(alone(entry));
 }
 
+// ckpt_5.weights.json lists ckpt_5_00000.weights.h5 and those that follow it.
+std::vector<FileGroup> take_keras_shards(Words& files) {
+  constexpr std::string_view kIndex = ".weights.json", kShard = "_00000.weights.h5";
+  std::map<std::string, FileGroup> sets;
+  for (const std::string& file : files) {
+    if (file.ends_with(kIndex))
+      sets[file.substr(0, file.size() - kIndex.size())] = {file, parse_name(file, false), {file}};
+  }
+  std::erase_if(files, [&](const std::string& file) {
+    if (!glob_matches("*_[0-9][0-9][0-9][0-9][0-9].weights.h5", file)) return false;
+    const auto set = sets.find(file.substr(0, file.size() - kShard.size()));
+    if (set != sets.end()) set->second.members.push_back(file);
+    return set != sets.end();
+  });
+  std::vector<FileGroup> groups;
+  for (auto& [stem, group] : sets) {
+    if (group.members.size() == 1) continue;
+    std::erase(files, group.path);
+    groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
 // optim_9.pt without its model_9.pt is an incomplete save in the series of model_8.pt and optim_8.pt.
 void place_orphans(std::vector<FileGroup>& groups) {
   std::map<std::string, std::string> series_of_part;
@@ -104,10 +128,15 @@ void place_orphans(std::vector<FileGroup>& groups) {
 
 }  // namespace
 
-bool may_be_saved_state(const std::string& file) { return has_weights_suffix(without_temporary_marks(file)); }
+bool may_be_saved_state(const std::string& file) {
+  constexpr std::string_view kFlaxs = "checkpoint_";  // flax.training.checkpoints adds no suffix
+  const std::string name = without_temporary_marks(file);
+  return has_weights_suffix(name) || (name.starts_with(kFlaxs) && is_digits(name.substr(kFlaxs.size())));
+}
 
-std::vector<FileGroup> group_files(const Words& files) {
-  std::vector<FileGroup> groups;
+std::vector<FileGroup> group_files(const Words& all_files) {
+  Words files = all_files;
+  std::vector<FileGroup> groups = take_keras_shards(files);
   std::map<std::string, std::vector<Entry>> buckets;
   for (const std::string& file : files) {
     if (!may_be_saved_state(file) && !file.ends_with(".json") && !is_a_librarys(file)) continue;

@@ -7,6 +7,7 @@
 
 #include "harness/audit/draws.h"
 #include "harness/compare/component.h"
+#include "harness/compare/jax_components.h"
 #include "harness/formats/model_files.h"
 #include "harness/inspect/inventory.h"
 
@@ -46,9 +47,11 @@ class KeyReader {
     if (!key.generator.empty()) return read_generator(key);
     const auto* tensor = std::get_if<Tensor>(key.leaf);
     if (tensor != nullptr && tensor->elements() != 1) return;
-    const std::string_view name = own_name(key.text);
-    if (key.component == kOptimizer && (name == "step" || name == "step_count"))
-      return read_update_count(key);
+    const std::string_view name = own_name(without_nnx_value(key.text));
+    if (name == "count" && !optax_state_of(key.text).empty()) return read_optax_count(key);
+    if (key.component == kOptimizer && is_an_update_count(key.text)) return read_update_count(key);
+    if (key.component == kSchedule && key.text.ends_with("optimizer/vars/1"))
+      return;  // Keras's learning rate
     if (is_a_setting(key.text)) return;
     if (has(key.text, "param_groups")) return read_learning_rate(key, name);
     if (name == "growth_interval" || name == "cur_scale") return read_scaler(key);
@@ -92,6 +95,16 @@ class KeyReader {
     Counter& counter = snapshot_.counters[optimizer_of(key.stable)];
     if (counter.parameters++ > 0 && counter.count != *count) counter.is_uniform = false;
     counter.count = std::max(counter.count, *count);
+  }
+
+  // The state of a schedule is a count and nothing else. Any other count is that of the moments beside it.
+  void read_optax_count(const Key& key) {
+    const std::string holder(holder_of(without_nnx_value(key.text)));
+    const auto first = tree_.lower_bound(holder);
+    const bool is_alone = first->first == key.text &&
+                          (std::next(first) == tree_.end() || !std::next(first)->first.starts_with(holder));
+    if (!is_alone) return read_update_count(key);
+    if (const auto count = count_in(*key.leaf)) snapshot_.counters[key.stable] = {kSchedule, *count};
   }
 
   // Of the first group that learns.
@@ -224,7 +237,18 @@ std::optional<double> number_in(const Leaf& leaf) {
              : std::nullopt;
 }
 
+bool is_an_update_count(std::string_view key) {
+  const std::string_view name = own_name(without_nnx_value(key));
+  return name == "step" || name == "step_count" || (name == "count" && !optax_state_of(key).empty()) ||
+         key.ends_with("optimizer/vars/0") || (name == "iteration" && has(key, "optimizer_weights/"));
+}
+
 std::string optimizer_of(std::string_view key) {
+  if (const std::string_view optax = optax_state_of(key); !optax.empty()) return std::string(optax);
+  for (const std::string_view keras : {"optimizer/vars/", "optimizer_weights/"}) {
+    if (const std::size_t at = key.rfind(keras); at != std::string_view::npos)
+      return std::string(key.substr(0, at + keras.size() - 1));
+  }
   std::size_t end = std::string_view::npos;
   std::size_t at = 0;
   for (const std::string_view part : split_after(key, "./")) {

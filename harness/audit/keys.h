@@ -19,6 +19,9 @@ std::optional<double> number_in(const Leaf& leaf);
 // The part of an optimizer's key that names the optimizer.
 std::string optimizer_of(std::string_view key);
 
+// Whether the key, which is an optimizer's, counts its updates.
+bool is_an_update_count(std::string_view key);
+
 // Fills all of the snapshot that needs no tensor, and the best checkpoints that it names.
 void read_keys(const Tree& tree, const std::vector<Key>& keys, Facts& facts);
 

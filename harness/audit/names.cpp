@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "harness/formats/orbax/commit.h"
 #include "harness/tree/text.h"
 
 namespace ckptcheck::audit {
@@ -171,6 +172,7 @@ std::string without_temporary_marks(std::string_view name) {
   static const RE2 kNumberedPart(R"(part[-_.]?\d)", as_bytes());
   // What rsync is copying.
   static const RE2 kCopy(R"(^\.(.+\.(?:pt|pth|ckpt|safetensors))\.\w{6}$)", as_bytes());
+  if (is_uncommitted_orbax_name(name)) return std::string(name.substr(0, name.rfind(".orbax-")));
   std::string text(name);
   if (RE2::Replace(&text, kCopy, R"(\1)")) return text;
   if (!RE2::PartialMatch(text, kNumberedPart)) RE2::Replace(&text, kEnd, R"(\1)");
@@ -179,7 +181,8 @@ std::string without_temporary_marks(std::string_view name) {
 }
 
 Name parse_name(std::string_view name, bool is_folder) {
-  static const RE2 kSuffix(R"((?s)(.*?)((?:\.[A-Za-z][A-Za-z0-9]*)(?:\.tar|\.gz)?))", as_bytes());
+  static const RE2 kSuffix(R"((?s)(.*?)(\.weights\.(?:h5|json)|(?:\.[A-Za-z][A-Za-z0-9]*)(?:\.tar|\.gz)?))",
+                           as_bytes());
   const std::string plain = without_temporary_marks(name);
   std::string stem = plain;
   std::string suffix;

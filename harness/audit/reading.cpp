@@ -4,6 +4,7 @@
 
 #include "harness/formats/crc.h"
 #include "harness/formats/open.h"
+#include "harness/formats/orbax/commit.h"
 #include "harness/formats/store.h"
 #include "harness/inspect/inventory.h"
 #include "harness/inspect/verify.h"
@@ -123,8 +124,11 @@ void read_row(Row& row, Depth depth, const std::set<fs::path>& being_written, co
     if (has_a_writer(row, attempt == 0 ? being_written : files_open_for_writing()))
       return pass_over(row, Condition::kBeingWritten, "a process has it open for writing");
     if (row.save.name.is_temporary)
-      return pass_over(row, Condition::kTemporary,
-                       "its save is under way, or ended before it gave it its name");
+      return pass_over(
+          row, Condition::kTemporary,
+          is_uncommitted_orbax_name(row.save.path.filename().native())
+              ? "this Orbax save was never committed; it is under way, or its process ended first"
+              : "its save is under way, or ended before it gave it its name");
     read_once(row, depth, meter);
     const Listing after = listing_of(row.save);
     if (after.stamp == row.listing.stamp && after.exists) return;

@@ -61,10 +61,15 @@ bool is_pointer(const std::string& file) {
   return RE2::FullMatch(file, kName);
 }
 
+bool is_orbaxs(const Entries& entries) {
+  return has_any(entries.files, {"_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt"});
+}
+
 // Files that only the folder of one save has.
 bool has_marks_of_a_save(const Entries& entries) {
-  return has_any(entries.files, {".metadata", "*.distcp", "random_states_[0-9]*.pkl", "rng_state*.pth",
-                                 "model_index.json", "_CHECKPOINT_METADATA", "*mp_rank_*_states.pt"});
+  return is_orbaxs(entries) ||
+         has_any(entries.files, {".metadata", "*.distcp", "random_states_[0-9]*.pkl", "rng_state*.pth",
+                                 "model_index.json", "*mp_rank_*_states.pt"});
 }
 
 bool is_named_as_a_save(const Name& name) {
@@ -74,6 +79,7 @@ bool is_named_as_a_save(const Name& name) {
 
 // Whether a folder has saves of its own, as best/epoch=3.ckpt or 2024/last.pt.
 bool holds_saves(const Name& own, const Entries& entries) {
+  if (is_orbaxs(entries)) return false;  // its folders are named after its items or its arrays
   const bool is_marked = has_marks_of_a_save(entries);
   const auto is_a_save = [&](const std::string& entry, bool is_folder) {
     if (entry.starts_with("global_step") && (is_marked || own.is_counted || own.is_tagged)) return false;

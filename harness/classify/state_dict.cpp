@@ -65,6 +65,12 @@ bool is_beside_the_weights(std::string_view file) {
                           name);
 }
 
+// A model's folder on the hub often has its weights for Flax and TensorFlow too.
+bool is_for_another_framework(std::string_view file) {
+  return any_glob_matches({"flax_model*.msgpack", "*_flax_model*.msgpack", "tf_model*.h5"},
+                          file.substr(file.rfind('/') + 1));
+}
+
 void keep_weights(Tree& tree, LoadSide side, Words& notes) {
   std::set<std::string> unread, others;
   for (const auto& [key, leaf] : tree) {
@@ -79,9 +85,13 @@ void keep_weights(Tree& tree, LoadSide side, Words& notes) {
   });
   const Words adapters = ignored_adapters(tree);
   for (const std::string& file : weights_files(tree)) lift(tree, file);
+  const bool has_other_weights = std::ranges::any_of(
+      tree, [](const auto& entry) { return !is_for_another_framework(file_of(entry.first)); });
   std::erase_if(tree, [&](const auto& entry) {
     const std::string_view file = file_of(entry.first);
-    return !file.empty() && (is_beside_the_weights(file) || contains(adapters, file)) &&
+    return !file.empty() &&
+           (is_beside_the_weights(file) || contains(adapters, file) ||
+            (has_other_weights && is_for_another_framework(file))) &&
            (others.emplace(file), true);
   });
   const auto note = [&](const std::set<std::string>& names, std::string_view reason) {

@@ -210,9 +210,9 @@ TEST_F(Verify, APipelineNeedsEveryPartThatItLists) {
 TEST_F(Verify, AWeightsFileThatWasNotReadIsInconclusiveAndAnEmptyOneIsAnError) {
   for (const auto& [name, content] :
        std::vector<std::pair<std::string, std::string>>{{"model.pt.gz", "\x1f\x8b\x08 half"},
-                                                        {"model.weights.h5", "\x89HDF\r\n\x1a\n0123456789"},
-                                                        {"model.weights.h5", "\x89H"},
-                                                        {"flax_model.msgpack", "\x81\xa1"},
+                                                        {"model.tflite", "0123TFL3"},
+                                                        {"model.h5", "\x89H"},
+                                                        {"model.flax", "\x81\xa1"},
                                                         {"net.pdparams", "?"},
                                                         {"checkpoint_100", "\x83\1\2"},
                                                         {"blob", std::string(1 << 20, '\1')}}) {

@@ -1,6 +1,6 @@
 ckptcheck_library(compare
   SOURCES compare.cpp component.cpp diff.cpp explain.cpp presets.cpp relation.cpp renames.cpp scan.cpp tally.cpp
-    diff_summary.cpp quantised_pairs.cpp type_changes.cpp zero_pairs.cpp
+    diff_summary.cpp jax_components.cpp quantised_pairs.cpp type_changes.cpp zero_pairs.cpp
   PUBLIC ckptcheck_formats
   PRIVATE PkgConfig::re2)
 # Lets the compiler vectorise comparisons of floats. No result changes.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 
+#include "harness/compare/jax_components.h"
 #include "harness/formats/model_files.h"
 
 namespace ckptcheck {
@@ -128,6 +129,9 @@ Words words_in(std::string_view key) {
 Component component_of_key(std::string_view whole_key) {
   const std::string_view key = without_run_names(whole_key);
   if (key.ends_with("state/inc")) return Component::kRng;  // NumPy's PCG64
+  if (const auto component = component_of_jax_key(key)) return *component;
+  if (const auto plain = without_json_item_file(key); plain && file_of(whole_key).empty())
+    return component_of_key(*plain);
   const Words words = words_in(key);
   // Lightning's loops count the steps of the optimizer and the scheduler, and may hold the loader's state.
   if (contains(words, "loops")) return contains(words, "loader") ? Component::kData : Component::kOther;
@@ -150,6 +154,7 @@ Component component_of(std::string_view key, const Leaf& leaf) {
   // The states of PyTorch's and NumPy's Mersenne Twisters.
   if (guess == Component::kOther && (tensor->show() == "U8[5056]" || tensor->show() == "U32[624]"))
     return Component::kRng;
+  if (const auto component = component_of_jax_array(key, *tensor, guess)) return *component;
   const bool could_be_weight = !tensor->opaque && is_floating(tensor->dtype) && tensor->elements() > 1 &&
                                !is_description(without_run_names(key));
   // No counter, generator, scale or position is an array of floats, whatever a layer is called.

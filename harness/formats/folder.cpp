@@ -5,9 +5,12 @@
 
 #include "harness/formats/dcp.h"
 #include "harness/formats/json.h"
+#include "harness/formats/keras/keras.h"
 #include "harness/formats/manifest.h"
 #include "harness/formats/model_files.h"
 #include "harness/formats/open.h"
+#include "harness/formats/orbax/commit.h"
+#include "harness/formats/orbax/pytree.h"
 #include "harness/formats/ranks/layouts.h"
 #include "harness/formats/shards.h"
 #include "harness/formats/store.h"
@@ -19,6 +22,24 @@ namespace {
 
 // As a tree, a vocabulary would take twenty times its size in memory.
 constexpr std::uint64_t kLargestParsedVocabulary = std::uint64_t{256} << 10U;
+
+bool is_dcp(const FolderListing& folder) {
+  if (!contains(folder.files, kDcpMetadata)) return false;
+  return std::ranges::any_of(folder.files,
+                             [](const std::string& name) { return name.ends_with(".distcp"); }) ||
+         Region::of_file(folder.path / kDcpMetadata).start(128).find("torch.distributed") !=
+             std::string::npos;
+}
+
+// Each is offered what those before it have left.
+constexpr std::array<FolderFormat, 6> kFolderFormats{{
+    {is_dcp, [](const FolderListing& folder) { return read_dcp(folder.path); }},
+    {has_orbax_commit_files, read_orbax_commit},
+    {is_orbax_pytree, read_orbax_pytree},
+    {is_zarr_array, read_zarr_array},
+    {is_keras_folder, read_keras_folder},
+    {has_keras_index, read_keras_indexes},
+}};
 
 // A config.json that is damaged is reported when it is read as one of the folder's files.
 Value config_in(const fs::path& folder) {
@@ -54,7 +75,9 @@ class FolderReader {
   FolderReader(const fs::path& root, const std::set<std::string>& except) : root_(root), except_(except) {}
 
   Checkpoint read() {
+    if (is_uncommitted_orbax_name(resolved_path(root_).filename().native())) refuse_uncommitted_orbax(root_);
     visit("");
+    if (result_.files.empty() && uncommitted_) refuse_uncommitted_orbax(*uncommitted_);
     if (result_.files.empty())
       throw Error("{}: the folder holds no file; its save did not start or finish", root_.string());
     std::sort(result_.files.begin(), result_.files.end(),
@@ -67,8 +90,9 @@ class FolderReader {
     const fs::path folder = relative.empty() ? root_ : root_ / relative;
     if (!above_.insert(resolved_path(folder)).second)
       throw Error("{}: links to a folder above itself", folder.string());
-    Words files;
-    Words folders;
+    FolderListing listing{folder};
+    Words& files = listing.files;
+    Words& folders = listing.folders;
     for (const StoreEntry& entry : list_folder(folder)) {
       const std::string name = entry.path.filename();
       if (except_.contains(join_key(relative, name))) continue;
@@ -84,17 +108,24 @@ class FolderReader {
     if (files.empty() && folders.empty()) result_.empty_folders.push_back(relative);
 
     const std::size_t before = result_.files.size();
-    read_sets(folder, relative, files);
-    Words rest;
-    std::copy_if(files.begin(), files.end(), std::back_inserter(rest),
-                 [&](const std::string& name) { return !taken_.contains(join_key(relative, name)); });
-    require_numbered_shards(folder, files);
-    for (const std::string& name : rest) read_file_in(folder / name, join_key(relative, name));
+    const Words all = files;
+    std::erase_if(files, [&](const std::string& name) { return is_taken(relative, name); });
+    const bool has_own_keys = read_folder_formats(listing, relative);
+    read_sets(folder, relative, files, has_own_keys);
+    require_numbered_shards(folder, all);
+    for (const std::string& name : files) {
+      if (!is_taken(relative, name)) read_file_in(folder / name, join_key(relative, name));
+    }
     if (is_sealed(folder)) add_seal(folder, relative, before);
     for (const std::string& name : folders) {
       const std::string inner = join_key(relative, name);
       if (name == ".git" || (name == "huggingface" && folder.filename() == ".cache")) {
         result_.notes.push_back(fmt::format("{}/ belongs to a download tool, and is left out", inner));
+      } else if (is_uncommitted_orbax_name(name)) {
+        uncommitted_ = folder / name;
+        result_.empty_folders.push_back(inner);
+        result_.notes.push_back(
+            fmt::format("{}/ is an Orbax save that was never committed, and is left out", inner));
       } else {
         visit(inner);
       }
@@ -111,11 +142,6 @@ class FolderReader {
   }
 
   static void refuse_foreign(const fs::path& folder, const Words& files) {
-    for (const char* name : {"manifest.ocdbt", "_CHECKPOINT_METADATA", "_METADATA"}) {
-      if (contains(files, name)) throw UnreadFormat(folder.string(), "an Orbax checkpoint");
-    }
-    if (contains(files, ".zarray") || contains(files, "zarr.json"))
-      throw UnreadFormat(folder.string(), "a Zarr array (Orbax, T5X or Megatron)");
     if (contains(files, kDcpMetadata)) return;
     if (contains(files, "__0.metadata"))
       throw UnreadFormat(folder.string(), "a distributed checkpoint with metadata for each rank");
@@ -127,25 +153,40 @@ class FolderReader {
     }
   }
 
-  static bool is_dcp(const fs::path& folder, const Words& files) {
-    if (!contains(files, kDcpMetadata)) return false;
-    return std::any_of(files.begin(), files.end(),
-                       [](const std::string& name) { return name.ends_with(".distcp"); }) ||
-           Region::of_file(folder / kDcpMetadata).start(128).find("torch.distributed") != std::string::npos;
+  bool is_taken(const std::string& relative, const std::string& name) const {
+    return taken_.contains(join_key(relative, name));
+  }
+
+  // `name` starts its keys, unless they are the folder's own.
+  void add_set(Checkpoint set, const std::string& relative, const std::string& name) {
+    std::erase_if(set.files, [&](CheckpointFile& file) {
+      return !taken_.insert(file.name = join_key(relative, file.name)).second;
+    });
+    if (name.empty() && relative.empty() && !set.format.empty()) result_.format = set.format;
+    result_.take(std::move(set), join_key(relative, name), join_key(relative, name));
+  }
+
+  // Returns whether one of them gave the folder keys of its own.
+  bool read_folder_formats(FolderListing& listing, const std::string& relative) {
+    bool has_own_keys = false;
+    for (const FolderFormat& format : kFolderFormats) {
+      if (!format.detect(listing)) continue;
+      Checkpoint set = format.read(listing);
+      has_own_keys = has_own_keys || !set.format.empty();
+      add_set(std::move(set), relative, "");
+      std::erase_if(listing.files, [&](const std::string& name) { return is_taken(relative, name); });
+    }
+    return has_own_keys;
   }
 
   // What a loader takes has the folder's own keys, and any other set lies under its index's name. A single
   // file keeps its name too, if that name alone tells that it is the one.
-  void read_sets(const fs::path& folder, const std::string& relative, Words files) {
+  void read_sets(const fs::path& folder, const std::string& relative, Words files, bool has_own_keys) {
     const std::string loaded = loaded_weights(folder, files);
     const Words ordered = in_load_order(files);
     const auto add = [&](Checkpoint set, const std::string& name) {
-      for (CheckpointFile& file : set.files) taken_.insert(file.name = join_key(relative, file.name));
-      if (name.empty() && relative.empty()) result_.format = set.format;
-      result_.take(std::move(set), join_key(relative, name), join_key(relative, name));
+      add_set(std::move(set), relative, name);
     };
-    bool has_own_keys = is_dcp(folder, files);
-    if (has_own_keys) add(read_dcp(folder), "");
     const bool is_sharded = !loaded.empty() && is_shard_index(folder / loaded);
     if (is_sharded || (!loaded.empty() && (ordered.empty() || loaded != ordered.front()))) {
       add(is_sharded ? read_shards(folder / loaded) : open_file(folder / loaded, loaded),
@@ -242,6 +283,7 @@ class FolderReader {
   Checkpoint result_{.format = "folder", .folder = root_, .is_folder = true};
   std::set<fs::path> above_;
   std::set<std::string> taken_;  // the files that a set has read
+  std::optional<fs::path> uncommitted_;
 };
 
 }  // namespace

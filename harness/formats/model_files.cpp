@@ -62,8 +62,9 @@ std::optional<WeightsName> parse_weights_name(std::string_view file) {
 }
 
 bool can_hold_tensors(std::string_view file) {
-  constexpr std::array<std::string_view, 11> kEndings{
-      ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".npy", ".npz", ".gguf", ".json", ".tar"};
+  constexpr std::array<std::string_view, 14> kEndings{".safetensors", ".bin", ".pt",    ".pth",    ".ckpt",
+                                                      ".pkl",         ".npy", ".npz",   ".gguf",   ".json",
+                                                      ".tar",         ".h5",  ".keras", ".msgpack"};
   return std::any_of(kEndings.begin(), kEndings.end(),
                      [&](std::string_view ending) { return file.ends_with(ending); });
 }

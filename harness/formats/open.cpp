@@ -7,7 +7,10 @@
 #include "harness/formats/folder.h"
 #include "harness/formats/gguf.h"
 #include "harness/formats/json.h"
+#include "harness/formats/keras/hdf5.h"
+#include "harness/formats/keras/keras.h"
 #include "harness/formats/model_files.h"
+#include "harness/formats/msgpack.h"
 #include "harness/formats/npy.h"
 #include "harness/formats/python_types.h"
 #include "harness/formats/safetensors.h"
@@ -39,8 +42,7 @@ struct Foreign {
   std::string_view suffix;
 };
 
-constexpr std::array<Foreign, 15> kForeign{{
-    {"an HDF5 file (Keras or TensorFlow)", 0, "\x89HDF\r\n"},
+constexpr std::array<Foreign, 13> kForeign{{
     {"a tar archive", 257, "ustar"},
     {"gzip data", 0, "\x1f\x8b\x08"},
     {"xz data", 0, "\xfd\x37zXZ"},
@@ -52,7 +54,6 @@ constexpr std::array<Foreign, 15> kForeign{{
     {"an ExecuTorch program", 4, "ET12"},
     {"part of an Orbax checkpoint", 0, "\x0c\xdb\x3a\x2a"},
     {"an ONNX model", 0, "\x08", ".onnx"},
-    {"a Flax msgpack file", 0, "", ".msgpack"},
     {"a TensorFlow graph", 0, "", ".pb"},
     {"a TensorFlow checkpoint", 0, "", ".data-00000-of-00001"},
 }};
@@ -102,12 +103,18 @@ const std::vector<Format>& formats() {
       {[](std::string_view start) { return start.starts_with("PK\3\4") || start.starts_with("PK\5\6"); },
        read_archive,
        true,
-       {"*.pt", "*.pth", "*.npz", "pytorch_model*.bin", "adapter_model.bin"}},
+       {"*.pt", "*.pth", "*.npz", "*.keras", "pytorch_model*.bin", "adapter_model.bin"}},
       {[](std::string_view start) { return start.starts_with("\x93NUMPY"); }, read_npy, true, {"*.npy"}},
       {[](std::string_view start) { return start.starts_with("GGUF"); }, read_gguf, true, {"*.gguf"}},
+      {[](std::string_view start) { return start.starts_with(kHdf5Magic); },
+       read_keras_hdf5,
+       true,
+       {"*.weights.h5"}},
       {looks_like_legacy_torch, read_legacy_torch, true},
       {looks_like_safetensors, read_safetensors_file, true, {"*.safetensors"}},
       {looks_like_pickle, read_pickles, false, {"*.pkl", "*.pickle"}},
+      {looks_like_flax, read_msgpack, true},
+      {looks_like_msgpack, read_msgpack, false, {"*.msgpack"}},
       {looks_like_json, read_json_file, false, {"*.json"}},
   };
   return kFormats;
@@ -216,11 +223,11 @@ Checkpoint read_archive(const Region& file) {
     if (name.ends_with("/archive_format") || name.ends_with("serialized_exported_program.json"))
       throw UnreadFormat(file.name, "a torch.export archive");
     if (name.ends_with("/.data/extern_modules")) throw UnreadFormat(file.name, "a torch.package archive");
-    if (name == "model.weights.h5") throw UnreadFormat(file.name, "a Keras archive");
   }
+  if (is_keras_archive(archive)) return read_keras_archive(file, std::move(archive));
   if (is_torch_zip(archive)) return read_torch_zip(file, std::move(archive));
   if (is_npz(archive)) return read_npz(std::move(archive));
-  throw UnreadFormat(file.name, "a zip archive that neither torch.save nor NumPy wrote");
+  throw UnreadFormat(file.name, "a zip archive that neither torch.save, Keras nor NumPy wrote");
 }
 
 Checkpoint open_file(const fs::path& path, const std::string& name) {
@@ -244,6 +251,7 @@ Checkpoint open_checkpoint(const fs::path& path, const std::set<std::string>& ex
   if (path.extension() == ".distcp")
     throw Error("{}: is one part of a distributed checkpoint; give its folder", path.string());
   return naming(path, [&] {
+    if (is_keras_index(path)) return read_keras_shards(path);
     return is_shard_index(path) ? read_shards(path) : open_file(path, path.filename().string());
   });
 }

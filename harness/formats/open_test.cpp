@@ -110,17 +110,17 @@ TEST_F(Open, WhatAFailedDownloadLeavesIsNamedAloneAndInAFolder) {
 }
 
 TEST_F(Open, AFormatThatIsNotReadIsRefusedByName) {
-  for (const auto& [member, name] : {std::pair{"m/constants.pkl", "TorchScript"},
-                                     {"m/archive_format", "torch.export"},
-                                     {"model.weights.h5", "Keras"}}) {
+  for (const auto& [member, name] :
+       {std::pair{"m/constants.pkl", "TorchScript"}, {"m/archive_format", "torch.export"}}) {
     write_zip(scratch / "m.pt", {{"m/data.pkl", bytes_of("N.")}, {member, bytes_of("x")}});
     EXPECT_THAT(refusal(scratch / "m.pt"), AllOf(HasSubstr(name), HasSubstr("does not read")));
   }
   EXPECT_THAT(refusal(scratch.write("m.onnx", "\x08\x07")), HasSubstr("ONNX"));
   EXPECT_THAT(refusal(scratch.write("m.pkl", "\x80\2cjoblib.numpy_pickle\nNumpyArrayWrapper\n")),
               HasSubstr("joblib"));
-  scratch.write("run/7/default/manifest.ocdbt", "x");
-  EXPECT_THAT(refusal(scratch / "run"), HasSubstr("default: is an Orbax checkpoint"));
+  scratch.write("run/7/__0.metadata", "x");
+  EXPECT_THAT(refusal(scratch / "run"),
+              HasSubstr("7: is a distributed checkpoint with metadata for each rank"));
 }
 
 TEST_F(Open, AFolderIgnoresNoFile) {
@@ -128,12 +128,12 @@ TEST_F(Open, AFolderIgnoresNoFile) {
   scratch.write("lines.json", "{\"step\": 1}\n{\"step\": 2}");
   scratch.write("deep/report.html", "<html>");
   scratch.write("own.raw", "\x80\2 by chance");
-  scratch.write("tf_model.h5", "\x89HDF\r\n");
+  scratch.write("tf_model.onnx", "\x08\x07");
   scratch.write("_SUCCESS", "");
   scratch.write(".git/HEAD", "x");
   const Checkpoint folder = open_checkpoint(scratch.path());
   EXPECT_THAT(keys_of(folder.tree), ElementsAre("_SUCCESS", "deep/report.html", "lines.json", "own.raw",
-                                                "state/a/b", "state/a/b~2", "state/step", "tf_model.h5"));
+                                                "state/a/b", "state/a/b~2", "state/step", "tf_model.onnx"));
   EXPECT_TRUE(find_tensor(folder.tree, "own.raw")->opaque);
   EXPECT_THAT(folder.notes, ElementsAre(HasSubstr(".git/")));
   EXPECT_THROW(open_tree(scratch.path()), UnreadFormat);

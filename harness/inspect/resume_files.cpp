@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/formats/file.h"
+#include "harness/formats/orbax/commit.h"
 #include "harness/formats/store.h"
 #include "harness/tree/glob.h"
 
@@ -68,6 +69,21 @@ class ResumeFiles {
     }
   }
 
+  void check_orbax() const {
+    if (!is_uncommitted_orbax_name(last_part_of(name_))) return;
+    findings_.push_back({.code = "unfinished_save",
+                         .message = fmt::format("{} is an Orbax save that was never committed.", name_),
+                         .why = "It is under way, or its process ended first. Orbax passes over it.",
+                         .remedy = "Verify a committed step's own folder.",
+                         .key = name_});
+  }
+
+  void check_keras() const {
+    if (value("metadata.json/keras_version") != nullptr && folder_.files.contains("metadata.json") &&
+        entry_like({"*.weights.h5", "*.weights.json", "*.weights.npz", "*.keras", "*.safetensors"}).empty())
+      add("is a model of Keras's", "model.weights.h5", "Keras writes that file last.", Component::kWeights);
+  }
+
  private:
   static bool is_a_checkpoints_name(const fs::path& folder) {
     static const RE2 kName(R"(checkpoint-\d+)");
@@ -129,6 +145,8 @@ void find_missing_resume_files(const Checkpoint& checkpoint, const std::string& 
   files.check_trainer();
   files.check_accelerate();
   files.check_adapter();
+  files.check_orbax();
+  files.check_keras();
 }
 
 }  // namespace ckptcheck

@@ -175,9 +175,9 @@ TEST_F(Verdicts, ASelectionOfNothingIsAnError) {
 
 TEST_F(Verdicts, KeysInAFileThatWeCannotReadAreNotKnownToBeAbsent) {
   scratch.write("own.yaml", "_orig_mod.w: 1");
-  scratch.write("keras.h5", "\x89HDF\r\n_orig_mod.");
+  scratch.write("model.tflite", "0123TFL3_orig_mod.");
   scratch.write("own.bin", std::string("\0_orig_mod.", 11));
-  for (const char* file : {"keras.h5", "own.bin", "own.yaml"}) {
+  for (const char* file : {"model.tflite", "own.bin", "own.yaml"}) {
     EXPECT_EQ(judge("", fmt::format("files.f = '{}'\n[[expect]]\nin = 'f'\nno_keys = '*_orig_mod*'", file)),
               "INCONCLUSIVE unread_format");
   }

@@ -7,6 +7,7 @@
 #include "harness/expect/expectations.h"
 #include "harness/formats/dcp.h"
 #include "harness/formats/open.h"
+#include "harness/formats/orbax/ocdbt.h"
 #include "harness/formats/pickle/torch.h"
 #include "harness/formats/zero/consolidate.h"
 #include "harness/formats/zip.h"
@@ -16,6 +17,7 @@
 #include "harness/run/plan.h"
 #include "harness/tree/glob.h"
 #include "testing/archive.h"
+#include "testing/ocdbt.h"
 #include "testing/scratch.h"
 
 namespace ckptcheck {
@@ -122,6 +124,53 @@ void read_dcp_metadata(const fs::path& folder, std::string_view input) {
   use_checkpoint(folder);
 }
 
+// The input replaces one file in a copy of a sample.
+void use_changed_sample(const fs::path& folder, const char* sample, const char* file,
+                        std::string_view input) {
+  if (fs::is_empty(folder))
+    fs::copy(source_path("fixtures/checkpoints") / sample, folder, fs::copy_options::recursive);
+  write_file(folder / file, input);
+  use_checkpoint(folder);
+}
+
+// The input is a count of keys and the body of the root, since no mutation would get past its checksum.
+void read_ocdbt_node(const fs::path& folder, std::string_view input) {
+  if (fs::is_empty(folder))
+    fs::copy(source_path("fixtures/checkpoints/jax_orbax_processes/ckpt"), folder,
+             fs::copy_options::recursive);
+  const std::string padded = input.size() < 2 ? std::string(2, '\0') : std::string(input);
+  write_ocdbt(folder, ocdbt_node(padded.substr(1)), padded[1], static_cast<unsigned char>(padded[0]));
+  use_checkpoint(folder);
+}
+
+std::string root_node_in(const fs::path& sample) {
+  return static_cast<char>(read_ocdbt(sample.parent_path().parent_path()).size()) + ocdbt_body(sample);
+}
+
+// The input is an array's description, a zero, and its first chunk.
+void read_zarr(const fs::path& folder, std::string_view input) {
+  const std::string_view description = input.substr(0, input.find('\0'));
+  const std::string_view chunk = input.substr(std::min(input.size(), description.size() + 1));
+  const bool is_version_2 = description.find("node_type") == std::string_view::npos;
+  fs::remove(folder / (is_version_2 ? "zarr.json" : ".zarray"));
+  write_file(folder / (is_version_2 ? ".zarray" : "zarr.json"), description);
+  for (const char* name : {"0.0", "c/0/0"}) {
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, chunk);
+  }
+  use_checkpoint(folder);
+}
+
+std::string with_first_chunk(const fs::path& sample) {
+  const fs::path folder = sample.parent_path();
+  for (const char* name : {"0.0", "0/0", "c/0/0"}) {
+    if (fs::exists(folder / name))
+      return replaced(read_file(sample), R"(separator":"/","dtype)", R"(separator":".","dtype)") + '\0' +
+             read_file(folder / name);
+  }
+  return read_file(sample);
+}
+
 void read_trace_file(const fs::path& folder, std::string_view input) {
   const Trace trace = read_trace(written(folder / "input.jsonl", input), true);
   tree_of(trace, 1);
@@ -211,6 +260,29 @@ std::span<const FuzzTarget> fuzz_targets() {
          use_checkpoint(written(folder / "input.gguf", input));
        }},
       {"dcp", {"fixtures/*/more_dcp_*/.metadata", "fixtures/*/dcp_2rank/*/.metadata"}, read_dcp_metadata},
+      {"orbax",
+       {"fixtures/*/jax_orbax_types/*/_METADATA"},
+       [](const fs::path& folder, std::string_view input) {
+         use_changed_sample(folder, "jax_orbax_types/ckpt", "_METADATA", input);
+       }},
+      {"ocdbt_manifest",
+       {"fixtures/*/jax_orbax_processes/*manifest.ocdbt"},
+       [](const fs::path& folder, std::string_view input) {
+         use_changed_sample(folder, "jax_orbax_processes/ckpt", kOcdbtManifest, ocdbt_manifest(input));
+       },
+       ocdbt_body},
+      {"ocdbt_node", {"fixtures/*/jax_orbax_processes/ckpt/d/*"}, read_ocdbt_node, root_node_in},
+      {"zarr", {"fixtures/*/.zarray", "fixtures/*/zarr.json"}, read_zarr, with_first_chunk},
+      {"msgpack",
+       {"fixtures/*/jax_flax_chunked/checkpoint_7"},
+       [](const fs::path& folder, std::string_view input) {
+         use_checkpoint(written(folder / "input.msgpack", input));
+       }},
+      {"hdf5",
+       {"fixtures/*.h5"},
+       [](const fs::path& folder, std::string_view input) {
+         use_checkpoint(written(folder / "input.h5", input));
+       }},
       {"trace", {"fixtures/*/trace.jsonl"}, read_trace_file},
       {"case", {"cases/*.toml", "fixtures/formats/*/case.toml"}, read_case},
       {"rules", {"cases/*.rules.toml", "fixtures/formats/*/rules.toml"}, read_rules_and_apply},
