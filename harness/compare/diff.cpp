@@ -92,7 +92,7 @@ void align_weights(Side& a, Side& b, Words& notes) {
 
 // A file can hold a folder's weights, but not its config.json.
 void leave_out_descriptions(Side& folder, const Side& file, Words& notes) {
-  if (!folder.checkpoint.is_folder || file.checkpoint.is_folder) return;
+  if (!folder.checkpoint.is_folder || file.checkpoint.is_folder || file.checkpoint.format == "Keras") return;
   std::set<std::string> names;
   for (const CheckpointFile& each : folder.checkpoint.files) {
     if (describes_model(each.name) && each.name.find('/') == std::string::npos) names.insert(each.name);

@@ -35,7 +35,7 @@ std::pair<fs::path, std::string> find_written(const RunResult& run, const View& 
     });
     // Shards have their keys directly under their folder.
     const bool has_shards = std::ranges::any_of(names, [](const std::string& name) {
-      return name.ends_with(".index.json") || name.ends_with(".distcp");
+      return name.ends_with(".index.json") || name.ends_with(".distcp") || name == "_METADATA";
     });
     if (matches.empty() && has_shards) break;
     if (matches.empty())

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/compare/component.h"
+#include "harness/compare/jax_components.h"
 
 namespace ckptcheck {
 namespace {
@@ -51,7 +52,8 @@ void find_step(const Checkpoint& checkpoint, Survey& survey) {
                             "steps",          "iter",         "updates"};
   std::optional<std::tuple<bool, std::ptrdiff_t, std::ptrdiff_t>> best;
   const auto consider = [&](const std::string& key, const Leaf& leaf, bool in_header) {
-    const auto name = std::find(kNames.begin(), kNames.end(), key.substr(key.find_last_of("./") + 1));
+    const std::string_view plain = key.ends_with("optimizer/vars/0") ? "iteration" : without_nnx_value(key);
+    const auto name = std::find(kNames.begin(), kNames.end(), plain.substr(plain.find_last_of("./") + 1));
     if (name == kNames.end()) return;
     const Component component = in_header ? kStep : component_in(checkpoint, key, leaf);
     const std::tuple rank(component != kStep && !name->starts_with("global"), name - kNames.begin(),
@@ -100,7 +102,9 @@ bool holds_state(Component component, std::string_view key, const Leaf& leaf) {
   if (value != nullptr && !value->is_number() && value->as<BigInteger>() == nullptr) return false;
   const std::string_view name = key.substr(key.find_last_of("./") + 1);
   if (value == nullptr && !std::get<Tensor>(leaf).has_values) return false;
-  if (component == kSchedule) return key.find("sched") != std::string_view::npos || name.starts_with("_");
+  if (component == kSchedule)
+    return key.find("sched") != std::string_view::npos || name.starts_with("_") ||
+           !optax_state_of(key).empty();
   // A setting such as `data_workers` or `random_state` stands alone; state lies in a branch, or says what it
   // counts.
   const bool in_branch = component_of_key(key.substr(0, key.size() - name.size())) == component;

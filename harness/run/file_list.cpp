@@ -33,8 +33,9 @@ class FileList {
     const std::vector<fs::path> entries = entries_under(root_);
     for (const fs::path& entry : entries) {
       const fs::path folder = entry.parent_path();
-      const bool marks_a_format = entry.filename() == kDcpMetadata ||
-                                  (entry.filename() == kManifestFile && is_sealed(root_ / folder));
+      const bool marks_a_format =
+          entry.filename() == kDcpMetadata || entry.filename() == "_CHECKPOINT_METADATA" ||
+          entry.filename() == "_METADATA" || (entry.filename() == kManifestFile && is_sealed(root_ / folder));
       if (marks_a_format && !folder.empty() && holder_of(entry) == nullptr)
         add(folder, root_ / folder, false);
     }
