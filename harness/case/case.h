@@ -41,9 +41,12 @@ struct SignalSpec {
   std::string phase;
   bool to_group = true;  // otherwise to the main process alone
   bool twice = false;
-  bool kills = false;  // it is SIGKILL, just after the run's first update
+  bool kills = false;     // it is SIGKILL, just after the run's first update
+  std::string lost_rank;  // "first" or "last": it kills only that rank instead, in the run's first save
 
-  bool needs_the_probe() const { return !kills && !contains({"step", "save", "load"}, phase); }
+  bool needs_the_probe() const {
+    return kills ? !lost_rank.empty() : !contains({"step", "save", "load"}, phase);
+  }
 };
 
 struct RunSpec {

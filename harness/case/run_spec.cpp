@@ -10,11 +10,11 @@ namespace ckptcheck {
 namespace {
 
 const Words& run_keys() {
-  static const Words kKeys{"options",       "total",         "stop",        "resume", "init",
-                           "load_only",     "batch",         "outputs",     "edit",   "attributes",
-                           "timeout",       "damage",        "block_save",  "device", "ranks",
-                           "preempt",       "falls_back_to", "resume_step", "signal", "killed_before_save",
-                           "rolls_back_to", "moved",         "longer_by"};
+  static const Words kKeys{"options",    "total",         "stop",        "resume",   "init",
+                           "load_only",  "batch",         "outputs",     "edit",     "attributes",
+                           "timeout",    "damage",        "block_save",  "device",   "ranks",
+                           "preempt",    "falls_back_to", "resume_step", "signal",   "killed_before_save",
+                           "loses_rank", "rolls_back_to", "moved",       "longer_by"};
   return kKeys;
 }
 
@@ -178,12 +178,15 @@ void read_source(const Node& table, Case& owner, const Words& all_runs, RunSpec&
 
 void read_signal(const Node& table, RunSpec& run) {
   const auto signal = table.find("signal");
-  const bool is_killed = table.flag_at("killed_before_save");
+  const auto lost_rank = table.find("loses_rank");
+  const bool is_killed = table.flag_at("killed_before_save") || lost_rank;
   if (!signal && !is_killed) return;
-  const Node key = signal ? *signal : table.at("killed_before_save");
+  const Node key = signal ? *signal : table.choose({"killed_before_save", "loses_rank"});
   if (run.stop || (signal && is_killed) || table.flag_at("load_only"))
     key.fail("the run has another way to stop already");
   run.signal = {.phase = "update", .kills = true};
+  if (lost_rank)
+    run.signal = {.phase = "save", .kills = true, .lost_rank = lost_rank->one_of({"first", "last"})};
   if (signal) {
     signal->allow({"phase", "step", "to", "twice"});
     const auto to = signal->find("to");

@@ -55,12 +55,21 @@ Check starts_after_step(const Node& table, Scope& scope) {
     }
     for (const std::int64_t claim : claims) {
       if (claim == expected) continue;
+      // The probe counts updates, which does not show at which end of the run they are missing or too many.
+      const std::int64_t due = run.due_updates.value_or(run.steps());
+      const bool is_inferred = run.is_probed() && claim != run.start;
       verdict.findings.push_back(
           {.code = "wrong_start_step",
-           .message =
-               fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name, claim, expected),
+           .message = is_inferred
+                          ? fmt::format("Run \"{}\" made {}, but a run that starts after step {} and ends "
+                                        "with step {} makes {}.",
+                                        run.name, counted(run.updates(), "update"), run.start, run.stop, due)
+                          : fmt::format("Run \"{}\" started after step {}, not after step {}.", run.name,
+                                        claim, expected),
            .why = std::string(harm_of_losing(Component::kStep)),
-           .remedy = std::string(remedy_for_losing(Component::kStep)),
+           .remedy = is_inferred && due == 0 ? "Compare the saved step with the total before the first "
+                                               "update, and exit if it is reached."
+                                             : std::string(remedy_for_losing(Component::kStep)),
            .facts = Value::Table{{"expected", expected}, {"actual", claim}},
            .step = expected,
            .key = "step",

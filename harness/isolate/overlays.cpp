@@ -186,6 +186,7 @@ void enter_overlays(const Sandbox& sandbox) {
   writable.attach();
   fs::current_path(working_folder);
   if (sandbox.serves_forks) keep_capabilities();
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);  // as under tracing; the probe knows by it that it is in a layer
   setenv("CKPTCHECK_OVERLAYS", "1", 1);
 }
 

@@ -3,15 +3,27 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "harness/launch/slurm_command.h"
+#include "harness/launch/trainer_file.h"
+
 namespace ckptcheck {
 
 bool uses_launcher(const Words& command) {
-  const Words launchers{
-      "torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed", "mpirun", "mpiexec",
-      "srun"};
+  const Words launchers{"torchrun",
+                        "torch.distributed.run",
+                        "torch.distributed.launch",
+                        "deepspeed",
+                        "mpirun",
+                        "mpiexec",
+                        "srun",
+                        "sbatch"};
   return std::any_of(command.begin(), command.end(), [&](const std::string& word) {
     return contains(launchers, std::filesystem::path(word).filename().string());
   });
+}
+
+bool uses_slurm(const TrainerFile& trainer) {
+  return slurm_use_of(trainer.train, trainer.folder()) || slurm_use_of(trainer.resume, trainer.folder());
 }
 
 }  // namespace ckptcheck

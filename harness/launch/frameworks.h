@@ -7,4 +7,9 @@ namespace ckptcheck {
 // Whether a command is one that starts several ranks.
 bool uses_launcher(const Words& command);
 
+struct TrainerFile;
+
+// Whether Slurm starts the trainer, which is then none of the command's own processes.
+bool uses_slurm(const TrainerFile& trainer);
+
 }  // namespace ckptcheck

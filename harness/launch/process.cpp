@@ -12,8 +12,10 @@
 #include <cstring>
 #include <mutex>
 #include <set>
+#include <thread>
 
 #include "harness/launch/log.h"
+#include "harness/launch/slurm_jobs.h"
 #include "harness/launch/subreaper.h"
 
 namespace ckptcheck {
@@ -42,7 +44,9 @@ Exit supervise(const Launch& launch, Subreaper& subreaper, const ProcessTree& tr
   for (Seconds waited{0}; waited.count() <= launch.timeout && interrupted_by == 0;
        waited = Clock::now() - start) {
     const Seconds nap = launch.watch ? std::clamp(waited / 16, kWatchfulNap / 2, kWatchfulNap) : kNap;
-    if (const std::optional<Exit> exit = subreaper.wait(nap)) return *exit;
+    const std::optional<Exit> own = subreaper.wait(nap);
+    if (const std::optional<Exit> exit = tree.slurm != nullptr ? tree.slurm->ending(own) : own) return *exit;
+    if (own) std::this_thread::sleep_for(kNap);  // its batch job goes on
     if (is_done()) {
       tree.kill_members();
       return {Kind::kEnded};
@@ -52,7 +56,7 @@ Exit supervise(const Launch& launch, Subreaper& subreaper, const ProcessTree& tr
     thin_log(launch.log);
     if (launch.guard) launch.guard();
   }
-  if (const std::optional<Exit> exit = subreaper.wait({})) return *exit;
+  if (const std::optional<Exit> exit = subreaper.wait({}); exit && !launch.slurm.submits) return *exit;
   const std::string last_words = log_tail(launch.log);
   killpg(tree.leader, SIGTERM);
   killpg(tree.leader, SIGCONT);
@@ -87,6 +91,8 @@ Exit run_process(const Launch& launch) {
   ProcessTree tree;
   Launch marked = launch;
   marked.environment[ProcessTree::kMarkVariable] = tree.mark;
+  std::optional<SlurmJobs> slurm;
+  if (launch.slurm) tree.slurm = &slurm.emplace(marked, tree.mark);
   Exit exit;
   std::exception_ptr trouble;
   try {

@@ -6,6 +6,7 @@
 
 #include "harness/formats/file.h"
 #include "harness/launch/process_tree.h"
+#include "harness/launch/slurm_command.h"
 #include "harness/tree/text.h"
 
 namespace ckptcheck {
@@ -21,6 +22,9 @@ struct Launch {
   double timeout = 0;                              // seconds
   Watch watch;
   std::function<void()> guard;  // called now and then; it ends the command by throwing
+  // Runs once the command's processes are gone, even if the harness has been killed.
+  Words epilogue;
+  SlurmUse slurm;
 };
 
 struct Exit {

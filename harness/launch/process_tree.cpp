@@ -17,6 +17,8 @@
 #include <sstream>
 #include <thread>
 
+#include "harness/launch/srun.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -47,7 +49,8 @@ std::optional<Kinship> kinship_of(pid_t process) {
   const std::string_view status(text.data(), std::max<ssize_t>(size, 0));  // PID (NAME) STATE PARENT ...
   const std::size_t name_end = status.rfind(')');
   if (name_end == std::string_view::npos || name_end + 4 >= status.size()) return std::nullopt;
-  Kinship kin{.is_zombie = status[name_end + 2] == 'Z'};
+  Kinship kin{.is_zombie = status[name_end + 2] == 'Z',
+              .is_srun = status.substr(0, name_end).ends_with(" (srun")};
   std::from_chars(&status[name_end + 4], status.data() + status.size(), kin.parent);
   return kin;
 }
@@ -109,6 +112,7 @@ std::vector<fs::path> ProcessTree::files_being_written() const {
 }
 
 void ProcessTree::kill_members() const {
+  end_sruns_below(subreaper);
   const std::vector<pid_t> alive = members();
   killpg(leader, SIGKILL);
   for (const pid_t process : alive) kill(process, SIGKILL);

@@ -12,6 +12,8 @@
 
 namespace ckptcheck {
 
+class SlurmJobs;
+
 // The processes of one command: its subreaper's descendants, and those that a server has started for it,
 // which are known by a mark in their environment.
 struct ProcessTree {
@@ -30,11 +32,13 @@ struct ProcessTree {
   pid_t leader = 0;
   std::string mark;
   timespec began{};
+  SlurmJobs* slurm = nullptr;  // if the command is seen to use Slurm
 };
 
 struct Kinship {
   pid_t parent = 0;
   bool is_zombie = false;
+  bool is_srun = false;
 };
 
 // These two allocate nothing, so a fork of a program with threads can call them.

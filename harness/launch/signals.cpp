@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "harness/launch/process.h"
+#include "harness/launch/slurm_jobs.h"
 #include "harness/supervisor/options.h"
 
 namespace ckptcheck {
@@ -33,13 +34,19 @@ bool is_idle(pid_t process) {
 }  // namespace
 
 void send_signal(const ProcessTree& tree, int signal, bool to_group) {
+  if (tree.slurm != nullptr && tree.slurm->submits()) return tree.slurm->signal_batch_jobs(signal);
   const bool is_traced = is_supervisor(tree.leader);
-  if (!is_traced) return void(to_group ? killpg(tree.leader, signal) : kill(tree.leader, signal));
+  if (!is_traced && tree.slurm == nullptr)
+    return void(to_group ? killpg(tree.leader, signal) : kill(tree.leader, signal));
+  std::vector<pid_t> sruns;  // on SIGTERM, one would kill its tasks at once
   for (const pid_t process : tree.members()) {
-    const bool is_main = kinship_of(process).value_or(Kinship{}).parent == tree.leader;
-    if (process != tree.leader && (to_group ? getpgid(process) == tree.leader : is_main))
-      kill(process, signal);
+    const Kinship kin = kinship_of(process).value_or(Kinship{});
+    const bool is_main = (is_traced ? kin.parent : process) == tree.leader;
+    if ((is_traced && process == tree.leader) || !(to_group ? getpgid(process) == tree.leader : is_main))
+      continue;
+    kin.is_srun&& tree.slurm != nullptr ? sruns.push_back(process) : void(kill(process, signal));
   }
+  if (!sruns.empty()) tree.slurm->signal_steps_of(sruns, signal);
 }
 
 void wait_until_idle(const ProcessTree& tree) {

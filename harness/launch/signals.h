@@ -5,7 +5,7 @@
 // Signalling a command as a scheduler does. ckptcheck's own supervisor is no part of it.
 namespace ckptcheck {
 
-// To its process group, or to the process that the command started.
+// To its process group, or to the process that the command started. Slurm delivers it to what Slurm runs.
 void send_signal(const ProcessTree& tree, int signal, bool to_group);
 
 // Returns once all its processes are asleep or gone, or after a few seconds. A signal has then had its

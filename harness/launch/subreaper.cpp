@@ -14,6 +14,7 @@
 #include <csignal>
 
 #include "harness/launch/janitor.h"
+#include "harness/launch/srun.h"
 
 namespace ckptcheck {
 namespace {
@@ -53,6 +54,7 @@ bool open_as(int descriptor, const char* path, int flags) {
 struct Reaping {
   const Launch& launch;
   char* const* command;
+  char* const* epilogue;
   char* const* environment;
   int lifeline;
   int line = -1;
@@ -81,8 +83,10 @@ struct Reaping {
       drain(deaths);
       told = told || reap_all_but(leader);
     }
+    end_sruns_below(getpid());
     killpg(leader, SIGKILL);
     kill_descendants(deaths);
+    if (epilogue[0] != nullptr) run_epilogue(usual);
     _exit(0);
   }
 
@@ -118,6 +122,16 @@ struct Reaping {
       execvpe(command[0], command, environment);
     }
     give_up();
+  }
+
+  void run_epilogue(const sigset_t& mask) const {
+    const pid_t child = fork();
+    if (child != 0) return void(child > 0 && waitpid(child, nullptr, 0) > 0);
+    if (open_as(STDIN_FILENO, "/dev/null", O_RDONLY) && open_as(STDOUT_FILENO, "/dev/null", O_WRONLY) &&
+        dup2(STDOUT_FILENO, STDERR_FILENO) >= 0 && sigprocmask(SIG_SETMASK, &mask, nullptr) == 0) {
+      execvpe(epilogue[0], epilogue, environment);
+    }
+    _exit(1);
   }
 
   // True if the leader has ended. It stays unreaped, so that its number names its group and nobody else's.
@@ -162,10 +176,12 @@ struct Reaping {
 
 Subreaper::Subreaper(const Launch& launch) {
   Words command = launch.command;
+  Words epilogue = launch.epilogue;
   Words environment = environment_for(launch);
+  const std::vector<char*> last_arguments = pointers_to(epilogue);
   const std::vector<char*> arguments = pointers_to(command);
   const std::vector<char*> variables = pointers_to(environment);
-  Reaping reaping{launch, arguments.data(), variables.data(), lifeline()};
+  Reaping reaping{launch, arguments.data(), last_arguments.data(), variables.data(), lifeline()};
   std::array<int, 2> line{-1, -1};
   const pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, line.data()) == 0 ? fork() : -1;
   reaping.line = line[1];

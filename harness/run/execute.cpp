@@ -296,6 +296,7 @@ class Execution {
     launch.environment[kTraceVariable] = result_.trace_file().string();
     if (bucket_ && spec_.recorded) bucket_->record(launch.environment);
     launch.watch = make_watch();
+    launch.slurm = slurm_use_of(launch.command, launch.folder);
     if (!setup_.probes()) return launch;
     instruct_probe(result_, trainer_, values, launch.environment);
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.

@@ -2,6 +2,7 @@
 
 #include "harness/formats/disk.h"
 #include "harness/isolate/view.h"
+#include "harness/launch/frameworks.h"
 #include "harness/run/file_watch.h"
 
 namespace ckptcheck {
@@ -29,6 +30,17 @@ void hide_real_files(const TrainerFile& trainer, const isolate::Layer& layer) {
 void require_private_files(const TrainerFile& trainer, const isolate::Sandbox& sandbox) {
   std::vector<fs::path> paths = edited_configs(trainer);
   if (trainer.in_place) paths.push_back(*trainer.in_place / trainer.checkpoint);
+  if (!paths.empty() && uses_slurm(trainer)) {
+    throw Unproven(
+        {.status = Status::kError,
+         .code = "not_isolated",
+         .message = "The trainer was not started, since Slurm would run it outside its private layer, where "
+                    "it would change your real files.",
+         .why = "A trainer may write anywhere, and a short test run would replace real results.",
+         .remedy = "Run ckptcheck inside the job, and give it the command without srun or sbatch, as in "
+                   "`srun ckptcheck check -- python train.py`. Or write a trainer file that passes {out}.",
+         .place = {trainer.path.string()}});
+  }
   for (const fs::path& path : paths) {
     if (!isolate::is_inside_any(path, sandbox.writable)) continue;
     throw PlacedError({trainer.path.string()},

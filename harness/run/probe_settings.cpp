@@ -39,7 +39,8 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer) {
   if (request.stop_rule && request.stop_rule->signal && request.stop_rule->signal->by_probe) {
     settings["signal"] = Value::Table{{"phase", plan.spec->signal->phase},
                                       {"after", request.stop_rule->signal->after},
-                                      {"twice", plan.spec->signal->twice}};
+                                      {"twice", plan.spec->signal->twice},
+                                      {"lost_rank", plan.spec->signal->lost_rank}};
   }
   if (plan.probe_answers) settings["attributes"] = plan.spec->attribute_requests;
   if (trainer.is_ended_at(plan.total)) settings["end_after"] = plan.total - plan.start;
@@ -57,19 +58,25 @@ void instruct_probe(const RunResult& run, const TrainerFile& trainer, const Plac
   fs::create_directory(run.probe_folder());
   write_file(run.probe_folder() / "settings.json", to_json(settings_of(run.request, trainer)));
 
-  environment["CKPTCHECK_OUT"] = run.live;
-  if (!plan.experiment.is_null()) environment["CKPTCHECK_EXPERIMENT"] = "1";
-  if (plan.fast_clock) environment["CKPTCHECK_FAST_CLOCK"] = "1";
-  if (plan.discovers) environment["CKPTCHECK_DISCOVERY"] = "1";
-  if (trainer.step_line) environment["CKPTCHECK_STEP_LINE"] = *trainer.step_line;
+  Environment own;
+  own["CKPTCHECK_OUT"] = run.live;
+  if (!plan.experiment.is_null()) own["CKPTCHECK_EXPERIMENT"] = "1";
+  if (plan.fast_clock) own["CKPTCHECK_FAST_CLOCK"] = "1";
+  if (plan.discovers) own["CKPTCHECK_DISCOVERY"] = "1";
+  if (trainer.step_line) own["CKPTCHECK_STEP_LINE"] = *trainer.step_line;
   // With its parent's seed, a resumed run would draw the same split again, and hide that it was not saved.
   if (trainer.inject_seed)
-    environment["CKPTCHECK_SEED"] = std::to_string((2 * plan.generation) + (plan.other_seed ? 1 : 0));
+    own["CKPTCHECK_SEED"] = std::to_string((2 * plan.generation) + (plan.other_seed ? 1 : 0));
   if (const Value::List edits = config_edits(plan, trainer, values); !edits.empty())
-    environment["CKPTCHECK_EDITS"] = to_json(edits);
-  if (!trainer.in_place) return;
-  environment["CKPTCHECK_IN_PLACE"] = "1";
-  list_inherited_files(run);
+    own["CKPTCHECK_EDITS"] = to_json(edits);
+  if (trainer.in_place) own["CKPTCHECK_IN_PLACE"] = "1";
+  if (trainer.in_place) list_inherited_files(run);
+
+  // A launcher may pass only a few variables on to another machine, and the probe then reads these.
+  std::string entries;
+  for (const auto& [name, value] : own)
+    entries += fmt::format("{}={}", name, environment[name] = value) + '\0';
+  write_file(run.probe_folder() / "variables", entries);
 }
 
 Words edited_keys(const RunPlan& plan, const TrainerFile& trainer, const Placeholders& values) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "harness/judge/steps.h"
+#include "harness/launch/frameworks.h"
 #include "harness/record/cuts.h"
 #include "harness/run/runs.h"
 
@@ -23,10 +24,20 @@ std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
 SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
   const RunPlan& plan = plans_[run];
   const SignalSpec& signal = plan.spec->signal.value();
+  if (!signal.lost_rank.empty() && (!whole.is_probed() || whole.ranks().size() < 2)) {
+    throw Unproven(skipped("The case loses one of several ranks, and the probe sees no more than one.",
+                           "Start the trainer with two ranks or more."));
+  }
   if (!whole.is_probed() && signal.needs_the_probe()) {
     throw Unproven(
         skipped("Only the probe can place a signal inside a step, and it sees no PyTorch optimizer.",
                 "The phases step, save and load work for any trainer."));
+  }
+  if (!whole.is_probed() && uses_slurm(trainer())) {
+    throw Unproven(
+        skipped("Only the probe can place a signal for a trainer that Slurm starts, and it sees no PyTorch "
+                "optimizer.",
+                "Run ckptcheck inside the job, and start the trainer without srun."));
   }
   if (!whole.is_probed() && !whole.trace && whole.metrics.empty())
     throw Unproven(skipped("Without the probe, a signal is placed by the logged steps.",
@@ -49,7 +60,7 @@ void Runs::place_signalled_cut(RunId run) {
   // A log may be sparse.
   if (!result.trace && result.signal->saved && result.saved && !traits_.logs_every_step)
     step = std::max(step, result.saved->step.value_or(step));
-  if (plan.spec->signal->kills) step = plan.start;
+  if (plan.spec->signal->kills && (plan.spec->signal->lost_rank.empty() || !result.saved)) step = plan.start;
   result.step_at_save = step = std::clamp(step, plan.start, plan.total);
   move_cut(run, step);
   result.due_updates = result.updates();
@@ -60,6 +71,18 @@ void Runs::place_signalled_cut(RunId run) {
   }
   result.saved = runs_.at(*plan.spec->resume).saved;
   if (result.saved) result.checkpoint = result.written(result.saved->relative);
+}
+
+// The save in which a rank was lost may be complete or not, so the next run may go on from either end of the
+// run.
+void Runs::place_cut_at_loss(RunId run, const RunResult& next) {
+  const RunResult& saver = runs_.at(run);
+  const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
+  if (next.updates() == unbroken(run, saver.total).updates() - updates_before(run)) {
+    keep_part(run, up_to_update(saver, 0, saver.start));
+  } else if (saver.last_save) {
+    keep_part(run, up_to_actual_cut(saver, next, saver.step_at_save, one_path));
+  }
 }
 
 // A void run does not show from which step it resumed, so the run after it does.
@@ -92,6 +115,11 @@ StopRule Runs::stop_rule(RunId run) {
   if (plan.spec->signal) return {.signal = signal_rule(run, whole)};
   const CheckpointPattern pattern(trainer().checkpoint, trainer().metrics);
   if (whole.counted_steps) return {std::max<std::int64_t>(plan.stop - plan.start, 1)};
+  if (!whole.is_probed() && uses_slurm(trainer())) {
+    throw Unproven(
+        skipped("Only the probe can hold a trainer that Slurm starts, and it sees no steps.",
+                "Pass {stop}, or run ckptcheck inside the job and start the trainer without srun."));
+  }
   if (!whole.is_probed())
     return {.files = pattern.is_numbered() ? fewest_files(pattern.find(whole.written())) : 0};
   // The run may go past its save only if the step of that save can be told afterwards.

@@ -32,10 +32,13 @@ std::string_view place_of(const std::string& phase) {
 // "SIGTERM to its process group in the backward pass".
 std::string signal_of(const RunResult& run, const TrainerFile& trainer) {
   const SignalSpec& spec = run.spec().signal.value();
+  if (!spec.lost_rank.empty()) return fmt::format("SIGKILL to its {} rank in a save", spec.lost_rank);
   if (spec.kills) return "SIGKILL before its first save";
-  return fmt::format("SIG{} to its {} {}{}", trainer.preemption.value().name,
-                     spec.to_group ? "process group" : "main process", place_of(spec.phase),
-                     spec.twice ? ", and again as it saved" : "");
+  return fmt::format("SIG{} {} {}{}", trainer.preemption.value().name,
+                     uses_slurm(trainer) ? "from Slurm"
+                     : spec.to_group     ? "to its process group"
+                                         : "to its main process",
+                     place_of(spec.phase), spec.twice ? ", and again as it saved" : "");
 }
 
 Finding about(const RunResult& run, const TrainerFile& trainer, std::string code, const std::string& outcome,
@@ -175,6 +178,9 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
   const SignalSpec& spec = run.spec().signal.value();
   if (!run.signal) {
     if (!run.exit.succeeded()) return std::nullopt;
+    if (!spec.lost_rank.empty())
+      return skipped(fmt::format("The {} rank was never seen to write a file of a save.", spec.lost_rank),
+                     "Nothing is wrong if another rank saves for it.");
     return skipped(fmt::format("The run was never seen {}, so it got no signal.", place_of(spec.phase)),
                    "If the script has that phase, have it come sooner.");
   }
@@ -216,6 +222,16 @@ void blame_signal(const RunResult& resumed, const TrainerFile& trainer, Findings
   if (const auto cause = cause_in_the_handling(*run, resumed, trainer, findings)) {
     for (Finding& each : findings) each.is_symptom = true;
     findings.insert(findings.begin(), *cause);
+    return;
+  }
+  if (!run->spec().signal->lost_rank.empty()) {
+    for (Finding& each : findings) {
+      each.message = fmt::format("After {}: {}", signal_of(*run, trainer), each.message);
+      each.facts["phase"] = "save";
+      each.remedy =
+          "Write each save into a new folder, and have one rank rename that after a barrier, once every rank "
+          "has written its part.";
+    }
     return;
   }
   const bool is_half_a_step = run->signal->saved_in_handler && run->spec().signal->phase != "step";

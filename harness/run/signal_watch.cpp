@@ -1,9 +1,5 @@
 #include "harness/run/signal_watch.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <csignal>
 
@@ -20,21 +16,17 @@ SignalWatch::SignalWatch(RunResult& run, const TrainerFile& trainer, const Train
       spec_(run.spec().signal.value()),
       rule_(run.request.stop_rule.value().signal.value()),
       pattern_(trainer.checkpoint, trainer.metrics, locate) {
-  if (rule_.by_probe) {
-    for (const int number : {0, 1}) {
-      if (mkfifo(gate(number).c_str(), S_IRUSR | S_IWUSR) != 0)
-        fail_system_call(gate(number), "cannot make it");
-    }
-    return;
-  }
+  if (rule_.by_probe) return;
   stops_.emplace(run, trainer, traits, logs, locate);
   for (const Saved& each : spec_.phase == "load" ? pattern_.find(run.working) : std::vector<Saved>{}) {
     for (const auto& [file, stamp] : each.stamps) stops_->stop_at_opening(locate(file));
   }
 }
 
-// The probe reads this pipe at the moment for the signal, and so waits until we have closed it.
-fs::path SignalWatch::gate(int number) const { return run_.folder / fmt::format("signal-{}", number + 1); }
+// The probe makes this file at the moment for the signal, and waits until we have removed it.
+fs::path SignalWatch::gate(int number) const {
+  return run_.probe_folder() / fmt::format("{}.signal", number + 1);
+}
 
 bool SignalWatch::operator()(const ProcessTree& tree) {
   const int due = spec_.twice ? 2 : 1;
@@ -44,22 +36,25 @@ bool SignalWatch::operator()(const ProcessTree& tree) {
     send(tree);
     if (sent_ == due) stops_->end(tree);
   }
-  if (sent_ == 0 || spec_.kills) return sent_ > 0;
+  if (sent_ == 0 || (spec_.kills && spec_.lost_rank.empty())) return sent_ > 0;
   const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - first_sent_;
+  // The other ranks may go on with the save, until their launcher ends them or they wait for the lost one.
+  if (spec_.kills) return waited.count() > trainer_.preemption.value_or(Preemption{}).grace;
   if (waited.count() <= trainer_.preemption.value().grace) return false;
   run_.signal.value().exit.last_words = log_tail(run_.log());
   return run_.signal->is_overdue = true;
 }
 
 void SignalWatch::at_the_probes_gate(const ProcessTree& tree) {
-  const int pipe = open(gate(sent_).c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC);
-  if (pipe < 0) return;
+  const fs::path marker = gate(sent_);
+  // A network file system may remember for long that a name was missing, but it lists a folder anew.
+  if (std::ranges::count(entries_now(run_.probe_folder()), marker) == 0) return;
   // The other ranks and the loader's workers go as far as they can, so that a failure repeats.
   wait_until_idle(tree);
   send(tree);
   wait_until_idle(tree);
   if (sent_ == 1) run_.signal.value().saved_in_handler = has_saved();
-  close(pipe);
+  fs::remove(marker);
 }
 
 bool SignalWatch::is_the_moment(const Words& files) {
@@ -84,6 +79,7 @@ void SignalWatch::send(const ProcessTree& tree) {
     files_ = entries_under(run_.working);
     first_sent_ = std::chrono::steady_clock::now();
   }
+  if (!spec_.lost_rank.empty()) return;  // the probe kills that, wherever it runs
   spec_.kills ? tree.kill_members() : send_signal(tree, trainer_.preemption.value().signal, spec_.to_group);
 }
 

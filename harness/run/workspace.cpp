@@ -74,7 +74,7 @@ Workspace::Workspace(const fs::path& parent, const Setup& setup)
     strict.writable.clear();
     strict_isolation_.emplace(strict, std::vector{folder_, temp_folders_->folder()}, variables);
   }
-  if (setup.probes())
+  if (setup.probes() && !uses_slurm(setup.trainer))
     servers_.emplace(folder_ / "fork", setup.timeout_of(std::nullopt), setup.bin, isolation(),
                      *temp_folders_);
 }
@@ -155,8 +155,12 @@ void Workspace::note_not_of_overlays(const std::string& cause) {
 Words Workspace::notes() {
   Words notes;
   const std::optional<std::string> obstacle =
-      servers_ ? servers_->obstacle() : "it works through the probe, which the trainer file turns off";
+      servers_          ? servers_->obstacle()
+      : setup_.probes() ? "Slurm starts the trainer"
+                        : "it works through the probe, which the trainer file turns off";
   if (setup_.fast && obstacle) notes.push_back(fmt::format("--fast used fresh processes: {}.", *obstacle));
+  if (isolation_ && uses_slurm(setup_.trainer))
+    notes.emplace_back("Slurm starts the trainer, so what it writes outside {out} is not isolated.");
   const std::scoped_lock lock(mutex_);
   if (why_alone_) notes.push_back(fmt::format("The runs went one at a time, since {}.", *why_alone_));
   return notes;

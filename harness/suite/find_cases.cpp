@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/expect/expectations.h"
+#include "harness/launch/frameworks.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -68,6 +69,7 @@ bool is_about(const Case& spec, const TrainerFile& trainer) {
            uses_placeholder(option->second, "value") == (use.value == true);
   };
   return std::none_of(spec.runs.begin(), spec.runs.end(), [&](const RunSpec& run) {
+    if (run.signal && !run.signal->lost_rank.empty()) return !trainer.ranks && !uses_launcher(trainer.train);
     // One case asks for a periodic save, and the other is for a trainer that cannot be asked.
     if (run.signal && run.signal->phase == "save" &&
         run.options.empty() == trainer.options.contains("save_every"))
@@ -79,6 +81,11 @@ bool is_about(const Case& spec, const TrainerFile& trainer) {
 
 bool sends_a_signal(const Case& spec) {
   return std::ranges::any_of(spec.runs, [](const RunSpec& run) { return run.signal && !run.signal->kills; });
+}
+
+bool loses_a_rank(const Case& spec) {
+  return std::ranges::any_of(spec.runs,
+                             [](const RunSpec& run) { return run.signal && !run.signal->lost_rank.empty(); });
 }
 
 // Sweeps take minutes, and few trainers pass them or the family `history` whole, so a user asks for those by
@@ -103,8 +110,8 @@ std::vector<Case> discover_cases(const Words& arguments, const fs::path& built_i
       const fs::path real = fs::weakly_canonical(file);
       if ((is_folder && real == fs::weakly_canonical(trainer.path)) || !seen.insert(real).second) continue;
       for (Case& each : read_case_file(file, case_name(file, built_in), axes)) {
-        const bool has_optional_kin =
-            (each.sweeps || sends_a_signal(each)) && is_folder && is_inside(real, built_in);
+        const bool has_optional_kin = (each.sweeps || sends_a_signal(each) || loses_a_rank(each)) &&
+                                      is_folder && is_inside(real, built_in);
         const bool is_wanted =
             arguments.empty() ? runs_by_default(each, trainer) : !has_optional_kin || is_about(each, trainer);
         if (is_wanted) cases.push_back(std::move(each));

@@ -11,6 +11,11 @@ from .boot.file_events import watch_files
 from .boot.imports import when_imported
 from .boot.s3_guard import guard_buckets
 
+OUTSIDE_THE_LAYER = (
+    b"ckptcheck: this process was started outside the run's private layer, and was ended before it could "
+    b"change your real files; run ckptcheck on the same machine, or write a trainer file that passes {out}\n"
+)
+
 
 def install_hooks() -> None:
     try:
@@ -49,9 +54,35 @@ def begin_run() -> None:
         StepLine(os.environ["CKPTCHECK_STEP_LINE"])
 
 
+def fetch_variables(folder: str) -> None:
+    """Those of the harness that a launcher has not passed on to this machine."""
+    try:
+        with open(os.path.join(folder, "variables"), "rb") as file:
+            entries = [entry.partition(b"=") for entry in file.read().split(b"\0") if entry]
+    except OSError:
+        return
+    os.environb.update({name: value for name, _, value in entries})
+
+
+def require_layer() -> None:
+    """A process that a daemon has started for the run, perhaps on another machine, sees the real files."""
+    try:
+        with open("/proc/self/status", "rb") as file:
+            if b"NoNewPrivs:\t0\n" not in file:  # both means of isolation set it
+                return
+    except OSError:
+        return
+    os.write(2, OUTSIDE_THE_LAYER)
+    os._exit(1)
+
+
 def attach() -> None:
     if "CKPTCHECK_PROBE" not in os.environ:
         return
+    if os.environ["CKPTCHECK_PROBE"] and "CKPTCHECK_OUT" not in os.environ:
+        fetch_variables(os.environ["CKPTCHECK_PROBE"])
+    if "CKPTCHECK_IN_PLACE" in os.environ or "CKPTCHECK_EDITS" in os.environ:
+        require_layer()
     if "CKPTCHECK_FORK_FROM" in os.environ:
         from .forkserver.client import hand_over
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 import zlib
 from collections import Counter
 from typing import Any
 
+from ..core.output import rank_from_launcher
 from . import seeds
 from .file_events import own_calls
 from .imports import is_library, when_imported
@@ -19,7 +19,7 @@ class Entropy:
     """Stands in for the system's entropy until training begins. A later draw is no state."""
 
     def __init__(self, seed: int) -> None:
-        self.seed = zlib.crc32(f"{seed} {os.environ.get('RANK', '0')}".encode())
+        self.seed = zlib.crc32(f"{seed} {rank_from_launcher() or 0}".encode())
         self.requests: Counter[str] = Counter()
 
     def next_seed(self) -> int | None:

@@ -33,7 +33,7 @@ class Settings:
     census: Table | None = None  # `total`, and the `steps_before` and `updates_before` this run
     looks_at_start: bool = False  # the census keeps its look at the first update, for a pin or an upgrade
     nudges_weights: bool = False  # by their last bit, to show how far rounding can move this training
-    signal: Table | None = None  # its `phase`, the updates that come `after`, and whether it comes `twice`
+    signal: Table | None = None  # its `phase`, the updates that it comes `after`, `twice` and `lost_rank`
     # Only experiments have these.
     experiments: list[Table] = field(default_factory=list)
     boundary: tuple[str, str, int] | None = None  # the file, function and line that end a step
@@ -47,12 +47,16 @@ def read_settings() -> Settings:
         return Settings(folder, **json.load(file))
 
 
+def rank_from_launcher() -> int | None:
+    ranks = (os.environ.get(name, "") for name in RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdigit()), None)
+
+
 def place_in_world() -> Table:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return {"rank": distributed.get_rank(), "ranks": distributed.get_world_size()}
-    ranks = (os.environ.get(name, "") for name in RANK_VARIABLES)
-    return {"rank": next((int(rank) for rank in ranks if rank.isdigit()), 0)}
+    return {"rank": rank_from_launcher() or 0}
 
 
 def library_versions() -> Table:

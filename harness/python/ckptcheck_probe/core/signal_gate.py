@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import select
+import signal
 import threading
+import time
+from collections.abc import Callable, Iterator
 
 from .observer import observer
+from .output import place_in_world, rank_from_launcher
 from .pause import PATIENCE
+
+NAP = 0.05  # seconds; the harness waits for a moment in which every process is asleep
+RELAY_PATIENCE = 5
+PREEMPTING = {signal.Signals["SIG" + name] for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "XCPU")}
 
 
 class FromHandler(BaseException):  # noqa: N818
@@ -17,6 +27,48 @@ class FromHandler(BaseException):  # noqa: N818
         self.error = error
 
 
+@contextlib.contextmanager
+def noting_signals() -> Iterator[Callable[[], bool]]:
+    """Gives a function that naps, and says whether a preempting signal has reached a handler yet."""
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    usual = signal.set_wakeup_fd(writing)
+    seen = bytearray()
+
+    def has_come() -> bool:
+        if select.select([reading], [], [], NAP)[0]:
+            seen.extend(os.read(reading, 256))
+        return bool(PREEMPTING.intersection(seen))
+
+    try:
+        yield has_come
+    finally:
+        signal.set_wakeup_fd(usual)
+        with contextlib.suppress(OSError):
+            seen.extend(os.read(reading, 256))
+        if usual >= 0 and seen:  # an event loop learns of its signals there
+            os.write(usual, seen)
+        os.close(reading)
+        os.close(writing)
+
+
+def wait_for_harness(folder: str, name: str) -> None:
+    """The harness removes the file once it has acted. A file, unlike a pipe, also serves between machines."""
+    os.close(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o600))
+    while name in os.listdir(folder):
+        time.sleep(NAP)
+
+
+def wait_for_signal(folder: str, name: str) -> None:
+    if rank_from_launcher() is None or threading.current_thread() is not threading.main_thread():
+        return wait_for_harness(folder, name)
+    # A launcher or a scheduler takes its time to pass the signal on.
+    with noting_signals() as has_come:
+        wait_for_harness(folder, name)
+        deadline = time.monotonic() + RELAY_PATIENCE
+        while not has_come() and time.monotonic() < deadline:
+            pass
+
+
 class SignalGate:
     def __init__(self) -> None:
         self.passed = 0
@@ -24,7 +76,9 @@ class SignalGate:
     def is_due(self, phase: str) -> bool:
         own = observer()
         asked, updates = own.settings.signal, own.run.updates - own.first
-        if asked is None or own.rank() != 0 or self.passed > asked["twice"]:
+        if asked is None or self.passed > asked["twice"]:
+            return False
+        if own.rank() != (place_in_world().get("ranks", 0) - 1 if asked["lost_rank"] == "last" else 0):
             return False
         if self.passed == 1:
             return phase == "save"
@@ -36,17 +90,16 @@ class SignalGate:
         )
 
     def reach(self, phase: str) -> None:
-        """The handler runs in here. The harness opens the pipe, sends the signal, and closes it."""
+        """The handler runs in here."""
         if not self.is_due(phase):
             return
         self.passed += 1
-        path = os.path.join(os.path.dirname(observer().settings.folder), f"signal-{self.passed}")
+        settings, name = observer().settings, f"{self.passed}.signal"
+        if settings.signal and settings.signal["lost_rank"]:
+            wait_for_harness(settings.folder, name)
+            os.kill(os.getpid(), signal.SIGKILL)
         earlier = threading.enumerate()
-        pipe = os.open(path, os.O_RDONLY)
-        try:
-            os.read(pipe, 1)
-        finally:
-            os.close(pipe)
+        wait_for_signal(settings.folder, name)
         # Trainer's handler acts through a timer, which a short run would outlast.
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer) and thread not in earlier:

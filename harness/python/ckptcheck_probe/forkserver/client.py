@@ -23,6 +23,11 @@ def socket_path(folder: str) -> Iterator[str]:
         os.close(descriptor)
 
 
+def whereabouts() -> list[object]:
+    """A fork stays on its server's host and in its network."""
+    return [os.uname().nodename, os.stat("/proc/self/ns/net").st_ino]
+
+
 def hand_over(folder: str) -> None:
     """Returns if there is no server for this script, which then runs here."""
     words = program()
@@ -33,6 +38,7 @@ def hand_over(folder: str) -> None:
         "program": words,
         "arguments": sys.argv[1:],
         "folder": os.getcwd(),
+        "whereabouts": whereabouts(),
         "environment": dict(os.environ),
     }
     with socket.socket(socket.AF_UNIX) as connection:

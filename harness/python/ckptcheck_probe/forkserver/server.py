@@ -21,10 +21,12 @@ import traceback
 from typing import Any, NoReturn
 
 from .. import begin_run
-from .client import socket_path
+from .client import socket_path, whereabouts
 from .sandbox import join_sandbox
 
 Request = dict[str, Any]
+
+SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
 
 
 def preload(names: list[str]) -> None:
@@ -142,6 +144,10 @@ class Server:
                 raise ValueError("another script")
             if request["environment"].get("PYTHONHASHSEED") != os.environ.get("PYTHONHASHSEED"):
                 raise ValueError("another hash seed, which a fork cannot take")
+            if request["whereabouts"] != whereabouts():
+                raise ValueError("another host")
+            if any(request["environment"].get(name) != os.environ.get(name) for name in SLURM_STEP):
+                raise ValueError("a task of another step, which Slurm must be able to signal and to end")
             connection.sendall(b"forked\n")
             if (child := os.fork()) == 0:
                 for each in (self.listener, connection, *self.children):
