@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstring>
+#include <iterator>
+#include <sstream>
 
 #include "harness/expect/expectations.h"
 #include "harness/explain/findings.h"
@@ -9,6 +11,12 @@ namespace ckptcheck::expect {
 namespace {
 
 bool comes_before(const std::string& a, const std::string& b) { return strverscmp(a.c_str(), b.c_str()) < 0; }
+
+bool has_number(std::string name, std::int64_t number) {
+  std::ranges::replace_if(name, [](char c) { return c < '0' || c > '9'; }, ' ');
+  std::istringstream numbers(name);
+  return std::count(std::istream_iterator<std::int64_t>(numbers), {}, number) > 0;
+}
 
 Finding clash(std::string message) {
   return {.code = "checkpoints_clash",
@@ -26,11 +34,24 @@ Check keeps_its_save(const Node& table, Scope& scope) {
     const RunResult& run = evidence.run(id);
     const std::int64_t wanted = evidence.step(id, step);
     Words left;
+    Words others;
     for (const auto& [path, file] : run.files) {
       if (file.step == wanted && !file.written.empty()) return;
       if (file.is_checkpoint) left.push_back(path);
+      if (!file.is_checkpoint && !file.written.empty() && has_number(path, wanted)) others.push_back(path);
     }
     std::ranges::sort(left, comes_before);
+    if (!others.empty()) {
+      Finding finding =
+          clash(fmt::format("Run \"{}\" resumed after step {}, and wrote {}, which `checkpoint` does not "
+                            "match, instead of its own checkpoint of step {}.",
+                            run.name, run.start, join_some(others), wanted));
+      finding.remedy =
+          "When a run resumes from an older checkpoint, move the later ones out of the way, so that their "
+          "names are free.";
+      finding.step = wanted;
+      return verdict.findings.push_back(std::move(finding));
+    }
     verdict.findings.push_back(
         {.code = "checkpoint_lost",
          .message = fmt::format("Run \"{}\" resumed after step {}, but does not keep its own checkpoint of "

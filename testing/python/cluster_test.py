@@ -18,8 +18,9 @@ CHECK_SCRIPT, BATCH_SCRIPT = re.findall(r"```bash\n(.*?)```", PAGE, re.DOTALL)
 BATCH_TRAINER, MPI_TRAINER = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
 SCRIPT = "python train.py --out {out} --total {total}"
 BETWEEN_STEPS = ("preempt", "--only", "*=group")
-# The harness then cannot see Slurm's tasks, as on a real cluster. The shell stays, so that its helpers are not killed with it.
+# The harness then cannot see Slurm's tasks, as on a real cluster.
 APART = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", '"$@"; exit $?', "sh"]
+ON_HOST_1 = ["ip", "netns", "exec", "host1"]
 RENDEZVOUS = "[env]\nMASTER_ADDR = '127.0.0.1'\nMASTER_PORT = '{port}'\n"
 ROOT_MAY = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
@@ -61,6 +62,10 @@ class Cluster(Harness):
     def verdicts(self, trainer, *arguments, **environment):
         return [outcome(case) for case in self.run(trainer, *arguments, **environment)["cases"]]
 
+    def was_requeued(self, log):
+        job = re.match(r"Submitted batch job (\d+)", log)[1]
+        return "Restarts=1" in output_of("scontrol", "show", "job", job)
+
     def log(self, run):
         [file] = self.folder.glob(f"work/*/*/runs/{run}/log.txt")
         return file.read_text()
@@ -79,7 +84,9 @@ def cluster(harness):
 @pytest.mark.parametrize(("bug", "verdict"), [("", "PASS"), ("rng_of_rank_0", "FAIL rng")])
 def test_two_tasks_of_srun_save_on_a_signal_from_slurm(cluster, bug, verdict):
     cluster.prefix = APART
-    trainer = cluster.launching(f"srun -n 2 {SCRIPT}", f"signal = 'TERM'\nexperiment_budget = 0\n{RENDEZVOUS}")
+    trainer = cluster.launching(
+        f"srun -n 2 {SCRIPT}", f"signal = 'TERM'\nexperiment_budget = 0\n{RENDEZVOUS}"
+    )
     [result] = cluster.verdicts(trainer, *BETWEEN_STEPS, "--fast", BUG=bug)
     assert result.startswith(verdict)
 
@@ -95,16 +102,16 @@ def test_steps_inside_the_job_that_runs_the_harness_are_cut_and_signalled_but_th
 def test_the_pages_batch_script_passes_with_its_requeue(cluster):
     cluster.prefix = APART
     assert cluster.verdicts(cluster.file(BATCH_TRAINER), *BETWEEN_STEPS, "--keep") == ["PASS"]
-    assert "DUE TO JOB REQUEUE" in cluster.log("first")
+    assert cluster.was_requeued(cluster.log("first"))
     assert "starts after step 3" in cluster.log("second")
     assert not list(cluster.folder.glob("slurm-*"))
 
 
 def test_the_pages_batch_script_gets_through_a_real_time_limit_with_the_same_bits(cluster):
     for flags in (["--time=1", "train.sbatch", "--out=cut", "--nap=1"], ["train.sbatch", "--out=whole"]):
-        # The warning is due at once, and comes at the controller's next look. It must find a handler.
-        early = ["--signal=USR1@15"] if "--nap=1" in flags else []
-        output_of("sbatch", "--ntasks-per-node=2", *early, *flags, "--total=60", folder=cluster.folder)
+        # The controller looks twice a minute, so the signal comes in the second half of that minute.
+        words = ["--ntasks-per-node=2", "--signal=USR1@1", *flags, "--total=60"]
+        output_of("sbatch", *words, folder=cluster.folder)
     wait_until(lambda: not queue(), 240)
     logs = "".join(file.read_text() for file in cluster.folder.glob("slurm-*.out"))
     assert re.search(r"starts after step [1-9]", logs), logs
@@ -132,13 +139,17 @@ def test_a_signal_for_the_batch_shell_reaches_only_that(cluster, script, verdict
 
 def lightning_on_slurm(cluster, flags):
     shutil.copy(TRAINERS / "lightning_trainer.py", cluster.folder / "train.py")
-    command = f"sbatch --ntasks-per-node=1 train.sbatch --out {{out}} --total {{total}} --fix rng+data {flags}"
+    command = (
+        f"sbatch --ntasks-per-node=1 train.sbatch --out {{out}} --total {{total}} --fix rng+data {flags}"
+    )
     return cluster.launching(command, "signal = 'USR1'\nexperiment_budget = 0", "*.ckpt")
 
 
 def test_lightnings_own_requeue(cluster):
     trainer = lightning_on_slurm(cluster, "--save after-fit")
-    verdicts = cluster.verdicts(trainer, *BETWEEN_STEPS, "--only", "*=forward", "--only", "*=update", "--keep")
+    verdicts = cluster.verdicts(
+        trainer, *BETWEEN_STEPS, "--only", "*=forward", "--only", "*=update", "--keep"
+    )
     assert verdicts == []
 
 
@@ -157,10 +168,10 @@ def test_no_job_outlives_the_harness_and_no_other_job_is_touched(cluster, launch
     theirs = output_of("sbatch", "--parsable", "-J", "theirs", "--wrap", "sleep 600", folder=cluster.folder)
     wait_until(lambda: "theirs RUNNING" in queue() and "batch step" in queue())
     before = queue()
-    command = launcher.format("env --ignore-signal OUT={out} sleep 60{total}").replace("THEIRS", theirs.strip())
+    command = launcher.format("env --ignore-signal sleep 60{total}").replace("THEIRS", theirs.strip())
     # The shell outlives the harness, as a login shell does.
     cluster.prefix = [*APART[:-2], 'setsid "$@" & read signal; kill -$signal -$!; read end', "sh"]
-    words = cluster.command(cluster.launching(command), "history/finished")
+    words = cluster.command(cluster.launching(command, "[env]\nOUT = '{out}'"), "history/finished")
     with subprocess.Popen(words, env=ENVIRONMENT, stdin=subprocess.PIPE, text=True) as shell:
         wait_until(lambda: f"ours {state}" in queue() and (state == "PENDING" or is_sleeping()))
         print(ending.value, file=shell.stdin, flush=True)
@@ -207,9 +218,12 @@ def test_the_pages_job_checks_a_script(project):
 
 
 @pytest.mark.parametrize(
-    ("bug", "verdicts"), [("", ["PASS", "PASS"]), ("no_barrier", ["PASS", "FAIL"])], ids=["sound", "no_barrier"]
+    ("bug", "verdicts"),
+    [("", ["PASS", "PASS"]), ("no_barrier", ["PASS", "FAIL"])],
+    ids=["sound", "no_barrier"],
 )
 def test_a_rank_of_mpirun_that_is_lost_in_a_save_harms_only_a_save_without_a_barrier(cluster, bug, verdicts):
+    cluster.prefix = ON_HOST_1  # Open MPI wants more than a loopback interface
     trainer = cluster.launching(f"mpirun -n 2 --oversubscribe --bind-to none {SCRIPT}", RENDEZVOUS)
     report = cluster.run(trainer, "history/rank_lost_in_a_save", "--fast", BUG=bug, **ROOT_MAY)
     assert [case["status"] for case in report["cases"]] == verdicts
@@ -220,8 +234,11 @@ def test_a_rank_of_mpirun_that_is_lost_in_a_save_harms_only_a_save_without_a_bar
 def test_the_pages_mpirun_passes_a_signal_to_ranks_on_two_hosts(cluster):
     command = MPI_TRAINER.split('"')[1].replace("node1,node2", "192.0.2.1,192.0.2.2")
     command = command.replace("-n 2", "-n 2 --bind-to none -x MASTER_ADDR -x MASTER_PORT")
-    cluster.prefix = ["ip", "netns", "exec", "host1"]
-    variables = ROOT_MAY | {"OMPI_MCA_plm_rsh_agent": str(TRAINERS / "on_host.sh"), "GLOO_SOCKET_IFNAME": "eth0"}
+    cluster.prefix = ON_HOST_1
+    variables = ROOT_MAY | {
+        "OMPI_MCA_plm_rsh_agent": str(TRAINERS / "on_host.sh"),
+        "GLOO_SOCKET_IFNAME": "eth0",
+    }
     keys = "signal = 'USR1'\nisolate = false\n" + RENDEZVOUS.replace("127.0.0.1", "192.0.2.1")
     cases = ["preempt", "history", "--only", "*=group", "--only", "*rank=last", "--keep"]
     assert cluster.verdicts(cluster.launching(command, keys), *cases, **variables) == ["PASS", "PASS"]

@@ -13,6 +13,7 @@ HANDLERS = [
     ("flag", "in_its_own_save", None),
     ("flag", "twice", None),
     ("flag", "while_loading", None),
+    ("saves_a_step_back", "while_loading", None),
     ("dies_of_it", "inside_a_step@phase=backward", None),
     ("own_name", "between_steps@to=main", None),
     ("raises_to_a_snapshot", "inside_a_step@phase=backward", None),
