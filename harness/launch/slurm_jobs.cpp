@@ -28,7 +28,9 @@ while [ "$(date +%s)" -lt "$end" ]; do
   if queue=$(squeue --me --all --noheader --Format='JobID:|,StdErr:'); then
     jobs=$(printf '%s\n' "$queue" | grep -F -e "$0" | cut -d '|' -f 1)
     [ -n "$jobs" ] || exit 0
-    scancel --quiet --full --state=RUNNING --signal=KILL $jobs
+    steps=$(squeue --all --steps --noheader --format=%i --jobs="$(echo $jobs | tr ' ' ,)" | grep '\.[0-9]*$')
+    [ -z "$steps" ] || scancel --quiet --signal=KILL $steps
+    scancel --quiet --batch --state=RUNNING --signal=KILL $jobs
     scancel --quiet $jobs
   fi
   sleep 0.5

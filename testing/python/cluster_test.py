@@ -168,7 +168,11 @@ def test_no_job_outlives_the_harness_and_no_other_job_is_touched(cluster, launch
     theirs = output_of("sbatch", "--parsable", "-J", "theirs", "--wrap", "sleep 600", folder=cluster.folder)
     wait_until(lambda: "theirs RUNNING" in queue() and "batch step" in queue())
     before = queue()
-    command = launcher.format("env --ignore-signal sleep 60{total}").replace("THEIRS", theirs.strip())
+    (cluster.folder / "sleeper").write_text("trap 'touch warned' TERM
+sleep 608 &
+wait
+exec sleep 608")
+    command = launcher.format("sh sleeper {total}").replace("THEIRS", theirs.strip())
     # The shell outlives the harness, as a login shell does.
     cluster.prefix = [*APART[:-2], 'setsid "$@" & read signal; kill -$signal -$!; read end', "sh"]
     words = cluster.command(cluster.launching(command, "[env]\nOUT = '{out}'"), "history/finished")
@@ -176,6 +180,7 @@ def test_no_job_outlives_the_harness_and_no_other_job_is_touched(cluster, launch
         wait_until(lambda: f"ours {state}" in queue() and (state == "PENDING" or is_sleeping()))
         print(ending.value, file=shell.stdin, flush=True)
         wait_until(lambda: queue() == before and not is_sleeping(), 20)
+    assert not (cluster.folder / "warned").exists()  # a trainer would have saved
     output_of("scancel", "--name=theirs")
     wait_until(lambda: not queue())
 
