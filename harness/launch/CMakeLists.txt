@@ -6,4 +6,4 @@ ckptcheck_library(launch
   PRIVATE PkgConfig::re2 ${CMAKE_DL_LIBS})
 # An instrumented trainer writes its counts beside its objects.
 target_compile_definitions(ckptcheck_launch PRIVATE $<$<CONFIG:Coverage>:CKPTCHECK_COVERAGE_FOLDER="${PROJECT_BINARY_DIR}">)
-ckptcheck_test(launch SOURCES launch_test.cpp LINK ckptcheck_launch)
+ckptcheck_test(launch SOURCES launch_test.cpp slurm_command_test.cpp LINK ckptcheck_launch)

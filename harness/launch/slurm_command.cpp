@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 namespace ckptcheck {
@@ -34,19 +36,26 @@ std::string shell_script_at(const fs::path& file) {
   if (!fs::is_regular_file(file, missing) || fs::file_size(file, missing) > kLongestScript ||
       access(file.c_str(), R_OK) != 0)
     return "";
-  const std::string text = read_file(file);
-  const Words first = text.starts_with("#!") ? words_of_line(text.substr(2, text.find('\n') - 2)) : Words{};
+  std::array<char, 256> start{};
+  std::ifstream(file).getline(start.data(), start.size());
+  const std::string_view line = start.data();
+  const Words first = line.starts_with("#!") ? words_of_line(std::string(line.substr(2))) : Words{};
   const bool has_a_shell =
       std::ranges::any_of(first, [](const std::string& word) { return word.ends_with("sh"); });
-  return has_a_shell || file.extension() == ".sh" ? text : "";
+  return has_a_shell || file.extension() == ".sh" ? read_file(file) : "";
 }
 
-bool is_installed(const std::string& program) {
-  if (program.find('/') != std::string::npos) return true;
+bool is_program(const fs::path& file) {
+  std::error_code missing;
+  return fs::is_regular_file(file, missing) && access(file.c_str(), X_OK) == 0;
+}
+
+bool is_installed(const std::string& program, const fs::path& here) {
+  if (program.find('/') != std::string::npos) return is_program(here / program);
   const char* search_path = std::getenv("PATH");
   std::istringstream folders(search_path != nullptr ? search_path : "");
   for (std::string folder; std::getline(folders, folder, ':');) {
-    if (access((fs::path(folder) / program).c_str(), X_OK) == 0) return true;
+    if (is_program(fs::path(folder) / program)) return true;
   }
   return false;
 }
@@ -55,7 +64,7 @@ bool is_installed(const std::string& program) {
 void look_at(const Words& words, const fs::path& folder, SlurmUse& use) {
   for (auto word = words.begin(); word != words.end(); ++word) {
     const fs::path name = fs::path(*word).filename();
-    if ((name != "srun" && name != "sbatch") || !is_installed(*word)) continue;
+    if ((name != "srun" && name != "sbatch") || !is_installed(*word, folder)) continue;
     (name == "srun" ? use.starts_steps : use.submits) = true;
     if (name == "srun") continue;
     const auto script = std::find_if(word + 1, words.end(), [&](const std::string& each) {

@@ -84,13 +84,12 @@ SlurmJobs::~SlurmJobs() {
   for (const fs::path& file : {output_, query_.log}) fs::remove(file, ignored);
 }
 
-std::string SlurmJobs::ask(Words command) const {
+std::string SlurmJobs::ask(const Words& command, bool may_fail) const {
   Launch launch = query_;
   launch.command = without_defaults(command, launch.environment);
   const Exit exit = run_process(launch);
   if (exit.kind == Exit::Kind::kInterrupted) return "";
-  // A job may end by itself just before its signal.
-  if (!exit.succeeded() && command.front() != "scancel")
+  if (!exit.succeeded() && !may_fail)
     throw Error("Slurm's {} {}: {}", command.front(), exit.text(), log_tail(launch.log, 1));
   return read_file(launch.log);
 }
@@ -123,7 +122,7 @@ std::optional<Exit> SlurmJobs::ending(const std::optional<Exit>& command) {
   bool goes_on = false;
   for (const Job& job : all) {
     if (signalled_ && !contains(*signalled_, job.id)) {  // the successor that a job has submitted
-      if (!is_over(job.state)) ask({"scancel", "--quiet", job.id});
+      if (!is_over(job.state)) ask({"scancel", "--quiet", job.id}, true);
     } else if (job.was_requeued) {
       if (!signalled_)
         throw Error(
@@ -155,21 +154,27 @@ std::string SlurmJobs::recipient_flag(const std::string& job, int signal) const 
   return signal == SIGTERM ? "--full" : "";
 }
 
-void SlurmJobs::signal_batch_jobs(int signal) {
-  if (!signalled_) {
-    signalled_.emplace();
-    for (const Job& job : jobs()) {
-      if (job.state == "RUNNING") signalled_->push_back(job.id);
-    }
-  }
-  for (const std::string& job : *signalled_) {
-    Words command{"scancel", "--quiet", fmt::format("--signal={}", signal), recipient_flag(job, signal), job};
-    std::erase(command, "");
-    ask(command);
+void SlurmJobs::expect_their_end() {
+  if (signalled_ || !use_.submits) return;
+  signalled_.emplace();
+  for (const Job& job : jobs()) {
+    if (job.state == "RUNNING") signalled_->push_back(job.id);
   }
 }
 
-void SlurmJobs::signal_steps_of(const std::vector<pid_t>& sruns, int signal) const {
+void SlurmJobs::signal_batch_jobs(int signal) {
+  expect_their_end();
+  const bool is_first = signals_++ == 0;
+  if (signalled_.value().empty() && interrupt_signal() == 0)
+    throw Error("Slurm lists no running job of this run, so its signal cannot be sent");
+  for (const std::string& job : *signalled_) {
+    Words command{"scancel", "--quiet", fmt::format("--signal={}", signal), recipient_flag(job, signal), job};
+    std::erase(command, "");
+    ask(command, !is_first);
+  }
+}
+
+void SlurmJobs::signal_steps_of(const std::vector<pid_t>& sruns, int signal) {
   static const RE2 kStep(R"((?m)^StepId=(\S+) UserId=(\d+) .* SrunHost:Pid=(\S+):(\d+))", RE2::Latin1);
   std::array<char, HOST_NAME_MAX + 1> here{};
   gethostname(here.data(), here.size() - 1);
@@ -178,10 +183,18 @@ void SlurmJobs::signal_steps_of(const std::vector<pid_t>& sruns, int signal) con
   std::string step;
   std::string host;
   uid_t user = 0;
+  Words command{"scancel", "--quiet", fmt::format("--signal={}", signal)};
+  const std::size_t flags = command.size();
   for (pid_t srun = 0; RE2::FindAndConsume(&rest, kStep, &step, &user, &host, &srun);) {
     if (user == getuid() && short_name(host) == short_name(here.data()) &&
         std::ranges::count(sruns, srun) > 0)
-      ask({"scancel", "--quiet", fmt::format("--signal={}", signal), step});
+      command.push_back(step);
+  }
+  const bool is_first = signals_++ == 0;
+  if (command.size() > flags) {
+    ask(command, !is_first);
+  } else if (is_first && interrupt_signal() == 0) {
+    throw Error("Slurm lists no step of this run's srun, so its signal cannot be sent");
   }
 }
 

@@ -25,7 +25,10 @@ class SlurmJobs {
 
   // Has Slurm deliver the signal, as it does at a time limit or for --signal.
   void signal_batch_jobs(int signal);
-  void signal_steps_of(const std::vector<pid_t>& sruns, int signal) const;
+  void signal_steps_of(const std::vector<pid_t>& sruns, int signal);
+
+  // From now on, the running jobs may requeue themselves or submit a successor.
+  void expect_their_end();
 
   bool submits() const { return use_.submits; }
 
@@ -37,7 +40,7 @@ class SlurmJobs {
     int status = 0;  // as from wait()
   };
 
-  std::string ask(Words command) const;
+  std::string ask(const Words& command, bool may_fail = false) const;
   std::vector<Job> jobs() const;
   std::string recipient_flag(const std::string& job, int signal) const;
 
@@ -46,6 +49,7 @@ class SlurmJobs {
   std::string mark_;
   fs::path output_;
   std::optional<Words> signalled_;
+  int signals_ = 0;  // a job may have ended before any but the first
   std::chrono::steady_clock::time_point asked_;
 };
 

@@ -146,9 +146,8 @@ class Execution {
   void note_inherited(const FileWatch& watch, const std::vector<Saved>& before) {
     result_.opened = watch.opened_for_reading();
     result_.inherited = watch.unchanged();
-    // Through an overlay, not every kernel reports a read.
-    for (const FileEvent& event :
-         trainer_.in_place ? read_file_events(result_.probe_folder()) : FileEvents{}) {
+    // The kernel reports no read on another machine, and not every kernel reports one through an overlay.
+    for (const FileEvent& event : setup_.probes() ? read_file_events(result_.probe_folder()) : FileEvents{}) {
       if (event.kind == FileEvent::Kind::kRead && watch.has(event.path)) result_.opened.insert(event.path);
     }
     // A link stays as it is while what it leads to changes.
@@ -295,8 +294,8 @@ class Execution {
     if (plan_.other_rounding) choose_other_kernels(launch.environment);
     launch.environment[kTraceVariable] = result_.trace_file().string();
     if (bucket_ && spec_.recorded) bucket_->record(launch.environment);
+    launch.slurm = slurm_use_of(launch.command, launch.folder);  // opens files, so it is before the watch
     launch.watch = make_watch();
-    launch.slurm = slurm_use_of(launch.command, launch.folder);
     if (!setup_.probes()) return launch;
     instruct_probe(result_, trainer_, values, launch.environment);
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.

@@ -73,15 +73,25 @@ void Runs::place_signalled_cut(RunId run) {
   if (result.saved) result.checkpoint = result.written(result.saved->relative);
 }
 
+// Whether `next` can only have gone on from the last save of `saver`, whatever step that holds.
+bool Runs::took_last_save(const RunResult& saver, const RunResult& next) const {
+  if (CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed()) return true;
+  if (!saver.signal) return false;
+  Words read;
+  for (const auto& [path, file] : next.files) {
+    if (file.is_checkpoint && file.was_read) read.push_back(path);
+  }
+  return read == Words{saver.last_save.value()} && !next.files.at(read.front()).step;
+}
+
 // The save in which a rank was lost may be complete or not, so the next run may go on from either end of the
 // run.
 void Runs::place_cut_at_loss(RunId run, const RunResult& next) {
   const RunResult& saver = runs_.at(run);
-  const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
   if (next.updates() == unbroken(run, saver.total).updates() - updates_before(run)) {
     keep_part(run, up_to_update(saver, 0, saver.start));
   } else if (saver.last_save) {
-    keep_part(run, up_to_actual_cut(saver, next, saver.step_at_save, one_path));
+    keep_part(run, up_to_actual_cut(saver, next, saver.step_at_save, took_last_save(saver, next)));
   }
 }
 
@@ -90,8 +100,7 @@ void Runs::place_cut_before(RunId void_run, const RunResult& next) {
   const RunId origin = plans_[void_run].spec->resume.value();
   const RunResult& saver = runs_.at(origin);
   if (!saver.last_save || saver.is_void() || !(saver.signal ? saver.signal->saved : saver.was_ended)) return;
-  const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
-  keep_part(origin, up_to_actual_cut(saver, next, saver.step_at_save, one_path));
+  keep_part(origin, up_to_actual_cut(saver, next, saver.step_at_save, took_last_save(saver, next)));
   move_cut(void_run, saver.stop);
 }
 

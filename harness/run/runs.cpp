@@ -173,14 +173,13 @@ const RunResult& Runs::execute_run(RunId run) {
 
   if (const auto parent = plan.spec->resume) {
     const RunResult& saver = runs_.at(*parent);
-    const bool one_path = CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed();
     if (plan.spec->falls_back_to) keep_part(*parent, up_to_step(saver, plan.start));
     const bool may_have_saved_earlier =
         saver.signal ? saver.signal->saved && !saver.is_void() : saver.was_ended;
     if (saver.signal && !saver.spec().signal->lost_rank.empty() && !saver.is_void()) {
       place_cut_at_loss(*parent, result);
     } else if (may_have_saved_earlier && saver.last_save) {
-      keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, one_path));
+      keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, took_last_save(saver, result)));
     }
     if (saver.is_void() && saver.spec().resume) place_cut_before(*parent, result);
     if (!plan.spec->falls_back_to) require_saved_end(saver, result);

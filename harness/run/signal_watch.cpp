@@ -5,6 +5,7 @@
 
 #include "harness/launch/log.h"
 #include "harness/launch/signals.h"
+#include "harness/launch/slurm_jobs.h"
 #include "harness/run/file_watch.h"
 
 namespace ckptcheck {
@@ -79,7 +80,10 @@ void SignalWatch::send(const ProcessTree& tree) {
     files_ = entries_under(run_.working);
     first_sent_ = std::chrono::steady_clock::now();
   }
-  if (!spec_.lost_rank.empty()) return;  // the probe kills that, wherever it runs
+  if (!spec_.lost_rank.empty()) {  // the probe kills that, wherever it runs
+    if (tree.slurm != nullptr) tree.slurm->expect_their_end();
+    return;
+  }
   spec_.kills ? tree.kill_members() : send_signal(tree, trainer_.preemption.value().signal, spec_.to_group);
 }
 

@@ -11,7 +11,9 @@ import time
 import pytest
 from conftest import ENVIRONMENT, FULL, PROGRAM, ROOT, TRAINERS, Harness, contents, outcome
 
-pytestmark = [FULL, pytest.mark.cluster]
+# On a real cluster, these tests would cancel the user's jobs.
+ELSEWHERE = pytest.mark.skipif("CKPTCHECK_CLUSTER" not in os.environ, reason="only ci/cluster runs this")
+pytestmark = [FULL, pytest.mark.cluster, ELSEWHERE]
 
 PAGE = (ROOT / "docs/run-on-a-cluster.md").read_text()
 CHECK_SCRIPT, BATCH_SCRIPT = re.findall(r"```bash\n(.*?)```", PAGE, re.DOTALL)
@@ -73,7 +75,6 @@ class Cluster(Harness):
 
 @pytest.fixture
 def cluster(harness):
-    assert "CKPTCHECK_CLUSTER" in os.environ, "run this file through ci/cluster"
     yield Cluster(harness.folder)
     left = queue()
     output_of("scancel", "--me")
@@ -137,20 +138,15 @@ def test_a_signal_for_the_batch_shell_reaches_only_that(cluster, script, verdict
     assert cluster.verdicts(trainer, *BETWEEN_STEPS) == [verdict]
 
 
-def lightning_on_slurm(cluster, flags):
+@pytest.mark.parametrize(("flags", "verdict"), [("", "FAIL"), ("--on-usr1", "PASS")], ids=["own", "flag"])
+def test_lightnings_own_requeue_saves_half_a_step_and_a_flag_does_not(cluster, flags, verdict):
     shutil.copy(TRAINERS / "lightning_trainer.py", cluster.folder / "train.py")
-    command = (
-        f"sbatch --ntasks-per-node=1 train.sbatch --out {{out}} --total {{total}} --fix rng+data {flags}"
-    )
-    return cluster.launching(command, "signal = 'USR1'\nexperiment_budget = 0", "*.ckpt")
-
-
-def test_lightnings_own_requeue(cluster):
-    trainer = lightning_on_slurm(cluster, "--save after-fit")
-    verdicts = cluster.verdicts(
-        trainer, *BETWEEN_STEPS, "--only", "*=forward", "--only", "*=update", "--keep"
-    )
-    assert verdicts == []
+    command = "sbatch --ntasks-per-node=1 train.sbatch --out {out} --total {total}"
+    keys = "signal = 'USR1'\nexperiment_budget = 0\nignore = ['trainer.*._checkpoint_io']"
+    trainer = cluster.launching(f"{command} --fix rng+data --save after-fit {flags}", keys, "*.ckpt")
+    [result] = cluster.run(trainer, "preempt", "--only", "*=forward", "--keep")["cases"]
+    assert result["status"] == verdict and cluster.was_requeued(cluster.log("first"))
+    assert all("in the middle of the step" in each["message"] for each in result["findings"])
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl_c", "sigkill"])
@@ -168,10 +164,7 @@ def test_no_job_outlives_the_harness_and_no_other_job_is_touched(cluster, launch
     theirs = output_of("sbatch", "--parsable", "-J", "theirs", "--wrap", "sleep 600", folder=cluster.folder)
     wait_until(lambda: "theirs RUNNING" in queue() and "batch step" in queue())
     before = queue()
-    (cluster.folder / "sleeper").write_text("trap 'touch warned' TERM
-sleep 608 &
-wait
-exec sleep 608")
+    (cluster.folder / "sleeper").write_text("trap 'touch warned' TERM\nsleep 608 &\nwait\nexec sleep 608")
     command = launcher.format("sh sleeper {total}").replace("THEIRS", theirs.strip())
     # The shell outlives the harness, as a login shell does.
     cluster.prefix = [*APART[:-2], 'setsid "$@" & read signal; kill -$signal -$!; read end', "sh"]

@@ -1,10 +1,12 @@
 """The family `preempt` on scripts that handle SIGTERM in sound and unsound ways."""
 
+import json
 import shlex
 import shutil
+import subprocess
 
 import pytest
-from conftest import FULL, PYTHON, TRAINERS, causes
+from conftest import ENVIRONMENT, FULL, PYTHON, TRAINERS, causes
 
 # The handler, the case, and the first finding's code and component, if the handler is unsound there.
 HANDLERS = [
@@ -80,6 +82,43 @@ def test_trainers_save_from_inside_the_first_step_after_a_resume_is_blamed_on_th
     trainer = harness.trainer("hf_trainer", "--on-signal jit --save-every 4", more=keys, stop="")
     [result] = harness.run(trainer, "preempt/while_loading", "--fast")["cases"]
     assert (result["status"], result["findings"][0]["component"]) == ("FAIL", "rng")
+
+
+# With no ckptcheck: an unbroken run, and then for each way to save, a run that signals itself in its
+# third forward pass, and its resume.
+PLAIN_RUNS = """import os, signal, sys, time, hf_trainer
+from pathlib import Path
+from transformers import GPT2LMHeadModel as Model
+forward, passes = Model.forward, []
+def signalling(self, input_ids, labels, **more):
+    passes.append(1)
+    if len(passes) == 3 and "--signal" in flags:
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(5)  # Trainer acts on it after 3 s
+    return forward(self, input_ids, labels=labels, **more)
+Model.forward = signalling
+def train(out, *words):
+    global flags
+    flags, sys.argv[1:] = words, ["--out", out, "--total", "6", *(w for w in words if w != "--signal")]
+    passes.clear()
+    hf_trainer.main()
+train("whole")
+for way in ("jit", "callback"):
+    train(way, "--on-signal", way, "--signal")
+    train(way, "--resume", str(max(Path(way).glob("checkpoint-*"))))
+"""
+
+
+@FULL
+def test_in_plain_runs_too_trainers_jit_checkpoint_changes_the_losses_and_a_callback_does_not(tmp_path):
+    environment = ENVIRONMENT | {"PYTHONPATH": str(TRAINERS), "PYTHONDONTWRITEBYTECODE": "1"}
+    subprocess.run([PYTHON, "-c", PLAIN_RUNS], cwd=tmp_path, env=environment, check=True)
+    whole, jit, callback = (
+        {row["step"]: row["loss"] for row in map(json.loads, (tmp_path / name / "metrics.jsonl").open())}
+        for name in ("whole", "jit", "callback")
+    )
+    assert callback == whole and jit.keys() == whole.keys()
+    assert [step for step in whole if jit[step] != whole[step]] == [3, 4, 5, 6]
 
 
 @FULL
