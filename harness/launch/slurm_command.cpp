@@ -3,47 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
-#include <fstream>
 #include <sstream>
+
+#include "harness/launch/shell_scripts.h"
 
 namespace ckptcheck {
 namespace {
-
-constexpr std::uintmax_t kLongestScript = 1U << 20U;
-
-// Up to a comment. Quotes and the shell's operators only separate words.
-Words words_of_line(std::string line) {
-  std::ranges::replace_if(
-      line, [](char c) { return std::string_view("\"'`;&|()").find(c) != std::string::npos; }, ' ');
-  Words words;
-  std::istringstream stream(line);
-  for (std::string word; stream >> word && !word.starts_with('#');) words.push_back(word);
-  return words;
-}
-
-Words lines_of(std::string_view script) {
-  Words lines;
-  std::istringstream stream(replaced(std::string(script), "\\\n", " "));
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
-
-// Empty if it is anything else.
-std::string shell_script_at(const fs::path& file) {
-  std::error_code missing;
-  if (!fs::is_regular_file(file, missing) || fs::file_size(file, missing) > kLongestScript ||
-      access(file.c_str(), R_OK) != 0)
-    return "";
-  std::array<char, 256> start{};
-  std::ifstream(file).getline(start.data(), start.size());
-  const std::string_view line = start.data();
-  const Words first = line.starts_with("#!") ? words_of_line(std::string(line.substr(2))) : Words{};
-  const bool has_a_shell =
-      std::ranges::any_of(first, [](const std::string& word) { return word.ends_with("sh"); });
-  return has_a_shell || file.extension() == ".sh" ? read_file(file) : "";
-}
 
 bool is_program(const fs::path& file) {
   std::error_code missing;
@@ -81,11 +47,7 @@ SlurmUse slurm_use_of(const Words& command, const fs::path& folder) {
   look_at(command, folder, use);
   use.is_sbatch = use.submits && fs::path(command.front()).filename() == "sbatch";
   if (use) return use;
-  for (std::size_t i = 0; i < command.size(); ++i) {
-    const bool is_inline = i > 0 && command[i - 1].starts_with('-') && command[i - 1].ends_with('c');
-    for (const std::string& line : lines_of(is_inline ? command[i] : shell_script_at(folder / command[i])))
-      look_at(words_of_line(line), folder, use);
-  }
+  for (const Words& line : shell_lines_in(command, folder)) look_at(line, folder, use);
   return use;
 }
 

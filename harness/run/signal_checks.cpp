@@ -62,7 +62,7 @@ bool is_ordinary(const Exit& exit, const Preemption& preemption) {
 }
 
 bool has_several_ranks(const RunResult& run, const TrainerFile& trainer) {
-  return run.ranks().size() > 1 || uses_launcher(trainer.train);
+  return run.ranks().size() > 1 || has_a_launcher(trainer);
 }
 
 bool lost_its_workers(const RunResult& run) {
@@ -188,8 +188,7 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
   const SignalOutcome& outcome = *run.signal;
   const Preemption& preemption = trainer.preemption.value();
   // A launcher reports the signal that it passed on as a failure.
-  const bool ended_well =
-      is_ordinary(outcome.exit, preemption) || (outcome.saved && uses_launcher(trainer.train));
+  const bool ended_well = is_ordinary(outcome.exit, preemption) || (outcome.saved && has_a_launcher(trainer));
   if (outcome.is_overdue) return overdue(run, trainer);
   if (!ended_well && lost_its_workers(run)) return workers_died(run, trainer);
   if (run.stop == run.total && outcome.exit.succeeded()) {

@@ -69,7 +69,7 @@ bool is_about(const Case& spec, const TrainerFile& trainer) {
            uses_placeholder(option->second, "value") == (use.value == true);
   };
   return std::none_of(spec.runs.begin(), spec.runs.end(), [&](const RunSpec& run) {
-    if (run.signal && !run.signal->lost_rank.empty()) return !trainer.ranks && !uses_launcher(trainer.train);
+    if (run.signal && !run.signal->lost_rank.empty()) return !trainer.ranks && !has_a_launcher(trainer);
     // One case asks for a periodic save, and the other is for a trainer that cannot be asked.
     if (run.signal && run.signal->phase == "save" &&
         run.options.empty() == trainer.options.contains("save_every"))

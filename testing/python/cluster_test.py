@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import ENVIRONMENT, FULL, PROGRAM, ROOT, TRAINERS, Harness, contents, outcome
+from conftest import ENVIRONMENT, FULL, PROGRAM, ROOT, TRAINERS, Harness, outcome
 
 # On a real cluster, these tests would cancel the user's jobs.
 ELSEWHERE = pytest.mark.skipif("CKPTCHECK_CLUSTER" not in os.environ, reason="only ci/cluster runs this")
@@ -116,8 +116,8 @@ def test_the_pages_batch_script_gets_through_a_real_time_limit_with_the_same_bit
     wait_until(lambda: not queue(), 240)
     logs = "".join(file.read_text() for file in cluster.folder.glob("slurm-*.out"))
     assert re.search(r"starts after step [1-9]", logs), logs
-    ends = [cluster.folder / name / "step-60" for name in ("cut", "whole")]
-    assert len({tuple(sorted(contents(end).values())) for end in ends}) == 1 and contents(ends[0])
+    ends = re.findall(r"step 60 ends with .*", logs)
+    assert len(ends) == 4 and len(set(ends)) == 1
 
 
 @pytest.mark.parametrize(
