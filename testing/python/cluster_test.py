@@ -135,7 +135,7 @@ def test_a_signal_for_the_batch_shell_reaches_only_that(cluster, script, verdict
     trainer = cluster.launching(
         "sbatch --wait train.sbatch --out {out} --total {total}", f"signal = 'USR1'\n{RENDEZVOUS}"
     )
-    assert cluster.verdicts(trainer, *BETWEEN_STEPS) == [verdict]
+    assert cluster.verdicts(trainer, "preempt", "--only", "*=update") == [verdict]
 
 
 @pytest.mark.parametrize(("flags", "verdict"), [("", "FAIL"), ("--on-usr1", "PASS")], ids=["own", "flag"])
