@@ -253,3 +253,10 @@ def test_torchrun_on_two_hosts(cluster, bug, case, status):
     [result] = cluster.run(trainer, "preempt", "history", "--only", case, "--keep", BUG=bug)["cases"]
     assert result["status"] == status
     assert "rank 0 on host1" in cluster.log("second") and "rank 1 on host2" in cluster.log("second")
+
+
+def test_a_program_under_srun_resumes_exactly_but_no_crash_case_passes_unrecorded(cluster):
+    text = re.sub(r"(?m)^faults.*", "", (ROOT / "reference_impl/trainer.toml").read_text())
+    trainer = cluster.file(re.sub(r'(?m)^((train|resume) = "+\s*)', r"\1srun ", text))
+    assert cluster.verdicts(trainer, "history/moved_folder") == ["PASS"]
+    assert cluster.verdicts(trainer, "crash/kill") == ["INCONCLUSIVE"]
