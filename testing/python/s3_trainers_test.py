@@ -192,7 +192,8 @@ class Model(lightning.LightningModule):
 torch.manual_seed(0)
 saver = lightning.pytorch.callbacks.ModelCheckpoint(sys.argv[1], save_last=True, save_top_k=0)
 trainer = lightning.Trainer(max_steps=int(sys.argv[3]), callbacks=[saver], logger=False, accelerator="cpu")
-trainer.fit(Model(), [torch.randn(8, 4)], ckpt_path=sys.argv[5] if len(sys.argv) > 4 else None)
+loader = torch.utils.data.DataLoader(torch.randn(8, 4), batch_size=8)
+trainer.fit(Model(), loader, ckpt_path=sys.argv[5] if len(sys.argv) > 4 else None)
 """
 
 
@@ -207,13 +208,11 @@ def test_lightning_saves_to_s3_through_s3fs(job):
     assert [outcome(case) for case in job.run("crash/kill")] == ["PASS"]
 
 
-LARGE = """import boto3, io, json, numpy, os, sys
+LARGE = """import boto3, io, json, numpy, sys
 bucket, prefix, out, stop, *resume = sys.argv[1:]
 s3, weights = boto3.client("s3"), numpy.zeros(5_000_000)
 if resume:
-    s3.download_file(bucket, resume[1], f"{out}/old")
-    weights = numpy.load(f"{out}/old")
-    os.remove(f"{out}/old")
+    weights = numpy.load(io.BytesIO(s3.get_object(Bucket=bucket, Key=resume[1])["Body"].read()))
 while weights[0] < int(stop):
     weights += 1
     print(json.dumps({"step": int(weights[0]), "loss": weights[-1]}), file=open(f"{out}/metrics.jsonl", "a"))
