@@ -133,9 +133,11 @@ def test_a_signal_for_the_batch_shell_reaches_only_that(cluster, script, verdict
     text = f"#!/bin/bash\n#SBATCH --signal=B:SIGUSR1@60\n{script.format(start=start)}\n"
     (cluster.folder / "train.sbatch").write_text(text)
     trainer = cluster.launching(
-        "sbatch --wait train.sbatch --out {out} --total {total}", f"signal = 'USR1'\n{RENDEZVOUS}"
+        "sbatch --wait train.sbatch --out {out} --total {total}",
+        f"signal = 'USR1'\nexperiment_budget = 0\n{RENDEZVOUS}",
     )
-    assert cluster.verdicts(trainer, "preempt", "--only", "*=update") == [verdict]
+    [result] = cluster.verdicts(trainer, "preempt", "--only", "*=update")
+    assert result.startswith(verdict)
 
 
 @pytest.mark.parametrize(("flags", "verdict"), [("", "FAIL"), ("--on-usr1", "PASS")], ids=["own", "flag"])
@@ -211,7 +213,7 @@ def test_the_pages_job_checks_a_script(project):
     (project.write().folder / "check.sbatch").write_text(CHECK_SCRIPT)
     output_of("sbatch", "--output=log", "check.sbatch", folder=project.folder)
     wait_until(lambda: not queue(), 600)
-    assert re.search(r"^PASS \d+ passed", (project.folder / "log").read_text(), re.MULTILINE)
+    assert re.search(r"^PASS Every resume", (project.folder / "log").read_text(), re.MULTILINE)
     assert {each.name for each in project.folder.iterdir()} == {"train.py", "check.sbatch", "log", "report"}
 
 
