@@ -135,7 +135,10 @@ std::string name_of(const Replay& replay, NodeId node) {
 }
 
 std::string describe(const Replay& replay, const Loss& loss) {
-  if (loss.kind == Kind::kUndone) return fmt::format("operation {} is undone", loss.subject);
+  if (loss.kind == Kind::kUndone) {
+    const bool is_late = replay.recording().operations.at(loss.subject - 1).is_a_request();
+    return fmt::format("operation {} {}", loss.subject, is_late ? "has not reached the store" : "is undone");
+  }
   const std::string file = name_of(replay, loss.subject);
   if (loss.kind == Kind::kDeleted) return file + " is deleted";
   if (loss.kind == Kind::kTruncated) return fmt::format("{} is truncated to {} bytes", file, loss.amount);
@@ -193,6 +196,14 @@ Cause cause_in_loss(const Replay& replay, const Recipe& recipe) {
     // Undoing the making of a temp file undoes its rename too, and that is what the save relies on.
     const std::vector<Operation>& all = replay.recording().operations;
     std::size_t last = loss.subject - 1;
+    if (const fs::path& root = replay.recording().root; all[last].is_a_request()) {
+      return {"requests_not_ordered",
+              fmt::format("\"{}\" does not wait for \"{}\", so it may land first",
+                          describe(all[recipe.after - 1], root), describe(all[last], root)),
+              "Wait until the checkpoint's uploads have returned before naming it, marking it complete or "
+              "deleting an older one.",
+              shown_path(all[last].path, root)};
+    }
     for (std::size_t i = last; i < recipe.after; ++i) {
       if (all[i].action == Action::kRename && all[i].node == all[last].node && all[i].error == 0) last = i;
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 
 #include "harness/crash/journal.h"
 
@@ -10,12 +11,14 @@ namespace {
 
 class Translator {
  public:
-  Translator(const fs::path& recording, const JournalText& journal)
+  Translator(const fs::path& recording, JournalText& journal, const fs::path& mirror)
       : root_(journal.root), data_(File::append(recording / kDataFile)) {
-    for (const Operation& each : journal.operations) {
+    for (Operation& each : journal.operations) {
       last_ = std::max(last_, each.node);
-      if (each.given && each.changes_entries() && is_inside(each.path, root_)) nodes_[each.path] = each.node;
-      if (each.node == kRoot && each.action == Action::kMakeFolder) folder_mode_ = each.mode;
+      if (!each.given || !each.changes_entries() || !is_inside(each.path, root_ / mirror)) continue;
+      nodes_[each.path] = each.node;
+      if (each.path == root_ / mirror) folder_mode_ = each.mode;
+      each.synced = each.action == Action::kMakeFolder && each.path != root_ / mirror;
     }
   }
 
@@ -27,10 +30,14 @@ class Translator {
                       .path = root_ / change.name};
     switch (change.kind) {
       case ObjectChange::Kind::kPut:
-        put(change, request, operations);
+        request.to = entry_of(request.path, operations);
+        request.node = add_content(change.content, request.path, operations);
         break;
       case ObjectChange::Kind::kDelete:
-        if (!remove(request)) return;
+        if (!nodes_.contains(request.path)) return;
+        request.action = Action::kRemove;
+        request.from = entry_of(request.path, operations);
+        request.node = nodes_.extract(request.path).mapped();
         break;
       case ObjectChange::Kind::kFailedRequest:
         request.error = ECONNRESET;
@@ -42,53 +49,37 @@ class Translator {
   }
 
  private:
-  Entry entry_of(const fs::path& path) const { return {nodes_.at(path.parent_path()), path.filename()}; }
+  // Each prefix is a folder from the start, which a state shows only while it holds an object.
+  Entry entry_of(const fs::path& path, std::vector<Operation>& operations) {
+    const fs::path folder = path.parent_path();
+    if (!nodes_.contains(folder)) {
+      const Entry place = entry_of(folder, operations);
+      operations.push_back({.action = Action::kMakeFolder,
+                            .node = nodes_[folder] = ++last_,
+                            .to = place,
+                            .mode = folder_mode_,
+                            .given = true,
+                            .synced = true,
+                            .path = folder});
+    }
+    return {nodes_.at(folder), path.filename()};
+  }
 
-  // The object and its new folders are made outside the root, and the outermost is then linked in.
-  void put(const ObjectChange& change, Operation& request, std::vector<Operation>& operations) {
-    fs::path path = request.path;
-    Operation made{.action = Action::kCreate,
+  // A whole file outside the root, which the put links in.
+  NodeId add_content(const fs::path& content, const fs::path& path, std::vector<Operation>& operations) {
+    const auto time = std::chrono::file_clock::to_sys(fs::last_write_time(content)).time_since_epoch();
+    Operation step{.action = Action::kCreate,
                    .node = nodes_[path] = ++last_,
-                   .time = change.time,
-                   .mode = static_cast<unsigned>(fs::status(change.content).permissions()),
+                   .time = std::chrono::nanoseconds(time).count(),
+                   .mode = static_cast<unsigned>(fs::status(content).permissions()),
                    .given = true,
                    .path = path};
-    Operation write = made;
-    write.action = Action::kWrite;
-    write.size = fs::file_size(change.content);
-    store_bytes(write, change.content, data_);
-    while (!nodes_.contains(path.parent_path())) {
-      nodes_[path.parent_path()] = ++last_;
-      made.to = entry_of(path);
-      operations.push_back(made);
-      path = path.parent_path();
-      made = {.action = Action::kMakeFolder,
-              .node = last_,
-              .time = change.time,
-              .mode = folder_mode_,
-              .given = true,
-              .path = path};
-    }
-    operations.push_back(made);
-    if (write.size > 0) operations.push_back(write);
-    request.node = made.node;
-    request.to = entry_of(path);
-  }
-
-  bool holds_anything(const fs::path& folder) const {
-    const auto next = nodes_.upper_bound(folder);
-    return next != nodes_.end() && is_inside(next->first, folder);
-  }
-
-  bool remove(Operation& request) {
-    request.action = Action::kRemove;
-    for (fs::path path = request.path;
-         nodes_.contains(path) && path.parent_path() != root_ && !holds_anything(path);
-         path = path.parent_path()) {
-      request.node = nodes_.extract(path).mapped();
-      request.from = entry_of(path);
-    }
-    return request.node != kElsewhere;
+    operations.push_back(step);
+    step.action = Action::kWrite;
+    step.size = fs::file_size(content);
+    store_bytes(step, content, data_);
+    if (step.size > 0) operations.push_back(step);
+    return step.node;
   }
 
   fs::path root_;
@@ -100,9 +91,10 @@ class Translator {
 
 }  // namespace
 
-void add_object_changes(const fs::path& recording, const std::vector<ObjectChange>& changes) {
+void add_object_changes(const fs::path& recording, const fs::path& mirror,
+                        const std::vector<ObjectChange>& changes) {
   JournalText journal = read_journal(recording);
-  Translator translator(recording, journal);
+  Translator translator(recording, journal, mirror);
   std::vector<Operation> merged;
   auto next = changes.begin();
   for (Operation& each : journal.operations) {

@@ -18,8 +18,9 @@ struct ObjectChange {
 };
 
 // Puts them among a finished recording's operations, by their times. Each becomes one operation that is
-// durable at once, and a folder exists only while it holds an object. The first part of each name is a folder
-// that was given.
-void add_object_changes(const fs::path& recording, const std::vector<ObjectChange>& changes);
+// durable at once. Those with the same time were under way together. `mirror` is the folder of the root in
+// which all the names lie.
+void add_object_changes(const fs::path& recording, const fs::path& mirror,
+                        const std::vector<ObjectChange>& changes);
 
 }  // namespace ckptcheck::crash

@@ -166,8 +166,11 @@ void Replay::add_items(const Folders& folders, std::vector<NodeId>& above, const
     } else if (item.is_folder()) {
       if (folders.contains(id)) item.time = std::max(item.time, folders.at(id).time);
       above.push_back(id);
+      const std::size_t before = image.size();
       add_items(folders, above, path + "/", recipe, image);
       above.pop_back();
+      // It is only the prefix of some objects.
+      if (made.is_a_request() && image.size() == before) continue;
     } else if (path != recording_.log) {
       item = file_item(id, recipe);
     }

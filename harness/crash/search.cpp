@@ -138,6 +138,24 @@ Tier tier_at(const Replay& replay, std::size_t after) {
                                            : Tier::kPlain;
 }
 
+// Requests that were under way together may land in any order. This adds the states that the recorded order
+// does not pass through: any one of them alone, and all but any one.
+void add_other_orders(const Replay& replay, std::vector<Tiered>& recipes, Listing& listing) {
+  const std::vector<Operation>& all = replay.recording().operations;
+  for (std::size_t first = 0, end = 0; first < all.size(); first = std::max(end, first + 1)) {
+    end = first;
+    while (end < all.size() && all[end].is_a_request() && all[end].time == all[first].time) ++end;
+    if (end - first > 3) listing.whole = false;
+    for (std::size_t one = first + 1; one <= end && end - first > 1; ++one) {
+      Recipe alone{one};
+      for (std::size_t other = first + 1; other < one; ++other)
+        alone.losses.push_back({Kind::kUndone, other});
+      recipes.push_back({alone, Tier::kPlain});
+      if (one < end) recipes.push_back({{end, false, {{Kind::kUndone, one}}}, Tier::kPlain});
+    }
+  }
+}
+
 // Most flips in a text break its syntax. These change the first digit of a number into another but zero.
 std::vector<std::uint64_t> bits_of_numbers(const fs::path& file, Random& random) {
   constexpr std::uint64_t kLongestText = 1 << 20;
@@ -169,6 +187,7 @@ Listing states_after_kill(const Replay& replay, const Words& checkpoints, std::u
       recipes.push_back({{after, true}, tier_at(replay, after)});
   }
   put_repeats_first(recipes, replay.size(), saved);
+  add_other_orders(replay, recipes, listing);
   list_distinct(recipes, replay, checkpoints, random, listing);
   return listing;
 }
@@ -210,6 +229,7 @@ Listing states_after_power_loss(const Replay& replay, const Words& checkpoints, 
   std::stable_sort(recipes.begin(), recipes.end(),
                    [&](const Tiered& a, const Tiered& b) { return order(a) < order(b); });
   put_repeats_first(recipes, replay.size(), saved);
+  add_other_orders(replay, recipes, listing);
   list_distinct(recipes, replay, checkpoints, random, listing);
   return listing;
 }

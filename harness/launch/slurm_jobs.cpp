@@ -71,6 +71,9 @@ SlurmJobs::SlurmJobs(Launch& launch, std::string mark)
     if (flag.starts_with("-e") || flag.starts_with("--er"))
       throw Error(
           "sbatch {}: ckptcheck knows its jobs by their error file; move that flag to an #SBATCH line", flag);
+    if (flag.starts_with("-M") || flag.starts_with("--clusters"))
+      throw Error("sbatch {}: a job on another cluster could not be cancelled; run ckptcheck on that cluster",
+                  flag);
   }
   fs::create_symlink(launch.log.filename(), output_);
   for (const char* name : {"SBATCH_OUTPUT", "SBATCH_ERROR"})

@@ -81,7 +81,8 @@ void Bucket::refresh() { proxy_ ? proxy_->look() : void(mirror_.pull()); }
 void Bucket::finish() {
   if (proxy_) proxy_->stop();
   refresh();
-  if (proxy_ && fs::exists(run_.recording())) crash::add_object_changes(run_.recording(), changes_);
+  if (proxy_ && fs::exists(run_.recording()))
+    crash::add_object_changes(run_.recording(), kObjectFolder, changes_);
 }
 
 }  // namespace ckptcheck

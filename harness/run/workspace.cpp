@@ -115,7 +115,7 @@ void Workspace::observe(const RunResult& run, std::size_t hash_seed, bool may_fo
                         Environment& environment) {
   std::call_once(installed_, [&] { install_probe(setup_.probe_source, folder_ / "python"); });
   inject_probe(folder_ / "python", run.probe_folder(), environment);
-  if (isolation_) {
+  if (isolation_ || scratch_) {
     Words addresses = run.plan().experiment.is_null() ? setup_.trainer.writable : Words{};
     std::erase_if(addresses, [](const std::string& each) { return !is_address(each); });
     if (scratch_) addresses.push_back(scratch_->address_of("/").text());

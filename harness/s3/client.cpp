@@ -56,8 +56,10 @@ std::optional<Object> Client::head(const Address& address) {
   Object object{address, std::stoull(size), seconds_since_1970(response.header("last-modified")),
                 plain_etag(response.header("etag")), std::move(response.headers)};
   std::erase_if(object.metadata, [](const auto& header) {
+    const Words kept{"cache-control", "content-disposition", "content-encoding", "content-language",
+                     "content-type"};
     return header.second.empty() ||
-           (header.first != "content-type" && !header.first.starts_with("x-amz-meta-"));
+           !(contains(kept, header.first) || header.first.starts_with("x-amz-meta-"));
   });
   return object;
 }

@@ -10,7 +10,7 @@ struct Object {
   std::uint64_t size = 0;
   double modified = 0;  // in seconds since 1970
   std::string etag;
-  Headers metadata;  // its content type and the user's own; a listing has none
+  Headers metadata;  // how its content is typed and encoded, and the user's own; a listing has none
 };
 
 struct Listing {

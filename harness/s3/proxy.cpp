@@ -24,6 +24,7 @@ namespace ckptcheck::s3 {
 namespace {
 
 constexpr std::size_t kBufferBytes = std::size_t{256} << 10U;
+constexpr std::int64_t kQuietNanoseconds = 300'000'000;
 constexpr std::string_view kUser = "ckptcheck";
 
 std::string base64_of(const std::string& text) {
@@ -36,6 +37,13 @@ std::string base64_of(const std::string& text) {
 
 std::int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+// "100 Continue" is shorter than any final answer, also under TLS, whose handshake records start with 20
+// or 22.
+bool is_interim(std::string_view bytes) {
+  constexpr std::size_t kShortestAnswer = 80;
+  return bytes.size() < kShortestAnswer || bytes.starts_with('\x14') || bytes.starts_with('\x16');
 }
 
 // Empty at the end.
@@ -180,17 +188,34 @@ void Proxy::serve(int client) {
 bool Proxy::before_sending(bool begins) {
   const std::scoped_lock lock(mutex_);
   if (answered_at_ != 0) have_observer_look();
+  sent_at_ = nanoseconds_now();
   return !failure_ && (!begins || observer_.admits());
+}
+
+// A request that does not wait for this answer gets the time to be sent, so that one look sees both.
+void Proxy::before_answering(bool is_first) {
+  const std::int64_t latest = nanoseconds_now() + (10 * kQuietNanoseconds);
+  std::unique_lock lock(mutex_);
+  while (is_first) {
+    const std::int64_t left = std::min(latest, sent_at_ + kQuietNanoseconds) - nanoseconds_now();
+    if (left <= 0) break;
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::nanoseconds(left));
+    lock.lock();
+  }
+  if (answered_at_ == 0) answered_at_ = nanoseconds_now();
 }
 
 void Proxy::relay(int client, int server, std::string first, bool is_store) {
   bool begins = true;
+  bool is_awaited = false;
   const auto to_server = [&](std::string_view bytes) {
+    is_awaited = true;
     return (!is_store || before_sending(std::exchange(begins, false))) && send_all(server, bytes);
   };
   const auto to_client = [&](std::string_view bytes) {
     begins = true;
-    if (const std::scoped_lock lock(mutex_); is_store && answered_at_ == 0) answered_at_ = nanoseconds_now();
+    if (is_store && !(is_awaited && is_interim(bytes))) before_answering(std::exchange(is_awaited, false));
     return send_all(client, bytes);
   };
   for (bool is_open = first.empty() || to_server(first); is_open;) {

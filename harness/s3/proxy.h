@@ -40,6 +40,7 @@ class Proxy {
   void serve(int client);
   void relay(int client, int server, std::string first, bool is_store);
   bool before_sending(bool begins);
+  void before_answering(bool is_first);
   bool wait_for(int socket, short event) const;
   bool send_all(int socket, std::string_view bytes) const;
   void have_observer_look();
@@ -50,6 +51,7 @@ class Proxy {
   int listener_ = -1, stopping_ = -1, port_ = 0;
   std::mutex mutex_;
   std::int64_t answered_at_ = 0;       // 0 if the observer knows of every answer
+  std::int64_t sent_at_ = 0;           // the trainer's last bytes to the store
   std::size_t open_ = 0, closed_ = 0;  // connections to the store; the latter since the last look
   std::exception_ptr failure_;
   std::thread acceptor_;

@@ -6,7 +6,6 @@
 #include <set>
 #include <thread>
 
-#include "harness/formats/hash.h"
 #include "harness/formats/store.h"
 #include "harness/tree/error.h"
 
@@ -19,8 +18,10 @@ std::string version_of(const Object& object) {
   return fmt::format("{} {} {}", object.etag, object.size, object.modified);
 }
 
-std::string content_key(const fs::path& file, const std::string& name) {
-  return fmt::format("{}\n{}", name, hash_of_file(file_bytes(file)));
+// Each download has its own fraction of a second in its time, which copies and rebuilt crash states keep.
+std::string download_key(const fs::path& file, const std::string& name) {
+  return fmt::format("{}\n{}", name,
+                     (fs::last_write_time(file).time_since_epoch() % std::chrono::seconds(1)).count());
 }
 
 // A script may write "folder//name", and a file system has no such name.
@@ -50,7 +51,7 @@ void Scratch::require_access() {
 }
 
 void Scratch::upload(const fs::path& file, const std::string& name) {
-  const std::string key = content_key(file, name);
+  const std::string key = download_key(file, name);
   std::unique_lock lock(mutex_);
   const Headers metadata = metadata_.contains(key) ? metadata_.at(key) : metadata_[name];
   lock.unlock();
@@ -76,7 +77,8 @@ std::optional<Object> Scratch::download(const Address& address, const fs::path& 
     }
     copy.write(part);
   }
-  const std::string key = content_key(file, name);
+  fs::last_write_time(file, fs::file_time_type::clock::now());
+  const std::string key = download_key(file, name);
   const std::scoped_lock lock(mutex_);
   metadata_[name] = metadata_[key] = object->metadata;
   return object;
@@ -103,6 +105,8 @@ void Mirror::push(const std::optional<fs::path>& newest) {
     if (name == last.begin() && name != names.begin()) std::this_thread::sleep_for(std::chrono::seconds(1));
     scratch_.upload(folder_ / *name, *name);
   }
+  // Otherwise a put of the same bytes could not be told from ours.
+  if (!names.empty()) std::this_thread::sleep_for(std::chrono::seconds(1));
   const std::size_t prefix = scratch_.address_of(folder_).as_folder().key.size();
   for (const Object& object : scratch_.list(folder_))
     versions_[object.address.key.substr(prefix)] = version_of(object);
@@ -116,9 +120,19 @@ void Mirror::delete_file(const std::string& name) {
 }
 
 bool Mirror::pull_once(std::vector<Change>& changes) {
-  const std::size_t prefix = scratch_.address_of(folder_).as_folder().key.size();
-  std::vector<Object> objects = scratch_.list(folder_);
-  std::erase_if(objects, [](const Object& each) { return each.address.key.ends_with('/'); });
+  const std::string folder = scratch_.address_of(folder_).as_folder().key;
+  const std::size_t prefix = folder.size();
+  std::vector<Object> objects = scratch_.list(folder_.parent_path());
+  std::erase_if(objects, [&](const Object& each) {
+    return each.address.key.ends_with('/') || (each.size == 0 && folder.starts_with(each.address.key + "/"));
+  });
+  for (const Object& object : objects) {
+    if (!object.address.key.starts_with(folder))
+      throw StoreFailure(
+          fmt::format("{}: the trainer wrote this beside its folder, where it cannot be kept for a resume; "
+                      "have it put a slash after {{s3}}",
+                      object.address.text()));
+  }
   std::ranges::stable_sort(objects, {}, &Object::modified);
   std::set<std::string> names;
   for (const Object& object : objects) names.insert(object.address.key.substr(prefix));

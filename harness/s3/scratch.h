@@ -18,7 +18,7 @@ class Scratch {
   // Throws a StoreFailure unless objects can be listed, written and deleted there.
   void require_access();
 
-  // Gives the object the metadata with which those bytes, or else that name, were last downloaded.
+  // Gives the object the metadata with which that file, or else the last of its name, was downloaded.
   void upload(const fs::path& file, const std::string& name);
   std::vector<Object> list(const fs::path& folder);
   // Into `file`. Returns the version that it read, or nothing if the object is being replaced or deleted.

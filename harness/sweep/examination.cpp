@@ -1,5 +1,7 @@
 #include "harness/sweep/examination.h"
 
+#include <algorithm>
+
 #include "harness/explain/findings.h"
 #include "harness/judge/steps.h"
 
@@ -134,6 +136,11 @@ void Examination::find_repeated_save() {
 }
 
 bool Examination::has_returned(const crash::Recipe& recipe) const {
+  const bool is_under_way = std::ranges::any_of(recipe.losses, [&](const crash::Loss& loss) {
+    return loss.kind == crash::Loss::Kind::kUndone &&
+           replay_.recording().operations.at(loss.subject - 1).is_a_request();
+  });
+  if (is_under_way) return false;
   return recipe.after == replay_.size() || (recipe.after >= finished_ && recipe.losses.empty());
 }
 

@@ -231,3 +231,45 @@ def test_a_multipart_upload_is_one_put_and_a_rename_is_a_copy_and_a_delete(job):
     assert outcome(case) == "PASS"
     requests = [each for each in case["crash"]["operations"] if "s3/" in each]
     assert requests == ["put s3/new.npy", "put s3/last.npy", "delete s3/new.npy"]
+
+
+SMALL = """import boto3, json, sys
+from concurrent.futures import ThreadPoolExecutor
+mode, bucket, prefix, out, stop, *resume = sys.argv[1:]
+s3, state = boto3.client("s3"), {"step": 0, "weight": 1.0}
+def put(name, body=b"", **more):
+    s3.put_object(Bucket=bucket, Key=prefix + name, Body=body, **more)
+if resume:
+    step = s3.head_object(Bucket=bucket, Key=f"{prefix}/latest")["Metadata"]["step"]
+    saved = s3.get_object(Bucket=bucket, Key=f"{prefix}/{step}.json")
+    assert saved["ContentLanguage"] == "en"
+    state = json.load(saved["Body"])
+while state["step"] < int(stop):
+    state = {"step": state["step"] + 1, "weight": state["weight"] * 0.9}
+    row = {"step": state["step"], "loss": state["weight"]}
+    print(json.dumps(row), file=open(f"{out}/metrics.jsonl", "a"))
+with ThreadPoolExecutor(2 if mode == "together" else 1) as pool:
+    pool.submit(put, f"/{stop}.json", json.dumps(state), ContentLanguage="en")
+    pool.submit(put, ".latest" if mode == "beside" else "/latest", Metadata={"step": stop})
+"""
+
+
+def small_job(job, mode):
+    (job.folder / "train.py").write_text(SMALL)
+    return job.describe(
+        f"python train.py {mode} {{s3_bucket}} {{s3_prefix}} {{out}} {{stop}}", "1", "{step}.json"
+    )
+
+
+@FULL
+@pytest.mark.parametrize("mode, status", [("in_turn", "PASS"), ("together", "FAIL")])
+def test_a_pointer_in_an_objects_metadata_is_safe_only_if_it_waits_for_the_upload(job, mode, status):
+    [case] = small_job(job, mode).run("crash/kill")
+    assert case["status"] == status
+    assert case["crash"]["found"] == {"in_turn": 3, "together": 4}[mode]
+
+
+def test_a_key_beside_the_folder_is_an_error_and_no_verdict(job):
+    [case] = small_job(job, "beside").run("crash/kill")
+    assert case["status"] == "ERROR"
+    assert "s3.latest: the trainer wrote this beside its folder" in case["findings"][0]["message"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from .imports import when_imported
 
-WRITES = ("PutObject", "CopyObject", "CreateMultipartUpload", "DeleteObject", "DeleteObjects", "RenameObject")
+HARMLESS = ("Get", "Head", "List", "Select", "CreateSession")
 CLIENTS = {"botocore.client": "BaseClient", "aiobotocore.client": "AioBaseClient"}
 
 
@@ -17,7 +17,7 @@ def require_writable(request: dict[str, Any]) -> None:
     """Each line of the variable is an address, which also stands for all under it."""
     folders = tuple(f"{each.rstrip('/')}/" for each in os.environ["CKPTCHECK_S3_WRITABLE"].splitlines())
     for each in request.get("Delete", {}).get("Objects", [request]):
-        address = f"s3://{request.get('Bucket')}/{each.get('Key')}"
+        address = f"s3://{request.get('Bucket')}/{each.get('Key', '')}"
         if not f"{address}/".startswith(folders):
             message = (
                 f"ckptcheck: a test run must not change {address}. Turn this upload off, or write a trainer "
@@ -33,8 +33,10 @@ def guard(module: str) -> None:
 
     # aiobotocore's is a coroutine, which this hands on for its caller to await.
     @functools.wraps(call)
-    def guarded(client: object, operation_name: str, api_params: dict[str, object]) -> object:
-        if operation_name in WRITES and "CKPTCHECK_S3_WRITABLE" in os.environ:
+    def guarded(client: Any, operation_name: str, api_params: dict[str, object]) -> object:  # noqa: ANN401
+        writes = not operation_name.startswith(HARMLESS) and operation_name != "CreateBucket"
+        is_s3 = client.meta.service_model.service_name == "s3"
+        if writes and is_s3 and "CKPTCHECK_S3_WRITABLE" in os.environ:
             require_writable(api_params)
         return call(client, operation_name, api_params)
 
