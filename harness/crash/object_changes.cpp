@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "harness/crash/journal.h"
+#include "harness/formats/hash.h"
 
 namespace ckptcheck::crash {
 namespace {
@@ -31,7 +32,7 @@ class Translator {
     switch (change.kind) {
       case ObjectChange::Kind::kPut:
         request.to = entry_of(request.path, operations);
-        request.node = add_content(change.content, request.path, operations);
+        request.node = add_content(change, request.path, operations);
         break;
       case ObjectChange::Kind::kDelete:
         if (!nodes_.contains(request.path)) return;
@@ -66,7 +67,8 @@ class Translator {
   }
 
   // A whole file outside the root, which the put links in.
-  NodeId add_content(const fs::path& content, const fs::path& path, std::vector<Operation>& operations) {
+  NodeId add_content(const ObjectChange& change, const fs::path& path, std::vector<Operation>& operations) {
+    const fs::path& content = change.content;
     const auto time = std::chrono::file_clock::to_sys(fs::last_write_time(content)).time_since_epoch();
     Operation step{.action = Action::kCreate,
                    .node = nodes_[path] = ++last_,
@@ -78,7 +80,12 @@ class Translator {
     step.action = Action::kWrite;
     step.size = fs::file_size(content);
     store_bytes(step, content, data_);
-    if (step.size > 0) operations.push_back(step);
+    if (!change.metadata.empty()) {
+      Hasher hasher;
+      hasher.add(std::as_bytes(std::span(change.metadata)));
+      step.hash += hasher.hex();
+    }
+    if (step.size > 0 || !change.metadata.empty()) operations.push_back(step);
     return step.node;
   }
 

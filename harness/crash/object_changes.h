@@ -15,6 +15,7 @@ struct ObjectChange {
   std::uint64_t request = 0;  // how many the run had begun
   fs::path name;              // relative to the recording's root
   fs::path content;           // a file with the bytes that were put
+  std::string metadata;       // states that differ only in this are distinct
 };
 
 // Puts them among a finished recording's operations, by their times. Each becomes one operation that is

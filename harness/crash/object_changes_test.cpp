@@ -1,5 +1,6 @@
 #include "harness/crash/object_changes.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "harness/crash/search.h"

@@ -67,12 +67,12 @@ void Bucket::note_changes(std::int64_t time, std::size_t connections) {
   const auto puts = std::ranges::count(changes, false, &s3::Change::is_deletion);
   if (std::cmp_greater(puts, connections) || (!changes.empty() && connections == 0))
     changes_.push_back({Kind::kUnobserved, time});
-  for (const auto& [name, is_deletion] : changes) {
+  for (const auto& [name, is_deletion, metadata] : changes) {
     const fs::path content = staging_ / std::to_string(changes_.size());
     if (!is_deletion && !fs::exists(folder_ / name)) continue;
     if (!is_deletion) link_tree(folder_ / name, content);
-    changes_.push_back(
-        {is_deletion ? Kind::kDelete : Kind::kPut, time, requests_, fs::path(kObjectFolder) / name, content});
+    changes_.push_back({is_deletion ? Kind::kDelete : Kind::kPut, time, requests_,
+                        fs::path(kObjectFolder) / name, content, metadata});
   }
 }
 

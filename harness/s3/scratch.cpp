@@ -159,7 +159,10 @@ bool Mirror::pull_once(std::vector<Change>& changes) {
     fs::create_directories((folder_ / name).parent_path());
     fs::rename(staging_, folder_ / name);
     versions_[name] = version_of(object);
-    changes.push_back({name});
+    Change& change = changes.emplace_back(Change{name});
+    for (const auto& [header, value] : read->metadata) {
+      if (header.starts_with("x-amz-meta-")) change.metadata += fmt::format("{}: {}\n", header, value);
+    }
   }
   return true;
 }

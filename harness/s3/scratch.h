@@ -38,6 +38,7 @@ class Scratch {
 struct Change {
   std::string name;  // relative to the folder
   bool is_deletion = false;
+  std::string metadata;  // the user's own, as text
 };
 
 // Keeps a folder on the disk equal to its twin, which the trainer changes. Thread-safe.
