@@ -170,6 +170,8 @@ Words mask_kept_folders(const fs::path& working_folder, const TrainerFile& train
     }
   }
   for (const fs::path& file : kept.files) {
+    // It holds no string of the script's, and under a client's `credentials` only the path of a variable.
+    if (file.extension() == ".census") continue;
     try {
       for_each_block(file, [](std::string_view text) { return learn_text(text), true; });
     } catch (const std::exception&) {

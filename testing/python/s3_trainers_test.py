@@ -201,7 +201,9 @@ trainer.fit(Model(), loader, ckpt_path=sys.argv[5] if len(sys.argv) > 4 else Non
 def test_lightning_saves_to_s3_through_s3fs(job):
     (job.folder / "train.py").write_text(LIGHTNING)
     start = "python train.py {s3} {total} {stop}"
-    job.describe(start, "{checkpoint}", "last.ckpt")
+    job.describe(
+        start, "{checkpoint}", "last.ckpt", "ignore = ['rng/torch']"
+    )  # only its loader draws from it
     file = job.folder / "trainer.toml"
     file.write_text(file.read_text().replace("metrics =", "# metrics ="))
     assert [outcome(case) for case in job.run(*ONE_CUT, "--jobs", "1")] == ["PASS"]
