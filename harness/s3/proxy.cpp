@@ -178,11 +178,11 @@ void Proxy::serve(int client) {
   if (is_tunnel) head.erase(0, head.find("\r\n\r\n") + 4);
   const bool is_store = is_host_of(endpoint_, host);
   if (const std::scoped_lock lock(mutex_); is_store) ++open_;
-  if (!is_tunnel || answer("200 OK")) relay(client, server.socket(), std::move(head), is_store);
+  if (!is_tunnel || answer("200 OK")) relay(client, server.socket(), head, is_store);
   if (const std::scoped_lock lock(mutex_); is_store) --open_, ++closed_;
   // A reset, since some servers take an orderly end for the end of the body, and store half an object.
   const sockaddr nowhere{AF_UNSPEC};
-  connect(server.socket(), &nowhere, sizeof nowhere);
+  if (connect(server.socket(), &nowhere, sizeof nowhere) != 0) shutdown(server.socket(), SHUT_RDWR);
 }
 
 bool Proxy::before_sending(bool begins) {
@@ -206,7 +206,7 @@ void Proxy::before_answering(bool is_first) {
   if (answered_at_ == 0) answered_at_ = nanoseconds_now();
 }
 
-void Proxy::relay(int client, int server, std::string first, bool is_store) {
+void Proxy::relay(int client, int server, const std::string& first, bool is_store) {
   bool begins = true;
   bool is_awaited = false;
   const auto to_server = [&](std::string_view bytes) {

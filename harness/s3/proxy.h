@@ -38,7 +38,7 @@ class Proxy {
  private:
   void accept_all();
   void serve(int client);
-  void relay(int client, int server, std::string first, bool is_store);
+  void relay(int client, int server, const std::string& first, bool is_store);
   bool before_sending(bool begins);
   void before_answering(bool is_first);
   bool wait_for(int socket, short event) const;
