@@ -4,7 +4,7 @@ import pytest
 from conftest import TRAINERS
 
 SHAPES = TRAINERS / "shapes"
-QUICK = {"epochs_bn", "gan.noise_reset", "pure_numpy", "workers_augment.slice_indices"}
+QUICK = {"gan.noise_reset", "pure_numpy", "workers_augment.slice_indices"}
 
 # For each script, its bugs and the component in which each first shows. Without an optimizer to observe,
 # that is "other".
