@@ -25,6 +25,12 @@ crash::Cause cause_of(Examination& save, const Recipe& recipe) {
   const Recipe unharmed{recipe.after, recipe.torn};
   if (const StateResult plain = judge(save, unharmed); recipe.losses.empty() || is_failure(plain.outcome))
     return save.cause_in_order(replay, replay.image(unharmed), recipe.after, plain.recovery);
+  // Nor is the order of requests blamed if the recorded order fails there too.
+  if (const Loss& loss = recipe.losses.front();
+      loss.kind == Loss::Kind::kUndone && replay.recording().operations.at(loss.subject - 1).is_a_request()) {
+    const Recipe in_order{loss.subject};
+    if (is_failure(judge(save, in_order).outcome)) return cause_of(save, in_order);
+  }
   Recipe of_data = recipe;
   std::erase_if(of_data.losses, [](const Loss& loss) { return !loss.is_of_data(); });
   const bool data_is_enough = !of_data.losses.empty() && is_failure(judge(save, of_data).outcome);
