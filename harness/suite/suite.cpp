@@ -99,6 +99,23 @@ std::optional<Finding> find_device_absent(const Setup& setup, Workspace& workspa
   return absent ? std::optional(findings.front()) : std::nullopt;
 }
 
+// The runs that save and resume, with nothing to judge. Between them they make every step that a control
+// makes.
+Case without_controls(Case spec) {
+  spec.expectations.clear();
+  spec.classify.reset();
+  for (RunId id = spec.runs.size(); id-- > 0;) {
+    const auto starts_from_it = [&](const RunSpec& run) { return run.parent() == id; };
+    if (!spec.runs[id].is_plain() || std::ranges::any_of(spec.runs, starts_from_it)) continue;
+    spec.runs.erase(spec.runs.begin() + static_cast<std::ptrdiff_t>(id));
+    for (RunSpec& run : spec.runs) {
+      if (run.resume > id) --*run.resume;
+      if (run.init_run > id) --*run.init_run;
+    }
+  }
+  return spec;
+}
+
 // A trainer may swallow an error that only overlays cause. So each cause of a failure is met once more under
 // tracing, whose verdict stands only if the trainer is then seen to do what overlays refuse.
 void rule_out_overlays(CaseResult& result, Setup setup, Workspace& workspace) {
@@ -107,13 +124,23 @@ void rule_out_overlays(CaseResult& result, Setup setup, Workspace& workspace) {
   if (contains({"timed_out", "no_room", "not_started", "not_isolated"}, first.code)) return;
   const std::string cause =
       fmt::format("{} {}", first.code, name_of(first.component.value_or(Component::kOther)));
-  if (workspace.isolation()->has_a_choice() && workspace.is_not_of_overlays(cause)) return;
+  Isolation& isolation = *workspace.isolation();
+  if (isolation.has_a_choice() && workspace.is_not_of_overlays(cause)) return;
   setup.fast = false;
   setup.traced = true;
   const fs::path folder = result.folder->string() + "-traced";
+  const Case resumes = without_controls(*result.spec);
+  // An ERROR may be a control's own.
+  if (isolation.has_a_choice() && result.status != Status::kError && !resumes.runs.empty()) {
+    const CaseResult trial = run_case(resumes, setup, workspace, folder);
+    discard_folder(folder);
+    result.seconds += trial.seconds;
+    if (trial.status == Status::kPass && !isolation.needs_tracing())
+      return workspace.note_not_of_overlays(cause);
+  }
   CaseResult traced = run_case(*result.spec, setup, workspace, folder);
   const double seconds = result.seconds + traced.seconds;
-  if (workspace.isolation()->needs_tracing() && interrupt_signal() == 0) {
+  if (isolation.needs_tracing() && interrupt_signal() == 0) {
     discard_folder(*result.folder);
     result = std::move(traced);
   } else {

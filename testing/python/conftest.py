@@ -16,6 +16,8 @@ PYTHON = os.environ["CKPTCHECK_PYTHON"]
 PROGRAM = str(Path(os.environ["CKPTCHECK_BIN"]) / "ckptcheck")
 ENVIRONMENT = {
     **os.environ,
+    "PYTHONPATH": str(ROOT / "testing/python/site"),
+    "PYTHONDONTWRITEBYTECODE": "",  # or each run would compile the probe again
     "PATH": f"{Path(PYTHON).parent}:{os.environ['PATH']}",
     "OMP_NUM_THREADS": "1",
     "HF_HUB_OFFLINE": "1",
@@ -181,7 +183,7 @@ def server(tmp_path_factory):
         running.environment |= {
             name: ENVIRONMENT[name] for name in ("PATH", "OMP_NUM_THREADS", "HF_HUB_OFFLINE")
         }
-        running.environment["PYTHONPATH"] = str(home / "site-packages")
+        running.environment["PYTHONPATH"] = f"{home}/site-packages:{ENVIRONMENT['PYTHONPATH']}"
         yield running
 
 

@@ -57,8 +57,8 @@ def row(script, flags, cuts, *expected, resume=None, marks=FULL):
         row("dcp_torchrun", "--no-dropout --rng none", "7", "PASS"),
     ],
 )
-def test_the_verdict_and_the_component_are_right(harness, script, flags, resume, cuts, expected):
-    fast = ["--fast"] if cuts == "all" else []
+def test_the_verdict_and_the_component_are_right(request, harness, script, flags, resume, cuts, expected):
+    fast = ["--fast"] if request.node.get_closest_marker("full") else []
     cases = harness.cuts(harness.trainer(script, flags, resume), cuts, *fast)
     assert [outcome(case) for case in cases] == expected
 

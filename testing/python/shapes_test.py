@@ -60,7 +60,8 @@ def test_a_script_that_resumes_exactly_raises_no_alarm(harness, script):
 
 @pytest.mark.parametrize(("script", "bug"), [marked(script, bug) for script in BUGS for bug in BUGS[script]])
 def test_a_bug_is_found_and_its_component_named(harness, script, bug):
-    [case] = harness.cuts(SHAPES / f"{script}.toml", "6" if script == "amp_scaler" else "3", "--fault", bug)
+    cut = "6" if script == "amp_scaler" else "3"
+    [case] = harness.cuts(SHAPES / f"{script}.toml", cut, "--fault", bug, "--fast")
     assert (case["status"], case["findings"][0]["component"]) == ("FAIL", BUGS[script][bug])
 
 
