@@ -42,6 +42,25 @@ TEST(Origins, WhereTheCallsDoNotTellTheOriginIsUnknown) {
   EXPECT_EQ(origin_among({save, writes({"top:10"}), save, writes({"top:10"})}), Origin::kUnknown);
 }
 
+TEST(Origins, TheShardsOfOneSaveAreNotSeveralSaves) {
+  const auto origin_beside = [](std::size_t process, std::int64_t first, std::int64_t second) {
+    const FileEvents events{{Kind::kWrite, "shard-0.pt", {"top:9"}, 0, first},
+                            {Kind::kWrite, "shard-1.pt", {"top:9"}, process, second},
+                            {Kind::kWrite, "file", {"top:9"}, 0, second}};
+    return origins_of(events, [](const std::string& path) { return path != "file"; }).at("file");
+  };
+  EXPECT_EQ(origin_beside(0, 4, 8), Origin::kApart);
+  EXPECT_EQ(origin_beside(0, 8, 8), Origin::kUnknown);
+  EXPECT_EQ(origin_beside(1, 0, 0), Origin::kUnknown);
+}
+
+TEST(Origins, WhatIsWrittenOnceIntoACheckpointIsNeverAnOutput) {
+  const FileEvents events{{Kind::kWrite, "last/0.distcp", {"top:9"}, 0, 8},
+                          {Kind::kWrite, "last/1.distcp", {"top:9"}, 0, 9},
+                          {Kind::kWrite, "last/.metadata", {"top:9"}, 0, 9}};
+  EXPECT_NE(origins_of(events, [](const std::string&) { return true; }).at("last/.metadata"), Origin::kApart);
+}
+
 TEST(Origins, AFileThatIsReadOnlyAfterASaveWasNotNeededToResume) {
   const auto is_saved = [](const std::string& path) { return path == "last.pt"; };
   FileEvents events{{Kind::kRead, "early"}, saves({}), {Kind::kRead, "early"}, {Kind::kRead, "late"}};

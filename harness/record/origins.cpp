@@ -14,9 +14,14 @@ std::string_view function_of(std::string_view call) { return call.substr(0, call
 class Calls {
  public:
   Calls(const FileEvents& events, const std::function<bool(const std::string&)>& is_saved) {
+    // The shards of one save are one family of names, whether one process writes them or each rank its own.
+    std::map<std::pair<Writer, std::size_t>, std::multiset<std::int64_t>> moments;
     for (const FileEvent& event : events) {
       if (event.kind == Kind::kStep) steps_.insert(event.calls);
-      if (event.kind != Kind::kRead) ++times_[{event.calls, family_of(event.path)}];
+      if (event.kind == Kind::kRead) continue;
+      auto& own = moments[{writer_of(event), event.process}];
+      if (event.updates == 0 || !own.contains(event.updates)) own.insert(event.updates);
+      times_[writer_of(event)] = std::max(times_[writer_of(event)], static_cast<int>(own.size()));
     }
     for (const FileEvent& event : events) {
       if (event.kind == Kind::kStep || !is_saved(event.path)) continue;
@@ -28,16 +33,19 @@ class Calls {
     }
   }
 
-  Origin origin_of(const FileEvent& write) const {
+  Origin origin_of(const FileEvent& write, bool is_a_save) const {
     if (write.kind == Kind::kAppend) return Origin::kAppended;
     std::set<Origin> all;
     for (const auto& [save, saves] : saves_) all.insert(relative_to(save, saves, write));
     if (all.contains(Origin::kWithSave)) return Origin::kWithSave;
-    return all == std::set{Origin::kApart} ? Origin::kApart : Origin::kUnknown;
+    return all == std::set{Origin::kApart} && !is_a_save ? Origin::kApart : Origin::kUnknown;
   }
 
  private:
-  int times(const FileEvent& write) const { return times_.at({write.calls, family_of(write.path)}); }
+  using Writer = std::pair<Words, std::string>;
+  static Writer writer_of(const FileEvent& write) { return {write.calls, family_of(write.path)}; }
+
+  int times(const FileEvent& write) const { return times_.at(writer_of(write)); }
 
   // The script itself, and a call that had begun before the checkpoint was loaded, go on for the whole run.
   // So does one that trains, unless it writes the file again and again, as a function for one epoch would.
@@ -62,7 +70,7 @@ class Calls {
     return save_is_a_call_of_its_own ? Origin::kApart : Origin::kUnknown;
   }
 
-  std::map<std::pair<Words, std::string>, int> times_;
+  std::map<Writer, int> times_;
   std::map<Words, int> saves_;
   std::set<Words> loads_, steps_;
 };
@@ -79,7 +87,8 @@ FileEvents read_file_events(const fs::path& folder) {
       static const Words kKinds{"read", "write", "append", "step"};
       events.push_back(
           {static_cast<Kind>(std::ranges::find(kKinds, event.at("kind").one_of(kKinds)) - kKinds.begin()),
-           event.at("path").text(), event.texts_at("calls"), static_cast<std::size_t>(&list - lists.data())});
+           event.at("path").text(), event.texts_at("calls"), static_cast<std::size_t>(&list - lists.data()),
+           event.find("updates") ? event.at("updates").integer() : 0});
     });
   }
   return events;
@@ -91,7 +100,8 @@ std::map<std::string, Origin> origins_of(const FileEvents& events,
   std::map<std::string, Origin> origins;
   for (const FileEvent& event : events) {
     if (event.kind == Kind::kRead || event.kind == Kind::kStep) continue;
-    const Origin origin = calls.origin_of(event);
+    const bool is_a_save = event.kind == Kind::kWrite && is_saved(event.path);
+    const Origin origin = calls.origin_of(event, is_a_save);
     const auto [known, is_new] = origins.emplace(event.path, origin);
     if (!is_new && known->second != Origin::kWithSave) known->second = origin;
   }

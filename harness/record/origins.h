@@ -11,6 +11,7 @@ struct FileEvent {
   std::string path;  // in the output folder
   Words calls;       // the script's own, outermost first, each as FILE:FUNCTION:LINE
   std::size_t process = 0;
+  std::int64_t updates = 0;  // that had been made, or 0 if the probe had seen none
 };
 using FileEvents = std::vector<FileEvent>;
 

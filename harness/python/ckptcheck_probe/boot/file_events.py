@@ -68,7 +68,7 @@ class FileEvents:
                 listener(kind, text)
             if (name := self.name_in_output(kind, text, out, folder)) is not None:
                 self.count += 1
-                self.write(folder, {"kind": kind, "path": name, "calls": own_calls()})
+                self.write(folder, {"kind": kind, "path": name, "calls": own_calls(), "updates": updates()})
                 tell_census(kind, name)
         except Exception:  # the script's own call must go on
             self.count = MOST_EVENTS
@@ -121,6 +121,12 @@ def note_training() -> None:
     if folder := os.environ.get("CKPTCHECK_PROBE"):
         with contextlib.suppress(OSError):
             FileEvents.write(folder, {"kind": "step", "path": "", "calls": own_calls()})
+
+
+def updates() -> int:
+    from ..core.observer import observer
+
+    return observer().run.updates if observer().ticks else 0
 
 
 def tell_census(kind: str, path: str) -> None:
