@@ -18,6 +18,8 @@ target_compile_options(ckptcheck_settings INTERFACE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CKPTCHECK_WERROR}>>:-Werror>"
   # GCC's flow analysis raises these falsely inside std::string and std::variant.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized;-Wno-dangling-reference>")
+# With a date in it, each precompiled header would be new to ccache.
+target_compile_options(ckptcheck_settings INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 # A plain char has no sign on ARM64, and the tests run where it has one.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   target_compile_options(ckptcheck_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fsigned-char>)
@@ -36,10 +38,9 @@ set(ckptcheck_cold_flags $<$<CONFIG:Release>:-O1>)
 set(ckptcheck_test_flags -O0)
 
 # Each source would otherwise spend about a second on the standard headers, and a test two more on GoogleTest's. Each
-# level needs its own copy: GCC 12 accepts a header that was precompiled at another level, and may then crash. Clang
-# has other rules for when one is valid, and gets none.
+# level needs its own copy: GCC 12 accepts a header that was precompiled at another level, and may then crash.
 function(ckptcheck_precompile level)
-  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
     return()
   endif()
   set(target ckptcheck_${level}_headers)
@@ -74,7 +75,9 @@ function(ckptcheck_set_level target level)
   target_precompile_headers(${target} REUSE_FROM ckptcheck_${level}_headers)
   # std::string turns these off for its own code with pragmas, which GCC drops from a precompiled header. The preset
   # `warnings` has no such header, and so keeps them.
-  target_compile_options(${target} PRIVATE -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_compile_options(${target} PRIVATE -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread)
+  endif()
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
