@@ -5,11 +5,10 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomllib
+from totals import FIGURES, Share, thresholds, totals
 
 MEASURED = Path("build-coverage")
 TOOLS = Path(sys.executable).parent
@@ -17,34 +16,10 @@ MOST_ITEMS = 40
 MOST_RANGES = 30
 
 
-@dataclass
-class Share:
-    hit: int = 0
-    of: int = 0
-
-    @property
-    def percent(self) -> float:
-        return 100 * self.hit / self.of
-
-    def __str__(self) -> str:
-        # Rounded down, so that a figure never seems to meet a threshold that it misses.
-        return f"{1000 * self.hit // self.of / 10:.1f}% ({self.hit} of {self.of})" if self.of else "none"
-
-
 def code(text: str) -> str:
     """Stays text in Markdown, and mentions nobody."""
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     return "<code>" + re.sub(r"[&<>\\`*_\[\]|~$:{}]", lambda found: f"&#{ord(found[0])};", shown) + "</code>"
-
-
-def totals(tracefile: Path) -> dict[str, Share]:
-    shares = {"DA": Share(), "BRDA": Share()}
-    for line in tracefile.read_text(errors="replace").splitlines() if tracefile.exists() else []:
-        kind, _, fields = line.partition(":")
-        if kind in shares:
-            shares[kind].of += 1
-            shares[kind].hit += fields.split(",")[1 if kind == "DA" else -1] not in ("0", "-")
-    return {"lines": shares["DA"], "branches": shares["BRDA"]}
 
 
 def convert(base: str, out: Path) -> dict[str, Any]:
@@ -96,7 +71,7 @@ def troubles(report: dict[str, Any]) -> list[str]:
 
 class Comment:
     def __init__(self) -> None:
-        self.least = tomllib.loads(Path("coverage/thresholds").read_text())
+        self.least = thresholds()
         self.rows: list[str] = []
         self.sections = ""
         self.passes = True
@@ -108,7 +83,7 @@ class Comment:
     def add_share(
         self, what: str, key: str, share: Share, change: str = "", may_be_none: bool = False
     ) -> None:
-        holds = share.percent >= self.least[key] if share.of else may_be_none
+        holds = share.meets(self.least[key]) or (may_be_none and not share.of)
         self.add(what, share, holds, change, f"{self.least[key]}%")
 
     def add_cases(self, report: dict[str, Any]) -> None:
@@ -132,7 +107,7 @@ class Comment:
         passed = (MEASURED / "tests-passed").exists()
         self.add("tests under coverage", "passed" if passed else "did not pass", passed)
         now, before = totals(MEASURED / "coverage.info"), totals(base_tracefile)
-        for key, what in (("lines", "line coverage"), ("branches", "branch coverage")):
+        for key, what in FIGURES.items():
             known = now[key].of and before[key].of
             change = f"{now[key].percent - before[key].percent:+.2f}" if known else "not measured"
             self.add_share(what, key, now[key], change)

@@ -8,6 +8,7 @@
 #include "harness/launch/processor.h"
 #include "harness/record/origins.h"
 #include "harness/record/writer.h"
+#include "harness/run/blocked_save.h"
 #include "harness/run/bucket.h"
 #include "harness/run/command_line.h"
 #include "harness/run/disk_budget.h"
@@ -32,8 +33,6 @@ std::int64_t microseconds_now() {
              std::chrono::steady_clock::now().time_since_epoch())
       .count();
 }
-
-constexpr std::string_view kObstacle = "This blocks a save on purpose.\n";
 
 class Execution {
  public:
@@ -126,7 +125,8 @@ class Execution {
         latest_change(before, pattern_.find(live_), told_to_stop ? std::optional(plan_.stop) : std::nullopt);
     if (result_.saved)
       traits_.saves_a_folder = fs::is_directory(locator()(live_path(result_.saved->relative)));
-    const bool unblocked = !obstacle_.empty() && got_past_obstacle(before);
+    if (blocked_)
+      blocked_->note_ending(latest_change(before, pattern_.find(live_), plan_.block_save).has_value());
     close_sandbox();
     if (result_.saved) {
       result_.checkpoint = after_move(result_.saved->relative);
@@ -137,8 +137,7 @@ class Execution {
     fs::create_directories(live_);  // the trainer may have removed it
     fs::rename(live_, result_.out());
     if (spec_.resume) link_unchanged_files(result_, *parent_);
-    if (unblocked)
-      cannot_block("The trainer replaced the obstacle or saved beside it, so the save was not blocked.");
+    if (blocked_) blocked_->require_that_it_held();
     collect_traces(result_);
     collect_losses(result_, trainer_, logs_);
     store_run(result_);
@@ -252,20 +251,6 @@ class Execution {
                                   request_.injection};
   }
 
-  [[noreturn]] void cannot_block(std::string reason) const {
-    Finding finding = skipped(std::move(reason),
-                              "A save can be blocked only at a path that is new, and that an earlier run of "
-                              "the case lets us foresee.");
-    finding.place = spec_.block_save->place();
-    throw Unproven(finding);
-  }
-
-  // The name of a checkpoint may have parts that we cannot foresee.
-  bool got_past_obstacle(const std::vector<Saved>& before) const {
-    return !fs::is_regular_file(obstacle_) || read_file(obstacle_) != kObstacle ||
-           latest_change(before, pattern_.find(live_), plan_.block_save).has_value();
-  }
-
   Watch make_watch() {
     const bool is_traced = spec_.recorded || (sandbox_ && sandbox_->means == isolate::Means::kTracing);
     std::vector<Watch> watches;
@@ -344,18 +329,7 @@ class Execution {
     } else if (!trainer_.in_place) {
       fs::create_directories(live_);
     }
-    if (!plan_.block_save) return;
-    if (trainer_.s3_folder) cannot_block("No object can be in the way of another.");
-    // Neither a folder nor a file can be renamed onto the other kind, or opened as it.
-    const fs::path obstacle = live_path(traits_.example ? respelt(*traits_.example, *plan_.block_save)
-                                                        : pattern_.spelt(*plan_.block_save));
-    if (fs::exists(fs::symlink_status(obstacle)))
-      cannot_block("Something is already where the save would be blocked.");
-    if (!is_inside(fs::weakly_canonical(locator()(obstacle)), live_))
-      cannot_block("A link leads from the save's path out of the working folder, and nothing is put there.");
-    obstacle_ = traits_.saves_a_folder.value_or(!obstacle.has_extension()) ? obstacle : obstacle / "obstacle";
-    fs::create_directories(obstacle_.parent_path());
-    write_file(obstacle_, kObstacle);
+    if (plan_.block_save) blocked_.emplace(plan_, trainer_, traits_, pattern_, live_, locator());
   }
 
   void prepare_logs() {
@@ -399,7 +373,7 @@ class Execution {
   Saved resumed_;
   LogWatch logs_;
   std::optional<SignalWatch> signal_watch_;
-  fs::path obstacle_;
+  std::optional<BlockedSave> blocked_;
   RunResult result_;
   fs::path& live_;  // where the files of the output folder are now
   std::optional<Bucket> bucket_;

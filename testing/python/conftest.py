@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TRAINERS = ROOT / "fixtures/trainers"
 PYTHON = os.environ["CKPTCHECK_PYTHON"]
 PROGRAM = str(Path(os.environ["CKPTCHECK_BIN"]) / "ckptcheck")
+PROBE = Path(PROGRAM).parents[1] / "share/ckptcheck/python"
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": str(ROOT / "testing/python/site"),

@@ -6,7 +6,7 @@ import subprocess
 import textwrap
 
 import pytest
-from conftest import ENVIRONMENT, PYTHON, ROOT, TRAINERS
+from conftest import ENVIRONMENT, PROBE, PYTHON, TRAINERS
 from probe_test import run_source
 
 CHECKS = """
@@ -98,7 +98,7 @@ def test_ranks_count_the_same_steps_and_their_shards_add_up_without_a_collective
     (tmp_path / "settings.json").write_text('{"gather": true}')
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    probe = {"CKPTCHECK_PROBE": str(tmp_path), "PYTHONPATH": f"{ROOT}/harness/python"}
+    probe = {"CKPTCHECK_PROBE": str(tmp_path), "PYTHONPATH": str(PROBE)}
     command = [TRAINERS / "large/two_ranks.sh", port, PYTHON, TRAINERS / "large/shards.py"]
     subprocess.run(command, env=ENVIRONMENT | probe, cwd=tmp_path, check=True)
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import threading
 import xml.etree.ElementTree as ET
 import zipfile
@@ -18,8 +19,12 @@ pytestmark = pytest.mark.outside
 PROJECT = """cmake_minimum_required(VERSION 3.25)
 project(scratch CXX)
 enable_testing()
-add_subdirectory(harness)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/reference_impl)
+add_subdirectory(harness/judge)
+"""
+PROBE = """import os
+if "ENDS" in os.environ:
+    os.kill(os.getpid(), 9)
+    print("never")
 """
 BASE = """int twice(int x) {
   return 2 * x;
@@ -58,13 +63,18 @@ class Repository:
             shutil.copytree(ROOT / name, self.root / name)
         for name in ("CMakePresets.json", ".gitignore"):
             shutil.copy(ROOT / name, self.root)
-        script(self.root / "ci/frameworks", "true")
+        probed = f"ENDS=1 PYTHONPATH=$1/share/ckptcheck/python '{sys.executable}' -c pass"
+        script(self.root / "ci/frameworks", f"! {probed}")
+        self.write("harness/python/sitecustomize.py", PROBE)
+        self.write("reference_impl/empty.txt", "")
         script(self.root / "ci/tools", f"echo '{call('ci/tools').stdout.strip()}'")
         self.run_cases("restart/compiled_again")
         self.write("CMakeLists.txt", PROJECT)
-        self.write("harness/CMakeLists.txt", "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n")
+        self.write("harness/judge/CMakeLists.txt", "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n")
         self.write(
-            "coverage/thresholds", "lines = 50\nbranches = 0\nchanged_lines = 80\nfaults_caught = 100\n"
+            "coverage/thresholds",
+            "lines = 50\nbranches = 0\njudge_branches = 0\nprobe_lines = 75\n"
+            "changed_lines = 80\nfaults_caught = 100\n",
         )
         self.git("init", "--initial-branch", "main")
         self.commit(BASE + "int sign(int x) { return x < 0 ? twice(x) : 1; }\nint used = sign(1);\n")
@@ -74,7 +84,7 @@ class Repository:
         script(self.root / "ci/cases", f"exec '{PROGRAM}' run {words} --work build-work \"$@\"")
 
     def write(self, name, text):
-        (self.root / name).parent.mkdir(exist_ok=True)
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(text)
 
     def git(self, *words):
@@ -86,9 +96,9 @@ class Repository:
         )
 
     def commit(self, source):
-        old = self.root / "harness/a.cpp"
+        old = self.root / "harness/judge/a.cpp"
         tail = old.read_text().split("  return sum;\n}\n")[1] if old.exists() else ""
-        self.write("harness/a.cpp", source + tail)
+        self.write("harness/judge/a.cpp", source + tail)
         self.git("add", "--all")
         self.git("commit", "--message", "Change")
 
@@ -111,30 +121,37 @@ def test_a_covered_change_passes_and_an_uncovered_one_lists_its_lines(repository
     assert repository.comment() == 0
     assert (out / "comment.md").read_text() == repository.text
     assert repository.rows["cases"][0] == "1 passed, 0 failed, 0 skipped"
-    assert repository.rows["line coverage"] == ["100.0% (8 of 8)", "+0.00", "50%", "ok"]
+    assert repository.rows["line coverage"] == ["100.0% (10 of 10)", "+0.00", "50%", "ok"]
     assert repository.rows["changed lines covered"][0] == "100.0% (2 of 2)"
+    assert repository.rows["branch coverage"][0] == "50.0% (1 of 2)"
+    assert repository.rows["line coverage of the probe"] == ["75.0% (3 of 4)", "+0.00", "75%", "ok"]
     assert re.fullmatch(r"100.0% \((\d+) of \1\)", repository.rows["faults caught"][0])
 
+    repository.write("harness/python/sitecustomize.py", PROBE + "    print('nor this')\n")
     repository.commit(UNCOVERED)
     assert repository.comment() == 1
     assert "measuring the base" not in repository.log
-    assert repository.rows["line coverage"] == ["77.7% (7 of 9)", "-22.22", "50%", "ok"]
-    assert re.fullmatch(r"[+-]\d+\.\d\d", repository.rows["branch coverage"][1])
-    assert repository.rows["changed lines covered"] == ["33.3% (1 of 3)", "", "80%", "**FAIL**"]
-    assert "- <code>harness/a.cpp</code>: 7-8\n" in repository.text
-    assert "\nSF:harness/a.cpp\n" in "\n" + (out / "lcov.info").read_text()
+    assert repository.rows["line coverage"] == ["75.0% (9 of 12)", "-25.00", "50%", "ok"]
+    assert repository.rows["branch coverage of the judge"][:2] == ["50.0% (2 of 4)", "+0.00"]
+    assert repository.rows["line coverage of the probe"] == ["60.0% (3 of 5)", "-15.00", "75%", "**FAIL**"]
+    assert repository.rows["changed lines covered"] == ["20.0% (1 of 5)", "", "80%", "**FAIL**"]
+    assert "- <code>harness/judge/a.cpp</code>: 7-9\n" in repository.text
+    assert "- <code>harness/python/sitecustomize.py</code>: 5\n" in repository.text
+    assert "\nSF:harness/judge/a.cpp\n" in "\n" + (out / "lcov.info").read_text()
     lines = ET.parse(out / "cobertura.xml").findall(
-        ".//class[@filename='harness/a.cpp']/lines/line[@hits='0']"
+        ".//class[@filename='harness/judge/a.cpp']/lines/line[@hits='0']"
     )
-    assert [line.get("number") for line in lines] == ["7", "8"]
+    assert [line.get("number") for line in lines] == ["7", "8", "9"]
 
 
 @pytest.mark.full
 def test_a_merge_commit_is_measured_against_the_main_that_was_recorded(repository):
     repository.commit(COVERED)
     repository.git("switch", "main")
-    repository.write("harness/b.cpp", "int idle(int x) {\n  return x + 1;\n}\n")
-    repository.write("harness/CMakeLists.txt", "add_executable(a a.cpp b.cpp)\nadd_test(NAME a COMMAND a)\n")
+    repository.write("harness/judge/b.cpp", "int idle(int x) {\n  return x + 1;\n}\n")
+    repository.write(
+        "harness/judge/CMakeLists.txt", "add_executable(a a.cpp b.cpp)\nadd_test(NAME a COMMAND a)\n"
+    )
     assert repository.comment("--record") == 2
     repository.commit(BASE)
     assert repository.comment("--record") == 0
@@ -143,7 +160,7 @@ def test_a_merge_commit_is_measured_against_the_main_that_was_recorded(repositor
     assert repository.comment(base) == 0
     assert "measuring the base" not in repository.log
     assert repository.rows["changed lines covered"][0] == "100.0% (2 of 2)"
-    assert repository.rows["line coverage"][1] == "+5.00"
+    assert repository.rows["line coverage"][1] == "+4.20"
 
 
 def test_a_failing_case_an_escaped_fault_a_failing_test_and_a_broken_build_each_fail(repository):

@@ -4,7 +4,7 @@ import subprocess
 import textwrap
 
 import pytest
-from conftest import ENVIRONMENT, FULL, PYTHON, ROOT
+from conftest import ENVIRONMENT, FULL, PROBE, PYTHON
 from probe_test import batches_of, run_source
 
 WEIGHTS = ["a.bias", "a.weight", "norm.bias", "norm.weight"]
@@ -195,7 +195,7 @@ def test_nothing_is_read_during_a_graphs_capture_and_its_replays_are_steps(tmp_p
 
 
 def run_without_torch(folder, source):
-    environment = ENVIRONMENT | {"PYTHONPATH": f"{ROOT}/harness/python:{folder}"}
+    environment = ENVIRONMENT | {"PYTHONPATH": f"{PROBE}:{folder}"}
     words = [PYTHON, "-c", textwrap.dedent(source)]
     return subprocess.check_output(words, env=environment, text=True, cwd=folder)
 

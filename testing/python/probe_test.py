@@ -6,7 +6,7 @@ import subprocess
 import textwrap
 
 import pytest
-from conftest import ENVIRONMENT, PYTHON, ROOT, TRAINERS
+from conftest import ENVIRONMENT, PROBE, PYTHON, TRAINERS
 
 PRELUDE = """
 import torch
@@ -31,7 +31,7 @@ def update(loss):
 def observe(folder, *words, path=""):
     """The events of each kind, and what the script printed."""
     (folder / "settings.json").write_text("{}")
-    probe = {"CKPTCHECK_PROBE": str(folder), "PYTHONPATH": f"{ROOT}/harness/python{path}"}
+    probe = {"CKPTCHECK_PROBE": str(folder), "PYTHONPATH": f"{PROBE}{path}"}
     printed = subprocess.check_output([PYTHON, *words], env=ENVIRONMENT | probe, text=True, cwd=folder)
     events = {}
     for file in folder.glob("*.jsonl"):
