@@ -219,7 +219,7 @@ TEST_F(Unruly, AFullDiskIsAnErrorEvenIfTheTrainerSaysNothing) {
   if (shell("unshare -Urm mount -t tmpfs none tmp") != 0)
     GTEST_SKIP() << "no file system can be mounted here";
   const std::string on_small_disk = fmt::format(
-      "unshare -Urm sh -c 'mount -t tmpfs -o size=1M,nr_inodes=200 none tmp; {}; code=$?; ls tmp >left; exit "
+      "unshare -Urm sh -c 'mount -t tmpfs -o size=4M,nr_inodes=400 none tmp; {}; code=$?; ls tmp >left; exit "
       "$code'",
       run);
   EXPECT_EQ(finish(on_small_disk), 0);
@@ -230,7 +230,7 @@ TEST_F(Unruly, AFullDiskIsAnErrorEvenIfTheTrainerSaysNothing) {
     EXPECT_EQ(verdict(), "ERROR no_room");
     EXPECT_EQ(read_file(scratch / "left"), "");
   }
-  script("resumed && { for i in {1..300}; do : >\"$1/$i\"; done 2>&-; exit 1; }; train");
+  script("resumed && { for i in {1..500}; do : >\"$1/$i\"; done 2>&-; exit 1; }; train");
   EXPECT_EQ(finish(on_small_disk), 2);
   EXPECT_EQ(verdict(), "ERROR no_room");
 }
