@@ -119,8 +119,8 @@ std::string zip_of(const Words& names, const Words& contents) {
          u32(directory.size()) + u32(file.size()) + u16(0);
 }
 
-std::string edit_zip(std::string_view bytes, const StringEdit& edit) {
-  const ZipArchive archive = read_zip(Region::of_text("the archive", bytes));
+std::string edit_zip(std::string_view file, std::string_view bytes, const StringEdit& edit) {
+  const ZipArchive archive = read_zip(Region::of_text(std::string(file), bytes));
   Words contents;
   std::uint64_t size = 0;
   bool changes = false;
@@ -131,7 +131,7 @@ std::string edit_zip(std::string_view bytes, const StringEdit& edit) {
     const std::string original = member.start(member.size);
     // A storage's bytes may look like anything.
     const bool has_strings = name.ends_with(".pkl") || name.ends_with(".npy") || name.ends_with(".json");
-    contents.push_back(has_strings ? with_strings_edited(original, edit) : original);
+    contents.push_back(has_strings ? with_strings_edited(name, original, edit) : original);
     changes = changes || contents.back() != original;
   }
   return changes ? zip_of(archive.order, contents) : std::string(bytes);
@@ -143,8 +143,9 @@ std::string little_endian(std::uint64_t number, std::size_t width) {
   return {reinterpret_cast<const char*>(&number), width};
 }
 
-std::string with_strings_edited(std::string_view bytes, const StringEdit& edit) {
-  if (bytes.starts_with("PK\3\4")) return edit_zip(bytes, edit);
+std::string with_strings_edited(std::string_view name, std::string_view bytes, const StringEdit& edit) {
+  if (name.ends_with(".distcp")) return std::string(bytes);
+  if (bytes.starts_with("PK\3\4")) return edit_zip(name, bytes, edit);
   if (bytes.starts_with("\x93NUMPY")) return edit_npy(bytes, edit);
   if (looks_like_safetensors(bytes.substr(0, 64))) return edit_safetensors(bytes, edit);
   if (bytes.starts_with('\x80')) return pickle::with_strings_edited(bytes, edit);

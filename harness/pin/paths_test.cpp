@@ -38,7 +38,7 @@ TEST(PinnedPaths, WhatOnlyLooksLikeAPathStays) {
 class MovedFiles : public testing::Test {
  protected:
   Tree moved_file(const std::string& name, const std::string& bytes) {
-    scratch.write(name, with_strings_edited(bytes, moved));
+    scratch.write(name, with_strings_edited(name, bytes, moved));
     return open_checkpoint(scratch / name).tree;
   }
   static std::string text_at(const Tree& tree, const std::string& key) {
@@ -49,7 +49,7 @@ class MovedFiles : public testing::Test {
 };
 
 TEST_F(MovedFiles, JsonKeepsItsSpellingButForTheStringsThatChange) {
-  EXPECT_EQ(with_strings_edited(R"({"a":  1.50, "b": "\u00e9", "c": "\/proj\/a b\/out"})", moved),
+  EXPECT_EQ(with_strings_edited("a.json", R"({"a":  1.50, "b": "\u00e9", "c": "\/proj\/a b\/out"})", moved),
             R"({"a":  1.50, "b": "\u00e9", "c": "/new/é/o"})");
 }
 
@@ -78,7 +78,7 @@ TEST_F(MovedFiles, ATorchFileKeepsItsTensorsAndItsChecksumsHold) {
 
 TEST_F(MovedFiles, AnArrayOfStringsGrowsToHoldALongerPath) {
   const auto edit = [](const std::string& text) { return text + "yz"; };
-  scratch.write("a.npy", with_strings_edited(npy_header("<U1", {2}) + packed(U'a', U'b'), edit));
+  scratch.write("a.npy", with_strings_edited("a.npy", npy_header("<U1", {2}) + packed(U'a', U'b'), edit));
   const std::vector<std::byte> bytes = find_tensor(open_checkpoint(scratch / "a.npy").tree, "")->bytes();
   EXPECT_EQ(bytes, bytes_of(packed(U'a', U'y', U'z', U'b', U'y', U'z')).bytes());
 }
@@ -96,8 +96,9 @@ TEST_F(MovedFiles, EveryRealCheckpointWithNoPathKeepsItsBytesAndStillOpensWithOn
       continue;
     }
     const std::string bytes = read_file(folder / file);
-    EXPECT_EQ(with_strings_edited(bytes, [](const std::string& text) { return text; }), bytes) << file;
-    const std::string longer = with_strings_edited(bytes, [](const std::string& text) {
+    EXPECT_EQ(with_strings_edited(file.string(), bytes, [](const std::string& text) { return text; }), bytes)
+        << file;
+    const std::string longer = with_strings_edited(file.string(), bytes, [](const std::string& text) {
       return text.ends_with("weight") ? text + "-of-a-longer-name" : text;
     });
     scratch.write(file.filename(), longer);
@@ -105,6 +106,13 @@ TEST_F(MovedFiles, EveryRealCheckpointWithNoPathKeepsItsBytesAndStillOpensWithOn
     edited += longer != bytes ? 1 : 0;
   }
   EXPECT_GE(edited, 10);
+}
+
+TEST_F(MovedFiles, TheDataOfADistributedCheckpointKeepsItsBytes) {
+  const std::string bytes = read_file(source_path("fixtures/checkpoints/dcp_2rank/ckpt/__0_0.distcp"));
+  EXPECT_EQ(
+      with_strings_edited("last/__0_0.distcp", bytes, [](const std::string& text) { return text + "x"; }),
+      bytes);
 }
 
 }  // namespace

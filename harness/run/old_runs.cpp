@@ -48,7 +48,7 @@ void lay_out_pin(const Pin& pin, const RunResult& run, const Folders& folders) {
       fs::create_directories(entry.kind == Kind::kFolder ? path : path.parent_path());
       if (entry.kind == Kind::kLink) links[path] = edit(entry.content);
       if (entry.kind != Kind::kFile) continue;
-      write_file(path, with_strings_edited(pin.read(layer->file(entry), entry.content), edit));
+      write_file(path, with_strings_edited(entry.path, pin.read(layer->file(entry), entry.content), edit));
       time += std::chrono::milliseconds(20);
       for (fs::path part = path; part != run.out(); part = part.parent_path())
         fs::last_write_time(part, time);
@@ -59,7 +59,7 @@ void lay_out_pin(const Pin& pin, const RunResult& run, const Folders& folders) {
   const PinnedRun& own = *layers.back();
   for (std::size_t rank = 0; rank < own.traces.size(); ++rank) {
     write_file(run.trace_file().string() + (rank > 0 ? fmt::format(".{}", rank) : ""),
-               with_strings_edited(pin.read(own.trace(rank), own.traces[rank]), edit));
+               with_strings_edited("the trace", pin.read(own.trace(rank), own.traces[rank]), edit));
   }
 }
 

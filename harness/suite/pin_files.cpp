@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "harness/formats/dcp.h"
 #include "harness/formats/disk.h"
 #include "harness/formats/open.h"
 #include "harness/formats/rewrite.h"
@@ -95,13 +96,27 @@ std::string text_in(const Leaf& leaf) {
   return is_utf8(text) ? text : "";
 }
 
-// Empty for a file that is no checkpoint by itself.
+constexpr std::string_view kOrbaxMetadata = "_METADATA";
+
+// Empty for a file that is no checkpoint by itself. The index of a folder's format stands for that folder,
+// whose other files only it can open.
 std::optional<Checkpoint> parsed(const fs::path& file) {
+  const bool is_an_index = file.filename() == kDcpMetadata || file.filename() == kOrbaxMetadata;
   try {
-    return open_file(file, file.filename());
+    return is_an_index ? open_checkpoint(file.parent_path()) : open_file(file, file.filename());
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
+}
+
+// Such a file is searched through the values of its checkpoint.
+bool holds_chunks_of_orbax(const RunResult& run, fs::path path) {
+  while (path.has_parent_path()) {
+    path = path.parent_path();
+    if (fs::exists(run.written(path) / kOrbaxMetadata))
+      return parsed(run.written(path) / kOrbaxMetadata).has_value();
+  }
+  return false;
 }
 
 class Writer {
@@ -136,9 +151,18 @@ class Writer {
         into.entries.push_back({Kind::kFolder, path});
       } else if (fs::is_regular_file(real)) {
         PinnedEntry& entry = into.entries.emplace_back(PinnedEntry{Kind::kFile, path});
-        entry.content = write(into.file(entry), read_file(real), run);
-        require_clean_values(pin_.folder / into.file(entry), path);
+        const std::string original = read_file(real);
+        if (is_compressed(original) && !holds_chunks_of_orbax(run, path)) {
+          throw Error(
+              "{}: is compressed, so it cannot be searched for paths and secrets; have the script save it "
+              "uncompressed",
+              into.file(entry).string());
+        }
+        entry.content = write(into.file(entry), original, run);
       }
+    }
+    for (const PinnedEntry& entry : into.entries) {
+      if (entry.kind == Kind::kFile) require_clean_values(pin_.folder / into.file(entry), entry.path);
     }
     for (const Trace* trace : run.ranks())
       into.traces.push_back(
@@ -166,7 +190,7 @@ class Writer {
 
   std::string write(const fs::path& file, const std::string& original, const RunResult& run) const {
     const std::string bytes = with_strings_edited(
-        original, [&](const std::string& text) { return as_pinned(text, run, trainer_); });
+        file.native(), original, [&](const std::string& text) { return as_pinned(text, run, trainer_); });
     const Folders folders = folders_of(run, trainer_);
     for (const fs::path& folder : {folders.out, folders.project}) {
       if (with_folder_replaced(bytes, folder, "") != bytes ||
@@ -174,12 +198,6 @@ class Writer {
         refuse(file, "the absolute path " + folder.string());
     }
     if (!is_utf8(bytes) && known_secrets().occurs_in(bytes)) refuse(file, "a secret");
-    if (is_compressed(bytes)) {
-      throw Error(
-          "{}: is compressed, so it cannot be searched for paths and secrets; have the script save it "
-          "uncompressed",
-          file.string());
-    }
     fs::create_directories((pin_.folder / file).parent_path());
     write_file(pin_.folder / file, bytes);
     return hash_of_text(bytes);
