@@ -79,8 +79,9 @@ LossComparison compare_losses(const Trial& trial, const Policy& policy, std::siz
   double noise = 0;
   auto measured = baseline.loss_noise.begin();
   for (const auto& [step, loss] : pinned) {
-    for (; measured != baseline.loss_noise.end() && measured->first - kStepsAhead <= step; ++measured)
-      noise = std::max(noise, measured->second);
+    for (; measured != baseline.loss_noise.end() && measured->first - kStepsAhead <= step; ++measured) {
+      if (std::isfinite(measured->second)) noise = std::max(noise, measured->second);
+    }
     if (!own.contains(step) || !std::isfinite(loss)) continue;
     const double size = std::max(std::abs(loss), typical);
     const double stated =

@@ -85,6 +85,11 @@ class Comparison {
         saved_, [&](const Labelled& state) { return state.contains(label) && state.at(label) == value; });
   }
 
+  // Today's resume has the saved value, and the pinned one did not.
+  bool is_repaired(const std::string& label, const Value& own) const {
+    return was_saved(label, own) && then_.contains(label) && !was_saved(label, then_.at(label));
+  }
+
   // Otherwise the code makes it, as it does a mask or a frozen model, and another machine may round it
   // otherwise.
   bool was_restored(const std::string& label) const {
@@ -188,9 +193,10 @@ class Comparison {
   void compare_values(const std::string& label, const Expected& expected, const Value& own) {
     if (!expected.was_restored) {
       result_.rebuilt.push_back(label);
+      if (is_repaired(label, own)) result_.restores_more = true;
     } else if (!expected.value) {
       result_.unverified.push_back(label);
-    } else if (was_saved(label, own) && then_.contains(label) && !was_saved(label, then_.at(label))) {
+    } else if (is_repaired(label, own)) {
       result_.restores_more = true;
     } else {
       const std::string detail = own.is_number()
@@ -269,12 +275,13 @@ class Comparison {
         continue;
       }
       // A script may set the learning rate in each step, where it is compared.
-      if (!now_.contains(label) || !was_restored(label) || (pinned_.probe && key.starts_with(kRateKey)))
-        continue;
+      if (!now_.contains(label) || (pinned_.probe && key.starts_with(kRateKey))) continue;
       const Value& own = now_.at(label);
-      if (are_close(own, value)) {
+      if (!was_restored(label)) {
+        if (is_repaired(label, own)) result_.restores_more = true;
+      } else if (are_close(own, value)) {
         ++result_.compared;
-      } else if (was_saved(label, own) && !was_saved(label, value)) {
+      } else if (is_repaired(label, own)) {
         result_.restores_more = true;
       } else if (!is_declared(label, {}, "", "")) {
         lost_[component_in(label)].push_back(
@@ -310,8 +317,9 @@ bool are_close(const Value& actual, const Value& expected) {
   const bool has_a_float = actual.as<double>() != nullptr || expected.as<double>() != nullptr;
   if (!has_a_float || !actual.is_number() || !expected.is_number() || actual == expected)
     return actual == expected;
-  return std::abs(actual.number() - expected.number()) <=
-         kRelative * std::min(std::abs(actual.number()), std::abs(expected.number()));
+  const double gap = std::abs(actual.number() - expected.number());
+  return std::isfinite(gap) &&
+         gap <= kRelative * std::min(std::abs(actual.number()), std::abs(expected.number()));
 }
 
 RestoredState compare_restored_state(const Trial& trial, const Policy& policy, const Tree& files,

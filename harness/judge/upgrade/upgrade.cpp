@@ -252,13 +252,22 @@ class Hearing {
     return std::nullopt;
   }
 
+  // Without a trace or a count of the steps, only the last save or the log's last row shows where a run
+  // ended.
+  bool may_end_elsewhere() const {
+    if (pinned_.trace || (today_.counted_steps && pinned_.counted_steps) || save_.compared > 0) return false;
+    return !today_.metrics.empty() && !pinned_.metrics.empty() &&
+           *steps_of(today_.metrics).rbegin() != *steps_of(pinned_.metrics).rbegin();
+  }
+
   // Nothing differs. Was enough seen to say that?
   std::optional<Request> conclude() {
     const Rank& first = ranks_.front();
-    if (!first.start.undeclared.empty()) {
+    for (const Rank& rank : ranks_) {
+      if (rank.start.undeclared.empty()) continue;
       grounds_.push_back({.kind = Kind::kNotRestored,
                           .run = 1,
-                          .differences = first.start.undeclared,
+                          .differences = rank.start.undeclared,
                           .doubt = Doubt::kUndeclared});
       return std::nullopt;
     }
@@ -276,6 +285,10 @@ class Hearing {
       grounds_.push_back(
           unobserved_ground("Neither a loss nor a saved tensor could be compared closely enough to show how "
                             "today's code trains."));
+    } else if (may_end_elsewhere()) {
+      grounds_.push_back(
+          unobserved_ground("Today's log ends at another step than the pin's, and the last saves could not "
+                            "be compared, so today's code may make another number of steps."));
     } else if (!pinned_.trace && logs_from_the_cut(today_) != true &&
                !(today_.counted_steps && pinned_.counted_steps)) {
       if (!trial_.granted.contains(Request::kResumeFromEnd)) return Request::kResumeFromEnd;
