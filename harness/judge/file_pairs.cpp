@@ -89,6 +89,17 @@ Words::iterator most_like(const fs::path& path, Words& others) {
   return best != others.end() && likeness(*best) >= 0 ? best : others.end();
 }
 
+// As a whole number, which may be padded with zeros.
+bool has_number(const std::string& path, std::int64_t number) {
+  const std::string digits = std::to_string(number);
+  for (std::size_t at = path.find(digits); at != std::string::npos; at = path.find(digits, at + 1)) {
+    const std::size_t before = at == 0 ? std::string::npos : path.find_last_not_of('0', at - 1);
+    const bool starts = before == std::string::npos || !is_digits(path.substr(before, 1));
+    if (starts && !is_digits(path.substr(at + digits.size(), 1))) return true;
+  }
+  return false;
+}
+
 // What is left of the files that only the run has may be missing ones under a random id, or too many of a
 // kind.
 void pair_extras(Words extras, const Trial& trial, std::vector<FilePair>& pairs) {
@@ -111,7 +122,7 @@ void pair_extras(Words extras, const Trial& trial, std::vector<FilePair>& pairs)
   for (const std::string& path : extras) {
     const auto member = families.find(family_of(path));
     // A script may write something of the cut's step as it resumes.
-    const bool names_the_cut = path.find(std::to_string(last.start)) != std::string::npos;
+    const bool names_the_cut = has_number(path, last.start);
     if (member != families.end() && !last.files.at(path).written.empty() && !names_the_cut &&
         trial.question == Question::kContinues)
       pairs.push_back({.expected = member->second, .surplus = path});

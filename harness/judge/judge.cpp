@@ -154,6 +154,11 @@ class Hearing {
       grounds_ = files.lost;
     } else if (!files.noisy.empty()) {
       grounds_.push_back(files.noisy.front());
+    } else if (rates_ && !rates_->empty()) {
+      const auto noise = first_gap(repeats.measure->metrics, control_.metrics, policy_.tolerance);
+      grounds_.push_back({.kind = Kind::kNotReproducible,
+                          .step = noise ? noise->step : control_.stop,
+                          .detail = "their losses or weights differ beyond the tolerance"});
     }
     return std::nullopt;
   }

@@ -187,6 +187,10 @@ bool LaunchRule::is_in_argument_list(const std::string& key) const {
   if (!is_digits(key.substr(key.rfind('/') + 1))) return false;
   const auto ends = [&](const Contents& contents, const Words& command) {
     if (contents.tree.contains(parent_of(key) + std::to_string(command.size()))) return false;
+    // A tuple may hold state beside such words.
+    if (contents.tree.contains(key) &&
+        (contents.scalar(key) == nullptr || !contains(command, text_of(contents.scalar(key)))))
+      return false;
     const Words list = list_at(contents, parent_of(key));
     // The script's own name may be spelt out in full.
     const auto others =

@@ -100,7 +100,9 @@ double last_digit_of(const std::vector<double>& losses) {
   constexpr int kMostDecimals = 8;
   for (int decimals = 1; decimals <= kMostDecimals; ++decimals) {
     const double unit = std::pow(10.0, -decimals);
-    const auto fits = [&](double loss) { return std::abs(std::remainder(loss, unit)) < 1e-5 * unit; };
+    const auto fits = [&](double loss) {
+      return (loss == 0 || loss > unit / 2) && std::abs(std::remainder(loss, unit)) < 1e-5 * unit;
+    };
     if (std::ranges::all_of(losses, fits)) return unit;
   }
   return 0;

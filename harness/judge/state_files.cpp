@@ -51,6 +51,18 @@ std::set<std::string> vectors_that_differ(const Differences& differences) {
   return lists;
 }
 
+// The other files of a folder can then be compared as usual.
+bool has_same_unread_bytes(const Contents& actual, const Contents& expected) {
+  const auto is_bytes = [&](const std::string& key) {
+    const Tensor* tensor = find_tensor(expected.tree, key);
+    return tensor != nullptr && tensor->opaque;
+  };
+  const Differences differences = compare(actual.tree, expected.tree);
+  if (differences.empty()) return !expected.tree.empty();
+  return std::ranges::any_of(expected.tree, is_bytes, &Tree::value_type::first) &&
+         std::ranges::none_of(differences, is_bytes, &Difference::key);
+}
+
 // A float, or the first elements of a tensor of them.
 std::vector<double> floats_in(const Leaf& leaf) {
   const auto* tensor = std::get_if<Tensor>(&leaf);
@@ -185,8 +197,7 @@ bool StateFiles::can_compare(const Compared& file, const Contents& actual, const
   } else if (actual.damage && !expected.damage) {
     obstacles_.push_back(
         {.kind = Kind::kFileDamaged, .run = trial_.runs.size() - 1, .detail = *actual.damage, .file = name});
-  } else if (!expected.damage &&
-             (!expected.unread || (!expected.tree.empty() && compare(actual.tree, expected.tree).empty()))) {
+  } else if (!expected.damage && (!expected.unread || has_same_unread_bytes(actual, expected))) {
     return true;
   } else if (pair.is_last_checkpoint) {
     obstacles_.push_back({.kind = Kind::kUnreadFormat, .detail = *expected.unread});
