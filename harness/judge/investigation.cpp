@@ -59,7 +59,8 @@ class Investigation {
     if (suspect.is_a("rng"))
       return Ruling{kInert, "this RNG is not seeded, and two unbroken runs train alike all the same", false};
     // What follows the hash seed in a container may act later, as a vocabulary does.
-    const bool is_scalar = !suspect.is_a("tensor") && !suspect.is_a("list") && !suspect.is_a("dict");
+    const bool is_scalar =
+        !suspect.is_a("tensor") && !suspect.is_a("list") && !suspect.is_a("dict") && !suspect.is_a("set");
     if (judgement_.is_noisy && (!is_scalar || (suspect.moves && suspect.expected.is_number())))
       return excuse_under_noise(suspect);
     if (!is_scalar && policy_.tolerance.is_bitwise()) return std::nullopt;

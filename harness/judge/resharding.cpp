@@ -69,6 +69,10 @@ std::optional<Divergences> compare_rates(const Trial& trial, const Tolerance& to
   const auto actual = rates_of(trial.runs);
   const auto expected = rates_of(trial.control);
   if (!actual || !expected || actual->size() != expected->size()) return std::nullopt;
+  const auto shows_none = [](const std::vector<Tree>& rates) {
+    return !rates.empty() && std::ranges::all_of(rates, [](const Tree& each) { return each.empty(); });
+  };
+  if (shows_none(*actual) && shows_none(*expected)) return std::nullopt;
   // An absolute bound that suits a loss would pass any learning rate.
   const Tolerance relative{.rtol = std::max(tolerance.rtol.value_or(0), 1e-12)};
   for (std::size_t i = 0; i < actual->size(); ++i) {
