@@ -5,7 +5,7 @@ import shlex
 import subprocess
 
 import pytest
-from conftest import ENVIRONMENT, FULL, TRAINERS, causes
+from conftest import ENVIRONMENT, FULL, PROGRAM, TRAINERS, causes
 
 STYLES = TRAINERS / "jax/styles.py"
 FLAX = TRAINERS / "jax/flax_orbax.py"
@@ -114,3 +114,14 @@ def test_orbaxs_manager_recovers_from_a_kill_in_a_background_save(harness, jax):
     report = harness.run(trainer_for(harness, jax, FLAX, ""), "crash/kill", "--crash-budget", "40", "--fast")
     assert report["status"] == "PASS"
     assert set(report["cases"][0]["crash"]["outcomes"]) == {"resumed_from_old", "resumed_from_new"}
+
+
+@FULL
+def test_an_orbax_checkpoint_is_pinned_and_a_resume_that_loses_state_fails_against_it(harness, jax):
+    pin = harness.folder / "pin"
+    trainer = trainer_for(harness, jax, FLAX, "")
+    subprocess.run([PROGRAM, "pin", pin, "--trainer", trainer], env=ENVIRONMENT, check=True)
+    assert not any(b"/ckptcheck-" in file.read_bytes() for file in pin.rglob("*") if file.is_file())
+    assert harness.run(trainer, "upgrade", "--pinned", pin)["status"] == "PASS"
+    lossy = trainer_for(harness, jax, FLAX, "--params-only")
+    assert harness.run(lossy, "upgrade", "--pinned", pin)["status"] == "FAIL"
