@@ -8,5 +8,16 @@ ckptcheck_library(judge
     upgrade/migration.cpp upgrade/notes.cpp upgrade/restored_state.cpp upgrade/saved_values.cpp upgrade/upgrade.cpp
     upgrade/variables.cpp
   PUBLIC ckptcheck_classify ckptcheck_record)
-ckptcheck_test(judge SOURCES investigation_test.cpp judge_test.cpp noise_test.cpp properties_test.cpp LINK ckptcheck_judge)
+ckptcheck_test(judge
+  SOURCES
+    acquittal_test.cpp culprits_test.cpp evaluations_test.cpp file_pairs_test.cpp hearing_test.cpp impact_test.cpp
+    investigation_test.cpp judge_test.cpp late_effects_test.cpp launch_values_test.cpp live_state_test.cpp
+    logged_losses_test.cpp noise_test.cpp noisy_files_test.cpp properties_test.cpp ranks_test.cpp resharding_test.cpp
+    restoration_test.cpp settling_test.cpp state_files_test.cpp suspects_test.cpp traces_test.cpp
+  LINK ckptcheck_judge)
+ckptcheck_test(upgrade_judge
+  SOURCES
+    upgrade/baseline_test.cpp upgrade/inputs_test.cpp upgrade/last_save_test.cpp upgrade/losses_test.cpp
+    upgrade/migration_test.cpp upgrade/restored_state_test.cpp upgrade/steps_test.cpp upgrade/variables_test.cpp
+  LINK ckptcheck_judge)
 ckptcheck_benchmark(judge LINK ckptcheck_judge)

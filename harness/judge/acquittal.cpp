@@ -68,9 +68,16 @@ class Court {
   }
 
   Ruling ruling_on(const Suspect& suspect, Response response) const {
-    if (!late_.open.contains(suspect.path))
+    if (!late_.open.contains(suspect.path)) {
+      if (late_.has_spread && !late_.is_far()) {
+        return {kUnproven,
+                fmt::format("it is equal again by step {}, but other values differ by then, and no more "
+                            "steps could be compared",
+                            late_.reach)};
+      }
       return {kInert,
               fmt::format("it is equal again by step {}, and the runs agree until then", late_.reach)};
+    }
 
     const Words tests = surveyed(survey_, suspect.path, "tests");
     std::int64_t crossed = 0;

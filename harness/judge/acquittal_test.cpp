@@ -61,6 +61,16 @@ TEST_F(Acquitting, AValueThatIsReadStaysUnprovenIfTheBudgetEndsAfterItsPerturbat
   EXPECT_EQ(disposition(), kUnproven);
 }
 
+TEST_F(Acquitting, AValueThatIsEqualAgainIsNotClearedSoonIfItsDifferenceMayHaveMovedOn) {
+  late.open.clear();
+  late.reach = 240;
+  EXPECT_EQ(disposition(), kInert);
+  late.has_spread = true;
+  EXPECT_EQ(disposition(), kUnproven);
+  late.reach = 1200;
+  EXPECT_EQ(disposition(), kInert);
+}
+
 TEST_F(Acquitting, OnlyItsOwnCertainThresholdKeepsASilentValueUnproven) {
   late.reach = 5000;
   late.thresholds = {{"src/train.py:40", 50'000}};

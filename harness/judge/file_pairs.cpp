@@ -89,6 +89,14 @@ Words::iterator most_like(const fs::path& path, Words& others) {
   return best != others.end() && likeness(*best) >= 0 ? best : others.end();
 }
 
+// A vocabulary may start with `<pad>`, but does not have the tag that closes a drawing or a page.
+bool is_markup(std::string_view text) {
+  return text.starts_with('<') &&
+         std::ranges::any_of(Words{"</svg>", "</html>"}, [&](const std::string& end) {
+           return text.find(end) != std::string_view::npos;
+         });
+}
+
 // As a whole number, which may be padded with zeros.
 bool has_number(const std::string& path, std::int64_t number) {
   const std::string digits = std::to_string(number);
@@ -262,7 +270,7 @@ bool holds_state(const FilePair& pair, const Contents& actual, const Contents& e
   const bool is_data = !expected.damage && std::ranges::none_of(expected.tree, [](const auto& entry) {
     return std::holds_alternative<Tensor>(entry.second);
   });
-  if (!is_data || (expected.is_text && text_in(expected)->starts_with('<'))) return false;
+  if (!is_data || (expected.is_text && is_markup(*text_in(expected)))) return false;
 
   const RunFile* own = file_at(trial.last(), pair.actual);
   const Origin origin = own != nullptr && own->origin != Origin::kUnknown ? own->origin : usual.origin;

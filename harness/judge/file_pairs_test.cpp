@@ -232,7 +232,8 @@ TEST_F(FilePairing, APictureIsAnOutputEvenIfItIsWrittenWithEachSave) {
   }
   EXPECT_EQ(verdict(), "PASS");
   EXPECT_THAT(judgement.outputs, ElementsAre("loss.png", "loss.svg"));
-  for (Record* run : all()) put_text(*run, "state", run == &second ? "short" : "long", Origin::kWithSave);
+  for (Record* run : all())
+    put_text(*run, "state", run == &second ? "<pad> b a" : "<pad> a c", Origin::kWithSave);
   EXPECT_EQ(verdict("state"), "FAIL lost");
 }
 

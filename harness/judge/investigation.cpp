@@ -5,6 +5,7 @@
 
 #include "harness/judge/acquittal.h"
 #include "harness/judge/impact.h"
+#include "harness/judge/logs.h"
 #include "harness/judge/noise.h"
 #include "harness/judge/noise_bounds.h"
 
@@ -63,8 +64,20 @@ class Investigation {
         !suspect.is_a("tensor") && !suspect.is_a("list") && !suspect.is_a("dict") && !suspect.is_a("set");
     if (judgement_.is_noisy && (!is_scalar || (suspect.moves && suspect.expected.is_number())))
       return excuse_under_noise(suspect);
+    if (suspect.moves && suspect.expected.is_number() && may_vary_within_a_tolerance()) {
+      if (!compare({{"", suspect.actual}}, {{"", suspect.expected}}, policy_.tolerance).empty())
+        return std::nullopt;
+      return Ruling{kNoisy, "it is within the tolerance", false};
+    }
     if (!is_scalar && policy_.tolerance.is_bitwise()) return std::nullopt;
     return Ruling{is_scalar ? kIncidental : kNoisy, "it differs between two unbroken runs too", false};
+  }
+
+  // Then a best score differs between the controls whether or not the resume has lost it.
+  bool may_vary_within_a_tolerance() const {
+    if (policy_.tolerance.is_bitwise() || !trial_.granted.contains(Request::kSecondControl)) return false;
+    const auto& losses = trial_.granted.at(Request::kSecondControl)->metrics;
+    return losses.empty() || first_gap(losses, trial_.whole().metrics, {}).has_value();
   }
 
   // That the controls differ in it too excuses nothing, since a lost best score or momentum is as noisy as a

@@ -34,7 +34,9 @@ class Searcher {
   }
 
  private:
-  bool goes_on() const { return !found_.lost && !found_.is_over && (!found_.open.empty() || has_spread_); }
+  bool goes_on() const {
+    return !found_.lost && !found_.is_over && (!found_.open.empty() || found_.has_spread);
+  }
 
   void learn(const ExperimentResult& result) {
     const Value* rates = result.notes.find("rates");
@@ -53,7 +55,7 @@ class Searcher {
   }
 
   std::int64_t wanted_steps() const {
-    const bool moves = has_spread_ || std::ranges::any_of(search_.suspects, [&](const Suspect& each) {
+    const bool moves = found_.has_spread || std::ranges::any_of(search_.suspects, [&](const Suspect& each) {
                          return each.moves && found_.open.contains(each.path);
                        });
     std::int64_t steps = moves ? kStepsForMoving : kStepsForFixed;
@@ -99,7 +101,7 @@ class Searcher {
     std::erase_if(found_.open, [&](const std::string& path) {
       return std::ranges::none_of(live, [&](const Suspect& each) { return is_near(each.path, path); });
     });
-    has_spread_ = std::ranges::any_of(
+    found_.has_spread = std::ranges::any_of(
         live, [&](const Suspect& each) { return each.moves && !contains(search_.known, each.path); });
   }
 
@@ -148,7 +150,6 @@ class Searcher {
   std::int64_t affordable_;
   std::set<std::string> related_;
   std::map<std::string, double> rates_;  // of the counts that grow, for each step
-  bool has_spread_ = false;
   LateEffects found_;
 };
 

@@ -19,6 +19,7 @@ struct LateEffects {
   std::int64_t reach = 0;      // the steps that agree
   bool is_over = false;        // the control stopped by itself within them
   std::set<std::string> open;  // the paths that still differ there
+  bool has_spread = false;     // other values that change in training have come to differ there
   std::vector<Threshold> thresholds;
   std::string obstacle;         // why it did not get further
   std::optional<Impact> crash;  // of a longer resume that no experiment had changed

@@ -103,9 +103,13 @@ bool PerRank::is_numbered_by_rank(const std::string& name, const Has& in_actual,
       while (members <= most && has(with(members))) ++members;
       return members;
     };
-    // One rank's file may have no number.
+    // One rank's file may have no number. But the items of a list that is gone were not the ranks'.
+    const bool is_an_item = begin > 0 && name[begin - 1] == '/' && (end == name.size() || name[end] == '/');
+    const auto is_unnumbered = [&](const Has& has) {
+      return count(has, 1) == 0 && (!is_an_item || has(name.substr(0, begin - 1) + name.substr(end)));
+    };
     const auto fits = [&](const Has& has, std::int64_t ranks) {
-      return count(has, ranks) == ranks || (ranks == 1 && count(has, ranks) == 0);
+      return count(has, ranks) == ranks || (ranks == 1 && is_unnumbered(has));
     };
     if (ranks_ != usual_ranks_ && fits(in_actual, ranks_) && fits(in_expected, usual_ranks_)) return true;
     begin = name.find_first_of(kDigits, end);

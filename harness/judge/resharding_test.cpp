@@ -137,6 +137,16 @@ TEST_F(OtherWorldSize, ANameIsOneRanksOnlyIfEachSideHasAsManyAsItHasRanks) {
   }
 }
 
+TEST_F(OtherWorldSize, AListOfTwoThatOneRankNoLongerSavesWasNotOneForEachRank) {
+  const auto among = [](const Words& keys) {
+    return [keys](const std::string& key) { return contains(keys, key); };
+  };
+  const auto usual = among({"ema/0", "ema/1"});
+  EXPECT_FALSE(from_to(2, 1).is_numbered_by_rank("ema/1", among({}), usual));
+  EXPECT_TRUE(from_to(2, 1).is_numbered_by_rank("ema/1", among({"ema"}), usual));
+  EXPECT_TRUE(from_to(2, 1).is_numbered_by_rank("ema/1", among({"ema/0"}), usual));
+}
+
 TEST_F(OtherWorldSize, OnlyStateOfOneRankAndCountsThatScaleWithTheRanksAreExcused) {
   struct Case {
     const char* what;

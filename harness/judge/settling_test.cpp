@@ -130,6 +130,20 @@ TEST_F(Settling, ATensorOrAContainerIsNotIncidentalBecauseTheControlsDifferInIt)
   }
 }
 
+TEST_F(Settling, AStatedToleranceClearsOnlyTheScoresThatMeetIt) {
+  policy.tolerance.rtol = 1e-3;
+  whole.metrics = {{.step = 12, .loss = 0.5}};
+  again.metrics = {{.step = 12, .loss = 0.5001}};
+  lost_later = {"/best"};
+  usual.moving = {"/best"};
+  differs("/best", 0.5002, 0.5, 0.5001);
+  EXPECT_EQ(verdict("best"), "PASS noisy");
+  differs("/best", 0.6, 0.5, 0.5001);
+  EXPECT_EQ(verdict("best"), "FAIL lost");
+  again.metrics = whole.metrics;
+  EXPECT_EQ(verdict("best"), "PASS incidental");
+}
+
 TEST_F(Settling, UnderNoiseAFloatIsClearedOnlyWithinTheNoiseOfTheLoss) {
   measure_noise();
   lost_later = {"/best"};

@@ -47,9 +47,9 @@ void measure_values(const Record& other, const Tree& usual, bool is_alike, Basel
     const auto found = own.find(key);
     const std::optional<double> gap = found != own.end() ? distance(found->second, leaf) : std::nullopt;
     if (gap == 0.0) continue;
-    if (!gap || !is_float(leaf) || is_alike || !std::isfinite(*gap)) {
+    if (!gap || !is_float(leaf) || is_alike) {
       if (gap) baseline.unstable.insert(key);
-    } else {
+    } else if (std::isfinite(*gap)) {  // a run that blew up has measured nothing, and excuses nothing
       baseline.noise[key] = std::max(baseline.noise[key], *gap);
     }
   }

@@ -63,7 +63,7 @@ TEST(UpgradeBaseline, OnlyAFiniteGapBetweenFloatsIsNoise) {
                          .saves("norm", Value(HUGE_VAL), Value(1.5))
                          .saves("spare", {}, Value(1.5));
   EXPECT_THAT(measured(pin, As::kRounded).noise, IsEmpty());
-  EXPECT_THAT(measured(pin, As::kRounded).unstable, ElementsAre("norm", "pid"));
+  EXPECT_THAT(measured(pin, As::kRounded).unstable, ElementsAre("pid"));
 }
 
 TEST(UpgradeBaseline, TheNoiseOfALossIsMeasuredWhereBothResumesHaveIt) {
