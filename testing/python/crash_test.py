@@ -116,8 +116,8 @@ def test_safetensors_renames_but_never_syncs(harness):
 @FULL
 @pytest.mark.parametrize("kind", ["kill", "write-error"])
 def test_trainer_takes_its_incomplete_newest_folder(harness, kind):
-    changes = {"logging_steps=1,": "logging_steps=1, save_total_limit=1,", "str(args.resume) if": "True if"}
-    case, causes = sweep(harness, changed(harness, "hf_trainer", "", changes), kind)
+    changes = {"str(args.resume) if": "True if"}
+    case, causes = sweep(harness, changed(harness, "hf_trainer", "--keep-last 1", changes), kind)
     assert causes == {"incomplete_is_taken": "good_checkpoint_unused"}
     assert "checkpoint-9 is whole" in case["findings"][0]["why"]
 
