@@ -15,3 +15,6 @@ ckptcheck_library(formats
     ckptcheck_array_libraries)
 ckptcheck_test(formats SOURCES formats_test.cpp open_test.cpp chunks/decompressed_test.cpp keras/parser_process_test.cpp
   LINK ckptcheck_formats)
+if(CKPTCHECK_FUZZ)
+  set_property(SOURCE json.cpp APPEND PROPERTY COMPILE_OPTIONS -fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/testing/fuzz/ignorelist.txt)
+endif()

@@ -31,7 +31,7 @@ class FileTrial : public testing::Test, public Records {
       answer = judge(trial, policy);
     }
     judgement = std::get<Judgement>(std::move(answer));
-    const std::string status(name_of(judgement.status()));
+    std::string status(name_of(judgement.status()));
     const auto ruling = judgement.rulings.all().find(key);
     if (ruling == judgement.rulings.all().end()) return status;
     return fmt::format("{} {}", status, name_of(ruling->second.disposition));
