@@ -51,16 +51,15 @@ std::set<std::string> vectors_that_differ(const Differences& differences) {
   return lists;
 }
 
-// The other files of a folder can then be compared as usual.
-bool has_same_unread_bytes(const Contents& actual, const Contents& expected) {
-  const auto is_bytes = [&](const std::string& key) {
-    const Tensor* tensor = find_tensor(expected.tree, key);
-    return tensor != nullptr && tensor->opaque;
-  };
-  const Differences differences = compare(actual.tree, expected.tree);
-  if (differences.empty()) return !expected.tree.empty();
-  return std::ranges::any_of(expected.tree, is_bytes, &Tree::value_type::first) &&
-         std::ranges::none_of(differences, is_bytes, &Difference::key);
+std::set<std::string> other_bytes(const Contents& actual, const Contents& expected) {
+  std::set<std::string> keys;
+  for (const auto& entry : expected.tree) {
+    const auto* tensor = std::get_if<Tensor>(&entry.second);
+    if (tensor == nullptr || !tensor->opaque) continue;
+    const auto own = actual.tree.find(entry.first);
+    if (own == actual.tree.end() || !compare({*own}, {entry}).empty()) keys.insert(entry.first);
+  }
+  return keys;
 }
 
 // A float, or the first elements of a tensor of them.
@@ -157,6 +156,11 @@ void StateFiles::add(const FilePair& pair) {
   file.actual = without_folder(actual, last);
   file.expected = without_folder(expected, control);
   file.open = compare(file.actual.tree, file.expected.tree, policy_.tolerance);
+  // Such a format may also split its values among other files each time.
+  std::erase_if(file.open, [&](const Difference& each) {
+    const Tensor* own = find_tensor(file.actual.tree, each.key);
+    return file.unread.contains(each.key) || (!file.unread.empty() && own != nullptr && own->opaque);
+  });
   if (!is_state) {
     if (pair.actual && !file.open.empty()) judgement_.outputs.insert(*pair.actual);
     return;
@@ -189,22 +193,34 @@ void StateFiles::add(const FilePair& pair) {
   if (pair.is_last_checkpoint || !file.open.empty()) files_.push_back(std::move(file));
 }
 
-bool StateFiles::can_compare(const Compared& file, const Contents& actual, const Contents& expected) {
+bool StateFiles::can_compare(Compared& file, const Contents& actual, const Contents& expected) {
   const FilePair& pair = file.pair;
-  const std::string name = pair.is_last_checkpoint ? "" : pair.expected;
-  if (expected.damage && pair.is_last_checkpoint) {
-    obstacles_.push_back({.kind = Kind::kControlDamaged, .detail = *expected.damage});
-  } else if (actual.damage && !expected.damage) {
-    obstacles_.push_back(
-        {.kind = Kind::kFileDamaged, .run = trial_.runs.size() - 1, .detail = *actual.damage, .file = name});
-  } else if (!expected.damage && (!expected.unread || has_same_unread_bytes(actual, expected))) {
-    return true;
-  } else if (pair.is_last_checkpoint) {
+  if (expected.damage) {
+    if (pair.is_last_checkpoint) {
+      obstacles_.push_back({.kind = Kind::kControlDamaged, .detail = *expected.damage});
+    } else {
+      judgement_.unobserved.insert(pair.expected);
+    }
+    return false;
+  }
+  if (actual.damage) {
+    obstacles_.push_back({.kind = Kind::kFileDamaged,
+                          .run = trial_.runs.size() - 1,
+                          .detail = *actual.damage,
+                          .file = pair.is_last_checkpoint ? "" : pair.expected});
+    return false;
+  }
+  if (!expected.unread) return true;
+
+  file.unread = other_bytes(actual, expected);
+  if (file.unread.empty() && !expected.tree.empty()) return true;
+  if (pair.is_last_checkpoint) {
     obstacles_.push_back({.kind = Kind::kUnreadFormat, .detail = *expected.unread});
   } else {
     judgement_.unobserved.insert(pair.expected);
   }
-  return false;
+  // The other files of its folder are still compared.
+  return file.unread.size() < expected.tree.size();
 }
 
 void StateFiles::excuse(Compared& file) {
@@ -255,6 +271,7 @@ void StateFiles::excuse(Compared& file) {
 
 void StateFiles::note_last_checkpoint(const Compared& file) {
   has_last_checkpoint_ = true;
+  if (!file.unread.empty()) return;
   const bool is_traced =
       trial_.whole().trace && (trial_.runs.front()->trace || trial_.question == Question::kRecovers);
   if (is_traced && !per_rank_) return;  // the traces show all of this better

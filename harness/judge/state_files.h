@@ -27,8 +27,8 @@ class StateFiles {
   // The keys that differ and hold no weights: the numbers, strings and RNG states of a checkpoint, or of a
   // file that is saved with it or like it.
   std::set<std::string> copies() const;
-  // Whether the last checkpoints were compared, and why not if they could not be.
-  bool has_last_checkpoint() const { return has_last_checkpoint_; }
+  // Whether the last checkpoints were compared whole, and why not if they could not be.
+  bool has_last_checkpoint() const { return has_last_checkpoint_ && files_.front().unread.empty(); }
   const Grounds& obstacles() const { return obstacles_; }
   // Whether the last checkpoints hold finite floats that moved since the cut, and that nothing has excused.
   // Only then do they show whether training went the same way.
@@ -68,6 +68,7 @@ class StateFiles {
     std::optional<Contents> at_cut;
     Differences open;
     std::map<std::string, std::vector<TextChange>> changes;  // that remain in each key
+    std::set<std::string> unread;                            // keys whose other bytes may hold equal values
     bool is_checkpoint = false;
 
     std::string name_of(const std::string& key) const;
@@ -87,7 +88,7 @@ class StateFiles {
   };  // kDrowned: its own noise is too large to judge it
 
   void add(const FilePair& pair);
-  bool can_compare(const Compared& file, const Contents& actual, const Contents& expected);
+  bool can_compare(Compared& file, const Contents& actual, const Contents& expected);
   void excuse(Compared& file);
   void note_last_checkpoint(const Compared& file);
   Witness witness_of(const Compared& file, const Record& repeat) const;

@@ -128,6 +128,17 @@ TEST_F(SavedFiles, AnUnreadFileWithEqualBytesDoesNotHideTheRestOfItsFolder) {
   EXPECT_EQ(verdict("seen"), "FAIL lost");
 }
 
+TEST_F(SavedFiles, AnUnreadFileWithOtherBytesDoesNotHideTheRestOfItsFolder) {
+  saved_tensor("index", bytes("early"), bytes("else"), bytes("late"));
+  for (Record* run : all()) edit(*run, "last", [](Contents& contents) { contents.unread = "a format"; });
+  EXPECT_THAT(kinds(), ElementsAre(Kind::kUnreadFormat));
+  probe_all();
+  EXPECT_EQ(verdict("index"), "PASS");
+  EXPECT_TRUE(judgement.unobserved.contains("checkpoint"));
+  saved("seen", 70, 50, 120);
+  EXPECT_EQ(verdict("seen"), "FAIL lost");
+}
+
 TEST_F(SavedFiles, AnUnreadFolderWithNoBytesToCompareIsNotEqual) {
   for (Record* run : all()) edit(*run, "last", [](Contents& contents) { contents = {.unread = "a format"}; });
   EXPECT_THAT(kinds(), ElementsAre(Kind::kUnreadFormat));
