@@ -38,6 +38,12 @@ bool is_from_before_the_cut(const RunFile& file, const Trial& trial) {
          std::ranges::any_of(trial.runs, [&](const Record* run) { return run->last_save == file.path; });
 }
 
+// Rotation can only have removed a file that was once there. What a crashed run had is not recorded.
+bool may_have_rotated(const std::string& path, const Trial& trial) {
+  return trial.question == Question::kRecovers ||
+         std::ranges::any_of(trial.runs, [&](const Record* run) { return run->files.contains(path); });
+}
+
 void pair_strays(Strays& strays, const Trial& trial, std::vector<FilePair>& pairs) {
   const Record& last = trial.last();
   sort_by_number(strays.missing);
@@ -63,7 +69,8 @@ void pair_strays(Strays& strays, const Trial& trial, std::vector<FilePair>& pair
       pairs.push_back({*path});
     } else if (auto renamed = take(true)) {
       pairs.push_back({*path, std::move(renamed)});
-    } else if (auto inherited = take(false); !inherited || !strays.goes_on) {
+    } else if (auto inherited = take(false);
+               !inherited || !strays.goes_on || !may_have_rotated(*path, trial)) {
       pairs.push_back({*path, std::move(inherited)});
     }
   }

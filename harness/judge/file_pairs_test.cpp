@@ -115,9 +115,18 @@ TEST_F(FilePairing, AnExportFromBeforeTheCutMustNotStandInForALaterOne) {
   EXPECT_EQ(verdict("best-9.pt/w"), "FAIL lost");
 }
 
+TEST_F(FilePairing, AnOlderOfTheBestMustNotBeKeptInPlaceOfOneFromAfterTheCut) {
+  for (Record* run : all()) put(*run, "best-11.pt", floats({11, 11}));
+  for (Record* run : controls()) put(*run, "best-9.pt", floats({9, 9}));
+  put(first, "best-5.pt", floats({5, 5}));
+  put(second, "best-5.pt", floats({5, 5})).written.clear();
+  EXPECT_EQ(verdict("best-9.pt/w"), "FAIL lost");
+}
+
 TEST_F(FilePairing, FilesThatRotateWithTheCheckpointsMayKeepTheOneOfTheCut) {
   for (Record* run : all()) put(*run, "ema-12.pt", floats({12, 12}));
   for (Record* run : controls()) put(*run, "ema-4.pt", floats({4, 4}));
+  put(first, "ema-4.pt", floats({4, 4}));
   EXPECT_EQ(verdict("ema-4.pt"), "FAIL lost");
   put(second, "ema-7.pt", floats({7, 7})).written.clear();
   EXPECT_EQ(verdict(), "PASS");
