@@ -182,7 +182,7 @@ bool LaunchRule::is_among_arguments(const std::string& key) const {
   return known->second = echoed.size() >= 2 && !std::ranges::all_of(echoed, is_number);
 }
 
-// Each side has words of its own command, as sys.argv does.
+// Each side has words of its own command, as sys.argv does, and they differ only as the commands do.
 bool LaunchRule::is_in_argument_list(const std::string& key) const {
   if (!is_digits(key.substr(key.rfind('/') + 1))) return false;
   const auto ends = [&](const Contents& contents, const Words& command) {
@@ -198,7 +198,18 @@ bool LaunchRule::is_in_argument_list(const std::string& key) const {
     return list.size() >= 2 && !std::ranges::all_of(list, is_number) &&
            others <= (contains(command, list.front()) ? 0 : 1);
   };
-  return ends(actual_, command_) && ends(expected_, usual_command_);
+  if (!ends(actual_, command_) || !ends(expected_, usual_command_)) return false;
+
+  const auto shared_in = [&](Words words) {
+    std::erase_if(words, [&](const std::string& word) {
+      return !contains(shared_, word) || contains(own_, word) || contains(usual_, word);
+    });
+    return words;
+  };
+  const Words own = shared_in(list_at(actual_, parent_of(key)));
+  const Words usual = shared_in(list_at(expected_, parent_of(key)));
+  return shared_in(command_) == shared_in(usual_command_) ? own == usual
+                                                          : std::ranges::is_permutation(own, usual);
 }
 
 }  // namespace ckptcheck

@@ -65,6 +65,21 @@ TEST_F(LaunchValues, AListWithOtherWordsOnlyNumbersOrMoreItemsThanTheCommandIsSt
   }
 }
 
+TEST_F(LaunchValues, AQueueOfTheDataSetsThatTheCommandNamesIsState) {
+  for (Record* run : all()) run->command.insert(run->command.end(), {"wiki", "code", "books"});
+  save_list({"wiki", "code", "books"}, {"books", "wiki", "code"});
+  EXPECT_EQ(verdict("list/0"), "FAIL lost");
+  save_list({"wiki", "code", "books"}, {"code", "books"});
+  EXPECT_EQ(verdict("list/0"), "FAIL lost");
+}
+
+TEST_F(LaunchValues, ASavedCommandLineMayHaveTheOrderOfItsOwnCommand) {
+  give("--fast", "--quiet");
+  give("--quiet", "--fast");
+  save_list({"train.py", "--fast", "--quiet"}, {"train.py", "--quiet", "--fast"});
+  EXPECT_EQ(verdict("list/1"), "PASS launch");
+}
+
 TEST_F(LaunchValues, StateInATupleIsNotExcusedByACommandsWordBesideIt) {
   save_list({0.31, "adam"}, {0.25, "adam"});
   EXPECT_EQ(verdict("list/0"), "FAIL lost");
