@@ -74,9 +74,10 @@ class RankJudge {
       ++ground.run;
     const bool has_causes = !ground.causes.empty();
     const std::int64_t update = has_causes ? ground.causes.front().step : 0;
-    const bool before_any_cut =
-        has_causes && update <= cuts_.at(1) && ground.causes.front().phase != Phase::kEnd;
-    if (!ground.lost.empty() && (!has_causes || before_any_cut || update > cuts_[ground.run])) {
+    const bool is_at_the_end = has_causes && ground.causes.front().phase == Phase::kEnd;
+    const bool before_any_cut = has_causes && update <= cuts_.at(1) && !is_at_the_end;
+    if (!ground.lost.empty() &&
+        (!has_causes || before_any_cut || is_at_the_end || update > cuts_[ground.run])) {
       if (update != cuts_[ground.run] + 1 || !ground.causes.front().is_input()) ground.causes.clear();
       return ground;
     }

@@ -82,6 +82,7 @@ TEST_F(RootCauses, AResumeOfAFinishedRunIsJudgedByItsEnd) {
   EXPECT_EQ(verdict(), "FAIL weights/w");
   second.trace->start->state[kWeights]["w"] = Value(0);
   EXPECT_EQ(verdict(), "FAIL weights/w");
+  EXPECT_EQ(judged().grounds.at(0).lost.at(0).component, kWeights);
 }
 
 TEST_F(RootCauses, AnRngIsSaidNotToBeRestoredOnlyIfTrainingDiffersToo) {
