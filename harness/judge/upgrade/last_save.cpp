@@ -53,7 +53,9 @@ class Comparison {
 
   LastSave make() && {
     if (!pinned_.damage) result_.damage = today_.damage;
-    const bool are_of_one_step = !pinned_.moment || !today_.moment || pinned_.moment == today_.moment;
+    const bool are_of_one_step = pinned_.updates && today_.updates
+                                     ? pinned_.updates == today_.updates
+                                     : !pinned_.step || !today_.step || pinned_.step == today_.step;
     if (!trial_.whole().last_save || !trial_.last().last_save || !are_of_one_step) return result_;
 
     Tree tensors;

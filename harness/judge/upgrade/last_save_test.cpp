@@ -159,6 +159,13 @@ TEST(UpgradeSave, SavesOfDifferentStepsAreNotCompared) {
   EXPECT_EQ(pin.reach(), "PASS without checkpoint, data, restored state");
 }
 
+TEST(UpgradeSave, ASaveIsComparedByTheStepInItsNameIfItHoldsNoneOfTheTensorsThatWereTrained) {
+  Pinned pin;
+  pin.pinned.files.at("last").step = pin.today.files.at("last").step = 8;
+  for (const auto& [label, stale] : model_at(1)) store(pin.today, key_in_file(label), stale);
+  EXPECT_EQ(pin.verdict(), "FAIL saved ema/fc.weight");
+}
+
 TEST(UpgradeSave, ASaveThatCannotBeOpenedFailsUnlessThePinsCouldNotEither) {
   const auto damaged = [](const RunFile::Members&) { return Contents{.damage = "cut short"}; };
   Pinned pin;

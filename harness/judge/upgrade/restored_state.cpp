@@ -163,7 +163,7 @@ class Comparison {
 
   void compare_tensors() {
     const std::map<std::string, Expected> expected = expected_tensors();
-    Words missing, extra;
+    Words missing, extra, unsaved;
     for (const auto& [label, each] : expected) {
       const auto own = now_.find(label);
       if (own != now_.end() && each.is(own->second)) {
@@ -179,14 +179,19 @@ class Comparison {
       }
       const std::string old_name = parts_of(each.migrated.sources.front(), old_names_).name;
       if (is_reshaped) extra.push_back(label);
-      if (each.was_restored && !is_declared(label, rules_.inference_only, old_name, "inference_only"))
+      if (!each.was_restored) {
+        unsaved.push_back(label);
+      } else if (!is_declared(label, rules_.inference_only, old_name, "inference_only")) {
         missing.push_back(label);
+      }
     }
     for (const auto& [label, value] : now_) {
       if (!is_of_a_parameter(label) || expected.contains(label) || starts_afresh(label)) continue;
       result_.restores_more = result_.restores_more || was_saved(label, value);
       extra.push_back(label);
     }
+    find_renames(missing, extra, expected);
+    find_renames(unsaved, extra, expected);
     account_for(missing, extra, expected);
   }
 
@@ -214,13 +219,12 @@ class Comparison {
       if (same == extra.end()) return false;
       result_.renamed[label] = *same;
       extra.erase(same);
-      ++result_.compared;
+      result_.compared += expected.at(label).was_restored ? 1 : 0;
       return true;
     });
   }
 
-  void account_for(Words& missing, Words& extra, const std::map<std::string, Expected>& expected) {
-    find_renames(missing, extra, expected);
+  void account_for(Words& missing, const Words& extra, const std::map<std::string, Expected>& expected) {
     const auto is_aliased = [&](const std::string& label) {
       return rules_.aliases.contains(parts_of(label, old_names_).name);
     };

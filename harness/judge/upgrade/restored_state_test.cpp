@@ -159,5 +159,20 @@ TEST(UpgradeStart, ATraceWithNoStartIsJudgedByItsResults) {
   }
 }
 
+TEST(UpgradeStart, AFrozenWeightThatNoSaveHoldsMayBeRenamedIfItKeepsItsValue) {
+  const auto verdict = [](float last) {
+    const auto holding = [](const std::string& label, const Tensor& tensor) {
+      return [=](Tree& model) { model.emplace(label, tensor); };
+    };
+    Pinned pin(Observer::kProbe, holding("weights/trunk", floats({3, last})),
+               holding("weights/base", floats({3, 4})));
+    for (Record* run : {&pin.saver, &pin.pinned}) store(*run, "model/base", {});
+    store(pin.today, "model/trunk", {});
+    return pin.verdict();
+  };
+  EXPECT_EQ(verdict(4), "PASS");
+  EXPECT_EQ(verdict(5), "INCONCLUSIVE lost trunk (undeclared)");
+}
+
 }  // namespace
 }  // namespace ckptcheck::upgrade_test

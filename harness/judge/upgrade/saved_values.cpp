@@ -154,7 +154,7 @@ SavedValues saved_values(const Record& run, const std::set<std::string>& others)
   std::erase_if(values.tree, [](const auto& entry) { return is_saved_by_index(entry.first); });
   if (!look) return values;
 
-  values.moment = look->updates;
+  values.updates = look->updates;
   Tree named;
   visit_tensors(look->state, [&](Component component, const std::string& key, const Value& shown) {
     const std::optional<Tensor> tensor = by_hash.find(shown);

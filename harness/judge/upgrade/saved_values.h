@@ -32,8 +32,9 @@ Parameters parameters_of(const Trace& trace);
 // "optimizer/fc.weight/exp_avg". A refactor changes the index under which an optimizer saves it.
 struct SavedValues {
   Tree tree;
-  std::optional<std::int64_t> moment;  // the updates before the save, or else the step in its name
+  std::optional<std::int64_t> step;  // in the save's name
   std::optional<std::string> damage;
+  std::optional<std::int64_t> updates;  // that the run had made before the save
 };
 SavedValues saved_values(const Record& run, const std::set<std::string>& others);
 
