@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "harness/formats/disk.h"
+#include "harness/formats/encoding.h"
 #include "harness/formats/json.h"
 #include "harness/formats/region.h"
 #include "harness/formats/text_errors.h"
@@ -36,17 +37,9 @@ namespace {
 std::string start_of(const fs::path& path) { return Region::of_file(path).start(metrics::kEventHeaderSize); }
 
 // Where byte `from` of a file lies in the text that read_text made of it.
-std::uint64_t offset_in(std::string_view text, std::string_view start, std::uint64_t from) {
-  if (start.starts_with("\xEF\xBB\xBF")) return from - std::min<std::uint64_t>(from, 3);
-  if (!start.starts_with("\xFF\xFE") && !start.starts_with("\xFE\xFF")) return from;
-  std::uint64_t in_file = 2;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    if ((byte & 0xC0U) == 0x80) continue;
-    if (in_file >= from) return at;
-    in_file += byte >= 0xF0 ? 4 : 2;
-  }
-  return text.size() + (from > in_file ? 1 : 0);
+std::uint64_t offset_in_text(const fs::path& path, std::uint64_t from) {
+  const std::string before = Region::of_file(path).start(from);
+  return decode_text(before).text.size() + (from - before.size());
 }
 
 }  // namespace
@@ -55,13 +48,13 @@ std::vector<LoggedLoss> read_log(const fs::path& file, const LogFormat& format, 
                                  bool may_be_cut_short) {
   require_size_within(file, kLargestJsonLines, "a log");
   return within_memory({file.string()}, [&] {
-    const std::string start = start_of(file);
     metrics::Rows rows(file.string(), format);
-    if (!format.pattern && (metrics::starts_as_event_file(start) || metrics::is_named_as_event_file(file))) {
+    if (!format.pattern &&
+        (metrics::starts_as_event_file(start_of(file)) || metrics::is_named_as_event_file(file))) {
       metrics::read_events({read_file(file), from, may_be_cut_short}, rows);
     } else {
       const std::string text = read_text(file);
-      const metrics::Content content{text, offset_in(text, start, from), may_be_cut_short};
+      const metrics::Content content{text, offset_in_text(file, from), may_be_cut_short};
       if (format.pattern) return metrics::match_lines(content, *format.pattern, rows.file);
       metrics::starts_as_json(text) ? metrics::read_json_rows(content, rows)
                                     : metrics::read_csv(content, rows);

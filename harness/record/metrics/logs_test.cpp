@@ -172,6 +172,9 @@ TEST_F(Logs, OnlyRowsThatStartAtTheOffsetAreReturned) {
     return wide;
   };
   EXPECT_EQ(after("\xFF\xFE" + utf16("step,loss\n1,1\n"), utf16("2,2\n")), "2:2");
+  EXPECT_EQ(
+      after("\xFF\xFE" + std::string(2, '\0') + utf16(utf16("step,loss\n1,1\n")), utf16(utf16("2,2\n"))),
+      "2:2");
   EXPECT_EQ(after(fixture("events.out.tfevents.simple"), fixture("events.out.tfevents.double")), kFromOne);
 }
 
