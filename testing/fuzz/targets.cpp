@@ -110,11 +110,24 @@ void read_torchtitan_metadata(const fs::path& folder, std::string_view input) {
   use_checkpoint(written(folder / "metadata.pkl", input).parent_path());
 }
 
-std::string pickle_in(const fs::path& sample) {
+std::string member_of(const fs::path& sample, std::string_view ending) {
   for (const auto& [name, member] : read_zip(Region::of_file(sample)).members) {
-    if (name.ends_with("data.pkl")) return member.start(member.size);
+    if (name.ends_with(ending)) return member.start(member.size);
   }
-  throw Error("{}: has no pickle", sample.string());
+  throw Error("{}: has no {}", sample.string(), ending);
+}
+
+std::string pickle_in(const fs::path& sample) { return member_of(sample, "data.pkl"); }
+
+std::string config_in(const fs::path& sample) { return member_of(sample, "config.json"); }
+
+void read_keras_config(const fs::path& folder, std::string_view input) {
+  const fs::path sample = source_path("fixtures/checkpoints/jax_keras_archive/ckpt.keras");
+  Tree members{{"config.json", bytes_of(input)}};
+  for (const char* name : {"metadata.json", "model.weights.h5"})
+    members.emplace(name, bytes_of(member_of(sample, name)));
+  write_zip(folder / "input.keras", members);
+  use_checkpoint(folder / "input.keras");
 }
 
 void read_dcp_metadata(const fs::path& folder, std::string_view input) {
@@ -282,6 +295,13 @@ std::span<const FuzzTarget> fuzz_targets() {
        {"fixtures/*.h5"},
        [](const fs::path& folder, std::string_view input) {
          use_checkpoint(written(folder / "input.h5", input));
+       }},
+      {"keras", {"fixtures/*/ckpt.keras"}, read_keras_config, config_in},
+      {"keras_index",
+       {"fixtures/*/ckpt.weights.json"},
+       [](const fs::path& folder, std::string_view input) {
+         if (fs::is_empty(folder)) fs::copy(source_path("fixtures/checkpoints/jax_keras_shards"), folder);
+         use_checkpoint(written(folder / "ckpt.weights.json", input));
        }},
       {"trace", {"fixtures/*/trace.jsonl"}, read_trace_file},
       {"case", {"cases/*.toml", "fixtures/formats/*/case.toml"}, read_case},
