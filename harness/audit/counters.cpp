@@ -102,7 +102,7 @@ class Track {
     return {std::move(code), component, before, after.index, std::move(seen), "", key_};
   }
 
-  std::string course(const Sample& a, const Sample& b) const {
+  std::string change_between(const Sample& a, const Sample& b) const {
     std::string text =
         fmt::format("the {}'s count went from {} to {}", owner_of(component_), a.count, b.count);
     if (a.snapshot->step && b.snapshot->step)
@@ -140,8 +140,8 @@ class Track {
                                                   : next != nullptr && next->count == b.count;
       if (!lags(a, b) || (rests && (!is_exact || component_ == kOptimizer))) return std::nullopt;
     }
-    Sign result =
-        sign(fmt::format("{}_reset", owner_of(component_)), component_, restart_point(a, b), b, course(a, b));
+    Sign result = sign(fmt::format("{}_reset", owner_of(component_)), component_, restart_point(a, b), b,
+                       change_between(a, b));
     if (!is_exact) result.doubt = doubt_of_reset(a, b);
     if (!is_exact && !is_certain && result.doubt.empty()) {
       const bool began_at_a_save = nearly_equal(b.count, rate_ * (b.time - clock_.times[*result.before]));
@@ -203,7 +203,7 @@ class Track {
     Sign result =
         sign("steps_repeated", kStep, a.index, b,
              fmt::format("{} ran twice: {}", counted(std::llround(surplus), is_steps ? "step" : "epoch"),
-                         course(a, b)));
+                         change_between(a, b)));
     if (!is_steps && (i + 1 == samples_.size() || !nearly_equal(rate_before(i + 1), rate_)))
       result.doubt = "A smaller batch or more data would look the same.";
     return result;

@@ -14,7 +14,7 @@ int with_annotations(bool is_wanted, bool json, const std::function<int(Value&)>
   Value object;
   if (!is_wanted) return command(object);
 
-  const auto say = [stream = json ? stderr : stdout](const std::string& text) {
+  const auto print = [stream = json ? stderr : stdout](const std::string& text) {
     std::fflush(stdout);
     std::fputs(text.c_str(), stream);
     std::fflush(stream);
@@ -24,9 +24,9 @@ int with_annotations(bool is_wanted, bool json, const std::function<int(Value&)>
   // GitHub obeys a command in any line of output, so it is told not to until the annotations come.
   const std::string token = ProcessTree().mark;
   const auto annotate = [&](const Value& report) {
-    say("::" + token + "::\n" + annotations(report, repository));
+    print("::" + token + "::\n" + annotations(report, repository));
   };
-  say("::stop-commands::" + token + "\n");
+  print("::stop-commands::" + token + "\n");
   try {
     const int code = command(object);
     annotate(object);

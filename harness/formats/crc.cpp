@@ -65,9 +65,9 @@ constexpr long long kForLowHalf = power_of_x(8 * kFold + 32), kForHighHalf = pow
 std::atomic<int> watchers = 0;
 
 // The CRCs of the parts of a member that have been read.
-class Ledger {
+class CrcsOfReads {
  public:
-  explicit Ledger(Region member) : member_(std::move(member)) {}
+  explicit CrcsOfReads(Region member) : member_(std::move(member)) {}
 
   void read(std::uint64_t offset, std::span<std::byte> into) {
     constexpr std::size_t kMostParts = 1024;
@@ -148,10 +148,10 @@ CrcsWhileReading::~CrcsWhileReading() { --watchers; }
 bool CrcsWhileReading::is_on() { return watchers > 0; }
 
 std::function<std::uint32_t()> watch_crc(Region& member) {
-  if (!CrcsWhileReading::is_on()) return [member] { return Ledger::crc_of(member, 0); };
-  const auto ledger = std::make_shared<Ledger>(member);
-  member.read = [ledger](std::uint64_t offset, std::span<std::byte> into) { ledger->read(offset, into); };
-  return [ledger] { return ledger->total(); };
+  if (!CrcsWhileReading::is_on()) return [member] { return CrcsOfReads::crc_of(member, 0); };
+  const auto crcs = std::make_shared<CrcsOfReads>(member);
+  member.read = [crcs](std::uint64_t offset, std::span<std::byte> into) { crcs->read(offset, into); };
+  return [crcs] { return crcs->total(); };
 }
 
 }  // namespace ckptcheck

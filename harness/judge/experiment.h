@@ -5,6 +5,9 @@
 // One more run, in which the probe changes live values, and what came of it: docs/verdicts.md.
 namespace ckptcheck {
 
+// A resume must agree with its control for this long before a value that never moves counts as silent.
+inline constexpr std::int64_t kStepsForFixed = 1200;
+
 struct Experiment {
   enum class Kind {
     kSurvey,   // the control as it is, to see which reads of `paths` have yet to run

@@ -9,7 +9,6 @@ namespace {
 constexpr std::int64_t kFar = 1000;
 constexpr std::int64_t kFirstFactor = 20;
 constexpr std::int64_t kStepsForMoving = 5000;
-constexpr std::int64_t kStepsForFixed = 1200;
 constexpr int kMostLongerRuns = 4;
 constexpr std::size_t kMostAdvances = 6;
 constexpr std::int64_t kLead = 4;  // steps between an advance and its threshold

@@ -21,9 +21,8 @@ using Kind = Experiment::Kind;
 constexpr double kLeastBudget = 300;      // seconds, unless the trainer file says otherwise
 constexpr double kControlsInBudget = 20;  // and the share of it that the steps of one longer run may take
 // A run that is just too short for a verdict wastes its time, and whether it is would depend on the machine's
-// load.
-constexpr double kStepsForAVerdict = 1200;
-constexpr double kMostShares = 4;  // that such a run may take
+// load. It may take this many shares instead.
+constexpr double kMostShares = 4;
 constexpr std::int64_t kMostSteps = 20'000;
 constexpr double kMostBytes = 256 << 20;   // that one longer run may write
 constexpr std::int64_t kFullUpdates = 32;  // after the cut, from which on a longer run's trace is brief
@@ -333,7 +332,7 @@ std::int64_t Experiments::affordable_steps(const RunResult& run) const {
                              ? seconds_of(run)
                              : run.censuses.front()->seconds_training.value_or(seconds_of(run));
   const double usual = budget_ / kControlsInBudget;
-  const double to_be_far = seconds * kStepsForAVerdict / double(std::max<std::int64_t>(run.stop, 1));
+  const double to_be_far = seconds * double{kStepsForFixed} / double(std::max<std::int64_t>(run.stop, 1));
   const double allowed = to_be_far <= kMostShares * usual ? std::max(usual, to_be_far) : usual;
   double factor = std::min(allowed, control_.plan().timeout / 3) / std::max(seconds, 1e-6);
   // Only what it writes again and again under new names grows with its length.

@@ -15,7 +15,7 @@
 namespace ckptcheck {
 namespace {
 
-using Say = std::function<void(const std::string&)>;
+using Log = std::function<void(const std::string&)>;
 
 // In the case that makes the pin, and in the one that resumes from it.
 constexpr RunId kWhole = 0, kFirst = 1, kSecond = 2;
@@ -84,16 +84,16 @@ class CaseRuns {
 
 class Maker {
  public:
-  Maker(const Setup& setup, Workspace& workspace, std::int64_t cut, Pin& pin, const Say& say)
+  Maker(const Setup& setup, Workspace& workspace, std::int64_t cut, Pin& pin, const Log& log)
       : setup_(setup),
         workspace_(workspace),
         direct_(restart_case(cut), setup, workspace),
         pin_(pin),
-        say_(say) {}
+        log_(log) {}
 
   PinOutcome make() && {
     for (const RunId run : {kWhole, kFirst, kSecond}) {
-      say_(Words{"running without a break", "running up to a save", "resuming"}.at(run));
+      log_(Words{"running without a break", "running up to a save", "resuming"}.at(run));
       if (const auto failure = check_finished(direct_->execute_run(run), setup_.trainer))
         throw Unproven(*failure);
     }
@@ -181,10 +181,10 @@ class Maker {
 
     CaseRuns copied(upgrade_case(pin_.folder, {}), setup_, workspace_);
     copied->execute_run(kPinned);
-    say_("resuming from the pin");
+    log_("resuming from the pin");
     const RunResult repeat = copied.again(kToday, "repeat", [](RunPlan& plan) { plan.fast_clock = true; });
     if (is_the_copys_fault(repeat)) return false;
-    say_("measuring the effect of rounding");
+    log_("measuring the effect of rounding");
     const RunResult rounded =
         copied.again(kToday, "rounded", [](RunPlan& plan) { plan.other_rounding = true; });
     const bool is_measured = rounded.exit.succeeded() && rounded.updates() == second().updates();
@@ -223,7 +223,7 @@ class Maker {
   Workspace& workspace_;
   CaseRuns direct_;
   Pin& pin_;
-  const Say& say_;
+  const Log& log_;
   PinOutcome outcome_;
   std::optional<bool> repeats_itself_;
   std::string trouble_;
@@ -233,11 +233,11 @@ class Maker {
 }  // namespace
 
 PinOutcome make_pin(const Setup& setup, Workspace& workspace, const std::vector<std::int64_t>& cuts, Pin& pin,
-                    const Say& say) {
+                    const Log& log) {
   PinOutcome outcome;
   for (const std::int64_t cut : cuts) {
     try {
-      return Maker(setup, workspace, cut, pin, say).make();
+      return Maker(setup, workspace, cut, pin, log).make();
     } catch (const Unproven& unproven) {
       outcome.findings = {unproven.finding};
       if (unproven.finding.status != Status::kSkip) break;
