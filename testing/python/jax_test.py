@@ -110,6 +110,14 @@ def test_check_finds_orbaxs_folders_and_passes_an_exact_resume(project, jax, tmp
 
 
 @FULL
+def test_check_names_the_optimizer_that_a_restore_of_only_the_parameters_loses(project, jax, tmp_path):
+    assert not is_exact(jax, tmp_path, FLAX, "--params-only")
+    (project.folder / "train.py").write_text(FLAX.read_text())
+    report = project.check(command=f"{shlex.quote(jax.python)} train.py --params-only")
+    assert report["status"] == "FAIL" and ("optimizer", True) in causes(report)
+
+
+@FULL
 def test_orbaxs_manager_recovers_from_a_kill_in_a_background_save(harness, jax):
     report = harness.run(trainer_for(harness, jax, FLAX, ""), "crash/kill", "--crash-budget", "40", "--fast")
     assert report["status"] == "PASS"

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import ENVIRONMENT, FULL, PYTHON, TRAINERS, causes
+from conftest import ENVIRONMENT, FULL, PYTHON, TORCHRUN, TRAINERS, causes
 
 # The handler, the case, and the first finding's code and component, if the handler is unsound there.
 HANDLERS = [
@@ -27,6 +27,8 @@ HANDLERS = [
     ("resets_itself", "twice", "no_emergency_save other"),
     ("hangs", "between_steps@to=group", "grace_exceeded other"),
     ("own_exit_code", "between_steps@to=group", "signal_exit_code other"),
+    ("has_workers", "between_steps@to=group", "workers_died other"),
+    ("shields_workers", "between_steps@to=group", None),
 ]
 
 
@@ -64,6 +66,21 @@ def test_a_handler_fails_only_where_it_is_unsound(harness, handler, case, findin
 def test_a_sound_handler_passes_under_the_trainer_files_other_keys(harness, handler, keys):
     report = harness.run(trainer_for(harness, keys), "preempt/between_steps", "--fast", HANDLER=handler)
     assert [case["status"] for case in report["cases"]] == ["PASS", "PASS"]
+
+
+@FULL
+@pytest.mark.parametrize(("bug", "codes"), [("", []), ("own_flag", ["grace_exceeded"])])
+def test_ranks_that_stop_at_different_steps_hang_unless_they_share_the_flag(harness, bug, codes):
+    script = shlex.quote(str(TRAINERS / "ranked.py"))
+    command = f"{shlex.quote(PYTHON)} {TORCHRUN} {script} --out {{out}} --total {{total}}"
+    trainer = harness.folder / "trainer.toml"
+    trainer.write_text(
+        f'train = "{command}"\nresume = "{command}"\ncheckpoint = "{{out}}/step-{{step}}"\ntotal = 8\n'
+        'ranks = 2\nsignal = "TERM"\ngrace = 20\n'
+    )
+    [result] = harness.run(trainer, "preempt", "--only", "*inside_a_step@phase=backward", BUG=bug)["cases"]
+    assert result["status"] == ("FAIL" if bug else "PASS")
+    assert [each["code"] for each in result["findings"] if "All-reduce the flag" in each["remedy"]] == codes
 
 
 @FULL
