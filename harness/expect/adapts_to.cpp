@@ -121,8 +121,8 @@ void judge_batch_size(const Change& change) {
                     *own, *old),
         kData, "Save the data position in samples, or refuse another batch size.");
   }
-  if (!own || !old) change.verdict.unobserved.emplace("the data position");
   change.wins("flag", "the first batch differs");
+  if ((!own || !old) && change.verdict.findings.empty()) cannot_see("the indices of the samples");
 }
 
 void judge_data(const Change& change) {

@@ -28,6 +28,8 @@ struct SignalOutcome {
   bool saved = false;             // a checkpoint changed after it
   bool saved_in_handler = false;  // before the interrupted code went on
   Words other_files;              // that are new after it, and no checkpoint
+  // When it came: the updates that the probe had seen, or without the probe the last step that was logged.
+  std::int64_t sent_after = 0;
 };
 
 // Ending a script that has no {stop}, just after it has completed a save, or ending any by a signal.

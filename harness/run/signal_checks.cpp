@@ -65,6 +65,16 @@ bool has_several_ranks(const RunResult& run, const TrainerFile& trainer) {
   return run.ranks().size() > 1 || has_a_launcher(trainer);
 }
 
+// The steps that it was seen to make after its signal. An evaluation or a save may come only at the end.
+std::int64_t steps_after_signal(const RunResult& run) {
+  const std::string& phase = run.spec().signal.value().phase;
+  if (phase != "evaluation" && phase != "save") return run.total - run.plan().stop;
+  const std::int64_t sent_after = run.signal.value().sent_after;
+  if (run.is_probed()) return run.updates() - sent_after;
+  if (run.metrics.empty()) return run.start + run.updates() - sent_after;
+  return std::ranges::count_if(steps_of(run.metrics), [&](std::int64_t step) { return step > sent_after; });
+}
+
 bool lost_its_workers(const RunResult& run) {
   constexpr int kLines = 60;
   return log_tail(run.log(), kLines).find("DataLoader worker") != std::string::npos;
@@ -192,7 +202,7 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
   if (outcome.is_overdue) return overdue(run, trainer);
   if (!ended_well && lost_its_workers(run)) return workers_died(run, trainer);
   if (run.stop == run.total && outcome.exit.succeeded()) {
-    if (run.total - run.plan().stop < 3 || spec.phase == "evaluation" || spec.phase == "save")
+    if (steps_after_signal(run) < 3)
       return skipped(
           fmt::format("The run ended with its last step after the signal {}.", place_of(spec.phase)),
           "Raise total.");

@@ -74,7 +74,10 @@ bool SignalWatch::is_the_moment(const Words& files) {
 
 void SignalWatch::send(const ProcessTree& tree) {
   if (sent_++ == 0) {
-    run_.signal.emplace();
+    SignalOutcome& outcome = run_.signal.emplace();
+    if (!spec_.kills && (spec_.phase == "save" || spec_.phase == "evaluation"))
+      outcome.sent_after =
+          stops_ ? stops_->logged_step() : std::ssize(read_trace(run_.trace_file(), true).steps);
     if (run_.fetch_objects) run_.fetch_objects();
     checkpoints_ = pattern_.find(run_.working);
     files_ = entries_under(run_.working);

@@ -44,12 +44,17 @@ Value to_value(const SignalOutcome& signal) {
                       {"is_overdue", signal.is_overdue},
                       {"saved", signal.saved},
                       {"saved_in_handler", signal.saved_in_handler},
-                      {"other_files", Value::list_of(signal.other_files)}};
+                      {"other_files", Value::list_of(signal.other_files)},
+                      {"sent_after", signal.sent_after}};
 }
 
 SignalOutcome signal_at(const Node& table) {
-  return {exit_at(table), table.flag_at("is_overdue"), table.flag_at("saved"),
-          table.flag_at("saved_in_handler"), table.texts_at("other_files")};
+  return {exit_at(table),
+          table.flag_at("is_overdue"),
+          table.flag_at("saved"),
+          table.flag_at("saved_in_handler"),
+          table.texts_at("other_files"),
+          table.at("sent_after").integer()};
 }
 
 [[noreturn]] void throw_again(const Node& failure) {

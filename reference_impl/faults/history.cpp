@@ -60,6 +60,29 @@ void new_lr_applied_late(Seams& seams) {
   });
 }
 
+std::int64_t setting_of(const Checkpoint& checkpoint, const char* name) {
+  return checkpoint.state_node().at("settings").at(name).integer();
+}
+
+// Takes a checkpoint with another total for the weights that a new run starts from.
+void longer_total_restarts_optimizer(Seams& seams) {
+  seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) {
+    Checkpoint& saved = incoming.checkpoint;
+    if (!saved.state.is_null() && setting_of(saved, "total") != setting_of(fresh, "total"))
+      saved.optimizer = in_memory(fresh).optimizer;
+  };
+}
+
+// Skips as many batches as the run had made, at whatever size they have now.
+void position_counted_in_batches(Seams& seams) {
+  seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) {
+    Checkpoint& saved = incoming.checkpoint;
+    if (saved.state.is_null() || setting_of(saved, "batch_size") == setting_of(fresh, "batch_size")) return;
+    Value& cursor = saved.state["data"]["cursor"];
+    cursor = whole(cursor) / setting_of(saved, "batch_size") * setting_of(fresh, "batch_size");
+  };
+}
+
 void data_fingerprint_unchecked(Seams& seams) { not_restored(seams, "data", "fingerprint"); }
 
 }  // namespace
@@ -72,6 +95,8 @@ Faults history_faults() {
           {"resume-consumes-checkpoint", resume_consumes_checkpoint},
           {"output-path-stored", output_path_stored},
           {"new-lr-applied-late", new_lr_applied_late},
+          {"longer-total-restarts-optimizer", longer_total_restarts_optimizer},
+          {"position-counted-in-batches", position_counted_in_batches},
           {"data-fingerprint-unchecked", data_fingerprint_unchecked}};
 }
 

@@ -37,6 +37,15 @@ void emergency_save_elsewhere(Seams& seams) {
   };
 }
 
+// Shields each save by ignoring the signal, where it should block it.
+void signal_lost_in_save(Seams& seams) {
+  seams.store = [](const Checkpoint& checkpoint, const CheckpointStore& store, std::int64_t step) {
+    std::signal(SIGTERM, SIG_IGN);
+    store_checkpoint(checkpoint, store, step);
+    listen_for_preemption();
+  };
+}
+
 // A signal during the load has the fresh model saved under the step of the checkpoint.
 void signal_in_load_saves_fresh_model(Seams& seams) {
   seams.incoming = [](Incoming& incoming, const Checkpoint& fresh) {
@@ -55,6 +64,7 @@ Faults preemption_faults() {
       {"signal-drops-open-window", [](Seams& seams) { zero_on_signal(seams, &Checkpoint::gradients); }},
       {"emergency-save-lacks-optimizer", [](Seams& seams) { zero_on_signal(seams, &Checkpoint::optimizer); }},
       {"emergency-save-elsewhere", emergency_save_elsewhere},
+      {"signal-lost-in-save", signal_lost_in_save},
       {"signal-in-load-saves-fresh-model", signal_in_load_saves_fresh_model}};
 }
 

@@ -13,6 +13,7 @@ struct Batch {
   int length = 0;
   std::vector<std::int32_t> inputs;  // [size, length]
   std::vector<std::int32_t> targets;
+  std::vector<std::int64_t> samples = {};  // each row's index in the data set, if a loader made the batch
 };
 
 // All the memory of a forward and backward pass for batches of one shape, so that a pass allocates nothing.

@@ -85,7 +85,7 @@ Batch Loader::probe(int task) const {
 
 Batch Loader::gather(const std::int64_t* indices, int task) const {
   if (const auto* fixed = std::get_if<Batch>(&data_)) return *fixed;
-  Batch batch{batch_size_, length_, {}, {}};
+  Batch batch{batch_size_, length_, {}, {}, {indices, indices + batch_size_}};
   for (int row = 0; row < batch_size_; ++row) {
     const auto start = std::get<Tokens>(data_).begin() + indices[row] * length_;
     batch.inputs.insert(batch.inputs.end(), start, start + length_);

@@ -97,10 +97,12 @@ void Observer::stepped(const StepRecord& record, float loss) {
     gradients.push_back(
         {slot.name, fingerprint(live_tensor(slot.parameter->gradient, slot.parameter->shape))});
   }
-  const Value inputs =
-      Value::Table{{"rng", to_value(record.rng)},
-                   {"data", Value::Table{{"batch", hash_of(record.batch)}, {"task", record.task}}},
-                   {"schedule", Value::Table{{"rate", record.lr}}}};
+  Value data = Value::Table{{"batch", hash_of(record.batch)}, {"task", record.task}};
+  Words samples;
+  for (const std::int64_t index : record.batch.samples) samples.push_back(std::to_string(index));
+  if (!samples.empty()) data["samples"] = join(samples);
+  const Value inputs = Value::Table{
+      {"rng", to_value(record.rng)}, {"data", data}, {"schedule", Value::Table{{"rate", record.lr}}}};
   trace_.write("step", {{"step", training_.step},
                         {"inputs", inputs},
                         {"loss", static_cast<double>(loss)},

@@ -13,6 +13,7 @@ HANDLERS = [
     ("flag", "inside_a_step@phase=accumulation", None),
     ("saves_at_once", "inside_a_step@phase=forward", "diverged rng"),
     ("flag", "in_its_own_save", None),
+    ("deaf_in_a_save", "in_its_own_save", "signal_ignored other"),
     ("flag", "twice", None),
     ("flag", "while_loading", None),
     ("saves_a_step_back", "while_loading", None),
