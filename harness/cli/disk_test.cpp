@@ -63,6 +63,14 @@ TEST_F(Disk, AResumeIsNotStartedIfItsParentsFilesCannotBeCopied) {
   EXPECT_EQ(started(), "12\n5\n");
 }
 
+TEST_F(Disk, AResumeThatFailsInSilenceWhereNoCheckpointFitsIsNotBlamed) {
+  if (!can_mount()) GTEST_SKIP() << "no file system can be mounted here";
+  script(R"(if resumed; then cat /dev/zero >tmp/other 2>&-; truncate -s -1M tmp/other; exit 1; fi
+train; printf '%2097152s' >>"$1/last.json")");
+  EXPECT_EQ(on_tmpfs("12M", run), 2) << output;
+  EXPECT_EQ(verdict(), "ERROR no_room");
+}
+
 TEST_F(Disk, OnlyAFileThatAResumeLeftAsItWasIsSharedAndOnlyOnceTheResumeIsOver) {
   script(R"(cd "$1"; if resumed; then
   stat -c %h same >../../../links; touch -r edited time; printf x 1<>edited; touch -r time edited; rm time

@@ -58,13 +58,13 @@ void require_size_within(const fs::path& file, std::uint64_t most, std::string_v
                       fmt::format("larger than {}, the limit for {}", show_bytes(most), kind));
 }
 
-bool is_disk_full(const fs::path& folder) {
+bool is_disk_full(const fs::path& folder, std::uint64_t needed) {
   constexpr std::uint64_t kCrumbs = std::uint64_t{64} << 10U;
   struct statvfs disk{};
   if (statvfs(folder.c_str(), &disk) != 0) return false;
   const std::uint64_t blocks = geteuid() == 0 ? disk.f_bfree : disk.f_bavail;
   // A file system that does not count blocks says that it has none. One that makes inodes on demand may too.
-  return (disk.f_blocks > 0 && blocks * disk.f_frsize < kCrumbs) ||
+  return (disk.f_blocks > 0 && blocks * disk.f_frsize < needed + kCrumbs) ||
          (disk.f_files > 0 && disk.f_ffree == 0 && cannot_create_a_file(folder));
 }
 

@@ -10,8 +10,8 @@ std::uint64_t size_now(const fs::path& file);
 // Refuses a file of more than `most` bytes without reading it. `kind` is such as "a TOML file".
 void require_size_within(const fs::path& file, std::uint64_t most, std::string_view kind);
 
-// Whether the file system of `folder` has next to no bytes, or no inode, left for this user.
-bool is_disk_full(const fs::path& folder);
+// Whether the file system of `folder` has next to no bytes beyond `needed`, or no inode, left for this user.
+bool is_disk_full(const fs::path& folder, std::uint64_t needed = 0);
 
 // Copies a file or a folder to a new path. Links stay links, special files are left out, and modification
 // times are kept, since a trainer may pick its newest checkpoint by them.

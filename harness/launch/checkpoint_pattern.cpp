@@ -49,6 +49,12 @@ std::array<std::int64_t, 4> last_written(const Saved& saved) {
 
 }  // namespace
 
+std::uint64_t Saved::bytes() const {
+  std::uint64_t sum = 0;
+  for (const auto& [file, stamp] : stamps) sum += static_cast<std::uint64_t>(stamp[2]);
+  return sum;
+}
+
 CheckpointPattern::CheckpointPattern(const std::string& pattern, std::optional<std::string> except,
                                      Locate locate)
     : pattern_(pattern), except_(std::move(except)), locate_(std::move(locate)) {

@@ -10,7 +10,8 @@
 
 namespace ckptcheck {
 
-// Tells whether the files of a checkpoint were written or replaced.
+// Tells whether the files of a checkpoint were written or replaced: each has its time in two parts, its size
+// and its inode.
 using Stamps = std::map<fs::path, std::array<std::int64_t, 4>>;
 
 struct Saved {
@@ -18,6 +19,7 @@ struct Saved {
   std::optional<std::int64_t> step;  // if its name has one
   Stamps stamps;
 
+  std::uint64_t bytes() const;
   bool operator==(const Saved&) const = default;
 };
 

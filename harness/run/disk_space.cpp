@@ -57,6 +57,14 @@ void judge_disk_space_complaints(const RunResult& run, TrainerTraits& traits) {
   if (signal == SIGXFSZ && has_file_size_limit())
     no_disk_space(run, "a file reached the limit that `ulimit -f` sets");
 
+  // A script may remove its half-written save as it fails, and not every library names the cause.
+  const bool has_crashed = run.exit.kind == Exit::Kind::kExited && !run.exit.succeeded();
+  if (has_crashed && !run.spec().expected_to_fail && traits.example &&
+      is_disk_full(run.request.case_folder, traits.example->bytes())) {
+    no_disk_space(run, fmt::format("it failed, and a checkpoint of {} does not fit into what is left",
+                                   show_bytes(traits.example->bytes())));
+  }
+
   const bool is_sound = run.exit.succeeded() && run.saved && !run.spec().expected_to_fail;
   const Words complaints = unexpected_complaints(run.spec());
   std::ifstream log(run.log());
