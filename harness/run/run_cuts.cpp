@@ -74,7 +74,8 @@ void Runs::place_signalled_cut(RunId run) {
 // Whether `next` can only have gone on from the last save of `saver`, whatever step that holds.
 bool Runs::took_last_save(const RunResult& saver, const RunResult& next) const {
   if (CheckpointPattern(trainer().checkpoint, trainer().metrics).is_fixed()) return true;
-  if (!saver.signal) return false;
+  // Only the weights in a trace can tell the step of a save whose name has none.
+  if (!saver.signal && !saver.is_probed()) return false;
   Words read;
   for (const auto& [path, file] : next.files) {
     if (file.is_checkpoint && file.was_read) read.push_back(path);
