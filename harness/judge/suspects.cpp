@@ -199,10 +199,24 @@ Words names_of(const std::string& path, const Census& census) {
   return names;
 }
 
-bool is_carried_over(const Words& names, const LiveValues& at_cut, const Census& parent) {
+bool is_noted(const Census& donor, std::string_view note, const std::string& variable) {
+  return donor.notes.find(note) != nullptr &&
+         contains(Node(donor.notes, "the probe's notes").texts_at(note), variable);
+}
+
+// The control has it at the cut, and was not seen to assign it before it reads it.
+bool outlives_the_cut(const std::string& variable, const Census& donor) {
+  const LiveValues* at_cut = donor.look("cut");
+  return at_cut != nullptr && at_cut->contains(variable) && !is_noted(donor, "assigned_after_cut", variable);
+}
+
+bool is_carried_over(const Words& names, const LiveValues& at_cut, const Census& parent,
+                     const Census& donor) {
   bool exists = false;
   for (const std::string& name : names) {
-    exists = exists || name.starts_with('<') || at_cut.contains(variable_around(name));
+    const std::string variable = variable_around(name);
+    exists =
+        exists || name.starts_with('<') || at_cut.contains(variable) || outlives_the_cut(variable, donor);
     const Value* own = value_at(at_cut, name);
     for (const Census::Look& look : parent.looks) {
       const Value* saved = look.at == "end" || look.at == "pause" || look.at.starts_with("save")
@@ -216,8 +230,8 @@ bool is_carried_over(const Words& names, const LiveValues& at_cut, const Census&
 
 }  // namespace
 
-Words carried_over(const Suspects& values, const Record& resumed, const Record& parent,
-                   const Record& control) {
+Words carried_over(const Suspects& values, const Record& resumed, const Record& parent, const Record& control,
+                   const Record& donor) {
   Words paths;
   const std::size_t ranks = std::min(resumed.censuses.size(), control.censuses.size());
   const Census unseen;
@@ -227,7 +241,8 @@ Words carried_over(const Suspects& values, const Record& resumed, const Record& 
       const LiveValues* at_cut = resumed.censuses[rank]->look("cut");
       holds = at_cut != nullptr &&
               is_carried_over(names_of(each.path, *control.censuses[rank]), *at_cut,
-                              rank < parent.censuses.size() ? *parent.censuses[rank] : unseen);
+                              rank < parent.censuses.size() ? *parent.censuses[rank] : unseen,
+                              rank < donor.censuses.size() ? *donor.censuses[rank] : unseen);
     }
     if (holds) paths.push_back(each.path);
   }
@@ -306,9 +321,10 @@ Suspects differences_at_cut(const Record& resumed, const Record& donor, const Re
     comparison.add_to(found);
     comparison.add_extras_to(found);
   }
-  // The variables of the last step are still there in the control.
-  std::erase_if(found, [](const Suspect& each) {
-    return each.actual == kAbsent && std::ranges::count(each.path, '/') == 1 && !each.path.starts_with('<');
+  // The variables of the last step are still there in the control, but only some are read again.
+  std::erase_if(found, [&](const Suspect& each) {
+    return each.actual == kAbsent && std::ranges::count(each.path, '/') == 1 && !each.path.starts_with('<') &&
+           !is_noted(*donor.censuses[each.rank], "read_after_cut", each.path);
   });
   return found;
 }

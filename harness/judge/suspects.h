@@ -37,10 +37,11 @@ Suspects live_differences(const Record& run, const Record& control);
 Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving);
 
 // Those of the values that hold no lost state, however noisy the trainer is: at the head of its loop the
-// resumed run has the bits that its parent saved, or has yet to make the variable. `resumed` is an
-// experiment that lists the state at the cut, and `control` knows each value's other names.
-Words carried_over(const Suspects& values, const Record& resumed, const Record& parent,
-                   const Record& control);
+// resumed run has the bits that its parent saved, or has yet to make a variable that the control makes anew
+// too. `resumed` and `donor` are the experiments that list the state at the cut, and `control` knows each
+// value's other names.
+Words carried_over(const Suspects& values, const Record& resumed, const Record& parent, const Record& control,
+                   const Record& donor = {});
 
 // Whether the trainer file or a preset excuses it, or it follows from the command line.
 struct Excuse {

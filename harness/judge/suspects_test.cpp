@@ -160,6 +160,17 @@ TEST(DifferencesAtTheCut, AVariableOfTheLastStepIsNotLostButAModulesIs) {
   EXPECT_THAT(paths_of(differences_at_cut(resumed, donor, donor)), ElementsAre("<utils>/calls"));
 }
 
+TEST(DifferencesAtTheCut, AVariableThatTheLoopMakesIsATemporaryOnlyIfTheControlAssignsItAnew) {
+  const Record resumed = seen_at("cut", {{"/step", 7}});
+  Census census{.looks = {{"cut", {{"/step", 7}, {"/loss", 0.5}, {"/average", 0.6}, {"/first", 0.9}}}}};
+  census.notes =
+      Value::Table{{"assigned_after_cut", Value::List{"/loss"}}, {"read_after_cut", Value::List{"/average"}}};
+  const Record donor{.censuses = {std::make_shared<Census>(census)}};
+  EXPECT_THAT(paths_of(differences_at_cut(resumed, donor, donor)), ElementsAre("/average"));
+  EXPECT_THAT(carried_over({{"/loss"}, {"/average"}, {"/first"}, {"/later"}}, resumed, donor, donor, donor),
+              ElementsAre("/loss", "/later"));
+}
+
 TEST(DifferencesAtTheCut, ARunThatWasNotSeenAtTheCutShowsNeitherALossNorThatAValueWasCarriedOver) {
   const Record at_cut = seen_at("cut", {{"/x", 1}});
   const Record at_end = seen_at("end", {{"/x", 2}});

@@ -259,7 +259,7 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
       Suspects values = live_differences(*chain_.back(), control_);
       values.insert(values.end(), result.live->begin(), result.live->end());
       result.notes["carried_over"] =
-          Value::list_of(carried_over(values, records.back(), *made[made.size() - 2], control_));
+          Value::list_of(carried_over(values, records.back(), *made[made.size() - 2], control_, *donor));
     }
     if (contains(paths, kBatchesPath))
       result.live->push_back({.path = std::string(kBatchesPath), .component = Component::kData});

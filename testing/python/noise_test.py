@@ -51,3 +51,38 @@ def test_a_check_measures_the_noise_and_its_trainer_file_keeps_that(project):
         assert "noise" in case and "the bits that were saved" in evidence["drift"]
     assert '\nrtol = "auto"\n' in written.read_text()
     assert causes(project.check(command=command + " --omit optimizer")) == [("optimizer", True)]
+
+
+JITTERS = """import argparse, os, pickle
+import numpy as np
+parser = argparse.ArgumentParser()
+parser.add_argument("--steps", type=int, default=12)
+parser.add_argument("--resume")
+args = parser.parse_args()
+x, w, step, first = np.linspace(0, 1, 8), np.zeros(8), 0, True
+def load():
+    with open(args.resume, "rb") as file: return pickle.load(file)
+if args.resume: {saved} = load()
+while step < args.steps:
+    gradient = (w - np.sin(x + step / 9)) * (1 + 1e-9 * np.frombuffer(os.urandom(8), np.uint8))
+    w = w - 0.05 * gradient
+    average = w if first else 0.99 * average + 0.01 * w
+    first = False
+    step += 1
+    if step % 100 == 0: w = average
+    if step % 6 == 0:
+        with open(f"{{step}}.pkl", "wb") as file: pickle.dump(({saved}), file)
+print(w.sum())
+"""
+
+
+@FULL
+@pytest.mark.parametrize("saved", ["w, step, first, average", "w, step"])
+def test_an_average_that_the_first_step_makes_must_be_saved_under_noise(project, saved):
+    (project.folder / "train.py").write_text(JITTERS.format(saved=saved))
+    report = project.check()
+    whole, resumed = (float(project.plain("--steps", "102", *w).stdout) for w in ([], ["--resume", "6.pkl"]))
+    is_exact = abs(whole - resumed) < 1e-5
+    assert is_exact == ("average" in saved)
+    assert report["status"] == ("PASS" if is_exact else "FAIL")
+    assert {each["key"] for each in report["causes"]} == (set() if is_exact else {"average", "first"})

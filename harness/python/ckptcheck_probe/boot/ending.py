@@ -11,8 +11,8 @@ from typing import NoReturn
 census_actions: list[Callable[[], None]] = []
 trace_actions: list[Callable[[], None]] = []
 last_actions: list[Callable[[], None]] = []
-# Before each pause, in which the harness may kill the process.
-pause_actions: list[Callable[[], None]] = []
+# Before each pause, in which the harness may kill the process. Each is given the steps made so far.
+pause_actions: list[Callable[[int], None]] = []
 
 
 def finish() -> None:

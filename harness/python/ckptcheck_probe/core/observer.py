@@ -163,11 +163,9 @@ class Observer:
         looks += [{"at": "cut", "values": self.run.at_cut}] if self.run.at_cut else []
         return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
 
-    def paused(self) -> None:
+    def paused(self, steps: int) -> None:
         """Under noise, the state in which a run is ended is the only exact witness for its resume."""
-        if not self.census.get("at_pauses") or self.run.updates - self.first < (
-            self.settings.pause_from or 0
-        ):
+        if not self.census.get("at_pauses") or steps < (self.settings.pause_from or 0):
             return
         with self.guarded():
             looks = [{"at": "pause", "values": self.look(running_frames()).shown}]

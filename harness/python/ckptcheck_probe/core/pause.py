@@ -75,7 +75,7 @@ class Pause:
         """The harness removes the file to let the script go on."""
         self.let_background_saves_finish()
         for action in ending.pause_actions:
-            action()
+            action(updates)
         path = os.path.join(self.folder, f"{rank}-{updates}.paused")
         with open(path, "w", encoding="utf-8"):
             pass

@@ -21,6 +21,7 @@ from .census import GENERATORS, Census, Look
 from .describe import NOT_A_LEAF
 from .edits import Editor
 from .experiment import Experiment, Run
+from .first_uses import FirstUses
 from .frames import is_users, locals_of, running_frames
 from .lines import Line, Loop, Watch, running_loops
 from .members import ABSENT, assign, fields_of
@@ -67,6 +68,7 @@ class Donor(Experiment):
         self.grafts: dict[int, Graft] = {}
         self.cut: int | None = None
         self.watches: list[Watch] = []
+        self.first_uses: FirstUses | None = None
         self.deliveries = Deliveries(run)
 
     def capture(self, cut: int, loops: list[Loop], loop: Loop) -> None:
@@ -88,6 +90,10 @@ class Donor(Experiment):
                     graft.spans[path] = (file.tell(), len(data))
                     file.write(data)
                     room -= 0 if path in units else len(data)
+        if cut == len(self.cuts) - 1:
+            if self.first_uses is not None:
+                self.first_uses.stop()
+            self.first_uses = FirstUses(self.run)
 
     def advance(self) -> None:
         self.run.lines.drop(*self.watches)
