@@ -12,7 +12,7 @@ batch_size = "--batch-size {value}"
 other_data = "--data-seed 2"
 """
 SCRIPTS = {
-    "hf_trainer": ("", "checkpoint-{step}"),
+    "hf_trainer": ("--save-every 3", "checkpoint-{step}"),
     "lightning_trainer": ("--fix rng+data --save numbered", "step={step}.ckpt"),
 }
 

@@ -52,7 +52,7 @@ app.run(lambda _: train(12, flags.FLAGS.restore_path))""",
 def main(config): train(**config.run)
 main()""",
         "",
-        "run.resume={checkpoint}",
+        'run.resume="{checkpoint}"',
     ),
     "omegaconf": (
         """from omegaconf import OmegaConf

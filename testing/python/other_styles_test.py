@@ -62,8 +62,8 @@ def test_a_lightning_callbacks_lost_count_gets_lightnings_own_remedy(harness):
         "train = 'python train.py {out} {total}'\nresume = 'python train.py {out} {total} {checkpoint}'\n"
         "checkpoint = '{out}/step={step}.ckpt'\ntotal = 12\n"
     )
-    [cause] = harness.run(trainer, "restart/cuts", "--only", "*compile=false", "--cuts", "6", "--fast")[
-        "causes"
-    ]
+    report = harness.run(trainer, "restart/cuts", "--only", "*compile=false", "--cuts", "6", "--fast")
+    # Lightning loses its data position too.
+    [cause] = [each for each in report["causes"] if each["component"] != "data"]
     assert cause["key"].endswith(".batches") and cause["verified"]
     assert "the callback's state_dict()" in cause["remedy"]
