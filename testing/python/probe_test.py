@@ -141,6 +141,23 @@ def test_a_full_graph_compiles_once_and_its_batches_are_seen(tmp_path, making):
     assert "norm.running_mean" in events["end"][0]["state"]["buffers"]
 
 
+def test_a_function_whose_loaders_workers_ignore_sigterm_still_ends(tmp_path):
+    events, _ = run_source(
+        tmp_path,
+        """
+        import signal
+        signal.alarm(120)
+        def train():
+            shield = lambda _: signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            rows = iter(torch.utils.data.DataLoader(batches, None, num_workers=1, worker_init_fn=shield))
+            for _ in range(2):
+                update(model(next(rows)))
+        train()
+        """,
+    )
+    assert (len(events["step"]), len(events["end"])) == (2, 1)
+
+
 def test_a_compiled_function_may_hold_the_whole_step(tmp_path):
     events, _ = run_source(
         tmp_path,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import inspect
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -40,6 +42,19 @@ def release(frame: FrameType, made_an_update: bool) -> None:
     for name, value in locals_of(frame).items():
         if name not in shared and is_temporary(value, made_an_update):
             set_local(frame, name, None)
+
+
+def clear(frames: Iterable[FrameType]) -> None:
+    """With their callers, as far as those have returned."""
+    callers: dict[FrameType, None] = {}
+    for each in frames:
+        frame: FrameType | None = each
+        while frame is not None:
+            callers[frame], frame = None, frame.f_back
+    for each in callers:
+        if not each.f_code.co_flags & MAY_GO_ON:
+            with contextlib.suppress(RuntimeError):  # it is still running
+                each.clear()
 
 
 class HeldFrames:

@@ -77,7 +77,7 @@ def install() -> None:
         (scaler + ".step", steps.scaler_step),
         ("nn.Module.load_state_dict", state.load_model),
         (loader + ".__init__", loaders.start_epoch),
-        ("utils.data.dataloader._MultiProcessingDataLoaderIter.__init__", loaders.start_epoch),
+        ("utils.data.dataloader._MultiProcessingDataLoaderIter.__init__", loaders.start_workers),
         (loader + "._reset", loaders.restart_epoch),
         (loader + "._next_index", loaders.request_batch),
         (loader + ".__next__", loaders.fetch_batch),

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import multiprocessing.util
+
 import torch
 
 from ... import discovery
+from ...boot import ending
 from ...core.signal_gate import GATE
 from .attachment import Args, Attachment, Keywords
+from .held_frames import clear
 from .recorder import Recorder
 from .shim import Observation
 
@@ -14,6 +18,21 @@ from .shim import Observation
 class LoaderHooks:
     def __init__(self, attachment: Attachment) -> None:
         self.attachment = attachment
+        self.before_workers_end: multiprocessing.util.Finalize | None = None
+
+    def start_workers(self, recorder: Recorder, args: Args, keywords: Keywords) -> Observation:
+        if self.before_workers_end is None:
+            self.before_workers_end = multiprocessing.util.Finalize(None, self.let_go, exitpriority=100)
+        yield from self.start_epoch(recorder, args, keywords)
+
+    def let_go(self) -> None:
+        """A frame that the probe holds may keep a loader's workers alive.
+
+        At its exit Python sends them SIGTERM and waits, which is for ever if they ignore that signal.
+        """
+        if (recorder := self.attachment.recorder) is not None and multiprocessing.active_children():
+            ending.finish()
+            clear([*recorder.held.running, *recorder.scopes.frames.values()])
 
     def in_loader(self, recorder: Recorder, place: str | None) -> Observation:
         outermost = self.attachment.depth == 0 and not recorder.is_brief
