@@ -90,6 +90,10 @@ class Searcher {
       Groups& rest = all.emplace_back(lasting);
       rest.erase(rest.begin() + static_cast<std::ptrdiff_t>(left_out));
     }
+    // A flag of the first pass may have the loop start a restored value afresh.
+    const Groups flags =
+        those([](const Suspect& each) { return is_of_the_resume(each) && each.actual == Value(true); });
+    if (!flags.empty() && !lasting.empty()) all.push_back(lasting + flags);
     Groups singles = lasting + moving + fixed + of_the_resume;
     singles.resize(std::min(singles.size(), kMostSingles));
     for (const Group& each : singles) all.push_back(Groups{each} + units);
