@@ -158,6 +158,19 @@ def test_a_function_whose_loaders_workers_ignore_sigterm_still_ends(tmp_path):
     assert (len(events["step"]), len(events["end"])) == (2, 1)
 
 
+def test_a_deque_in_the_optimizers_state_is_seen(tmp_path):
+    events, _ = run_source(
+        tmp_path,
+        """
+        import collections
+        update(model(batches[0]))
+        optimizer.state[model.a.bias]["recent"] = collections.deque([0.25])
+        """,
+    )
+    state = events["end"][0]["state"]["optimizer"]
+    assert [value for key, value in state.items() if "recent" in key] == [0.25]
+
+
 def test_a_compiled_function_may_hold_the_whole_step(tmp_path):
     events, _ = run_source(
         tmp_path,
@@ -224,6 +237,11 @@ def test_hashes_depend_on_values_alone_and_need_little_memory(tmp_path):
         assert transposed != digest(large.T)
         assert digest(torch.zeros(2)) != digest(-torch.zeros(2))
         assert digest(torch.eye(3).to_sparse()) != digest(2 * torch.eye(3).to_sparse())
+        ones = lambda scale: torch.quantize_per_tensor(scale * torch.ones(3), scale, 0, torch.qint8)
+        assert digest(ones(1.0)) == digest(ones(1.0)) != digest(ones(2.0))
+        zeros = torch.zeros(2).long()
+        rows = lambda s: torch.quantize_per_channel(s[:, None], s.double(), zeros, 0, torch.qint8)
+        assert digest(rows(torch.ones(2))) != digest(rows(2 * torch.ones(2)))
         assert digest(torch.ones(3, dtype=torch.bfloat16)).startswith("bfloat16[3] ")
         print("done")
         """,

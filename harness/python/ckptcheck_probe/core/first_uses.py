@@ -24,11 +24,11 @@ def reads_by_line(file: str) -> dict[int, set[str]]:
     """Without a name that an earlier statement of the same line assigns."""
     nodes = list(ast.walk(tree_of(file)))
     assigned: dict[tuple[int | None, str], int] = {}
-    for node in nodes:
-        for target in node.targets if isinstance(node, ast.Assign) else []:
+    for statement in (each for each in nodes if isinstance(each, ast.Assign)):
+        for target in statement.targets:
             for name in ast.walk(target):
                 if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store):
-                    assigned.setdefault((node.end_lineno, name.id), node.end_col_offset or 0)
+                    assigned.setdefault((statement.end_lineno, name.id), statement.end_col_offset or 0)
     increased = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
     reads = defaultdict(set)
     for node in nodes:

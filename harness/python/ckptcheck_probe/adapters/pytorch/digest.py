@@ -68,7 +68,9 @@ def checksum(tensor: torch.Tensor) -> str | float:
         if is_scalar(tensor):
             number: float = tensor.detach().item()
             return number
-        pieces = ((each.data_ptr(), each.numel() * each.element_size()) for each in pieces_of(tensor, True))
+        # A file keeps a quantized tensor's scale apart from its integers.
+        held = tensor.int_repr() if STYLE.as_files and tensor.is_quantized else tensor
+        pieces = ((each.data_ptr(), each.numel() * each.element_size()) for each in pieces_of(held, True))
         return f"{type_of(tensor)} {hash_pieces(pieces)}"
 
 

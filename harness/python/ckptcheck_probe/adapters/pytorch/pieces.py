@@ -37,6 +37,13 @@ def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor] | None:
     return list(filter(torch.is_tensor, held))
 
 
+def quantizer_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The scales and the zero points."""
+    if tensor.qscheme() == torch.per_tensor_affine:
+        return [torch.tensor([tensor.q_scale(), tensor.q_zero_point()], dtype=torch.float64, device="cpu")]
+    return [tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()]
+
+
 def pieces_of(tensor: torch.Tensor, on_host: bool) -> Iterator[torch.Tensor]:
     """Each is valid until the next."""
     if (inner := inner_tensors(tensor)) is not None:
@@ -45,7 +52,8 @@ def pieces_of(tensor: torch.Tensor, on_host: bool) -> Iterator[torch.Tensor]:
         return
     tensor = tensor.detach()
     if tensor.is_quantized:
-        yield from pieces_of(tensor.int_repr(), on_host)
+        for each in (tensor.int_repr(), *quantizer_of(tensor)):
+            yield from pieces_of(each, on_host)
     elif tensor.is_nested:
         for row in tensor.unbind():
             yield from pieces_of(row, on_host)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -19,7 +20,7 @@ def members_of(value: object) -> list[tuple[str, object]] | None:
     """What a container holds. Of other objects, only those that are made to carry data are opened."""
     if isinstance(value, Mapping):
         return [(str(key), item) for key, item in value.items() if isinstance(key, (str, int))]
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, deque)):
         return list(zip(getattr(value, "_fields", map(str, range(len(value)))), value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value)]
