@@ -56,7 +56,9 @@ class Investigation {
   std::optional<Ruling> excuse(const Suspect& suspect, bool controls_differ) const {
     if (const auto excuse = excuse_for(suspect, policy_, versions_))
       return Ruling{excuse->is_declared ? kDeclared : kLaunch, excuse->evidence, false};
-    if (!controls_differ) return std::nullopt;
+    // Noisy controls may round to the same float by chance.
+    if (!controls_differ)
+      return judgement_.is_noisy && is_within_noise(suspect) ? excuse_if_carried_over(suspect) : std::nullopt;
     if (suspect.is_a("rng"))
       return Ruling{kInert, "this RNG is not seeded, and two unbroken runs train alike all the same", false};
     // What follows the hash seed in a container may act later, as a vocabulary does.
@@ -80,21 +82,28 @@ class Investigation {
     return losses.empty() || first_gap(losses, trial_.whole().metrics, {}).has_value();
   }
 
-  // That the controls differ in it too excuses nothing, since a lost best score or momentum is as noisy as a
-  // restored one.
-  std::optional<Ruling> excuse_under_noise(const Suspect& suspect) const {
-    if (suspect.actual.as<double>() != nullptr && suspect.expected.as<double>() != nullptr &&
-        judgement_.noise) {
-      const double size = std::abs(suspect.expected.number());
-      const double level = judgement_.noise->losses.value_or(Noise::Level{}).noise;
-      const Distance distance{std::abs(suspect.actual.number() - suspect.expected.number()), level * size,
-                              size, 0x1p-20 * size};
-      if (std::isfinite(size) && Limits::of_losses(false).fit(distance) == Fit::kWithin)
-        return Ruling{kNoisy, "it is within the noise of the loss", false};
-    }
+  bool is_within_noise(const Suspect& suspect) const {
+    if (suspect.actual.as<double>() == nullptr || suspect.expected.as<double>() == nullptr ||
+        !judgement_.noise)
+      return false;
+    const double size = std::abs(suspect.expected.number());
+    const double level = judgement_.noise->losses.value_or(Noise::Level{}).noise;
+    const Distance distance{std::abs(suspect.actual.number() - suspect.expected.number()), level * size, size,
+                            0x1p-20 * size};
+    return std::isfinite(size) && Limits::of_losses(false).fit(distance) == Fit::kWithin;
+  }
+
+  std::optional<Ruling> excuse_if_carried_over(const Suspect& suspect) const {
     const ExperimentResult* listed = laboratory_.run({Experiment::Kind::kResume});
     if (listed == nullptr || !contains(listed->carried_over(), suspect.path)) return std::nullopt;
     return Ruling{kNoisy, "the resumed run starts with the bits that were saved, or makes it anew", false};
+  }
+
+  // That the controls differ in it too excuses nothing, since a lost best score or momentum is as noisy as a
+  // restored one.
+  std::optional<Ruling> excuse_under_noise(const Suspect& suspect) const {
+    if (is_within_noise(suspect)) return Ruling{kNoisy, "it is within the noise of the loss", false};
+    return excuse_if_carried_over(suspect);
   }
 
   // One rare event may set a noisy run far apart, but not the same resume when it is made again.

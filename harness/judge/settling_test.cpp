@@ -158,6 +158,18 @@ TEST_F(Settling, UnderNoiseAFloatIsClearedOnlyWithinTheNoiseOfTheLoss) {
   EXPECT_EQ(verdict("best"), "FAIL lost");
 }
 
+TEST_F(Settling, UnderNoiseAFloatOnWhichTheControlsAgreeMustBeBothCloseAndCarriedOver) {
+  measure_noise();
+  lost_later = {"/loss"};
+  differs("/loss", 0.5002, 0.5, 0.5);
+  notes["carried_over"] = Value::List{};
+  EXPECT_EQ(verdict("loss"), "FAIL lost");
+  notes["carried_over"] = Value::List{"/loss"};
+  EXPECT_EQ(verdict("loss"), "PASS noisy");
+  differs("/loss", 0.6, 0.5, 0.5);
+  EXPECT_EQ(verdict("loss"), "FAIL");
+}
+
 TEST_F(Settling, UnderNoiseOtherStateIsClearedOnlyIfTheResumeStartsWithItsSavedBits) {
   measure_noise();
   lost_later = {"/state"};
