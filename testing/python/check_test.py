@@ -225,3 +225,27 @@ def test_a_numbered_save_inside_an_accumulation_window_is_judged_as_plain_runs_s
     assert is_exact == bool(restore)
     assert report["status"] == ("PASS" if is_exact else "FAIL")
     assert {each["component"] for each in report["causes"]} == (set() if is_exact else {"gradients"})
+
+
+LISTS_ITS_LOADER = """import argparse, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--resume")
+args = parser.parse_args()
+torch.manual_seed(0)
+model, loader, done = torch.nn.Linear(4, 1), torch.utils.data.DataLoader(torch.randn(2, 4)), 0
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+if args.resume:
+    weights, done = torch.load(args.resume)
+    model.load_state_dict(weights)
+while done < 60:
+    for row in list(loader):
+        optimizer.zero_grad(); model(row).square().mean().backward(); optimizer.step()
+        done += 1
+    if done % 20 == 0: torch.save((model.state_dict(), done), "last.pt")
+"""
+
+
+@FULL
+def test_an_epoch_ends_although_the_next_iterator_has_the_same_address(project):
+    (project.folder / "train.py").write_text(LISTS_ITS_LOADER)
+    assert project.check()["discovered"]["epoch_ends"] == list(range(2, 60, 2))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +46,8 @@ class Sightings:
         self.is_training = False
         self.has_written = True  # since the counters were last listed
         self.counts = 0
-        self.batch: tuple[int, int] | None = None  # the last loader's iterator, and its batches so far
+        self.iterator: Callable[[], object] = lambda: None  # the last loader's
+        self.batch: tuple[int, int] | None = None  # that iterator's number, and its batches so far
         self.last: tuple[tuple[int, int] | None, object] = (None, None)
 
     def write(self, event: str, **fields: object) -> None:
@@ -61,7 +63,10 @@ class Sightings:
                 action()
 
     def fetched(self, iterator: object) -> None:
-        self.batch = (id(iterator), getattr(iterator, "_num_yielded", 0))
+        # A new iterator often has the address of the one before it, so id() cannot tell them apart.
+        number = (self.batch[0] if self.batch else 0) + (self.iterator() is not iterator)
+        self.iterator = weakref.ref(iterator)
+        self.batch = (number, getattr(iterator, "_num_yielded", 0))
 
     def begins_an_epoch(self) -> bool:
         """Its loader has begun again. Without one, a variable or an attribute of that name has changed."""
