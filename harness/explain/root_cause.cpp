@@ -108,9 +108,13 @@ class Explanation {
     if (find_in(causes_, kData) == nullptr && find_in(causes_, kOther) == nullptr &&
         causes_.front().is_input())
       return {};
+    // A step's RNGs are those of its first pass, and a run that resumes inside a window begins with a later
+    // one.
+    const bool began_later = has_fewer_passes(actual(update_), expected(update_));
+    const auto rngs_of = [&](const Step& step) { return began_later ? step.after.state : step.inputs; };
     Differences generators;
     for (const Divergence& each :
-         compare_states(actual(update_).inputs, expected(update_).inputs, update_, Phase::kBatch)) {
+         compare_states(rngs_of(actual(update_)), rngs_of(expected(update_)), update_, Phase::kBatch)) {
       if (each.component == kRng) generators = each.differences;
     }
     std::erase_if(generators, [&](const Difference& generator) {

@@ -21,7 +21,8 @@ Divergences compare_step(const Step& actual, const Step& expected, std::int64_t 
   Differences computed;
   if (actual.gradients && expected.gradients && tolerance.is_bitwise())
     computed = compare(*actual.gradients, *expected.gradients);
-  if (computed.empty() && actual.loss && expected.loss) {
+  const bool is_comparable = tolerance.is_bitwise() || !has_partial_loss(actual, expected);
+  if (computed.empty() && actual.loss && expected.loss && is_comparable) {
     computed = compare({{"loss", Value(*actual.loss)}}, {{"loss", Value(*expected.loss)}}, tolerance);
   }
   if (!computed.empty()) found.push_back({step, Phase::kGradients, kGradients, computed});
@@ -40,6 +41,21 @@ Divergences compare_step(const Step& actual, const Step& expected, std::int64_t 
 }
 
 }  // namespace
+
+bool has_fewer_passes(const Step& actual, const Step& expected) {
+  const auto earlier_inputs = [](const Step& step) {
+    std::ptrdiff_t count = 0;
+    for (const auto& [component, tree] : step.inputs) {
+      for (const auto& [key, leaf] : tree) count += key.find(" (pass -") != std::string::npos ? 1 : 0;
+    }
+    return count;
+  };
+  return earlier_inputs(actual) < earlier_inputs(expected);
+}
+
+bool has_partial_loss(const Step& actual, const Step& expected) {
+  return actual.window_was_open && has_fewer_passes(actual, expected);
+}
 
 bool is_compared(Component component, const Tolerance& tolerance) {
   using enum Component;

@@ -25,6 +25,12 @@ struct Divergence {
 // In order of time, and within a moment with the most likely cause first.
 using Divergences = std::vector<Divergence>;
 
+bool has_fewer_passes(const Step& actual, const Step& expected);
+
+// The probe's loss is a sum over an accumulation window, and a run that resumes inside one makes only its
+// last passes. Without pending gradients, fewer passes are a fault, which the loss may show.
+bool has_partial_loss(const Step& actual, const Step& expected);
+
 // Hashes cannot be close, so under a tolerance the components that arithmetic produces are not compared.
 bool is_compared(Component component, const Tolerance& tolerance);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/judge/divergence.h"
 #include "harness/judge/steps.h"
 
 namespace ckptcheck {
@@ -16,21 +17,21 @@ constexpr double kLossUlps = 4;
 
 double uncapped(const Distance& distance) { return std::max(kNoiseFactor * distance.noise, distance.floor); }
 
-std::vector<std::optional<double>> traced_losses(const Lineage& runs, std::size_t rank) {
-  std::vector<std::optional<double>> losses;
+std::vector<const Step*> traced_steps(const Lineage& runs, std::size_t rank) {
+  std::vector<const Step*> steps;
   for (const Record* run : runs) {
-    for (const Step& step : run->ranks().at(rank)->steps) losses.push_back(step.loss);
+    for (const Step& step : run->ranks().at(rank)->steps) steps.push_back(&step);
   }
-  return losses;
+  return steps;
 }
 
 Pairs traced_pairs(const Lineage& runs, const Lineage& control) {
   Pairs pairs;
   for (std::size_t rank = 0; rank < control.back()->ranks().size(); ++rank) {
-    const auto own = traced_losses(runs, rank);
-    const auto usual = traced_losses(control, rank);
+    const auto own = traced_steps(runs, rank);
+    const auto usual = traced_steps(control, rank);
     for (std::int64_t i = 0; i < std::min(std::ssize(own), std::ssize(usual)); ++i) {
-      if (const auto a = own[i], b = usual[i]; a && b)
+      if (const auto a = own[i]->loss, b = usual[i]->loss; a && b && !has_partial_loss(*own[i], *usual[i]))
         pairs.push_back({run_with(runs, i + 1), step_of(runs, i + 1), *a, *b});
     }
   }

@@ -69,6 +69,22 @@ TEST_F(AutoTolerance, AnExactRestoreUnderSmallNoisePassesAndStatesTheNoise) {
   EXPECT_EQ(verdict(), "INCONCLUSIVE");
 }
 
+TEST_F(AutoTolerance, TheLossOfAWindowsLastPassesCountsUnlessItsGradientsWerePending) {
+  probe_all();
+  add_noise(1e-4);
+  for (Record* run : all()) {
+    for (Step& step : run->trace->steps) step.inputs[kData]["batch/x (pass -2)"] = Value(1);
+  }
+  Step& resumed = second.trace->steps.front();
+  resumed.loss = resumed.loss.value() / 2;
+  resumed.window_was_open = true;
+  EXPECT_EQ(verdict(), "FAIL");
+  resumed.inputs[kData].erase("batch/x (pass -2)");
+  EXPECT_EQ(verdict(), "PASS");
+  resumed.window_was_open = false;
+  EXPECT_EQ(verdict(), "FAIL");
+}
+
 TEST_F(AutoTolerance, NoiseThatOnlyALaterControlShowsIsNoFailure) {
   shift(second, 1e-5);
   shift(later, 1e-5);

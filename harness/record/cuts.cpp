@@ -55,6 +55,21 @@ Record up_to_update(Record run, std::int64_t updates, std::int64_t step) {
   return run;
 }
 
+Censuses counted_from_earlier(const Censuses& censuses, std::int64_t updates) {
+  constexpr std::string_view kUpdate = "update ";
+  Censuses corrected;
+  for (const auto& each : censuses) {
+    Census census = *each;
+    census.updates -= updates;
+    for (Census::Look& look : census.looks) {
+      if (look.at.starts_with(kUpdate))
+        look.at = fmt::format("{}{}", kUpdate, std::stoll(look.at.substr(kUpdate.size())) - updates);
+    }
+    corrected.push_back(std::make_shared<const Census>(std::move(census)));
+  }
+  return corrected;
+}
+
 Record up_to_step(const Record& run, std::int64_t step) {
   Record part = run;
   if (part.trace) part.trace->end.reset();

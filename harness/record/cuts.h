@@ -14,6 +14,10 @@ Record up_to_update(Record run, std::int64_t updates, std::int64_t step);
 Record up_to_actual_cut(const Record& ended, const Record& resumed, std::int64_t step_at_save,
                         bool saves_to_one_path);
 
+// A probe counts on from the updates that its run was told came before it. This corrects the counts in its
+// census, if the cut has since moved back by so many updates.
+Censuses counted_from_earlier(const Censuses& censuses, std::int64_t updates);
+
 // For a run that is resumed from its checkpoint of an earlier step.
 Record up_to_step(const Record& run, std::int64_t step);
 

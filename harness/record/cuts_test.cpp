@@ -30,5 +30,14 @@ TEST(Cuts, TheScalerShowsWhetherASaveCameBeforeOrAfterASkippedStep) {
   EXPECT_EQ(cut_of_a_resume_with(4), 3);
 }
 
+TEST(Cuts, ACensusIsCountedAgainFromACutThatMovedBack) {
+  const Census told{.looks = {{"update 8", {{"/step", Value(6)}}}, {"end"}}, .updates = 12};
+  const Censuses corrected = counted_from_earlier({std::make_shared<const Census>(told)}, 2);
+  EXPECT_EQ(corrected.at(0)->updates, 10);
+  EXPECT_EQ(corrected.at(0)->look("update 8"), nullptr);
+  EXPECT_EQ(corrected.at(0)->look("update 6")->at("/step"), Value(6));
+  EXPECT_NE(corrected.at(0)->look("end"), nullptr);
+}
+
 }  // namespace
 }  // namespace ckptcheck

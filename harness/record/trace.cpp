@@ -37,11 +37,12 @@ Moment read_moment(const Node& event) {
 }
 
 Step read_step(const Node& event) {
-  event.allow({"event", "step", "inputs", "loss", "gradients", "state", "drew"});
+  event.allow({"event", "step", "inputs", "loss", "gradients", "state", "drew", "window_was_open"});
   Step step{.inputs = read_state(event, "inputs"), .after = read_moment(event)};
   if (const auto loss = event.find("loss")) step.loss = read_loss(*loss);
   if (const auto gradients = event.find("gradients")) step.gradients = read_observations(*gradients);
   for (const Node& where : event.fields_at("drew")) step.drew[where.key()] = where.texts();
+  step.window_was_open = event.flag_at("window_was_open");
   return step;
 }
 

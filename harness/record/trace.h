@@ -30,6 +30,7 @@ struct Step {
   std::optional<Tree> gradients;
   Moment after;
   std::map<std::string, Words> drew;  // the RNGs that moved, by where: "step", "loader" or "between"
+  bool window_was_open = false;       // gradients were pending before the run's first backward pass
 
   bool draws(std::string_view generator, std::string_view where = "") const;
 };

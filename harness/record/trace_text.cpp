@@ -31,6 +31,7 @@ Value event_of(const Step& step) {
   if (step.loss) event["loss"] = *step.loss;
   if (step.gradients) event["gradients"] = table_of(*step.gradients);
   for (const auto& [where, generators] : step.drew) event["drew"][where] = Value::list_of(generators);
+  if (step.window_was_open) event["window_was_open"] = true;
   return event;
 }
 

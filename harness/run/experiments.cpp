@@ -42,11 +42,23 @@ Value notes_of(const Record& run) {
 
 bool counts_updates(const Record& run) { return !run.censuses.empty() && run.censuses.front()->updates > 0; }
 
+// The backward passes between a run's last save and the update before it, if the run went on from there.
+std::int64_t pending_at_save(const RunResult& run) {
+  if (run.censuses.empty() || !run.last_save) return 0;
+  std::optional<std::int64_t> fewest;
+  for (const Node& write : Node(run.censuses.front()->notes, "the probe's notes").fields_at("writes")) {
+    const auto counts = write.items();
+    if (!is_inside(write.key(), *run.last_save) || counts.at(0).integer() != run.updates()) continue;
+    fewest = std::min(counts.at(1).integer(), fewest.value_or(counts.at(1).integer()));
+  }
+  return fewest.value_or(0);
+}
+
 // Where a run saved, as its probe counts.
 Value cut_of(const RunResult& run, std::int64_t updates, bool has_optimizer) {
   const bool is_whole =
       !run.censuses.empty() && run.censuses.front()->updates == updates && (!run.was_ended || run.signal);
-  return has_optimizer ? Value::List{updates, is_whole ? run.censuses.front()->pending : 0}
+  return has_optimizer ? Value::List{updates, is_whole ? run.censuses.front()->pending : pending_at_save(run)}
                        : Value::List{run.stop, 0};
 }
 

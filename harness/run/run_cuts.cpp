@@ -160,6 +160,15 @@ void Runs::keep_part(RunId run, Record part) {
   if (moves) move_cut(run, runs_.at(run).stop);
 }
 
+// The run has shown from which update it resumed. Its census and its experiments must count from there.
+void Runs::recount(RunId run) {
+  RunResult& result = runs_.at(run);
+  const std::int64_t before = updates_before(run);
+  if (!result.is_probed() || before == result.plan().updates_before) return;
+  result.censuses = counted_from_earlier(result.censuses, result.plan().updates_before - before);
+  result.request.plan.updates_before = plans_[run].updates_before = before;
+}
+
 void Runs::place_cut(RunId run) {
   const RunResult& result = runs_.at(run);
   const RunPlan& plan = plans_[run];

@@ -182,6 +182,7 @@ const RunResult& Runs::execute_run(RunId run) {
       keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, took_last_save(saver, result)));
     }
     if (saver.is_void() && saver.spec().resume) place_cut_before(*parent, result);
+    recount(run);
     if (!plan.spec->falls_back_to) require_saved_end(saver, result);
   }
   if (result.signal) return place_signalled_cut(run), result;

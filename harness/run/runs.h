@@ -62,6 +62,7 @@ class Runs {
   void move_cut(RunId run, std::int64_t step);
   void keep_part(RunId run, Record part);
   void place_cut(RunId run);
+  void recount(RunId run);
   void count_updates(RunId run);
 
   const Setup& setup_;

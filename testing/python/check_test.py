@@ -1,5 +1,6 @@
 """The verdicts of `ckptcheck check`."""
 
+import json
 import os
 import re
 import shlex
@@ -193,7 +194,7 @@ def test_the_tutorial_goes_as_it_is_written(project):
     assert {each.name for each in project.folder.iterdir()} == {"train.py", "trainer.toml", "report"}
 
 
-SAVES_IN_A_WINDOW = """import argparse, torch
+SAVES_IN_A_WINDOW = """import argparse, os, torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--resume")
 args = parser.parse_args()
@@ -201,17 +202,19 @@ torch.manual_seed(0)
 model, rows, done = torch.nn.Linear(4, 1), torch.randn(24, 4), 0
 optimizer = torch.optim.Adam(model.parameters(), 0.01)
 if args.resume:
-    weights, moments, done, pending = torch.load(args.resume)
-    model.load_state_dict(weights); optimizer.load_state_dict(moments)
+    weights, moments, rng, done, pending = torch.load(args.resume)
+    model.load_state_dict(weights); optimizer.load_state_dict(moments); torch.set_rng_state(rng)
     {restore}
 while done < len(rows):
-    (model(rows[done]) - 1).square().mean().backward()
+    (model(rows[done]) - torch.rand(1)).square().mean().backward()
     done += 1
     if done % 4 == 0:
+        model.weight.grad *= 1 + {noise} * torch.tensor(list(os.urandom(4)))
         optimizer.step(); optimizer.zero_grad()
     if done % 6 == 0:
         pending = [each.grad for each in model.parameters()]
-        torch.save((model.state_dict(), optimizer.state_dict(), done, pending), f"{{done}}.pt")
+        state = model.state_dict(), optimizer.state_dict(), torch.get_rng_state(), done, pending
+        torch.save(state, f"{{done}}.pt")
 print(model.weight.tolist())
 """
 
@@ -219,9 +222,21 @@ print(model.weight.tolist())
 @FULL
 @pytest.mark.parametrize("restore", ["model.weight.grad, model.bias.grad = pending", ""])
 def test_a_numbered_save_inside_an_accumulation_window_is_judged_as_plain_runs_show(project, restore):
-    (project.folder / "train.py").write_text(SAVES_IN_A_WINDOW.format(restore=restore))
+    (project.folder / "train.py").write_text(SAVES_IN_A_WINDOW.format(restore=restore, noise=0))
     report = project.check()
     is_exact = project.plain().stdout == project.plain("--resume", "6.pt").stdout
+    assert is_exact == bool(restore)
+    assert report["status"] == ("PASS" if is_exact else "FAIL")
+    assert {each["component"] for each in report["causes"]} == (set() if is_exact else {"gradients"})
+
+
+@FULL
+@pytest.mark.parametrize("restore", ["model.weight.grad, model.bias.grad = pending", ""])
+def test_a_save_inside_an_accumulation_window_is_judged_under_noise_too(project, restore):
+    (project.folder / "train.py").write_text(SAVES_IN_A_WINDOW.format(restore=restore, noise=1e-7))
+    report = project.check()
+    whole, resumed = (json.loads(project.plain(*words).stdout)[0] for words in ([], ["--resume", "6.pt"]))
+    is_exact = resumed == pytest.approx(whole, abs=1e-5)
     assert is_exact == bool(restore)
     assert report["status"] == ("PASS" if is_exact else "FAIL")
     assert {each["component"] for each in report["causes"]} == (set() if is_exact else {"gradients"})

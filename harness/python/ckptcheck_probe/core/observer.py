@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from .frames import is_users, running_frames
 from .lines import Lines, has_a_function_with_a_loop, loops_around
 from .output import Settings, Table, library_versions, place_in_world, read_settings
 
+MOST_OVERDUE = 4  # updates
 KEPT_LOOKS = 3
 MOST_SAVES = 6
 MOST_UPDATES_IN_A_STEP = 8  # for which the last update is sure to get a look
@@ -119,7 +121,9 @@ class Observer:
         self.ticks.append(time.clock_gettime(time.CLOCK_MONOTONIC))
         may_be_last = run.updates % run.total == 0 and run.updates <= MOST_UPDATES_IN_A_STEP * run.total
         has_doubled = run.updates.bit_length() > (run.updates - count).bit_length()
-        if self.census and (has_doubled or may_be_last):
+        # The checkpoint may be older than the harness took it for, and then this count runs ahead.
+        is_overdue = self.first > 0 and 0 < run.updates - run.total <= MOST_OVERDUE
+        if self.census and (has_doubled or may_be_last or is_overdue):
             with self.guarded():
                 self.place = place_in_world()
                 run.looks.append((run.updates, self.look(running_frames()).shown))
@@ -138,6 +142,8 @@ class Observer:
     def saving(self, path: str) -> None:
         """A script with no optimizer shows no step, but its frames are there when it writes a file."""
         self.trainer = self.trainer or os.getpid()
+        if threading.current_thread() is threading.main_thread():  # another may write an older snapshot
+            self.run.notes.setdefault("writes", {})[path] = [self.run.updates - self.first, self.run.pending]
         is_affordable = self.seconds_looking < 1 + (time.process_time() - self.began) / 10
         has_steps = self.has_optimizer or self.settings.boundary or self.settings.brief_after is not None
         if not self.census or has_steps:

@@ -35,6 +35,7 @@ class Window:
     losses: list[Shown] = field(default_factory=list)
     labels: list[Shown] = field(default_factory=list)
     backward: bool = False
+    was_open: bool = False  # when the run began, which then found gradients before its first backward pass
     restart: Table | None = None  # the whole state, if the updates before it may have been a warm-up
     inputs: Table = field(default_factory=dict)
     optimizers: dict[int, torch.optim.Optimizer] = field(default_factory=dict)  # that make the update
@@ -184,6 +185,8 @@ class Recorder:
 
     def backward(self, loss: object) -> None:
         window = self.open_window()
+        if self.updates == 0 and not window.backward:
+            window.was_open = any(each.grad is not None for each in self.state.trained())
         window.backward = True
         self.held.release_returned()
         self.state.optimizers.note_backward()
@@ -304,6 +307,8 @@ class Recorder:
             fields, inputs = {"state": after}, {"scaler": self.state.scaler()}
         if window.gradients is not None:
             fields["gradients"] = window.gradients
+        if window.was_open:
+            fields["window_was_open"] = True
         losses: Table = {str(index): each for index, each in enumerate(window.losses)}
         look = settle({"fields": fields, "losses": losses, "overflow": window.overflow})
         if losses and not skipped and not look["overflow"]:
