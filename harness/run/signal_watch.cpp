@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "harness/formats/json.h"
 #include "harness/launch/log.h"
 #include "harness/launch/signals.h"
 #include "harness/launch/slurm_jobs.h"
@@ -24,7 +25,8 @@ SignalWatch::SignalWatch(RunResult& run, const TrainerFile& trainer, const Train
   }
 }
 
-// The probe makes this file at the moment for the signal, and waits until we have removed it.
+// At the moment for the signal, the probe writes its run's updates into this file, and waits until we have
+// removed it.
 fs::path SignalWatch::gate(int number) const {
   return run_.probe_folder() / fmt::format("{}.signal", number + 1);
 }
@@ -77,7 +79,7 @@ void SignalWatch::send(const ProcessTree& tree) {
     SignalOutcome& outcome = run_.signal.emplace();
     if (!spec_.kills && (spec_.phase == "save" || spec_.phase == "evaluation"))
       outcome.sent_after =
-          stops_ ? stops_->logged_step() : std::ssize(read_trace(run_.trace_file(), true).steps);
+          stops_ ? stops_->logged_step() : Node(read_json(gate(0)), gate(0).string()).integer(0);
     if (run_.fetch_objects) run_.fetch_objects();
     checkpoints_ = pattern_.find(run_.working);
     files_ = entries_under(run_.working);

@@ -47,7 +47,7 @@ def trainer_for(harness, more=""):
 
 @pytest.mark.parametrize(
     ("handler", "case", "finding"),
-    [pytest.param(*each, marks=[FULL] * (i > 1)) for i, each in enumerate(HANDLERS)],
+    [pytest.param(*each, marks=[FULL] * (i > 2)) for i, each in enumerate(HANDLERS)],
 )
 def test_a_handler_fails_only_where_it_is_unsound(harness, handler, case, finding):
     trainer = trainer_for(

@@ -46,7 +46,10 @@ def noting_signals() -> Iterator[Callable[[], bool]]:
 
 def wait_for_harness(folder: str, name: str) -> None:
     """The harness removes the file once it has acted. A file, unlike a pipe, also serves between machines."""
-    os.close(os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o600))
+    path = os.path.join(folder, name)
+    with open(path + ".part", "w", encoding="utf-8") as file:
+        file.write(str(observer().run.updates - observer().first))
+    os.replace(path + ".part", path)
     while name in os.listdir(folder):
         time.sleep(NAP)
 
