@@ -105,6 +105,7 @@ def test_a_trainer_that_does_not_repeat_itself_is_judged_on_what_does(harness, f
         assert "use_deterministic_algorithms" in case["findings"][0]["remedy"]
 
 
+SCHEDULE = "            sched.step()\n"
 STEP = "            opt.step()\n"
 RESUME = "    if args.resume:\n"
 SAVE = '"batches_consumed": consumed'
@@ -119,11 +120,21 @@ LOAD = '        step = ckpt["step"]\n'
             [
                 RESUME,
                 "    late = torch.optim.lr_scheduler.MultiStepLR(opt, [1000])\n" + RESUME,
-                STEP,
-                STEP + "            late.step()\n",
+                SCHEDULE,
+                SCHEDULE + "            late.step()\n",
             ],
             "FAIL schedule",
             id="an unsaved scheduler whose milestone is yet to come",
+        ),
+        pytest.param(
+            [
+                RESUME,
+                "    late = torch.optim.lr_scheduler.MultiStepLR(opt, [1000])\n" + RESUME,
+                SCHEDULE,
+                "            late.step()\n" + SCHEDULE,
+            ],
+            "PASS",
+            id="an unsaved scheduler whose milestone the next one overwrites",
         ),
         pytest.param(
             [
@@ -333,7 +344,9 @@ def test_a_lenient_load_shows_in_the_key_coverage(harness):
 @FULL
 def test_a_probe_that_fails_steps_aside_and_says_so(harness):
     script = edited(
-        harness, FORWARD, FORWARD + "    __import__('ckptcheck_probe').adapters.pytorch.state.digest = None\n"
+        harness,
+        FORWARD,
+        FORWARD + "    __import__('ckptcheck_probe').adapters.pytorch.state.digest_later = None\n",
     )
     [case] = harness.cuts(harness.trainer(script), "7")
     assert case["status"] == "PASS"
