@@ -242,6 +242,21 @@ def test_a_save_inside_an_accumulation_window_is_judged_under_noise_too(project,
     assert {each["component"] for each in report["causes"]} == (set() if is_exact else {"gradients"})
 
 
+@FULL
+@pytest.mark.parametrize("tolerance", ["", "rtol = 1e-4"])
+@pytest.mark.parametrize("restore", ["model.weight.grad, model.bias.grad = pending", ""])
+def test_a_trainer_file_names_lost_pending_gradients_too(project, restore, tolerance):
+    (project.folder / "train.py").write_text(SAVES_IN_A_WINDOW.format(restore=restore, noise=0))
+    (project.folder / "trainer.toml").write_text(
+        'train = "python train.py"\nresume = "python train.py --resume {checkpoint}"\n'
+        f'out = "."\ncheckpoint = "{{number}}.pt"\ntotal = 6\n{tolerance}'
+    )
+    words = "run restart/cuts --json --only *compile=false --cuts 1 --trainer trainer.toml".split()
+    [case] = json.loads(project.call(*words).stdout)["cases"]
+    assert case["status"] == ("PASS" if restore else "FAIL")
+    assert [each["component"] for each in case["findings"][:1]] == ([] if restore else ["gradients"])
+
+
 LISTS_ITS_LOADER = """import argparse, torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--resume")

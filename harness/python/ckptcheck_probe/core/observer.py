@@ -170,11 +170,14 @@ class Observer:
         return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
 
     def paused(self, steps: int) -> None:
-        """Under noise, the state in which a run is ended is the only exact witness for its resume."""
-        if not self.census.get("at_pauses") or steps < (self.settings.pause_from or 0):
+        """Under noise, the state in which a run is ended is the only exact witness for its resume. With or
+        without noise, its experiments must know of a save inside an accumulation window."""
+        is_witness = self.census.get("at_pauses")
+        saved_in_a_window = any(pending for _, pending in self.run.notes.get("writes", {}).values())
+        if not (is_witness or saved_in_a_window) or steps < (self.settings.pause_from or 0):
             return
         with self.guarded():
-            looks = [{"at": "pause", "values": self.look(running_frames()).shown}]
+            looks = [{"at": "pause", "values": self.look(running_frames()).shown}] if is_witness else []
             record = {"version": 1, "rank": self.rank(), "pending": self.run.pending, "looks": looks}
             self.write({**record, "versions": library_versions()})
 
