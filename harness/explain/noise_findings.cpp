@@ -42,16 +42,19 @@ Finding explain_noise(const Ground& ground, const Noise& noise, const Trial& tri
                 "with them. If a key is not training state, list it under `ignore` in the trainer file.",
             .facts = to_value(level)};
   }
+  const std::string how = ground.differences.empty()
+                              ? fmt::format("by {} in {}, where {} unbroken runs differ by {}",
+                                            amount(level.gap), what, noise.controls, amount(level.noise))
+                              : fmt::format("in what it saves, but did not when it was made again: {}",
+                                            summarise(ground.differences));
   return {.code = "beyond_noise",
-          .message = fmt::format(
-              "Run \"{}\" differs from run \"{}\" by {} in {}, where {} unbroken runs differ by {}.",
-              trial.last().name, trial.whole().name, amount(level.gap), what, noise.controls,
-              amount(level.noise)),
+          .message = fmt::format("Run \"{}\" differs from run \"{}\" {}.", trial.last().name,
+                                 trial.whole().name, how),
           .why = "That is more than the noise explains, but one rare event in a noisy run could do the same.",
           .remedy =
               "Check again. If it recurs, look for a setting or a precision that the resume changes, or use "
               "deterministic kernels to get an exact verdict.",
-          .facts = to_value(level)};
+          .facts = ground.differences.empty() ? to_value(level) : Value::Table{}};
 }
 
 void keep_larger_noise(const Noise& noise, Value& shown) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/judge/acquittal.h"
+#include "harness/judge/chance.h"
 #include "harness/judge/impact.h"
 #include "harness/judge/logs.h"
 #include "harness/judge/noise.h"
@@ -32,8 +33,14 @@ class Investigation {
     const Impact impact = impact_of(judgement_, trial_);
     const bool is_judged = judgement_.status() == Status::kPass || judgement_.status() == Status::kFail;
     if (!is_judged || (impact.effect != Effect::kNone && !impact.is_shown())) return;
-    if (impact.is_shown()) return verify(impact);
-    if (can_compare_live_state(trial_.last(), trial_.whole())) settle();
+    if (impact.is_shown()) {
+      if (!was_chance({Experiment::Kind::kResume})) verify(impact);
+    } else if (can_compare_live_state(trial_.last(), trial_.whole())) {
+      settle();
+    }
+    // With a total, the run before the cut is made again too, in which the event may have been.
+    if (judgement_.culprits.empty() && !was_chance({Experiment::Kind::kResume}) && laboratory_.can_set_total)
+      was_chance({.kind = Experiment::Kind::kResume, .total = trial_.whole().stop});
   }
 
  private:
@@ -106,18 +113,7 @@ class Investigation {
     return excuse_if_carried_over(suspect);
   }
 
-  // One rare event may set a noisy run far apart, but not the same resume when it is made again.
-  bool was_chance() {
-    const Kind kind = judgement_.grounds.front().kind;
-    if (!judgement_.noise || (kind != Kind::kLossDiverged && kind != Kind::kEndsOtherwise)) return false;
-    const ExperimentResult* again = laboratory_.run({Experiment::Kind::kResume});
-    if (again == nullptr || again->impact.effect != Effect::kNone) return false;
-    Noise& noise = *judgement_.noise;
-    noise.excess = {kind == Kind::kLossDiverged ? "the loss" : "the last checkpoint",
-                    (kind == Kind::kLossDiverged ? noise.losses : noise.state).value_or(Noise::Level{})};
-    judgement_.grounds = {{.kind = Kind::kBeyondNoise, .run = trial_.runs.size() - 1}};
-    return true;
-  }
+  bool was_chance(const Experiment& again) { return doubt_if_chance(again, laboratory_, judgement_); }
 
   Found find(const Search& search) const { return find_culprits(search, laboratory_, policy_, versions_); }
 
@@ -142,7 +138,6 @@ class Investigation {
   }
 
   void verify(const Impact& impact) {
-    if (was_chance()) return;
     Search search{.impact = impact};
     for (const Ground& ground : judgement_.grounds) {
       for (const Divergences* list : {&ground.lost, &ground.causes}) {

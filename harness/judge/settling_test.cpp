@@ -46,7 +46,8 @@ class Settling : public testing::Test, public Records, public ScriptedLaboratory
     live.insert(live.end(), unlisted.begin(), unlisted.end());
     std::erase_if(live, [&](const Suspect& each) { return has(each.path); });
     if (experiment.paths.empty() ? lists : lists_when_restored) result.live = live;
-    if (!std::ranges::all_of(lost_now, has)) {
+    result.copies = saved_otherwise;
+    if (!std::ranges::all_of(lost_now, has) || (differs_before_the_cut && experiment.total == 0)) {
       result.impact = {Effect::kTraining, 8};
     } else if (result.reach >= 900 && !std::ranges::all_of(lost_later, has)) {
       result.impact = {Effect::kTraining, 900};
@@ -88,11 +89,11 @@ class Settling : public testing::Test, public Records, public ScriptedLaboratory
   Census own{.looks = {{"update 12", {}}}}, usual = own, other = own;
   Judgement given, judgement;
   Suspects unlisted;  // what only an experiment sees
-  Words lost_now, lost_later, read, copies;
+  Words lost_now, lost_later, read, copies, saved_otherwise;
   Value notes = Value::Table{};
   std::int64_t affordable = 20'000;
   std::size_t budget = 1000;
-  bool lists = true, lists_when_restored = true;
+  bool lists = true, lists_when_restored = true, differs_before_the_cut = false;
 };
 
 TEST_F(Settling, OnlyAResumeIsInvestigated) {
@@ -218,6 +219,25 @@ TEST_F(Settling, UnderNoiseAGapThatTheSameResumeDoesNotShowAgainIsNoFail) {
     EXPECT_EQ(judgement.grounds.at(0).kind, Kind::kBeyondNoise);
   }
   budget = 0;
+  EXPECT_EQ(verdict(), "FAIL");
+}
+
+TEST_F(Settling, UnderNoiseASavedCountFailsOnlyIfItDiffersAgain) {
+  save_differently({"correct"});
+  EXPECT_EQ(verdict(), "FAIL");
+  measure_noise();
+  EXPECT_EQ(verdict("correct"), "INCONCLUSIVE noisy");
+  saved_otherwise = {"correct"};
+  EXPECT_EQ(verdict(), "FAIL");
+}
+
+TEST_F(Settling, UnderNoiseARareEventBeforeTheCutIsNoFaultOfTheResume) {
+  measure_noise();
+  save_differently({"best.pt"}, "best.pt");
+  given.copies.clear();
+  differs_before_the_cut = true;
+  EXPECT_EQ(verdict("best.pt"), "INCONCLUSIVE noisy");
+  lost_now = {"/hidden"};
   EXPECT_EQ(verdict(), "FAIL");
 }
 

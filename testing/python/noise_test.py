@@ -86,3 +86,46 @@ def test_an_average_that_the_first_step_makes_must_be_saved_under_noise(project,
     assert is_exact == ("average" in saved)
     assert report["status"] == ("PASS" if is_exact else "FAIL")
     assert {each["key"] for each in report["causes"]} == (set() if is_exact else {"average", "first"})
+
+
+# At --rare-at, one run alone, and no control, has an event that the noise could bring about in any of them.
+RARE_EVENT = """import argparse, json, os, pickle
+import numpy as np
+parser = argparse.ArgumentParser()
+for flag in ("--out", "--resume", "--once"): parser.add_argument(flag)
+for flag in ("--total", "--stop", "--rare-at"): parser.add_argument(flag, type=int)
+args = parser.parse_args()
+os.makedirs(args.out, exist_ok=True)
+x, w, step, improved = np.linspace(0, 1, 8), np.zeros(8), 0, 0
+if args.resume:
+    with open(args.resume, "rb") as file: w, step, improved = pickle.load(file)
+def is_rare():
+    is_a_control = args.stop == args.total and not args.resume
+    if step != args.rare_at or is_a_control or os.listdir(args.once): return False
+    os.mkdir(args.once + "/happened")
+    return True
+while step < args.stop:
+    gradient = (w - np.sin(x + step / 9)) * (1 + 1e-9 * np.frombuffer(os.urandom(8), np.uint8))
+    w = w - 0.05 * gradient
+    step += 1
+    with open(args.out + "/metrics.jsonl", "a") as file:
+        print(json.dumps({"step": step, "loss": gradient @ gradient}), file=file)
+    if step < 3 or is_rare():
+        improved += 1
+        np.save(args.out + "/best.npy", w)
+with open(args.out + "/last.pkl", "wb") as file: pickle.dump((w, step, improved), file)
+"""
+
+
+@FULL
+@pytest.mark.parametrize("step", [4, 10])
+def test_a_rare_event_on_either_side_of_the_cut_is_no_fault_of_the_resume(harness, tmp_path, step):
+    script, once = tmp_path / "train.py", tmp_path / "once"
+    script.write_text(RARE_EVENT)
+    once.mkdir()
+    more = f'rtol = "auto"\nwritable = ["{once}"]'
+    trainer = harness.trainer(script, f"--rare-at {step} --once {once}", more=more)
+    trainer.write_text(trainer.read_text().replace("last.pt", "last.pkl"))
+    [case] = harness.cuts(trainer, "7")
+    assert (once / "happened").exists()
+    assert (case["status"], case["findings"][0]["code"]) == ("INCONCLUSIVE", "beyond_noise")
