@@ -191,6 +191,8 @@ Found find_culprits(const Search& search, const Laboratory& laboratory, const Po
 
   Searcher searcher(search, laboratory);
   const Words carried_over = listed->carried_over();
+  const Words at_later_cuts = listed->at_later_cuts();
+  Suspects later;
   for (const Suspect& each : *listed->live) {
     // Under noise these differ from the control's although nothing was lost. The traces name any that were.
     const bool is_restored_unit = policy.measures_noise && each.is_unit() && each.path != kBatchesPath &&
@@ -199,8 +201,16 @@ Found find_culprits(const Search& search, const Laboratory& laboratory, const Po
     if (is_restored_unit || contains(carried_over, each.path)) continue;
     // What the user has declared may still be why training differs. A framework's counters may not be set.
     const auto excuse = excuse_for(each, {.presets = policy.presets}, versions);
-    if (!excuse) searcher.add(each);
+    if (excuse) continue;
+    // The batches stand in for a position that no variable shows, so every variable goes first.
+    const bool waits =
+        each.path == kBatchesPath ? !at_later_cuts.empty() : contains(at_later_cuts, each.path);
+    waits ? later.push_back(each) : searcher.add(each);
   }
+  // Restoring what a loss at the first cut has changed by the second would name a symptom.
+  Found found = searcher.find();
+  if (found.exact != nullptr || later.empty()) return found;
+  for (const Suspect& each : later) searcher.add(each);
   return searcher.find();
 }
 

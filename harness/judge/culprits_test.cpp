@@ -60,6 +60,14 @@ TEST_F(CauseSearch, AListOfTensorsIsOneCause) {
   EXPECT_EQ(found().culprits.size(), 1U);
 }
 
+TEST_F(CauseSearch, WhatDiffersOnlyAtALaterCutIsTriedLast) {
+  live = Suspects{{.path = "/rate"}, {.path = "/total"}};
+  notes["at_later_cuts"] = Value::list_of(Words{"/rate"});
+  lost = {{"/rate", 8}};
+  EXPECT_THAT(first_attempt(), ElementsAre("/total"));
+  EXPECT_THAT(found().paths, ElementsAre("/rate"));
+}
+
 TEST_F(CauseSearch, NoCauseIsNamedIfNothingCanBeListedOrRestored) {
   lost = {{"/hidden", 8}};
   EXPECT_THAT(found().remains, HasSubstr("No experiment could repeat"));

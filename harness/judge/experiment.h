@@ -44,8 +44,11 @@ struct ExperimentResult {
   std::optional<Suspects> live;  // what differs at its end, or at the cut if that was asked for
   Value notes;                   // the probe's
 
-  // Under noise, from the experiment that lists the state at the cut: see `carried_over`.
+  // These two are from the experiment that lists the state at the cuts.
+  // What every resume carried over, of the values that noise or an earlier loss may have changed.
   Words carried_over() const { return Node(notes, "the probe's notes").texts_at("carried_over"); }
+  // What differs only after the first cut, and so may follow from a loss there.
+  Words at_later_cuts() const { return Node(notes, "the probe's notes").texts_at("at_later_cuts"); }
 };
 
 // Where the judge's experiments are made, or read back from a kept folder.

@@ -310,11 +310,12 @@ Suspects live_differences(const Record& run, const Record& control) {
   return found;
 }
 
-Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving) {
+Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving,
+                            const std::string& look) {
   Suspects found;
   for (std::size_t rank = 0; rank < std::min(resumed.censuses.size(), donor.censuses.size()); ++rank) {
     const LiveValues* own = resumed.censuses[rank]->look("cut");
-    const LiveValues* usual = donor.censuses[rank]->look("cut");
+    const LiveValues* usual = donor.censuses[rank]->look(look);
     if (own == nullptr || usual == nullptr) continue;
     const bool has_moving = rank < moving.censuses.size() && moving.censuses[rank]->moving;
     const Comparison comparison(*own, *usual, *(has_moving ? moving : donor).censuses[rank], rank);

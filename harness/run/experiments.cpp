@@ -261,20 +261,7 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
   result.notes = donor != nullptr ? notes_of(records.back()) : notes_of(control);
   result.affordable = affordable_steps(control);
   if (lists) {
-    const Value copyable = notes_of(*donor);
-    const Words paths = Node(copyable, "the probe's notes").texts_at("copyable");
-    result.live = differences_at_cut(records.back(), *donor, control_);
-    std::erase_if(*result.live, [&](const Suspect& each) {
-      return each.expected != "absent" && !contains(paths, each.path);
-    });
-    if (policy_.measures_noise) {
-      Suspects values = live_differences(*chain_.back(), control_);
-      values.insert(values.end(), result.live->begin(), result.live->end());
-      result.notes["carried_over"] =
-          Value::list_of(carried_over(values, records.back(), *made[made.size() - 2], control_, *donor));
-    }
-    if (contains(paths, kBatchesPath))
-      result.live->push_back({.path = std::string(kBatchesPath), .component = Component::kData});
+    list_state_at_cuts(made, *donor, result);
     if (const Value* delivered = result.notes.find("delivered"))
       delivered_ = std::llround(delivered->number());
   } else if (can_compare_live_state(records.back(), control)) {
@@ -285,6 +272,37 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
     kept_.remove_if([&](const RunResult& each) { return &each == made[i]; });
   }
   return healed(experiment, result, records.back()).value_or(result);
+}
+
+void Experiments::list_state_at_cuts(const Chain& made, const Record& donor, ExperimentResult& result) const {
+  const Value notes = notes_of(donor);
+  const Words copyable = Node(notes, "the probe's notes").texts_at("copyable");
+  Suspects& live = result.live.emplace();
+  Suspects later;
+  for (std::size_t i = 1; i < made.size(); ++i) {
+    const std::string look = i + 1 == made.size() ? "cut" : fmt::format("cut {}", i);
+    const Words known = paths_of(live);
+    for (const Suspect& each : differences_at_cut(*made[i], donor, control_, look)) {
+      if (contains(known, each.path) || (each.expected != "absent" && !contains(copyable, each.path)))
+        continue;
+      live.push_back(each);
+      if (i > 1) later.push_back(each);
+    }
+  }
+  result.notes["at_later_cuts"] = Value::list_of(paths_of(later));
+
+  Suspects carried = later;
+  if (policy_.measures_noise) {
+    carried = live_differences(*chain_.back(), control_);
+    carried.insert(carried.end(), live.begin(), live.end());
+  }
+  for (std::size_t i = 1; i < made.size(); ++i) {
+    const Words paths = carried_over(carried, *made[i], *made[i - 1], control_, donor);
+    std::erase_if(carried, [&](const Suspect& each) { return !contains(paths, each.path); });
+  }
+  result.notes["carried_over"] = Value::list_of(paths_of(carried));
+  if (contains(copyable, kBatchesPath))
+    live.push_back({.path = std::string(kBatchesPath), .component = Component::kData});
 }
 
 // With no trace, weights that have converged again hide a difference. A run that ends where the logs part

@@ -37,6 +37,7 @@ class Experiments {
 
   ExperimentResult on_control(const Experiment& experiment);
   ExperimentResult on_resume(const Experiment& experiment);
+  void list_state_at_cuts(const Chain& made, const Record& donor, ExperimentResult& result) const;
   std::optional<ExperimentResult> healed(const Experiment& experiment, const ExperimentResult& result,
                                          const Record& resumed);
   ExperimentResult compare(const Lineage& runs, const Experiment& experiment);

@@ -271,3 +271,26 @@ def test_a_script_gets_the_verdict_that_a_long_plain_run_gives(harness, name):
 @pytest.mark.parametrize("name", EXACT)
 def test_an_exact_script_passes_the_whole_suite(harness, name):
     assert harness.run(write_trainer(harness.folder, PARTS | EXACT[name]))["status"] == "PASS"
+
+
+TWO_CUTS = """title = "The second cut is where an epoch ends"
+runs.whole = {}
+runs.first = { stop = 2 }
+runs.second = { resume = "first", stop = 5 }
+runs.third = { resume = "second" }
+expect = [{ run = "third", continues = "whole" }]
+"""
+
+
+def test_state_that_only_the_first_of_two_cuts_loses_is_the_cause_and_not_what_it_changed(harness):
+    each = "n += loss; rate, n = (0.001 * n, 0) if step % 5 == 0 else (rate, n)"
+    parts = PARTS | {"each": each}
+    trainer = write_trainer(harness.folder, parts)
+    whole = plain_run(harness.folder, parts, 12, [12])
+    assert plain_run(harness.folder, parts, 12, [5, 12]) == whole
+    assert plain_run(harness.folder, parts, 12, [2, 5, 12]) != whole
+
+    case = harness.folder / "two_cuts.toml"
+    case.write_text(TWO_CUTS)
+    report = harness.run(trainer, case)
+    assert [(each["key"], each["verified"]) for each in report["causes"]] == [("n", True)]

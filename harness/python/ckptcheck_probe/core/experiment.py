@@ -24,7 +24,7 @@ class Run:
     pending: int = 0  # backward passes since the last update
     has_read: bool = False  # a file in the output folder
     looks: Looks = field(default_factory=list)
-    at_cut: dict[str, Shown] | None = None
+    at_cuts: dict[str, dict[str, Shown]] = field(default_factory=dict)  # by the name of the look
     notes: Table = field(default_factory=dict)
 
 

@@ -166,7 +166,7 @@ class Observer:
             {"at": f"update {at}", "values": look} for at, look in self.run.looks[-KEPT_LOOKS:]
         ]
         looks += [*self.at_saves.values(), *self.at_first]
-        looks += [{"at": "cut", "values": self.run.at_cut}] if self.run.at_cut else []
+        looks += [{"at": name, "values": values} for name, values in self.run.at_cuts.items()]
         return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
 
     def paused(self, steps: int) -> None:

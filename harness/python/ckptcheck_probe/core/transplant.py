@@ -142,10 +142,11 @@ class Donor(Experiment):
                 pickle.dump(each, file)
             with open(os.path.join(self.folder, f"{self.run.rank()}-{cut}.batches"), "wb") as file:
                 pickle.dump(self.deliveries.kept, file)
+            self.run.at_cuts["cut" if cut == len(self.cuts) - 1 else f"cut {cut + 1}"] = each.shown
         if (graft := self.grafts.get(len(self.cuts) - 1)) is not None:
-            self.run.at_cut = graft.shown
             has_batches = graft.delivered > 0 and graft.delivered - 1 in self.deliveries.kept
-            self.run.notes["copyable"] = [*graft.spans, *([BATCHES] if has_batches else [])]
+            paths = {path: None for each in self.grafts.values() for path in each.spans}
+            self.run.notes["copyable"] = [*paths, *([BATCHES] if has_batches else [])]
 
 
 class Recipient(Experiment):
@@ -195,7 +196,7 @@ class Recipient(Experiment):
                 adapter.adopt(known)
         if not self.paths and self.visits <= MOST_LOOKS:
             look: Look = Census(running_frames(), self.run.adapters()).look
-            self.run.at_cut = {
+            self.run.at_cuts["cut"] = {
                 **look.shown,
                 **{path: unit.shown for path, unit in units_of(self.run).items()},
             }
