@@ -20,5 +20,5 @@ ckptcheck_test(cli SOURCES as_saved_test.cpp cli_test.cpp fault_matrix_test.cpp 
 ckptcheck_test(upgrade SOURCES restarts_test.cpp upgrade_test.cpp LINK ckptcheck_launch NEEDS programs)
 ckptcheck_test(isolation SOURCES isolation_test.cpp LINK ckptcheck_launch NEEDS ckptcheck file_calls forbid)
 ckptcheck_test(disk SOURCES disk_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)
-ckptcheck_test(verify SOURCES verify_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)
+ckptcheck_test(verify SOURCES folder_weights_test.cpp verify_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)
 ckptcheck_test(shards SOURCES subclasses_test.cpp zero_test.cpp LINK ckptcheck_launch ckptcheck_record NEEDS ckptcheck)

@@ -1,10 +1,8 @@
+#include "harness/cli/verify_test.h"
+
 #include <gmock/gmock.h>
 
 #include <cmath>
-
-#include "harness/cli/shell_test.h"
-#include "harness/formats/safetensors.h"
-#include "testing/archive.h"
 
 namespace ckptcheck {
 namespace {
@@ -14,69 +12,6 @@ using testing::HasSubstr;
 using testing::StartsWith;
 
 constexpr float kInf = INFINITY;
-
-Tensor floats(const Shape& shape, const std::vector<float>& values) {
-  return Tensor::from_floats(shape, values);
-}
-Tree model(float value = 1) { return {{"fc.weight", floats({1, 2}, {value, 2})}}; }
-
-class Verify : public ShellTest {
- protected:
-  void SetUp() override { fs::create_symlink(source_path("fixtures/checkpoints"), scratch / "s"); }
-
-  void save(const std::string& name, const Tree& tensors = model()) const {
-    const fs::path path = scratch.write(name, "");
-    if (name.ends_with(".safetensors")) return write_safetensors(tensors, path);
-    write_torch(path, tensors);
-  }
-
-  // An index, and one shard that it lists.
-  void save_shards(const std::string& index, const std::string& shard, const Tree& tensors) const {
-    save(fs::path(index).parent_path() / shard, tensors);
-    Value::Table map;
-    for (const auto& [key, leaf] : tensors) map.push_back({key, shard});
-    scratch.write(index, to_json(Value::Table{{"weight_map", map}}));
-  }
-
-  // A torch.save file with a weight and more pickled entries.
-  void save_with(const std::string& name, const std::string& entries) const {
-    write_zip(scratch.write(name, ""),
-              {{"a/data.pkl", bytes_of("\x80\2}(" + pickled("fc.weight") +
-                                       pickled_tensor("FloatStorage", "0", 2, 0, {2}, {1}) + entries + "u.")},
-               {"a/data/0", bytes_of(std::string(8, '\0'))}});
-  }
-
-  // The status, and then the first finding's code or the error.
-  std::string verdict(const std::string& path = "d") {
-    const int code = shell("ckptcheck inspect --verify --json " + path);
-    if (code == 0) return "PASS";
-    return code == 2 ? "ERROR " + json("error") : json("status") + " " + json("findings/0/code");
-  }
-
-  // Of a copy of a sample, after a shell line has run in it.
-  std::string verdict_after(const std::string& sample, const std::string& line) {
-    EXPECT_EQ(shell(fmt::format("rm -rf d; cp -r s/{}/ckpt d; cd d; {}", sample, line)), 0) << line;
-    return verdict();
-  }
-
-  std::string verdict_of_files(const Words& names) {
-    fs::remove_all(scratch / "d");
-    for (const std::string& name : names) save("d/" + name);
-    return verdict();
-  }
-
-  std::string verdict_of_tensors(Tree tensors) {
-    tensors.merge(model());
-    save("a.safetensors", tensors);
-    return verdict("a.safetensors");
-  }
-
-  std::string verdict_of_scalars(const std::string& text) {
-    save("d/model.safetensors");
-    scratch.write("d/state.json", text);
-    return verdict();
-  }
-};
 
 TEST_F(Verify, ACheckpointWithNoTensorsFails) {
   scratch.write("empty.pt", "\x80\2}.");
@@ -348,83 +283,6 @@ TEST_F(Verify, ALearningRateAndALossScaleMustBeFinite) {
         R"({"log_history": [{"grad_norm": NaN}], "max_steps": Infinity, "lr_decay_steps": Infinity})",
         R"({"param_groups": [{"max_grad_norm": Infinity}]})", R"({"fp16": {"loss_scale": 0}})"})
     EXPECT_EQ(verdict_of_scalars(text), "PASS") << text;
-}
-
-using FolderWeights = Verify;
-
-TEST_F(FolderWeights, AStaleFileBesideNewerShardsIsWhatEveryCommandTakes) {
-  Tree larger = model(5);
-  larger.emplace("fc2.weight", floats({1}, {1}));
-  save_shards("d/model.safetensors.index.json", "model-00001-of-00001.safetensors", larger);
-  shell("cp -r d sharded");
-  save("d/model.safetensors");
-  save("old/model.safetensors");
-  save("new/model.safetensors", larger);
-  EXPECT_EQ(shell("ckptcheck classify d new"), 1);
-  EXPECT_EQ(shell("ckptcheck classify d old --values"), 0);
-  EXPECT_EQ(shell("ckptcheck diff d sharded"), 1);
-  EXPECT_THAT(output, HasSubstr("1 -> 5"));
-  EXPECT_EQ(verdict(), "FAIL stale_weights");
-  save("d/model.safetensors", larger);
-  EXPECT_EQ(verdict(), "PASS");
-}
-
-TEST_F(FolderWeights, AreTakenInTheOrderOfEachLibrarysLoader) {
-  save("right.safetensors");
-  for (const Words& order : std::vector<Words>{
-           {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-            "pytorch_model.bin.index.json", "model.fp16.safetensors", "model.safetensors.index.fp16.json"},
-           {"diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors",
-            "diffusion_pytorch_model.bin"},
-           {"adapter_model.safetensors", "adapter_model.bin"}}) {
-    for (std::size_t first = 0; first < order.size(); ++first) {
-      fs::remove_all(scratch / "d");
-      for (std::size_t i = first; i < order.size(); ++i) {
-        const Tree tensors = model(i == first ? 1 : 7);
-        if (order[i].ends_with(".json")) {
-          save_shards("d/" + order[i], fmt::format("{}.safetensors", i), tensors);
-        } else {
-          save("d/" + order[i], tensors);
-        }
-      }
-      EXPECT_EQ(shell("ckptcheck classify d right.safetensors --values"), 0) << order[first] << output;
-    }
-  }
-}
-
-TEST_F(FolderWeights, FollowTheConfigsThatTheLoaderReads) {
-  save("right.safetensors");
-  save("d/model.safetensors", model(7));
-  save("d/adapter_model.safetensors");
-  scratch.write("d/adapter_config.json", "{\"r\": 8}");
-  EXPECT_EQ(shell("ckptcheck classify d right.safetensors --values"), 0) << output;
-  shell("rm d/adapter_config.json; mv d/adapter_model.safetensors d/chosen.safetensors");
-  scratch.write("d/config.json", R"({"model_type": "x", "transformers_weights": "chosen.safetensors"})");
-  EXPECT_EQ(shell("ckptcheck classify d right.safetensors --values"), 0) << output;
-  fs::remove(scratch / "d/chosen.safetensors");
-  EXPECT_EQ(shell("ckptcheck classify d right.safetensors"), 2);
-}
-
-TEST_F(FolderWeights, AnIndexMayLackItsShardsOnlyIfTheLoaderPassesOverIt) {
-  const std::string index = R"({"weight_map": {"fc.weight": "gone.bin"}})";
-  save("d/model.safetensors");
-  scratch.write("d/pytorch_model.bin.index.json", index);
-  EXPECT_EQ(verdict(), "PASS");
-  save("e/diffusion_pytorch_model.safetensors");
-  scratch.write("e/diffusion_pytorch_model.safetensors.index.json", index);
-  EXPECT_THAT(verdict("e"), HasSubstr("gone.bin: the shard is missing"));
-}
-
-TEST_F(FolderWeights, ANewerFileInTheFormatThatIsPassedOverIsInconclusive) {
-  save("d/model.safetensors");
-  save("d/pytorch_model.bin");
-  shell("touch -d yesterday d/model.safetensors");
-  EXPECT_EQ(verdict(), "PASS");
-  save("d/pytorch_model.bin", model(7));
-  EXPECT_EQ(verdict(), "INCONCLUSIVE stale_weights");
-  save("d/model.safetensors");
-  shell("touch -d yesterday d/pytorch_model.bin");
-  EXPECT_EQ(verdict(), "PASS");
 }
 
 }  // namespace
