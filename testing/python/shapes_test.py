@@ -66,6 +66,13 @@ def test_a_bug_is_found_and_its_component_named(harness, script, bug):
 
 
 @pytest.mark.full
+def test_a_restored_loss_scaler_needs_no_longer_run(harness):
+    [case] = harness.cuts(SHAPES / "amp_scaler.toml", "7", "--fast")
+    found = {each["disposition"] for each in case["dispositions"] if each["key"].startswith("scaler._")}
+    assert (case["status"], found) == ("PASS", {"declared"})
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(("script", "kept"), [("hf_best", [1]), ("lightning_top_k", [1, 2, 4])])
 def test_a_framework_that_keeps_its_best_passes_rotation(harness, script: str, kept: list[int]) -> None:
     [case] = harness.run(SHAPES / f"{script}.toml", "saving/rotation", "--fast")["cases"]
