@@ -101,8 +101,11 @@ TEST_F(AsSaved, TheLocaleChangesNothing) {
   scratch.write("numbers",
                 "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \".\"\ngrouping 3\nEND LC_NUMERIC\n");
   shell("localedef -c -i ./numbers ./comma");
+  // glibc's newlocale, which libcurl's libraries call as they load, never frees its copy of LOCPATH.
+  scratch.write("leaks", "leak:__argz_add_sep\n");
+  const std::string exports = "export LSAN_OPTIONS=suppressions=$PWD/leaks LOCPATH=$PWD";
   for (const char* locale : {"C", "C.UTF-8", "comma", "xx_XX.absent"})
-    EXPECT_EQ(outcomes(fmt::format("export LOCPATH=$PWD LC_ALL={};", locale)), clean) << locale;
+    EXPECT_EQ(outcomes(fmt::format("{} LC_ALL={};", exports, locale)), clean) << locale;
 }
 
 }  // namespace
