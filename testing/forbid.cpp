@@ -9,6 +9,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 
@@ -44,7 +45,10 @@ int main(int argc, char** argv) {
   for (std::string word; next < argc && (word = argv[next++]) != "--";) {
     if (word == "namespaces") forbid(SYS_unshare, EPERM);
     if (word == "mounts") forbid(SYS_mount, EACCES);
-    if (word == "ptrace") forbid(SYS_ptrace, EPERM);
+    if (word == "ptrace") {
+      forbid(SYS_ptrace, EPERM);
+      setenv("LSAN_OPTIONS", "detect_leaks=0", 1);  // LeakSanitizer aborts if it cannot trace its own process
+    }
     if (word == "landlock") forbid(SYS_landlock_create_ruleset, ENOSYS);
     if (word == "new_calls") forbid_new_calls(filter);
     if (word == "root" && geteuid() == 0 && !give_up_root()) return kCannot;
