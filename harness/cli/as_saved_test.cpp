@@ -103,7 +103,7 @@ TEST_F(AsSaved, TheLocaleChangesNothing) {
   shell("localedef -c -i ./numbers ./comma");
   // glibc's newlocale, which libcurl's libraries call as they load, never frees its copy of LOCPATH.
   scratch.write("leaks", "leak:__argz_add_sep\n");
-  const std::string exports = "export LSAN_OPTIONS=suppressions=$PWD/leaks LOCPATH=$PWD";
+  const std::string exports = R"(export LSAN_OPTIONS="suppressions='$PWD/leaks'" LOCPATH=$PWD)";
   for (const char* locale : {"C", "C.UTF-8", "comma", "xx_XX.absent"})
     EXPECT_EQ(outcomes(fmt::format("{} LC_ALL={};", exports, locale)), clean) << locale;
 }
