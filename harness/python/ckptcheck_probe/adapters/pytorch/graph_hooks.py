@@ -126,7 +126,7 @@ class GraphHooks:
             begun.reached = True
             recorder.end_pass(begun, None)
         for loss in capture.losses:
-            recorder.backward(loss)
+            recorder.backward(loss, is_over=True)
         if capture.optimizers:
             if capture.losses:  # gradients that the graph has cleared again say nothing
                 late = settle(recorder.gradients_of(recorder.state.trained()))

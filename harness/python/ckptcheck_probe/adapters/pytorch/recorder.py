@@ -183,9 +183,10 @@ class Recorder:
         elif self.window is not None and len(self.window.passes) > 1:
             self.window.passes = [each for each in self.window.passes if each is not begun]
 
-    def backward(self, loss: object) -> None:
+    def backward(self, loss: object, is_over: bool = False) -> None:
+        """It is about to begin, unless a graph has made it."""
         window = self.open_window()
-        if self.updates == 0 and not window.backward:
+        if self.updates == 0 and not window.backward and not is_over:
             window.was_open = any(each.grad is not None for each in self.state.trained())
         window.backward = True
         self.held.release_returned()
