@@ -35,6 +35,20 @@ TEST(Origins, AFileThatIsWrittenAfterTheSaveHasReturnedIsNot) {
   EXPECT_EQ(origin_among({{Kind::kAppend, "file", {"top:1"}}}), Origin::kAppended);
 }
 
+TEST(Origins, AnExportAfterTheCallThatResumesAndSavesMakesNoSummaryPartOfASave) {
+  const auto origin_after = [](const Words& load, const std::string& saved_in_training) {
+    const FileEvents events{
+        loads(load),
+        {Kind::kWrite, saved_in_training, {"top:9"}},
+        {Kind::kWrite, saved_in_training == "last.pt" ? "model.pt" : "last.pt", {"top:10"}},
+        writes({"top:11"})};
+    return origins_of(events, [](const std::string& path) { return path != "file"; }).at("file");
+  };
+  EXPECT_EQ(origin_after({"top:9"}, "last.pt"), Origin::kApart);
+  EXPECT_EQ(origin_after({"top:9"}, "best.pt"), Origin::kUnknown);
+  EXPECT_EQ(origin_after({"top:3"}, "last.pt"), Origin::kUnknown);
+}
+
 TEST(Origins, WhereTheCallsDoNotTellTheOriginIsUnknown) {
   EXPECT_EQ(origin_among({saves({"top:9"}), writes({"top:10"})}), Origin::kUnknown);
   EXPECT_EQ(origin_among({writes({"top:10"})}), Origin::kUnknown);

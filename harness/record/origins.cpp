@@ -23,12 +23,15 @@ class Calls {
       if (event.updates == 0 || !own.contains(event.updates)) own.insert(event.updates);
       times_[writer_of(event)] = std::max(times_[writer_of(event)], static_cast<int>(own.size()));
     }
+    std::set<std::string> loaded;
     for (const FileEvent& event : events) {
       if (event.kind == Kind::kStep || !is_saved(event.path)) continue;
       if (event.kind != Kind::kRead) {
         saves_[event.calls] = std::max(saves_[event.calls], times(event));
+        if (loaded.contains(family_of(event.path))) checkpoints_.insert(event.calls);
       } else if (saves_.empty()) {
         loads_.insert(event.calls);
+        loaded.insert(family_of(event.path));
       }
     }
   }
@@ -38,7 +41,8 @@ class Calls {
     std::set<Origin> all;
     for (const auto& [save, saves] : saves_) all.insert(relative_to(save, saves, write));
     if (all.contains(Origin::kWithSave)) return Origin::kWithSave;
-    return all == std::set{Origin::kApart} && !is_a_save ? Origin::kApart : Origin::kUnknown;
+    const bool is_apart = all == std::set{Origin::kApart} || is_outside_the_run(write);
+    return is_apart && !is_a_save ? Origin::kApart : Origin::kUnknown;
   }
 
  private:
@@ -58,6 +62,19 @@ class Calls {
            (times(write) == 1 && std::ranges::any_of(steps_, is_inside_it));
   }
 
+  // One call loads the checkpoint and saves the next ones, as `trainer.train()` does. An export that follows
+  // it does not make the files beside it part of a save.
+  bool is_outside_the_run(const FileEvent& write) const {
+    const auto is_in_another_call = [&](const Words& save) {
+      const auto own = std::ranges::mismatch(save, write.calls).in1;
+      return own != save.end() && std::ranges::any_of(loads_, [&](const Words& load) {
+               return std::ranges::mismatch(save, load).in1 > own;
+             });
+    };
+    return times(write) == 1 && !checkpoints_.empty() &&
+           std::ranges::all_of(checkpoints_, is_in_another_call);
+  }
+
   Origin relative_to(const Words& save, int saves, const FileEvent& write) const {
     const auto [own, other] = std::mismatch(write.calls.begin(), write.calls.end(), save.begin(), save.end());
     const bool shares_a_function =
@@ -73,6 +90,7 @@ class Calls {
   std::map<Writer, int> times_;
   std::map<Words, int> saves_;
   std::set<Words> loads_, steps_;
+  std::set<Words> checkpoints_;  // the saves of such files as were loaded
 };
 
 }  // namespace

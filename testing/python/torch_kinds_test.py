@@ -93,7 +93,10 @@ def test_a_forked_script_gets_the_verdict_that_a_long_plain_run_gives(harness, n
     script = edited(harness, *edits)
     assert (plain_run(script, [40]) == plain_run(script, [7, 40])) == (expected == "PASS")
     [case] = harness.cuts(harness.trainer(script), "7", "--fast")
-    assert (outcome(case), case["forked"], case["notes"]) == (expected, expected == "PASS", [])
+    # A failure is repeated in fresh processes unless its cause is verified.
+    stays_forked = expected == "PASS" or case["findings"][0].get("verified", False)
+    assert (outcome(case), case["forked"], case["notes"]) == (expected, stays_forked, [])
+    assert stays_forked == ("vocabulary" not in name)
 
 
 def test_a_lost_rng_does_not_hide_a_scheduler_that_drives_another_optimizer(harness):
