@@ -6,8 +6,8 @@ from conftest import TRAINERS
 SHAPES = TRAINERS / "shapes"
 QUICK = {"gan.noise_reset", "pure_numpy", "workers_augment.slice_indices"}
 
-# For each script, its bugs and the component in which each first shows. Without an optimizer to observe,
-# that is "other".
+# For each script, its bugs and the component in which each first shows. A variable of the script's own may
+# have no better label than "other".
 BUGS = {
     "accumulate": {"no_scheduler": "schedule", "skip_updates": "data"},
     "amp_scaler": {"no_scaler": "scaler", "scale_only": "scaler"},
@@ -26,12 +26,12 @@ BUGS = {
     "iterable_stream": {"buffer_lost": "data", "hidden_lost": "data", "mixer_reset": "data"},
     "lbfgs_pinn": {"k_lost": "weights", "no_history": "optimizer"},
     "lightning_val": {"no_rng": "rng", "transient_buffer": "buffers"},
-    "manual_sgd": {"no_generator": "other", "no_velocity": "other"},
+    "manual_sgd": {"no_generator": "rng", "no_velocity": "optimizer"},
     "no_randomness": {"half_weights": "weights", "resume_ignored": "step", "stale_optimizer": "optimizer"},
     "noisy_gradients": {"no_optimizer": "optimizer", "no_rng": "rng"},
     "periodic_folders": {"no_optimizer": "optimizer", "off_by_one": "step"},
     "periodic_overwrite": {"no_rng": "rng", "save_before_scheduler": "schedule"},
-    "pure_numpy": {"no_moments": "other", "no_rng": "other", "order_lost": "other"},
+    "pure_numpy": {"no_moments": "other", "no_rng": "rng", "order_lost": "other"},
     "reseed_each_step": {"beta_restart": "gradients", "local_seed": "rng"},
     "sched_last_epoch": {"off_by_one": "schedule", "remaining_total": "schedule"},
     "sched_replay": {"no_replay": "schedule", "replay_after_load": "schedule"},
