@@ -1,19 +1,17 @@
-"""The probe and `check` on PyTorch, for ci/gpu: device.py CKPTCHECK cpu | cuda, then JOBS or overhead.
+"""The probe and `check` on PyTorch, for ci/gpu: device.py CKPTCHECK cpu | cuda JOBS
 
-With a number of jobs, it exits with 1 unless each verdict is the one that the script's flags call for.
+It exits with 1 unless each verdict is the one that the script's flags call for.
 """
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from noise import cases_of
-from timing import ROOT, report
+from timing import ROOT
 
 SCRIPT = ROOT / "fixtures/trainers/torch_device.py"
 KEYS = 'checkpoint = "{out}/last.pt"\ntotal = 12\n'
@@ -62,29 +60,8 @@ def is_answered_rightly(program: str, device: str, question: Question) -> bool:
     return is_right
 
 
-def overhead(program: str, device: str) -> None:
-    size = "--width 1024 --layers 16" if device == "cuda" else "--width 64 --layers 2"  # 134M on a GPU
-    seconds: dict[str, list[float]] = {"true": [], "false": []}
-    start = json.dumps(f"{sys.executable} {SCRIPT} --out {{out}} --total {{total}} --device {device} {size}")
-    for probe in seconds:
-        with tempfile.TemporaryDirectory() as scratch:
-            case, trainer = Path(scratch, "one.toml"), Path(scratch, "trainer.toml")
-            case.write_text("[runs.a]\n[[expect]]\nin = 'a.checkpoint'\nhas_keys = 'model/*'")
-            trainer.write_text(
-                f"train = {start}\nresume = {start}\nprobe = {probe}\n{KEYS.replace('12', '40')}"
-            )
-            command = [program, "run", str(case), "--trainer", str(trainer), "--keep", "--work", scratch]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            log = next(Path(scratch).glob("*/*/runs/a/log*")).read_text()
-        seconds[probe] += map(float, re.findall(r"trained for (\S+) seconds", log))
-    report(f"40 steps and a save on {device} at {size}, with and without the probe", *seconds.values())
-
-
 if __name__ == "__main__":
-    ckptcheck, where, what = sys.argv[1:]
-    if what == "overhead":
-        overhead(ckptcheck, where)
-    else:
-        with ThreadPoolExecutor(int(what)) as pool:
-            answers = list(pool.map(lambda each: is_answered_rightly(ckptcheck, where, each), QUESTIONS))
-        sys.exit(0 if all(answers) else 1)
+    ckptcheck, where, jobs = sys.argv[1:]
+    with ThreadPoolExecutor(int(jobs)) as pool:
+        answers = list(pool.map(lambda each: is_answered_rightly(ckptcheck, where, each), QUESTIONS))
+    sys.exit(0 if all(answers) else 1)

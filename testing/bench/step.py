@@ -63,28 +63,33 @@ class Layer(nn.Module):
         return stream + self.down(functional.silu(self.gate(normed)) * self.up(normed))
 
 
-def seconds_a_step(size: Workload, device: str) -> float:
-    embedding = nn.Embedding(size.vocab, size.width)
-    nn.init.normal_(embedding.weight, std=0.02)
-    layers = [Layer(size) for _ in range(size.layers)]
-    trunk = nn.Sequential(embedding, *layers, nn.RMSNorm(size.width, 1e-6)).to(device)
-    optimizer = torch.optim.AdamW(trunk.parameters(), fused=True)
-    tokens = torch.randint(size.vocab, (size.batch, size.length + 1))
+class Training:
+    def __init__(self, size: Workload, device: str, dtype: torch.dtype = torch.float32) -> None:
+        with torch.device(device):
+            self.embedding = nn.Embedding(size.vocab, size.width)
+            nn.init.normal_(self.embedding.weight, std=0.02)
+            layers = [Layer(size) for _ in range(size.layers)]
+            self.trunk = nn.Sequential(self.embedding, *layers, nn.RMSNorm(size.width, 1e-6)).to(dtype)
+        self.optimizer = torch.optim.AdamW(self.trunk.parameters(), fused=True)
+        self.tokens = torch.randint(size.vocab, (size.batch, size.length + 1))
 
-    def step() -> None:
-        batch = tokens.to(device)
-        logits = functional.linear(trunk(batch[:, :-1]), embedding.weight)
+    def step(self) -> None:
+        batch = self.tokens.to(self.embedding.weight.device)
+        logits = functional.linear(self.trunk(batch[:, :-1]), self.embedding.weight)
         loss = functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
-        optimizer.zero_grad()
+        self.optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
+        self.optimizer.step()
         loss.item()
 
+
+def seconds_a_step(size: Workload, device: str) -> float:
+    training = Training(size, device)
     for _ in range(3):
-        step()
+        training.step()
     steps, began = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - began) < 1:
-        step()
+        training.step()
         steps += 1
     return elapsed / steps
 
