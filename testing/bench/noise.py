@@ -1,14 +1,17 @@
-"""How often `rtol = "auto"` is wrong: noise.py CKPTCHECK [numpy | torch] [SEEDS].
+"""How often `rtol = "auto"` is wrong: noise.py CKPTCHECK [numpy | torch | cuda] [SEEDS].
 
 Whether a resume is exact is known from the script's own flag. It exits with 1 if any verdict is wrong.
 """
 
 import json
+import os
 import shlex
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,27 +65,39 @@ def on_numpy(program: str, seeds: int) -> int:
     return mistakes
 
 
-def on_torch(program: str, seeds: int) -> int:
-    """Under the probe, with no experiments for the failures. Each seed has five cuts."""
+def on_torch(program: str, device: str, cuts: list[str], jobs: int) -> int:
+    """Under the probe, with no experiments for the failures. `cuts` has those of each seed."""
     keys = 'checkpoint = "{out}/last.pt"\ntotal = 12\nrtol = "auto"\n'
+
+    def judged(bug: str, more: str, seed: int) -> list[dict[str, Any]]:
+        flags = f"--noisy --device {device} --seed {seed} {bug}"
+        return cases_of(program, "torch_device.py", flags, keys + more + QUICK, cuts[seed], "--fast")
+
     mistakes = 0
     for what, bug, more, wrong in (
         ("exact", "", "", "FAIL"),
         ("lost optimizer", "--omit optimizer", "experiment_budget = 0", "PASS"),
     ):
-        cases = []
-        for seed in range(seeds):
-            flags = f"--noisy --seed {seed} {bug}"
-            cases += cases_of(program, "torch_device.py", flags, keys + more + QUICK, "1,3,6,9,11", "--fast")
+        with ThreadPoolExecutor(jobs) as pool:
+            cases = [case for each in pool.map(partial(judged, bug, more), range(len(cuts))) for case in each]
         blamed = [case["findings"][0].get("component") for case in cases if case["status"] == "FAIL"]
-        mistakes += tally(f"PyTorch, bfloat16, {what}", cases, wrong)
+        mistakes += tally(f"PyTorch, bfloat16 on {device}, {what}", cases, wrong)
         print(f"  blamed: {dict(Counter(blamed))}")
         mistakes += sum(component != "optimizer" for component in blamed)
     return mistakes
 
 
+def on_cpu(program: str, seeds: int) -> int:
+    return on_torch(program, "cpu", ["1,3,6,9,11"] * seeds, 1)
+
+
+def on_cuda(program: str, seeds: int) -> int:
+    """The noise is the device's own. Each core runs one seed, which takes about 1 GiB of the device."""
+    return on_torch(program, "cuda", [str(1 + seed % 11) for seed in range(seeds)], os.cpu_count() or 1)
+
+
 if __name__ == "__main__":
-    parts = {"numpy": (on_numpy, 50), "torch": (on_torch, 2)}
-    chosen = [parts[name] for name in sys.argv[2:3] or parts]
+    parts = {"numpy": (on_numpy, 50), "torch": (on_cpu, 2), "cuda": (on_cuda, 50)}
+    chosen = [parts[name] for name in sys.argv[2:3] or ["numpy", "torch"]]
     counts = [measure(sys.argv[1], int(sys.argv[3]) if sys.argv[3:] else seeds) for measure, seeds in chosen]
     sys.exit(1 if any(counts) else 0)
