@@ -18,7 +18,8 @@ ckptcheck_test(cli SOURCES as_saved_test.cpp cli_test.cpp fault_matrix_test.cpp 
   judge_command_test.cpp moved_cuts_test.cpp own_folders_test.cpp report_folder_test.cpp rotation_test.cpp secrets_test.cpp
   text_limits_test.cpp unruly_test.cpp LINK ckptcheck_report NEEDS programs)
 ckptcheck_test(upgrade SOURCES restarts_test.cpp upgrade_test.cpp LINK ckptcheck_launch NEEDS programs)
-ckptcheck_test(isolation SOURCES isolation_test.cpp LINK ckptcheck_launch NEEDS ckptcheck file_calls forbid)
+ckptcheck_test(isolation SOURCES isolation_test.cpp isolation_choice_test.cpp
+               LINK ckptcheck_launch NEEDS ckptcheck file_calls forbid)
 ckptcheck_test(disk SOURCES disk_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)
 ckptcheck_test(verify SOURCES folder_weights_test.cpp verify_test.cpp LINK ckptcheck_launch NEEDS ckptcheck)
 ckptcheck_test(shards SOURCES subclasses_test.cpp zero_test.cpp LINK ckptcheck_launch ckptcheck_record NEEDS ckptcheck)
