@@ -30,6 +30,7 @@ struct CheckpointFile {
   bool unread = false;    // its format is known by name only
   bool suspect = false;   // it may hold weights or training state, but is only bytes to us
   bool unlisted = false;  // it is numbered as a shard, but no index lists it
+  bool unused = false;    // the format's own list of files leaves it out, so no loader reads it
 };
 
 // Two files or indexes in one folder that each stand for the same model's weights. A loader takes the first.

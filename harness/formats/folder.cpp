@@ -243,6 +243,7 @@ class FolderReader {
       // A rank that had nothing to write leaves an empty file.
       Checkpoint bytes = as_bytes(kBytesFormat, false);
       if (bytes.files[0].bytes == 0) bytes.tree.clear();
+      bytes.files[0].unused = true;
       return result_.take(std::move(bytes), name, name);
     }
     if (glob_matches("*-00001-of-*[0-9].safetensors", base) || glob_matches("*-00001-of-*[0-9].bin", base))

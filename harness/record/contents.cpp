@@ -63,6 +63,8 @@ Contents contents_of(const fs::path& path, const RunFile::Members& except) {
   for (const CheckpointFile& file : opened.files) {
     if (file.format == "npz" || file.format == "npy")
       unwrap_scalars(contents.tree, opened.is_folder ? file.name : "");
+    // A save by fewer ranks into the same folder leaves the shards of the others behind.
+    if (file.unused) contents.tree.erase(file.name);
     if (file.unread) contents.unread = UnreadFormat(file.name, file.format).what();
     const bool is_data = file.format != "JSON" && file.format != kBytesFormat && !file.unread;
     contents.holds_tensors = contents.holds_tensors || is_data || file.suspect;

@@ -106,5 +106,18 @@ TEST(Contents, ADamagedFileSaysWhyAndASmallTextIsAString) {
   EXPECT_EQ(*text.scalar("state.txt"), Value("n = 1"));
 }
 
+TEST(Contents, AShardThatASaveByMoreRanksLeftBehindIsNoPartOfThem) {
+  const Scratch scratch;
+  const fs::path samples = source_path("fixtures/checkpoints");
+  fs::copy(samples / "dcp_1rank/ckpt", scratch / "last");
+  const std::size_t keys = read_contents(scratch / "last", "", {}).tree.size();
+  fs::copy(samples / "dcp_2rank/ckpt/__1_0.distcp", scratch / "last");
+  scratch.write("last/rank-1.txt", "the script may read this");
+  const Contents contents = read_contents(scratch / "last", "", {});
+  EXPECT_FALSE(contents.tree.contains("__1_0.distcp"));
+  EXPECT_TRUE(contents.tree.contains("rank-1.txt"));
+  EXPECT_EQ(contents.tree.size(), keys + 1);
+}
+
 }  // namespace
 }  // namespace ckptcheck
