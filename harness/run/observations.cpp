@@ -108,6 +108,15 @@ void collect_losses(RunResult& run, const TrainerFile& trainer, const LogWatch& 
   }
 }
 
+bool logs_past_an_early_stop(const RunResult& run) {
+  return !run.resumes && !is_cut_short(run) && run.stop < run.total && !run.metrics.empty() &&
+         run.metrics.back().step > run.stop;
+}
+
+void count_in_steps(RunResult& run, const TrainerTraits& traits) {
+  for (LoggedLoss& logged : run.metrics) logged.step = traits.step_of(logged.step);
+}
+
 void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& traits) {
   run.files = list_files(run, trainer);
   if (const fs::path steps = run.probe_folder() / "steps"; fs::exists(steps)) {
@@ -119,9 +128,10 @@ void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& 
   if (run.saved) run.last_save = run.saved->relative;
   run.logs_every_step = traits.logs_every_step;
 
-  std::vector<LoggedLoss>& metrics = run.metrics;
+  const std::vector<LoggedLoss>& metrics = run.metrics;
   // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.
-  if (!traits.counts_from_zero.has_value() && !run.resumes && !is_cut_short(run) && !metrics.empty()) {
+  if (!traits.counts_from_zero.has_value() && !run.resumes && !is_cut_short(run) && !metrics.empty() &&
+      !logs_past_an_early_stop(run)) {
     const std::int64_t last = metrics.back().step;
     // It may count samples, or the batches of a step that is an epoch.
     const bool is_finer = run.stop == run.total && last >= 2 * run.stop - 1;
@@ -131,11 +141,11 @@ void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& 
     const std::int64_t counted = last + (from_zero ? 1 : 0);
     traits.counts_from_zero = from_zero;
     if (is_finer && counted % run.stop == 0) traits.counts_per_step = counted / run.stop;
-    for (LoggedLoss& logged : metrics) logged.step = traits.step_of(logged.step);
+    count_in_steps(run, traits);
     traits.logs_every_step = run.stop > 1 && logs_all(metrics, 1, run.stop);
     return;
   }
-  for (LoggedLoss& logged : metrics) logged.step = traits.step_of(logged.step);
+  count_in_steps(run, traits);
 }
 
 }  // namespace ckptcheck

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/record/cuts.h"
+#include "harness/run/observations.h"
 #include "harness/run/old_runs.h"
 #include "harness/run/run_checks.h"
 
@@ -13,7 +14,11 @@ RunResult Runs::start(RunRequest request, std::string_view repeat) {
   if (request.plan.spec->stored) return open_stored_run(request, trainer(), traits_);
   if (!request.plan.shared) return source_.run(request, traits_);
   Workspace::Control control = source_.shared(request, repeat);
-  if (!traits_.counts_from_zero.has_value()) traits_ = control.traits;
+  if (!traits_.counts_from_zero.has_value()) {
+    traits_ = control.traits;
+  } else if (!control.traits.counts_from_zero.has_value()) {
+    count_in_steps(control.run, traits_);
+  }
   return std::move(control.run);
 }
 
@@ -170,6 +175,10 @@ const RunResult& Runs::execute_run(RunId run) {
       runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, plan.name, rule, lag}))
           .first->second;
   if (!result.exit.succeeded() || plan.spec->stored) return result;
+  if (!traits_.counts_from_zero.has_value() && logs_past_an_early_stop(result)) {
+    unbroken(run, plan.total);
+    count_in_steps(result, traits_);
+  }
 
   if (const auto parent = plan.spec->resume) {
     const RunResult& saver = runs_.at(*parent);

@@ -273,6 +273,26 @@ def test_an_exact_script_passes_the_whole_suite(harness, name):
     assert harness.run(write_trainer(harness.folder, PARTS | EXACT[name]))["status"] == "PASS"
 
 
+SHORT_RUN_FIRST = """runs.first = { stop = 3 }
+runs.second = { resume = "first" }
+expect = [{ in = "second.checkpoint", has_keys = "w" }]
+"""
+
+
+@pytest.mark.parametrize(
+    ("changes", "codes"),
+    [(EXACT["a log that counts samples"], []), ({"setup": "args.stop = args.total"}, ["wrong_step_count"])],
+    ids=["samples", "ignored"],
+)
+def test_a_log_in_another_unit_is_told_from_an_ignored_stop_in_a_case_with_no_whole_run(
+    harness, changes, codes
+):
+    case = harness.folder / "case.toml"
+    case.write_text(SHORT_RUN_FIRST)
+    [result] = harness.run(write_trainer(harness.folder, PARTS | changes), case)["cases"]
+    assert [each["code"] for each in result["findings"]] == codes
+
+
 TWO_CUTS = """title = "The second cut is where an epoch ends"
 runs.whole = {}
 runs.first = { stop = 2 }
