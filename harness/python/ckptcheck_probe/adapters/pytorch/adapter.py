@@ -11,6 +11,7 @@ import torch
 
 from ...core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, Unit, is_a, sample_of
 from ...core.hashing import hash_text
+from . import zero
 from .digest import checksum
 from .registry import parameters_of
 from .shards import is_sharded
@@ -147,6 +148,8 @@ class PyTorch(Adapter):
         torch.Generator.manual_seed(generator, seed)
 
     def component_of(self, kind: type) -> str:
+        if zero.is_scaler(kind):
+            return "scaler"
         return next((name for bases, name in components() if any(b in kind.__mro__ for b in bases)), "")
 
     def state_in(self, value: object, fields: dict[str, Any]) -> dict[str, Any]:

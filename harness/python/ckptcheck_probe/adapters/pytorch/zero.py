@@ -58,6 +58,10 @@ def copies_of(optimizer: object) -> list[torch.Tensor]:
     return [shard_of(p) for p in engine.module.parameters() if p.requires_grad] if engine is not None else []
 
 
+def is_scaler(kind: type) -> bool:
+    return any(each.__module__ == "deepspeed.runtime.fp16.loss_scaler" for each in kind.__mro__)
+
+
 def scaler_of(optimizer: object) -> Table:
     """A load replaces the scaler, so it is looked up each time."""
     wrapper = wrapper_of(optimizer)
