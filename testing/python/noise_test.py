@@ -29,6 +29,15 @@ def test_live_tensors_that_were_restored_exactly_need_no_longer_run(harness):
     assert "the bits that were saved" in evidence["moments.m/head"]
 
 
+def test_a_live_tensor_is_followed_through_a_run_that_the_harness_ends_between_two_cuts(harness):
+    trainer = harness.trainer("torch_device", "--noisy --save-every 1", more='rtol = "auto"', stop="")
+    trainer.write_text(trainer.read_text().replace("metrics =", "# metrics ="))
+    [case] = harness.run(trainer, "restart/resume_of_a_resume", "--only", "*second_cut=3", "--fast")["cases"]
+    assert case["status"] == "PASS"
+    evidence = {each["key"]: each["evidence"] for each in case["dispositions"]}
+    assert "the bits that were saved" in evidence["drift"]
+
+
 @FULL
 @pytest.mark.parametrize(
     ("bug", "key"), [("first_moment", "moments.m/head"), ("best", "best"), ("target", "target")]

@@ -161,23 +161,27 @@ class Observer:
         sys.stdout.flush()
         os._exit(0)
 
+    def looks_at_cuts(self) -> list[Table]:
+        return [{"at": name, "values": values} for name, values in self.run.at_cuts.items()]
+
     def looks(self) -> list[Table]:
         looks: list[Table] = [
             {"at": f"update {at}", "values": look} for at, look in self.run.looks[-KEPT_LOOKS:]
         ]
-        looks += [*self.at_saves.values(), *self.at_first]
-        looks += [{"at": name, "values": values} for name, values in self.run.at_cuts.items()]
+        looks += [*self.at_saves.values(), *self.at_first, *self.looks_at_cuts()]
         return [*looks, {"at": "end", "values": self.look(self.held_frames()).shown}]
 
     def paused(self, steps: int) -> None:
         """Under noise, the state in which a run is ended is the only exact witness for its resume. With or
-        without noise, its experiments must know of a save inside an accumulation window."""
-        is_witness = self.census.get("at_pauses")
+        without noise, its experiments must know of a save inside an accumulation window. And a run between
+        two cuts must show both what it started with and what it hands on."""
+        is_witness = self.census.get("at_pauses") or self.run.at_cuts
         saved_in_a_window = any(pending for _, pending in self.run.notes.get("writes", {}).values())
         if not (is_witness or saved_in_a_window) or steps < (self.settings.pause_from or 0):
             return
         with self.guarded():
             looks = [{"at": "pause", "values": self.look(running_frames()).shown}] if is_witness else []
+            looks += self.looks_at_cuts()
             record = {"version": 1, "rank": self.rank(), "pending": self.run.pending, "looks": looks}
             self.write({**record, "versions": library_versions()})
 
