@@ -1,5 +1,7 @@
 """Asserts that digests on PyTorch's default device follow their formula. ci/gpu runs it too."""
 
+from array import array
+
 import torch
 from ckptcheck_probe.adapters.pytorch.digest import digest
 
@@ -16,7 +18,7 @@ keys = [key(2 * (i % 4096)) * key(2 * (i // 4096) + 1) for i in range(140_000)]
 
 def formula(tensor: torch.Tensor) -> str:
     raw = bytes(tensor.contiguous().flatten().view(torch.uint8).tolist())
-    words = memoryview(raw).cast({1: "b", 2: "h"}.get(tensor.element_size(), "i"))
+    words = array({1: "b", 2: "h"}.get(tensor.element_size(), "i"), raw)
     return f"{sum(word * each for word, each in zip(words, keys)) % 2**64:016x}"
 
 
@@ -24,7 +26,7 @@ values = 100 * torch.randn(7, 10_000)
 for dtype in (torch.bool, torch.uint8, torch.float8_e5m2, torch.bfloat16, torch.float32, torch.float64):
     whole = values.to(dtype)
     for tensor in (whole, whole[:2].T, whole[1, 3:8], whole[2, 1:4097]):
-        assert digest(tensor).endswith(formula(tensor)), (dtype, tensor.shape)
+        assert str(digest(tensor)).endswith(formula(tensor)), (dtype, tensor.shape)
 for scalar in (torch.tensor(0.1), torch.tensor(-(2**62)), torch.tensor(True), torch.tensor(3.5).bfloat16()):
     assert repr(digest(scalar)) == repr(scalar.item())
 
