@@ -81,8 +81,7 @@ class PassHooks:
             return  # an optimizer may compile its own arithmetic
         recorder.held.release_returned()
         module = model if isinstance(model, torch.nn.Module) else None
-        if recorder.updates == 0 and module is not None and all(module is not m for m in recorder.called):
-            recorder.called.append(module)
+        if module is not None and recorder.called.note_call(module, recorder.updates == 0):
             recorder.state.models.remember_shards(module)
         if not torch.is_grad_enabled():
             GATE.reach_in_a_hook("evaluation")

@@ -13,6 +13,7 @@ from ...core.output import Output, Settings, Table
 from ...core.pause import Pause
 from .adapter import ADAPTER
 from .attributes import answer
+from .called import CalledModels
 from .digest import STYLE, Shown, digest, digest_later, settle
 from .evaluations import Evaluations
 from .held_frames import HeldFrames
@@ -57,8 +58,7 @@ class Recorder:
         self.start: Table | None = None
         self.scopes, self.held = Scopes(), HeldFrames()
         self.models_changed = False
-        # Kept to the end: freeing DDP just after a collective can deadlock with gloo's threads.
-        self.called: list[torch.nn.Module] = []
+        self.called = CalledModels()
         self.looked_at = -1
         self.evaluations, self.warm_up = Evaluations(), WarmUp()
         self.weights: Table = {}  # after the last update
@@ -321,6 +321,7 @@ class Recorder:
         self.updates += 1
         self.window = None
         self.held.note_update()
+        self.called.note_update()
         if discovery.current is not None:
             discovery.current.stepped(self.updates - self.warm_up.count, self.output.place["rank"])
         self.observer.updated()

@@ -12,6 +12,7 @@ import torch
 from ...core.adapter import is_a
 from ...core.output import Table
 from . import zero
+from .called import CalledModels
 from .digest import digest_later, settle
 from .generators import Generators
 from .models import Models, Named, sounds_averaged
@@ -64,8 +65,8 @@ class State:
         self.own_schedulers: list[Variable] = []
         self.wrappers: list[object] = []  # the outermost first
 
-    def discover(self, scopes: Scopes, called: list[torch.nn.Module]) -> None:
-        found = list(search(scopes))
+    def discover(self, scopes: Scopes, calls: CalledModels) -> None:
+        found, called = list(search(scopes)), calls.in_use(self.trained())
         models = [(v.name, value) for v, value in found if is_a(value, torch.nn.Module)]
         self.models.choose(models + [(type(m).__name__, m) for m in called], self.trained())
         self.generators.adopt(found)
