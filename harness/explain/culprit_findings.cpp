@@ -38,6 +38,11 @@ std::string show_live(const Value& value) {
 std::string both_values(const Suspect& suspect) {
   const std::string own = show_live(suspect.actual);
   const std::string usual = show_live(suspect.expected);
+  if (!suspect.same_as().empty()) {
+    return fmt::format("is {} after the resume and the same object as `{}` in an unbroken run",
+                       suspect.actual.is_null() ? own : "an object of its own",
+                       Suspect{suspect.same_as()}.variable());
+  }
   if (own != usual) return fmt::format("is {} after the resume and {} in an unbroken run", own, usual);
   if (suspect.is_a("rng") || suspect.is_a("position"))
     return "is not where an unbroken run has it after the resume";
@@ -115,9 +120,8 @@ Finding about_variable(const Culprit& culprit, Component component, const Trial&
         "After the resume, {} is not as in an unbroken run",
         suspect.component == kGradients ? "the sum of the gradients that are pending" : describe(component));
   if (is_collection)
-    subject =
-        fmt::format("`{}`{} has other values in {} of its tensors after the resume than in an unbroken run",
-                    name, where, others + 1);
+    subject = fmt::format("`{}`{} has other values in {} of its {} after the resume than in an unbroken run",
+                          name, where, others + 1, suspect.is_a("tensor") ? "tensors" : "items");
   else if (others > 0)
     subject += fmt::format(", and the same object differs in {}", counted(others, "more value"));
 
@@ -128,7 +132,8 @@ Finding about_variable(const Culprit& culprit, Component component, const Trial&
                   .step = culprit.impact.step,
                   .key = name,
                   .component = component};
-  if (!suspect.is_unit() && show_live(suspect.actual) != show_live(suspect.expected))
+  if (!suspect.is_unit() && suspect.same_as().empty() &&
+      show_live(suspect.actual) != show_live(suspect.expected))
     finding.facts =
         Value::Table{{"actual", show_live(suspect.actual)}, {"expected", show_live(suspect.expected)}};
   if (trial.last().ranks().size() > 1) finding.rank = suspect.rank;

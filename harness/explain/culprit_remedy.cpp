@@ -56,7 +56,8 @@ bool shares_a_word(const std::string& key, const std::string& variable) {
   const Words words = words_in(key);
   return std::ranges::any_of(words_in(variable), [&](const std::string& word) {
     return std::ranges::any_of(words, [&](const std::string& other) {
-      return other == word || (word.size() > 3 && other.starts_with(word));
+      return other == word || (word.size() > 3 && other.starts_with(word)) ||
+             (other.size() >= 3 && word.starts_with(other));
     });
   });
 }
@@ -95,6 +96,12 @@ bool is_a_weight(const Value& mark, const Leaf& saved, const Record& saver) {
          });
 }
 
+// "history" for "history/7".
+std::string without_indices(std::string key) {
+  const std::size_t end = key.find('/', key.find_last_not_of("/0123456789"));
+  return key.erase(std::min(end, key.size()));
+}
+
 // The key under which the run before the resume saved the value.
 std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver) {
   const Value* marks = culprit.about.find("marks");
@@ -111,7 +118,8 @@ std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver)
       if (found != contents.tree.end() && !is_a_weight(mark, found->second, saver))
         keys.push_back(found->first);
     }
-    if (!keys.empty() && keys.size() == marks->as<Value::List>()->size()) return keys.front();
+    if (keys.empty() || keys.size() != marks->as<Value::List>()->size()) continue;
+    return culprit.values.front().is_a("list") ? without_indices(keys.front()) : keys.front();
   }
   return std::nullopt;
 }
@@ -145,6 +153,18 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
     fate = "loaded_into_a_copy";
     remedy = fmt::format("It is loaded into a copy at {}. Load it into the one that training uses.",
                          short_place(copied));
+  } else if (!suspect.same_as().empty() && !suspect.actual.is_null()) {
+    if (key || !loaded.file.empty()) fate = "loaded_into_a_copy";
+    remedy =
+        "Assigning a loaded object to one name leaves the other with the old object. Load into the old "
+        "object "
+        "in place, or set both names.";
+  } else if (key && culprit.values.size() > 1 && !suspect.collection().empty()) {
+    fate = "never_loaded";
+    remedy = fmt::format(
+        "The checkpoint has its items, as at \"{}\", but the resume leaves them out or puts them in another "
+        "order. Load them all, in the order in which they were saved.",
+        *key);
   } else if (key) {
     fate = "never_loaded";
     remedy = fmt::format(

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMostSingles = 8;
 
-// What is restored together. A library's scheduler, or a list of tensors, is one thing to its user.
+// What is restored together. A library's scheduler, or a list of like items, is one thing to its user.
 using Group = Suspects;
 using Groups = std::vector<Group>;
 
@@ -193,6 +193,7 @@ Found find_culprits(const Search& search, const Laboratory& laboratory, const Po
   const Words carried_over = listed->carried_over();
   const Words at_later_cuts = listed->at_later_cuts();
   Suspects later;
+  Suspects second_names;
   for (const Suspect& each : *listed->live) {
     // Under noise these differ from the control's although nothing was lost. The traces name any that were.
     const bool is_restored_unit = policy.measures_noise && each.is_unit() && each.path != kBatchesPath &&
@@ -205,13 +206,20 @@ Found find_culprits(const Search& search, const Laboratory& laboratory, const Po
     // The batches stand in for a position that no variable shows, so every variable goes first.
     const bool waits =
         each.path == kBatchesPath ? !at_later_cuts.empty() : contains(at_later_cuts, each.path);
-    waits ? later.push_back(each) : searcher.add(each);
+    if (!each.same_as().empty())
+      second_names.push_back(each);
+    else
+      waits ? later.push_back(each) : searcher.add(each);
   }
-  // Restoring what a loss at the first cut has changed by the second would name a symptom.
+  // Restoring what a loss at the first cut has changed by the second would name a symptom. Most
+  // resumes part some names without harm, so those come last.
   Found found = searcher.find();
-  if (found.exact != nullptr || later.empty()) return found;
-  for (const Suspect& each : later) searcher.add(each);
-  return searcher.find();
+  for (const Suspects& more : {later, second_names}) {
+    if (found.exact != nullptr || more.empty()) continue;
+    for (const Suspect& each : more) searcher.add(each);
+    found = searcher.find();
+  }
+  return found;
 }
 
 }  // namespace ckptcheck

@@ -205,7 +205,8 @@ class Investigation {
     Rulings unused;
     for (const Suspect& each :
          sift(listed != nullptr ? listed->live.value_or(Suspects{}) : Suspects{}, unused)) {
-      if (!each.is_unit() && each.moves && !contains(paths_of(suspects), each.path)) suspects.push_back(each);
+      const bool is_a_value = !each.is_unit() && each.same_as().empty();
+      if (is_a_value && each.moves && !contains(paths_of(suspects), each.path)) suspects.push_back(each);
     }
   }
 

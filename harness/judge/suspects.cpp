@@ -29,6 +29,10 @@ std::string parent_of(const std::string& path) {
   return path.substr(0, path.find('/') == std::string::npos ? 0 : path.rfind('/'));
 }
 
+bool is_an_index(const std::string& name) {
+  return !name.empty() && name.find_first_not_of("0123456789") == std::string::npos;
+}
+
 // An object is listed once, and the two runs may first reach it by different paths.
 const Value* value_at(const LiveValues& values, const std::string& path) {
   const auto direct = values.find(path);
@@ -133,6 +137,34 @@ class Comparison {
     }
   }
 
+  // The control may have a second name for an object where the resumed run has another object. What that
+  // holds is compared too, unless the first name shows the same difference.
+  void add_split_values_to(Suspects& found) const {
+    for (const auto& [second, first] : split_names()) {
+      std::set<std::string> differing;
+      for (auto each = expected_.find(first); each != expected_.end() && each->first.starts_with(first);
+           ++each) {
+        const auto& [path, value] = *each;
+        if (path != first && path[first.size()] != '/') continue;
+        const std::string name = second + path.substr(first.size());
+        const Value* own = value_at(actual_, name);
+        const Value* twin = value_at(actual_, path);
+        if (differing.contains(parent_of(path))) differing.insert(path);
+        if (differing.contains(path) || own == nullptr || text_of(value).starts_with('@') ||
+            are_equal(*own, value))
+          continue;
+        differing.insert(path);
+        if (twin == nullptr || !are_equal(*own, *twin)) add(name, *own, value, found, path);
+      }
+    }
+  }
+
+  // The second names themselves, which an experiment can join to the first again.
+  void add_split_names_to(Suspects& found) const {
+    for (const auto& [second, first] : split_names())
+      add(second, *value_at(actual_, second), "@" + first, found, first);
+  }
+
   // The numbers and flags that only the resumed run has set on an object of the user's.
   void add_extras_to(Suspects& found) const {
     for (const auto& [path, value] : actual_) {
@@ -143,6 +175,17 @@ class Comparison {
   }
 
  private:
+  std::map<std::string, std::string> split_names() const {
+    std::map<std::string, std::string> names;
+    for (const auto& [path, value] : expected_) {
+      if (!text_of(value).starts_with('@')) continue;
+      const std::string first(text_of(value).substr(1));
+      const Value* own = value_at(actual_, path);
+      if (own != nullptr && own != value_at(actual_, first)) names.emplace(path, first);
+    }
+    return names;
+  }
+
   bool has_scope(const std::string& path) const {
     if (path.find('/') == std::string::npos) return false;
     const std::string scope = path.substr(0, path.find('/') + 1);
@@ -151,18 +194,18 @@ class Comparison {
            (next != actual_.end() && next->first.starts_with(scope));
   }
 
-  bool moves(const Suspect& suspect) const {
+  bool moves(const Suspect& suspect, const std::string& path) const {
     if (!usual_.moving || suspect.is_unit() || suspect.is_a("rng")) return true;
-    const auto inner = usual_.moving->lower_bound(suspect.path + "/");
-    return usual_.moving->contains(suspect.path) ||
-           (inner != usual_.moving->end() && inner->starts_with(suspect.path + "/"));
+    const auto inner = usual_.moving->lower_bound(path + "/");
+    return usual_.moving->contains(path) || (inner != usual_.moving->end() && inner->starts_with(path + "/"));
   }
 
-  void add(const std::string& path, const Value& actual, const Value& expected, Suspects& found) const {
+  void add(const std::string& path, const Value& actual, const Value& expected, Suspects& found,
+           const std::string& first_name = "") const {
     if (std::ranges::find(found, path, &Suspect::path) != found.end()) return;
     Suspect& suspect = found.emplace_back(
         Suspect{.path = path, .actual = untraced(actual), .expected = untraced(expected), .rank = rank_});
-    suspect.moves = moves(suspect);
+    suspect.moves = moves(suspect, first_name.empty() ? path : first_name);
     label(suspect, expected_);
   }
 
@@ -253,15 +296,26 @@ bool Suspect::is_a(std::string_view kind) const {
   return text_of(actual).starts_with(kind) || text_of(expected).starts_with(kind);
 }
 
+std::string Suspect::same_as() const {
+  return std::string(text_of(expected).starts_with('@') ? text_of(expected).substr(1) : "");
+}
+
 std::string Suspect::collection() const {
   const auto is_an_item = [](const std::string& place) {
     return place.find_first_of("#0123456789", place.rfind('/') + 1) == place.rfind('/') + 1;
   };
-  if (!is_a("tensor")) return "";
+  if (!same_as().empty()) return "";
   // The keys of a pytree are often a library's, which the census shows as digests.
   std::string holder = path.substr(0, path.find("/#"));
   while (holder.find('/') != std::string::npos && is_an_item(holder)) holder = parent_of(holder);
-  return holder == path ? "" : holder;
+  if (is_a("tensor") && holder != path) return holder;
+
+  // The numbers of a short list each have a meaning of their own.
+  Words names = split(expected.is_number() && is_an_item(path) ? parent_of(path) : path, '/');
+  std::ranges::replace_if(names, is_an_index, "*");
+  if (!contains(names, "*")) return "";
+  while (names.back() == "*") names.pop_back();
+  return join(names, "/");
 }
 
 std::string Suspect::variable() const {
@@ -292,8 +346,10 @@ Suspects live_differences(const Record& run, const Record& control) {
     // Each save may be made from other functions.
     for (const Census::Look& look : own.looks) {
       const bool counts = look.at == *at || (at->starts_with("save") && look.at.starts_with("save"));
-      if (counts && usual.look(look.at) != nullptr)
-        Comparison(look.values, *usual.look(look.at), usual, rank).add_to(found);
+      if (!counts || usual.look(look.at) == nullptr) continue;
+      const Comparison comparison(look.values, *usual.look(look.at), usual, rank);
+      comparison.add_to(found);
+      comparison.add_split_values_to(found);
     }
 
     // A variable that the step assigns after its update is only late.
@@ -321,6 +377,7 @@ Suspects differences_at_cut(const Record& resumed, const Record& donor, const Re
     const Comparison comparison(*own, *usual, *(has_moving ? moving : donor).censuses[rank], rank);
     comparison.add_to(found);
     comparison.add_extras_to(found);
+    comparison.add_split_names_to(found);
   }
   // The variables of the last step are still there in the control, but only some are read again.
   std::erase_if(found, [&](const Suspect& each) {

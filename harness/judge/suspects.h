@@ -22,8 +22,11 @@ struct Suspect {
 
   bool is_unit() const { return path.starts_with(kUnitScope); }
   bool is_a(std::string_view kind) const;  // in either run: "rng", "tensor", "string" and so on
-  std::string collection() const;          // the path of the list or table of tensors that it is in, if any
   std::string variable() const;            // "stopper.bad_epochs"
+  // The list or the table of tensors that it is in, or its place in each item of a list: "/envs/*/time".
+  std::string collection() const;
+  // At the cut: the path that leads to the same object in the control, but not in the resumed run.
+  std::string same_as() const;
 };
 using Suspects = std::vector<Suspect>;
 

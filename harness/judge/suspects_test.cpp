@@ -146,6 +146,30 @@ TEST(SuspectLabels, ATensorBelongsToTheOutermostListOrPytreeAroundIt) {
   EXPECT_EQ((Suspect{"/counts/3", 1, 2}.collection()), "");
 }
 
+TEST(SuspectLabels, TheSamePlaceInEachItemOfAListIsOneCollection) {
+  EXPECT_EQ((Suspect{"/replay/12", "list[5] a", "list[5] b"}.collection()), "/replay");
+  EXPECT_EQ((Suspect{"/envs/3/time", 1, 2}.collection()), "/envs/*/time");
+  EXPECT_EQ((Suspect{"/replay/12/0", 1, 2}.collection()), "/replay");
+  EXPECT_EQ((Suspect{"/envs/3", "object Env user", "@/env"}.collection()), "");
+}
+
+TEST(LiveDifferences, ASecondNameIsComparedWhereTheResumeHasAnotherObject) {
+  const LiveValues unbroken{{"/a", "dict[1] k"}, {"/a.b", 0}, {"/a/n", 12}, {"/b", "@/a"}};
+  const auto suspects_with = [&](std::int64_t first, std::int64_t second) {
+    return paths_of(differences(
+        {{"/a", "dict[1] k"}, {"/a.b", 0}, {"/a/n", first}, {"/b", "dict[1] k"}, {"/b/n", second}},
+        unbroken));
+  };
+  EXPECT_THAT(suspects_with(12, 12), IsEmpty());
+  EXPECT_THAT(suspects_with(12, 0), ElementsAre("/b/n"));
+  EXPECT_THAT(suspects_with(5, 5), ElementsAre("/a/n"));
+  EXPECT_THAT(
+      paths_of(differences({{"/a", "tensor x"}, {"/b", Value()}}, {{"/a", "tensor x"}, {"/b", "@/a"}})),
+      ElementsAre("/b"));
+  EXPECT_THAT(differences({{"/a", "@/b"}, {"/b", "tensor x"}}, {{"/a", "tensor x"}, {"/b", "@/a"}}),
+              IsEmpty());
+}
+
 TEST(DifferencesAtTheCut, WhatOnlyTheResumeSetsCountsOnlyOnAnObjectOfTheUsers) {
   const LiveValues donor{{"/mine", "object Loop user"}, {"/theirs", "object Trainer library"}};
   LiveValues resumed = donor;

@@ -33,6 +33,20 @@ def phases():
         for _ in range(150): yield False
         yield True
 phase = phases()"""
+SHARED = {
+    "setup": "stats = dict(seen=0); watchers = dict(decay=stats)",
+    "state": "dict(stats=stats)",
+    "each": f"stats['seen'] += 1\n    if watchers['decay']['seen'] == 40: {HALVE}",
+}
+STREAM = {
+    "setup": "stream = open(__file__, 'rb')",
+    "each": "if step % 90 == 2: w = w + sum(stream.read(9)) / 1e3",
+}
+RECENT = {
+    "setup": "recent = []",
+    "state": "dict(recent=recent)",
+    "each": "recent = [*recent[-19:], (step, loss)]\n    w = w + recent[0][1] / 1e3",
+}
 METER = {"setup": "meter = dict(sum=0.0, count=0)", "each": "meter['sum'] += loss; meter['count'] += 1"}
 # The variable that must be named, what became of it, and the step at which it bites.
 FAULTY = {
@@ -109,6 +123,33 @@ FAULTY = {
             "each": f"n += 1\n    if n == 40: {HALVE}",
         },
     ),
+    "a list in a default argument": (
+        ("note.seen", "never_saved", 41),
+        {
+            "setup": "def note(x, seen=[], y=0): seen.append(x); return len(seen)",
+            "each": f"if note(loss) == 40: {HALVE}",
+        },
+    ),
+    "a list in a keyword's default": (
+        ("note.seen", "never_saved", 41),
+        {
+            "setup": "def note(x, *, seen=[]): seen.append(x); return len(seen)",
+            "each": f"if note(loss) == 40: {HALVE}",
+        },
+    ),
+    "the offset of a file that is read rarely": (("stream.offset", "never_saved", 92), STREAM),
+    "a load that parts a second name from the first": (
+        ("watchers.decay", "loaded_into_a_copy", 41),
+        {**SHARED, "load": "stats = ck['stats']"},
+    ),
+    "a load that parts the first name from a second": (
+        ("watchers.decay", "loaded_into_a_copy", 41),
+        {**SHARED, "load": "watchers['decay'] = ck['stats']"},
+    ),
+    "records that are loaded in reverse": (
+        ("recent", "never_loaded", 8),
+        {**RECENT, "load": "recent = ck['recent'][::-1]"},
+    ),
     "a velocity that is set to zero": (("velocity", "overwritten", 8), {"load": "velocity = velocity * 0"}),
     "a count beside a meter and an offset": (
         ("n", "never_saved", 41),
@@ -130,6 +171,14 @@ EXACT = {
             "state": "dict(k=meter['sum'])",
             "each": METER["each"] + "\n    if meter['sum'] / meter['count'] > 1000: sys.exit('diverged')",
         },
+    ),
+    "a second name that only feeds a message": (
+        ("watchers.decay.seen", "inert"),
+        {**SHARED, "load": "stats = ck['stats']", "each": "stats['seen'] += 1; print(watchers['decay'])"},
+    ),
+    "a file that is positioned before each read": (
+        ("stream.offset", "inert"),
+        {**STREAM, "each": "if step % 90 == 2: stream.seek(step); w = w + sum(stream.read(9)) / 1e3"},
     ),
     "a count of restarts": (("n", "inert"), {"state": "dict(n=n)", "load": "n = ck['n'] + 1"}),
     "a count with an offset": (
@@ -205,6 +254,19 @@ def test_a_cause_gives_its_line_and_its_value_in_both_runs(harness):
     assert "It decides when training stops" in cause["message"]
 
 
+def test_a_remedy_finds_a_list_and_an_abbreviated_key_in_the_checkpoint(harness):
+    parts = {
+        "setup": "losses = []; counter = 0",
+        "state": "dict(history=losses, count=counter)",
+        "each": f"losses.append(loss); counter += 1\n    if len(losses) == 9 or counter == 11: {HALVE}",
+    }
+    _, causes = judged(harness, parts)
+    assert {each["key"]: each["remedy"].split('"')[1] for each in causes} == {
+        "losses": "history",
+        "counter": "count",
+    }
+
+
 def test_an_early_loss_does_not_hide_a_late_one(harness):
     parts = {"load": "velocity = velocity * 0", "each": f"n += 1\n    if n == 100: {HALVE}"}
     _, causes = judged(harness, parts)
@@ -220,6 +282,15 @@ def test_a_threshold_beyond_any_run_is_reached_by_moving_the_counts(harness, cou
     assert [(each["key"], 60_000 <= each["step"] < 60_100) for each in causes] == [("n", True)] * (
         status == "FAIL"
     )
+
+
+@pytest.mark.parametrize(
+    ("load", "status"), [("stats = ck['stats']", "FAIL"), ("stats.update(ck['stats'])", "PASS")]
+)
+def test_a_second_name_is_compared_although_nothing_else_differs(harness, load, status):
+    parts = {**SHARED, "load": load, "each": SHARED["each"].replace("40", "3000")}
+    assert is_exact(harness, parts, 3100) == (status == "PASS")
+    assert judged(harness, parts)[0]["status"] == status
 
 
 def test_a_count_in_a_generator_that_only_a_loop_holds_is_not_missed(harness):

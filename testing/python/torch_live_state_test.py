@@ -10,6 +10,7 @@ pytestmark = pytest.mark.full
 TRAIN = "    while step < stop:\n"
 COUNTED = "            consumed += 1\n"
 DUMMY = "forward(tokens(2)).backward(); opt.step(); opt.zero_grad()"
+COPY = "__import__('copy').deepcopy(model)"
 EVALUATE = "with torch.no_grad(): [model(each) for each in tokens(6).split(2)]"
 
 
@@ -55,6 +56,13 @@ def test_each_part_of_a_checkpoint_is_verified_as_the_only_cause(harness, part, 
         ),
         pytest.param(
             [
+                STEP,
+                f"            with torch.no_grad(): {COPY}(torch.ones(1, 3).long())\n{STEP}",
+            ],
+            id="a copy of the model that each step calls and drops",
+        ),
+        pytest.param(
+            [
                 TRAIN,
                 "    if args.resume:\n        model.eval()\n        "
                 + EVALUATE
@@ -87,6 +95,14 @@ def test_gradients_that_are_pending_at_the_cut_are_the_cause(harness):
     )
     [cause] = causes_of(harness, harness.trainer(script))
     assert (cause["component"], cause["verified"], ".grad" in cause["remedy"]) == ("gradients", True, True)
+
+
+def test_a_count_that_only_a_gradients_hook_holds_is_the_cause(harness):
+    hook = "lambda grad, seen=[]: seen.append(1) or grad * (len(seen) < 30)"
+    script = edited(harness, TRAIN, f"    next(model.parameters()).register_hook({hook})\n" + TRAIN)
+    assert plain_run(script, [40]) != plain_run(script, [7, 40])
+    [cause] = causes_of(harness, harness.trainer(script))
+    assert (cause["key"].endswith("_hooks.0.seen"), cause["step"], cause["verified"]) == (True, 30, True)
 
 
 def test_other_labels_are_seen_as_other_data(harness):

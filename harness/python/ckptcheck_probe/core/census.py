@@ -20,7 +20,7 @@ from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind
 from .frames import is_users, locals_of, users_modules
 from .hashing import hash_text
 from .lines import names_made_in_loops
-from .members import ABSENT, CHAINS, RECORDS, Members, members_of, name_of_key, owner_of
+from .members import ABSENT, CHAINS, FILES, RECORDS, Members, members_of, name_of_key, offset_of, owner_of
 from .suspended import suspended_generators
 
 MOST_VALUES = 20_000
@@ -196,6 +196,9 @@ class Census:
         if is_a(value, type) or kind in OPENED or kind.__name__ in RECORDS:
             self.own.append(path)
             return f"object {kind.__name__} user"
+        if kind in FILES and offset_of(value) is not None:
+            self.own.append(path)
+            return "object file library - data"
         if owner_of(kind) in ("python", "probe"):
             return ABSENT
         (self.own if owner_of(kind) == "user" else self.others).append(path)

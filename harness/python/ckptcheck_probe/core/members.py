@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import io
 import itertools
 import operator
 import os
@@ -26,6 +27,7 @@ EMPTY: tuple[Any, ...] = ([], (), range(0), {}, collections.deque())
 POSITIONS = (*(type(iter(each)) for each in EMPTY), itertools.count, itertools.repeat)
 NAMESPACES = ("SimpleNamespace", "Namespace")
 RECORDS = (*NAMESPACES, "UserDict", "UserList", "ChainMap", "Queue", "LifoQueue", "PriorityQueue", "partial")
+FILES = (io.BufferedReader, io.FileIO, io.TextIOWrapper)
 ABSENT = object()
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
@@ -115,6 +117,12 @@ def cells_of(function: types.FunctionType) -> dict[str, types.CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
 
 
+def defaults_of(function: types.FunctionType) -> Members:
+    """Of its positional parameters, in their order."""
+    code, defaults = function.__code__, function.__defaults__ or ()
+    return dict(zip(code.co_varnames[code.co_argcount - len(defaults) : code.co_argcount], defaults))
+
+
 def members_of_function(function: types.FunctionType) -> Members:
     members = dict(vars(function))
     for name, cell in cells_of(function).items():
@@ -122,9 +130,17 @@ def members_of_function(function: types.FunctionType) -> Members:
             members[name] = cell.cell_contents
         except ValueError:
             continue  # it is still empty
-    code, defaults = function.__code__, function.__defaults__ or ()
-    names = code.co_varnames[: code.co_argcount][::-1]
-    return {**dict(zip(names, defaults[::-1])), **(function.__kwdefaults__ or {}), **members}
+    return {**defaults_of(function), **(function.__kwdefaults__ or {}), **members}
+
+
+def offset_of(file: Any) -> int | None:  # noqa: ANN401
+    """Of one of FILES that is only read, and that reads straight from the operating system."""
+    try:
+        raw = file.buffer if type(file) is io.TextIOWrapper else file
+        raw = raw.raw if type(raw) is io.BufferedReader else raw
+        return file.tell() if type(raw) is io.FileIO and not raw.writable() else None
+    except (OSError, ValueError):  # a pipe, a closed file, or text that a `for` loop reads ahead
+        return None
 
 
 def position_of(iterator: Any) -> int:  # noqa: ANN401
@@ -176,6 +192,8 @@ def members_of(value: Any) -> Members:  # noqa: ANN401
         return {"self": value.__self__}
     if kind is functools.partial:
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if kind in FILES:
+        return {} if (offset := offset_of(value)) is None else {"offset": offset}
     if kind in CHAINS:
         return iterators_in(value, {})
     if is_a(value, type):
@@ -210,6 +228,12 @@ def assign(owner: Any, name: str, value: object) -> None:  # noqa: ANN401
         set_local(owner if kind is types.FrameType else owner.gi_frame, name, value)
     elif kind is types.FunctionType and name in cells_of(owner):
         cells_of(owner)[name].cell_contents = value
+    elif kind is types.FunctionType and name in defaults_of(owner) and value is not ABSENT:
+        owner.__defaults__ = tuple({**defaults_of(owner), name: value}.values())
+    elif kind is types.FunctionType and name in (owner.__kwdefaults__ or {}) and value is not ABSENT:
+        owner.__kwdefaults__[name] = value
+    elif kind in FILES and offset_of(owner) is not None:
+        owner.seek(value)
     elif is_a(owner, type):
         type.__setattr__(owner, name, value)
     elif keys:

@@ -58,6 +58,21 @@ class Graft:
     delivered: int = 0  # batches before that
     begins_epoch: bool = False  # before that
 
+    def first_name_of(self, path: str) -> str:
+        """The path under which the census lists what is there."""
+        known, *names = path.split("/")
+        for name in names:
+            known += "/" + name
+            if str(self.shown.get(known)).startswith("@"):
+                known = str(self.shown[known])[1:]
+        return known
+
+    def list_also(self, path: str) -> None:
+        """A member of an object that has several names is listed under only one of them."""
+        if path not in self.shown and (first := self.first_name_of(path)) in self.shown:
+            self.shown[path] = self.shown[first]
+            self.spans.update({path: self.spans[first]} if first in self.spans else {})
+
 
 class Donor(Experiment):
     """The control. Each cut is a count of updates and one of backward passes after those."""
@@ -163,6 +178,8 @@ class Recipient(Experiment):
         self.histories: dict[str, dict[str, Line]] = {}
         self.previous: dict[FrameType | None, Line] = {}
         self.graft: Graft = self.load("graft")
+        for path in self.paths:
+            self.graft.list_also(path)
         loop = self.graft.loop
         # In this order, since the last line before the loop may be the one that overwrites a value.
         self.watches = [
@@ -205,6 +222,8 @@ class Recipient(Experiment):
             try:
                 if path in units:
                     units[path].restore(self.controls(path))
+                elif str(self.graft.shown.get(path)).startswith("@"):
+                    self.join(editor, path, self.graft.first_name_of(path))
                 elif editor.holds_a_string(editor.find(path)[2]) or (
                     self.has_begun_epoch and path.startswith(GENERATORS)
                 ):
@@ -216,6 +235,15 @@ class Recipient(Experiment):
                     assign(*editor.find(path)[:2], ABSENT)
             except Exception:  # it stays as it is, and so the resume does not become exact
                 continue
+
+    def join(self, editor: Editor, *names: str) -> None:
+        """Makes two names one object again: the one that has the control's value, or else the last."""
+        objects = [editor.find(name)[2] for name in names]
+        if any(each is ABSENT for each in objects):
+            return
+        is_first_right = names[0] in self.graft.spans and self.is_controls(editor, names[0], objects[0])
+        name, kept = (names[1], objects[0]) if is_first_right else (names[0], objects[1])
+        editor.put(name, kept, lambda _: True)
 
     def on_iterator(self) -> None:
         """Lightning begins a resumed epoch before its loop, so the RNGs must be right by then."""
@@ -232,7 +260,7 @@ class Recipient(Experiment):
         if value is ABSENT or value is None:
             return False
         if editor.describer.generator_adapter(value) is not None:
-            return shown_of(editor, value) == self.graft.shown[path]
+            return shown_of(editor, value) == self.graft.shown[self.graft.first_name_of(path)]
         if path not in self.values:
             self.values[path] = shown_of(editor, self.controls(path))
         return bool(shown_of(editor, value) == self.values[path])
@@ -253,7 +281,9 @@ class Recipient(Experiment):
             history = self.histories.setdefault(path, {})
             with contextlib.suppress(Exception):
                 owner, name, value = editor.find(path)
-                if self.is_controls(editor, path, value):
+                first = self.graft.first_name_of(path)
+                names = [value] if first == path else [value, editor.find(first)[2]]
+                if any(self.is_controls(editor, path, each) for each in names):
                     history.setdefault("loaded", line)
                     history.pop("overwritten", None)
                 elif "loaded" in history:
@@ -304,7 +334,8 @@ class Recipient(Experiment):
         """Some of the numbers and hashes in the control's value, by which to look for it in a checkpoint."""
         editor = Editor(self.run.adapters())
         marks: list[Shown] = []
-        queue = [self.controls(path)] if not str(self.graft.shown[path]).startswith("rng") else []
+        whole = self.graft.shown[self.graft.first_name_of(path)]
+        queue = [self.controls(path)] if not str(whole).startswith("rng") else []
         while queue and len(marks) < 4:
             value: Any = queue.pop()
             if (shown := editor.describer.leaf(value)) is not NOT_A_LEAF:
@@ -316,7 +347,7 @@ class Recipient(Experiment):
                     if is_sequence
                     else (value if isinstance(value, dict) else fields_of(value)).values()
                 )
-        return marks or [self.graft.shown[path]]
+        return marks or [whole]
 
     def finish(self) -> None:
         if self.visits == 0:
