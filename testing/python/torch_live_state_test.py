@@ -105,6 +105,20 @@ def test_a_count_that_only_a_gradients_hook_holds_is_the_cause(harness):
     assert (cause["key"].endswith("_hooks.0.seen"), cause["step"], cause["verified"]) == (True, 30, True)
 
 
+def test_a_count_that_is_an_attribute_of_a_parameter_is_the_cause(harness):
+    script = edited(
+        harness,
+        TRAIN,
+        "    next(model.parameters()).age = 0\n" + TRAIN,
+        COUNTED,
+        COUNTED + "            next(model.parameters()).age += 1\n"
+        "            if next(model.parameters()).age == 30: next(model.parameters()).data /= 2\n",
+    )
+    assert plain_run(script, [40]) != plain_run(script, [7, 40])
+    [cause] = causes_of(harness, harness.trainer(script))
+    assert (cause["key"].endswith("_attributes.age"), cause["step"], cause["verified"]) == (True, 31, True)
+
+
 def test_other_labels_are_seen_as_other_data(harness):
     script = edited(
         harness,

@@ -26,7 +26,17 @@ CHAINS = (enumerate, zip, map, filter, itertools.chain, itertools.islice, iterto
 EMPTY: tuple[Any, ...] = ([], (), range(0), {}, collections.deque())
 POSITIONS = (*(type(iter(each)) for each in EMPTY), itertools.count, itertools.repeat)
 NAMESPACES = ("SimpleNamespace", "Namespace")
-RECORDS = (*NAMESPACES, "UserDict", "UserList", "ChainMap", "Queue", "LifoQueue", "PriorityQueue", "partial")
+RECORDS = (
+    *NAMESPACES,
+    "UserDict",
+    "UserList",
+    "ChainMap",
+    "Queue",
+    "LifoQueue",
+    "PriorityQueue",
+    "partial",
+    "TensorAttributes",
+)
 FILES = (io.BufferedReader, io.FileIO, io.TextIOWrapper)
 ABSENT = object()
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 import functools
-import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ...core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, Unit, is_a, sample_of
-from ...core.frames import is_users
 from ...core.hashing import hash_text
 from . import zero
+from .attached import TensorAttributes, attached_to, users_attributes
 from .digest import checksum
 from .registry import parameters_of
 from .shards import is_sharded
@@ -26,15 +25,6 @@ HOOKS = [name for name in sorted(MACHINERY) if name.endswith("_hooks")]
 
 def is_number(value: object) -> bool:
     return not isinstance(value, str) and (not isinstance(value, (list, tuple)) or all(map(is_number, value)))
-
-
-def hooks_of(parameter: object) -> tuple[object, ...]:
-    """Those on its gradient that may hold state of the user's."""
-    if type(parameter) is not torch.nn.Parameter:
-        return ()
-    tables = (getattr(parameter, name, None) for name in ("_backward_hooks", "_post_accumulate_grad_hooks"))
-    hooks = (hook for table in tables if table for hook in table.values())
-    return tuple(h for h in hooks if type(h) is not types.FunctionType or is_users(h.__code__.co_filename))
 
 
 def copy_aside(tensor: torch.Tensor) -> torch.Tensor:
@@ -171,9 +161,10 @@ class PyTorch(Adapter):
                 own.update(fields[name] if is_a(fields.get(name), dict) else {})
             # Their keys count all hooks of the process.
             own.update({name: tuple(fields[name].values()) for name in HOOKS if fields.get(name)})
-            parameters = fields["_parameters"] if is_a(fields.get("_parameters"), dict) else {}
-            own.update({f"{n}_hooks": hooks for n, each in parameters.items() if (hooks := hooks_of(each))})
+            own.update(attached_to(fields["_parameters"]) if is_a(fields.get("_parameters"), dict) else {})
             return own
+        if TensorAttributes in bases:
+            return users_attributes(fields)
         if torch.optim.Optimizer in bases:
             return {
                 name: each
