@@ -110,11 +110,11 @@ def test_check_finds_orbaxs_folders_and_passes_an_exact_resume(project, jax, tmp
 
 
 @FULL
-def test_check_names_the_optimizer_that_a_restore_of_only_the_parameters_loses(project, jax, tmp_path):
+def test_check_names_the_batch_statistics_that_a_restore_leaves_out(project, jax, tmp_path):
     assert not is_exact(jax, tmp_path, FLAX, "--params-only")
     (project.folder / "train.py").write_text(FLAX.read_text())
     report = project.check(command=f"{shlex.quote(jax.python)} train.py --params-only")
-    assert report["status"] == "FAIL" and ("optimizer", True) in causes(report)
+    assert (report["status"], causes(report)) == ("FAIL", [("buffers", True)])
 
 
 @FULL
