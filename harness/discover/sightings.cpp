@@ -60,6 +60,10 @@ void Sightings::add(const Node& event) {
     steps = number;
     has_epochs = has_epochs || event.flag_at("has_epochs");
     if (event.flag_at("begins_epoch") && before > 0) epoch_ends.insert(before);
+  } else if (kind == "undone") {  // the steps so far only warmed up
+    steps = 0;
+    epoch_ends.clear();
+    counters.clear();
   } else if (kind == "counters") {
     for (const Node& each : event.fields_at("values")) counters[steps][each.key()] = each.integer();
   } else if (kind == "handler") {

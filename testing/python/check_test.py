@@ -88,6 +88,23 @@ def test_a_copy_outside_the_project_is_listed_as_not_covered(project):
     assert report["status"] == "PASS" and str(copy) in " ".join(report["not_covered"]) and not copy.exists()
 
 
+WARM_UP = """before = __import__('copy').deepcopy((model.state_dict(), optimizer.state_dict()))
+for _ in range(3): model(torch.ones(4)).sum().backward(); optimizer.step()
+model.load_state_dict(before[0]); optimizer.load_state_dict(before[1])
+"""
+
+
+@FULL
+@pytest.mark.parametrize("parts", [{}, FORGETS_RNG])
+def test_warm_up_steps_that_are_undone_are_not_a_second_training(project, parts):
+    whole = project.write(resume=WARM_UP + PARTS["resume"], **parts).plain().stdout
+    project.plain("--steps", "6")
+    assert (project.plain("--resume", "last.pt").stdout == whole) == (not parts)
+    report = project.check()
+    assert (report["status"], causes(report)) == (("FAIL", [("rng", True)]) if parts else ("PASS", []))
+    assert (report["discovered"]["total"], report["discovered"]["saves"]) == (12, [3, 6, 9, 12])
+
+
 @FULL
 def test_a_resume_that_loses_its_step_fails(project):
     report = project.write(restore="torch.set_rng_state(saved['rng'])").check()

@@ -79,11 +79,13 @@ class Sightings:
             return epoch is not None and epoch != self.last[1]
         return self.batch[1] < batch[1] or (self.batch[1] == batch[1] and self.batch[0] != batch[0])
 
-    def stepped(self, steps: int, rank: int, count: int = 1) -> None:
+    def stepped(self, steps: int, rank: int, count: int = 1, follows_a_warm_up: bool = False) -> None:
         self.is_training = True
         self.training_begins()
         if rank != 0:
             return
+        if steps == count and follows_a_warm_up:
+            self.write("undone")
         if steps == count and (name := handled_signal()) is not None:
             self.write("handler", signal=name)
         begins_epoch = self.begins_an_epoch()

@@ -36,6 +36,6 @@ def attached_to(parameters: Members) -> Members:
             continue  # a subclass might run the script's code
         if hooks := users_hooks(each):
             members[f"{name}_hooks"] = hooks
-        if users_attributes(vars(each)):
+        if users_attributes(each.__dict__):
             members[f"{name}_attributes"] = TensorAttributes(each)
     return members

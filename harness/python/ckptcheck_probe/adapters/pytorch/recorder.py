@@ -323,7 +323,8 @@ class Recorder:
         self.held.note_update()
         self.called.note_update()
         if discovery.current is not None:
-            discovery.current.stepped(self.updates - self.warm_up.count, self.output.place["rank"])
+            undone, rank = self.warm_up.count, self.output.place["rank"]
+            discovery.current.stepped(self.updates - undone, rank, follows_a_warm_up=undone > 0)
         self.observer.updated()
 
     def finish(self) -> None:
