@@ -253,6 +253,8 @@ class Search {
     described.stop_at_total = true;
     Observed trial = trials_.resumed(described, parent, [&](const SoFar& so_far) {
       const Sightings& seen = so_far.sightings;
+      // A script may load its checkpoint only once it has warmed up.
+      if (seen.warm_up_steps == 0 && seen.steps <= observed_.sightings.warm_up_steps) return false;
       const bool may_resume = series_read(seen, nullptr, parent) || counts_on(seen, observed_.sightings, cut);
       // The first trial's save shows whether a second run chooses another folder.
       const bool has_saved = !so_far.saves.empty() && seen.steps > *so_far.saves.begin();

@@ -1,6 +1,7 @@
 #include "harness/discover/sightings.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "harness/formats/disk.h"
 #include "harness/formats/json.h"
@@ -61,7 +62,7 @@ void Sightings::add(const Node& event) {
     has_epochs = has_epochs || event.flag_at("has_epochs");
     if (event.flag_at("begins_epoch") && before > 0) epoch_ends.insert(before);
   } else if (kind == "undone") {  // the steps so far only warmed up
-    steps = 0;
+    warm_up_steps = std::exchange(steps, 0);
     epoch_ends.clear();
     counters.clear();
   } else if (kind == "counters") {

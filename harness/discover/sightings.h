@@ -38,6 +38,7 @@ using Counters = std::map<std::string, std::int64_t>;
 
 struct Sightings {
   std::int64_t steps = 0;
+  std::int64_t warm_up_steps = 0;  // that came before those, and were undone
   bool steps_began_again = false;  // so a second process trained
   bool has_epochs = false;
   bool had_torch = false;  // when it wrote before its first step

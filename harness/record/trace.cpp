@@ -99,12 +99,13 @@ void read_event(const std::string& kind, const Node& event, Trace& trace) {
 struct WarmUp {
   std::size_t updates;
   Moment start;
+  Words sites;
   std::optional<LoadReport> load;
 };
 
 WarmUp read_warm_up(const Node& event, const Trace& trace) {
-  event.allow({"event", "state", "load"});
-  WarmUp warm_up{trace.steps.size(), read_moment(event)};
+  event.allow({"event", "state", "sites", "load"});
+  WarmUp warm_up{trace.steps.size(), read_moment(event), event.texts_at("sites")};
   if (const auto load = event.find("load"))
     warm_up.load = read_load_report(*load, load->at("target_keys").texts());
   return warm_up;
@@ -113,6 +114,7 @@ WarmUp read_warm_up(const Node& event, const Trace& trace) {
 void drop_warm_up(WarmUp warm_up, Trace& trace) {
   trace.steps.erase(trace.steps.begin(), trace.steps.begin() + static_cast<std::ptrdiff_t>(warm_up.updates));
   trace.start = std::move(warm_up.start);
+  trace.warm_up_sites = std::move(warm_up.sites);
   if (warm_up.load) trace.load = std::move(warm_up.load);
   for (Look& look : trace.looks) look.updates -= std::min(look.updates, warm_up.updates);
   for (auto& [updates, evaluation] : std::exchange(trace.evaluations, {})) {

@@ -66,6 +66,7 @@ struct Trace {
   std::optional<std::int64_t> ranks;
   std::optional<Probe> probe;  // empty if the trainer wrote this itself
   std::optional<LoadReport> load;
+  Words warm_up_sites;  // the lines that made updates which were undone before `start`
   std::optional<Moment> start;
   std::vector<Step> steps;
   std::vector<Look> looks;

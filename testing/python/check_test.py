@@ -105,6 +105,34 @@ def test_warm_up_steps_that_are_undone_are_not_a_second_training(project, parts)
     assert (report["discovered"]["total"], report["discovered"]["saves"]) == (12, [3, 6, 9, 12])
 
 
+LOAD_IN_PLACE = """import copy
+saved = dict(model=copy.deepcopy(model.state_dict()), rng=torch.get_rng_state(), step=0)
+{early}
+for _ in range(7): model(torch.ones(4)).sum().backward(); optimizer.step()
+{late}
+model.load_state_dict(saved["model"]); torch.set_rng_state(saved["rng"]); step = saved["step"]
+for index, each in enumerate(model.parameters()):
+    for name, tensor in optimizer.state[each].items():
+        tensor.copy_(saved["optimizer"]["state"][index][name]) if {restores} else tensor.zero_()
+"""
+
+
+@FULL
+@pytest.mark.parametrize(
+    ("when", "is_exact", "steps"), [("late", True, 12), ("early", False, 12), ("late", True, 10**6)]
+)
+def test_a_checkpoint_may_be_loaded_after_the_warm_up(project, when, is_exact, steps):
+    loads = {"early": "", "late": "", when: "if args.resume: saved = torch.load(args.resume)"}
+    project.write(resume=LOAD_IN_PLACE.format(**loads, restores=is_exact and "args.resume"), steps=steps)
+    whole = project.plain("--steps", "12").stdout
+    project.plain("--steps", "6")
+    assert (project.plain("--steps", "12", "--resume", "last.pt").stdout == whole) == is_exact
+    report = project.check()
+    assert (report["status"], causes(report)) == (
+        ("PASS", []) if is_exact else ("FAIL", [("optimizer", True)])
+    )
+
+
 @FULL
 def test_a_resume_that_loses_its_step_fails(project):
     report = project.write(restore="torch.set_rng_state(saved['rng'])").check()

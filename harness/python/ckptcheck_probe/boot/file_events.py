@@ -135,7 +135,7 @@ def tell_census(kind: str, path: str) -> None:
     if kind == "write":
         observer().saving(path)
     elif kind == "read":
-        observer().run.has_read = True
+        observer().reading(path)
 
 
 def own_calls() -> list[str]:

@@ -53,6 +53,7 @@ class Observer:
         self.trainer: int | None = None  # the process that trained or saved
         self.has_optimizer = self.saved_in_a_loop = False
         self.held_frames: Callable[[], list[FrameType]] = list
+        self.on_first_read: Callable[[], None] = lambda: None  # of what another run has left
         self.at_saves: dict[frozenset[str], Table] = {}  # the last for each set of running functions
         self.at_first: list[Table] = []
         self.left_out: dict[str, None] = {}
@@ -138,6 +139,11 @@ class Observer:
             self.run.updates -= updates
             self.run.looks.clear()
             self.tell("on_undo")
+
+    def reading(self, path: str) -> None:
+        if not self.run.has_read and path not in self.run.notes.get("writes", {}):
+            self.on_first_read()
+        self.run.has_read = True
 
     def saving(self, path: str) -> None:
         """A script with no optimizer shows no step, but its frames are there when it writes a file."""

@@ -32,7 +32,7 @@ class Files:
         return not (path.startswith(self.elsewhere) or is_a_device or is_code)
 
     def note(self, kind: str, name: str) -> None:
-        if kind == "read" and (self.sightings.is_training or len(self.read) >= MOST_READS):
+        if kind == "read" and (not self.sightings.may_be_starting or len(self.read) >= MOST_READS):
             return
         if name == self.sightings.path or not self.is_of_interest(path := real_name(name)):
             return
@@ -40,8 +40,9 @@ class Files:
             self.write(kind, path=path, **({} if self.sightings.is_training else enclosing_loop()))
         elif path not in self.read and not path.endswith(".py") and os.path.isfile(path):
             self.read.add(path)
-            self.sightings.write("read", path=os.path.realpath(path))
-            self.on_read(path)
+            self.sightings.read(os.path.realpath(path))
+            if not self.sightings.is_training:
+                self.on_read(path)
 
     def write(self, event: str, **fields: object) -> None:
         self.writes += 1

@@ -44,6 +44,8 @@ class Sightings:
         self.path = os.path.join(folder, "sightings")
         self.before_training: list[Callable[[], None]] = []
         self.is_training = False
+        self.may_be_starting = True  # until the steps so far are known to be no warm-up
+        self.late_reads: list[str] = []  # since the first step
         self.has_written = True  # since the counters were last listed
         self.counts = 0
         self.iterator: Callable[[], object] = lambda: None  # the last loader's
@@ -54,6 +56,17 @@ class Sightings:
         line = json.dumps({"event": event, **fields}, ensure_ascii=False) + "\n"
         with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8", errors="replace") as file:
             file.write(line)
+
+    def read(self, path: str) -> None:
+        if self.is_training:
+            self.late_reads.append(path)
+        else:
+            self.write("read", path=path)
+
+    def undo_warm_up(self) -> None:
+        self.write("undone")
+        for path in self.late_reads:
+            self.write("read", path=path)
 
     def training_begins(self) -> None:
         """A process that ends without a step, such as a launcher, reports too."""
@@ -79,13 +92,11 @@ class Sightings:
             return epoch is not None and epoch != self.last[1]
         return self.batch[1] < batch[1] or (self.batch[1] == batch[1] and self.batch[0] != batch[0])
 
-    def stepped(self, steps: int, rank: int, count: int = 1, follows_a_warm_up: bool = False) -> None:
-        self.is_training = True
+    def stepped(self, steps: int, rank: int, count: int = 1, may_warm_up: bool = False) -> None:
+        self.is_training, self.may_be_starting = True, may_warm_up
         self.training_begins()
         if rank != 0:
             return
-        if steps == count and follows_a_warm_up:
-            self.write("undone")
         if steps == count and (name := handled_signal()) is not None:
             self.write("handler", signal=name)
         begins_epoch = self.begins_an_epoch()

@@ -60,10 +60,11 @@ class Recorder:
         self.models_changed = False
         self.called = CalledModels()
         self.looked_at = -1
-        self.evaluations, self.warm_up = Evaluations(), WarmUp()
+        self.evaluations, self.warm_up = Evaluations(), WarmUp(settings.warm_up_sites)
         self.weights: Table = {}  # after the last update
         self.updated: dict[object, list[Named]] = {}  # by optimizers; a brief trace does not look again
         self.observer = observer()
+        self.observer.on_first_read = self.warm_up.note_load
 
     def discover(self) -> None:
         self.scopes.note(forget_others=False)
@@ -73,6 +74,10 @@ class Recorder:
     def is_starting(self) -> bool:
         """Whether a load may still be the resume's own."""
         return self.updates == 0 or self.warm_up.may_be_undone(self.updates)
+
+    @property
+    def may_be_a_resume(self) -> bool:
+        return self.observer.run.has_read or self.observer.first > 0
 
     @property
     def is_brief(self) -> bool:
@@ -123,7 +128,8 @@ class Recorder:
             if self.settings.nudges_weights:
                 nudge(self.state.trained())
         elif self.settings.pause_from is not None:
-            updates = 0 if restart is not None else self.updates - self.warm_up.count
+            is_warming_up = restart is not None or self.warm_up.is_under_way(self.updates)
+            updates = 0 if is_warming_up else self.updates - self.warm_up.count
             if updates >= self.settings.pause_from:
                 self.output.write("state", state=self.state.whole())
             if updates >= self.settings.pause_from or not self.settings.runs_free:
@@ -149,8 +155,11 @@ class Recorder:
         if window.restart is not None and self.warm_up.is_new_site():
             self.warm_up.undo(self.updates)
             self.observer.undo(self.updates)
-            self.output.write("undone", state=window.restart, **self.load_report())
+            sites = sorted(self.warm_up.undone)
+            self.output.write("undone", state=window.restart, sites=sites, **self.load_report())
             self.state.generators.take_draws()
+            if discovery.current is not None and self.output.place["rank"] == 0:
+                discovery.current.undo_warm_up()
         if self.warm_up.note_update(self.updates):
             self.observer.undo(-self.warm_up.count)
             self.warm_up.count = 0
@@ -222,9 +231,9 @@ class Recorder:
 
     def end_if_due(self) -> None:
         """Only at an update is all that follows the last one sure to be over, such as a save."""
-        if self.open_window().restart is None and self.pause.is_time_to_end(
-            self.updates - self.warm_up.count, self.settings
-        ):
+        if self.open_window().restart is not None or self.warm_up.is_under_way(self.updates):
+            return
+        if self.pause.is_time_to_end(self.updates - self.warm_up.count, self.settings):
             self.pause.end(self.output.place)
 
     def take_part(self, optimizer: torch.optim.Optimizer) -> None:
@@ -323,8 +332,8 @@ class Recorder:
         self.held.note_update()
         self.called.note_update()
         if discovery.current is not None:
-            undone, rank = self.warm_up.count, self.output.place["rank"]
-            discovery.current.stepped(self.updates - undone, rank, follows_a_warm_up=undone > 0)
+            steps, rank = self.updates - self.warm_up.count, self.output.place["rank"]
+            discovery.current.stepped(steps, rank, may_warm_up=self.is_starting)
         self.observer.updated()
 
     def finish(self) -> None:

@@ -29,7 +29,8 @@ class StateHooks:
             self.observe_modules()
 
     def load_optimizer(self, recorder: Recorder, args: Args, kwargs: Keywords) -> Observation:
-        recorder.warm_up.was_loaded = recorder.observer.run.has_read or recorder.observer.first > 0
+        if recorder.may_be_a_resume:
+            recorder.warm_up.note_load()
         yield from self.made_optimizer(recorder, args, kwargs)
 
     def made_engine(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
@@ -58,6 +59,9 @@ class StateHooks:
         self.attachment.trainer_pid = os.getpid()
         recorder.output.update_place()
         recorder.loaded()
+        # A second load may be that of the best weights, between two phases of training.
+        if recorder.may_be_a_resume and not recorder.loads.loads:
+            recorder.warm_up.note_load()
         if load is not None:
             recorder.loads.add(load)
 

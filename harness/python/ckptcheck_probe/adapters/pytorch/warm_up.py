@@ -7,22 +7,33 @@ they did train.
 
 from __future__ import annotations
 
+import os
+
 from ...core.frames import call_site
 from ...core.output import Table
 
 MOST_UPDATES = 32
 
 
+def site_of_update() -> str:
+    return " ".join(f"{os.path.basename(file)}:{line}" for file, line in call_site())
+
+
 class WarmUp:
-    def __init__(self) -> None:
-        self.sites: set[object] = set()
-        self.undone: set[object] = set()
+    def __init__(self, expected: list[str]) -> None:
+        self.expected = set(expected)  # the sites that another run of the script has warmed up from
+        self.sites: set[str] = set()
+        self.undone: set[str] = set()
         self.count = 0  # of the updates that were undone
-        self.was_loaded = False  # the optimizer's state, since the last update
+        self.was_loaded = False  # the checkpoint, since the last update
         self.is_settled = False
 
     def may_be_undone(self, updates: int) -> bool:
         return 0 < updates <= MOST_UPDATES and not self.is_settled and not self.count
+
+    def is_under_way(self, updates: int) -> bool:
+        """A run that was ended now would not have begun its training."""
+        return self.may_be_undone(updates) and self.sites <= self.expected
 
     def has_ended(self, before: Table, after_update: Table, now: Table) -> bool:
         """These are the hashes of the weights that the last update changed, at three moments."""
@@ -30,8 +41,11 @@ class WarmUp:
         is_back = all(now.get(name) == before.get(name) for name in after_update)
         return moved and (is_back or self.was_loaded)
 
+    def note_load(self) -> None:
+        self.was_loaded = True
+
     def is_new_site(self) -> bool:
-        return call_site() not in self.sites
+        return site_of_update() not in self.sites
 
     def undo(self, updates: int) -> None:
         self.undone, self.count = set(self.sites), updates
@@ -41,6 +55,6 @@ class WarmUp:
         self.was_loaded = False
         if updates > 2 * MOST_UPDATES or self.is_settled:
             return False
-        self.sites.add(site := call_site())
+        self.sites.add(site := site_of_update())
         self.is_settled = site in self.undone
         return self.is_settled
