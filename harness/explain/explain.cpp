@@ -186,6 +186,8 @@ Findings word(const Ground& ground, const Judgement& judgement, const Trial& tri
     case Kind::kTooNoisy:
     case Kind::kBeyondNoise:
       return {explain_noise(ground, judgement.noise.value(), trial)};
+    case Kind::kNotRepeated:
+      return {not_repeated(ground, trial)};
     case Kind::kNotFinite:
       return {{.code = "loss_not_finite",
                .message = fmt::format("The loss of run \"{}\" is not finite at step {}.", trial.whole().name,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/compare/component.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -55,6 +57,21 @@ Finding explain_noise(const Ground& ground, const Noise& noise, const Trial& tri
               "Check again. If it recurs, look for a setting or a precision that the resume changes, or use "
               "deterministic kernels to get an exact verdict.",
           .facts = ground.differences.empty() ? to_value(level) : Value::Table{}};
+}
+
+Finding not_repeated(const Ground& ground, const Trial& trial) {
+  const Divergence& first = ground.causes.front();
+  return {.code = "beyond_noise",
+          .message = fmt::format("Run \"{}\" differs from run \"{}\" in {} at step {}, {}: {}.",
+                                 trial.runs.at(ground.run)->name, trial.whole().name,
+                                 describe(first.component), ground.step,
+                                 ground.run == 0 ? "before any resume" : "but did not when it was made again",
+                                 summarise(first.differences)),
+          .why = "The unbroken runs agree, but an autotuner may choose other kernels in any one process.",
+          .remedy =
+              "Check again. For an exact verdict, set torch.backends.cudnn.benchmark = False, turn off any "
+              "other autotuning, and use deterministic kernels.",
+          .step = ground.step};
 }
 
 void keep_larger_noise(const Noise& noise, Value& shown) {

@@ -14,6 +14,8 @@ bool may_be_chance(const Ground& ground) {
          ground.kind == Kind::kFileDiffers;
 }
 
+Ruling not_repeated() { return {Disposition::kNoisy, "it did not differ when the resume was made again"}; }
+
 }  // namespace
 
 bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judgement& judgement) {
@@ -30,8 +32,7 @@ bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judg
 
   for (const Ground& ground : judgement.grounds) {
     for (const Difference& each : may_be_chance(ground) ? ground.differences : Differences{})
-      judgement.rulings.replace(each.key,
-                                {Disposition::kNoisy, "it did not differ when the resume was made again"});
+      judgement.rulings.replace(each.key, not_repeated());
   }
   judgement.remains.clear();
   Noise& noise = *judgement.noise;
@@ -41,6 +42,35 @@ bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judg
   judgement.grounds = {{.kind = Kind::kBeyondNoise,
                         .run = first.run,
                         .differences = is_of_a_file ? first.differences : Differences{}}};
+  return true;
+}
+
+const ExperimentResult* exact_repeat_of(Experiment resume, const Impact& impact, std::int64_t cut,
+                                        const Laboratory& laboratory) {
+  constexpr int kRepeats = 2;
+  constexpr std::int64_t kFirstSteps = 3;
+  if (!laboratory.may_be_noisy || !impact.begins_in_arithmetic) return nullptr;
+  for (int made = 0; made < kRepeats; ++made, ++resume.repeat) {
+    const ExperimentResult* result = laboratory.run(resume);
+    if (result == nullptr || result->impact.effect == Effect::kNone) return result;
+    // Only in the first steps of a process would chance strike twice at the same one.
+    if (result->impact.step == impact.step && impact.step > cut + kFirstSteps) break;
+  }
+  return nullptr;
+}
+
+bool doubt_if_not_repeated(const Impact& impact, const Trial& trial, const Laboratory& laboratory,
+                           Judgement& judgement) {
+  const Ground first = judgement.grounds.front();
+  if (first.kind != Kind::kDiverged ||
+      exact_repeat_of({Experiment::Kind::kResume}, impact, trial.runs.at(first.run)->start, laboratory) ==
+          nullptr)
+    return false;
+  for (const auto& [key, ruling] : judgement.rulings.all()) {
+    if (ruling.disposition == Disposition::kLost) judgement.rulings.replace(key, not_repeated());
+  }
+  judgement.grounds = {
+      {.kind = Kind::kNotRepeated, .run = first.run, .step = impact.step, .causes = first.causes}};
   return true;
 }
 

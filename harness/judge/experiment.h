@@ -22,6 +22,7 @@ struct Experiment {
   std::int64_t total = 0;                       // 0 for the case's own
   std::map<std::string, std::int64_t> advance;  // added to these counts one update after the cut
   std::int64_t skipped = 0;                     // the steps that this stands for
+  int repeat = 0;                               // how often the same has been made before
 };
 
 enum class Effect { kNone, kTraining, kStopping, kEvaluation, kFiles, kCrash, kUnclear };
@@ -29,8 +30,9 @@ enum class Effect { kNone, kTraining, kStopping, kEvaluation, kFiles, kCrash, kU
 // How a run differs from its control, apart from the numbers that a checkpoint merely keeps.
 struct Impact {
   Effect effect = Effect::kNone;
-  std::int64_t step = 0;  // at which it shows
-  std::string detail;     // the file, or how it stopped or crashed
+  std::int64_t step = 0;              // at which it shows
+  std::string detail;                 // the file, or how it stopped or crashed
+  bool begins_in_arithmetic = false;  // so another choice of kernels could have made it
 
   bool is_shown() const { return effect != Effect::kNone && effect < Effect::kCrash; }
 };
@@ -56,6 +58,7 @@ struct Laboratory {
   // Null once the budget has ended. The result stays where it is.
   std::function<const ExperimentResult*(const Experiment&)> run;
   bool can_set_total = false;
+  bool may_be_noisy = false;  // rtol is "auto", whether or not the controls have differed
   // From other cases with the same options: the evidence for each path that is inert, and verified causes.
   std::map<std::string, std::string> inert;
   std::vector<Words> causes;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/judge/ranks.h"
 #include "harness/judge/steps.h"
 
 namespace ckptcheck {
@@ -36,11 +37,13 @@ Impact impact_of(const Ground& ground, const Judgement& judgement, const Trial& 
       return stopping(trial);
     case Kind::kNotRestored:
     case Kind::kDiverged:
-      return {Effect::kTraining, ground.causes.empty() ? trial.runs.at(ground.run)->start + 1
-                                                       : step_after(ground.causes.front().step, trial)};
+      if (ground.causes.empty()) return {Effect::kTraining, trial.runs.at(ground.run)->start + 1};
+      return {.effect = Effect::kTraining,
+              .step = step_after(ground.causes.front().step, trial),
+              .begins_in_arithmetic = ground.lost.empty() && std::ranges::all_of(ground.causes, is_computed)};
     case Kind::kLossDiverged:
     case Kind::kEndsOtherwise:
-      return {Effect::kTraining, ground.step};
+      return {.effect = Effect::kTraining, .step = ground.step, .begins_in_arithmetic = judgement.is_noisy};
     case Kind::kOtherEvaluation:
       return {Effect::kEvaluation, ground.step};
     case Kind::kFileDiffers:
@@ -51,6 +54,7 @@ Impact impact_of(const Ground& ground, const Judgement& judgement, const Trial& 
       return {Effect::kFiles, ground.step, ground.file.empty() ? "the last checkpoint" : ground.file};
     case Kind::kTooNoisy:
     case Kind::kBeyondNoise:
+    case Kind::kNotRepeated:
       return {Effect::kUnclear, 0, "the noise is too large to judge"};
     case Kind::kNotFinite:
       return {Effect::kNone, ground.step};

@@ -34,6 +34,7 @@ class Investigation {
     const bool is_judged = judgement_.status() == Status::kPass || judgement_.status() == Status::kFail;
     if (!is_judged || (impact.effect != Effect::kNone && !impact.is_shown())) return;
     if (impact.is_shown()) {
+      if (doubt_if_not_repeated(impact, trial_, laboratory_, judgement_)) return;
       if (!was_chance({Experiment::Kind::kResume})) verify(impact);
     } else if (can_compare_live_state(trial_.last(), trial_.whole())) {
       settle();

@@ -132,9 +132,10 @@ class Hearing {
 
   std::optional<Request> weigh_differences() {
     const bool training_differs = traced_ || gap_ || !files_->end_alike(trial_.last());
-    const auto chosen = choose_repeats(
-        trial_, [this](const Record& repeat) { return trains_alike(repeat); },
-        policy_.measures_noise && training_differs && may_be_rare_noise(trial_, judgement_, traced_));
+    const bool may_be_noise =
+        policy_.measures_noise && training_differs && may_be_rare_noise(trial_, judgement_, traced_);
+    const auto chosen =
+        choose_repeats(trial_, [this](const Record& repeat) { return trains_alike(repeat); }, may_be_noise);
     if (const auto* request = std::get_if<Request>(&chosen)) return *request;
     const auto& repeats = std::get<Repeats>(chosen);
     const bool training_varies = !trains_alike(*repeats.measure);
@@ -144,6 +145,7 @@ class Hearing {
     const StateFiles::Weighed files = files_->weigh(repeats, training_varies);
     judgement_.rulings.add(files.rulings);
     traced_ ? weigh_traces(*repeats.measure) : weigh_logs(*repeats.measure, training_varies, files);
+    if (may_be_noise && traced_) doubt_before_the_cut();
 
     if (!grounds_.empty()) {
       add_restarted_counters(files.restarted);
@@ -161,6 +163,16 @@ class Hearing {
                           .detail = "their losses or weights differ beyond the tolerance"});
     }
     return std::nullopt;
+  }
+
+  // Up to its cut, the first run is one more unbroken run.
+  void doubt_before_the_cut() {
+    if (grounds_.empty() || grounds_.front().kind != Kind::kBeforeCut) return;
+    const Ground first = grounds_.front();
+    const Divergences causes = earliest(judgement_.ranks.at(first.rank.value_or(0)).found);
+    if (!causes.empty() && causes.front().step <= cuts_of(trial_.runs).at(1) &&
+        std::ranges::all_of(causes, is_computed))
+      grounds_ = {{.kind = Kind::kNotRepeated, .step = first.step, .causes = causes}};
   }
 
   std::optional<Request> weigh_noise(const Repeats& repeats) {

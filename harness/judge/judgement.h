@@ -83,6 +83,7 @@ struct Ground {
     kNotReproducible,  // `causes` are the controls' differences, if traces show them
     kTooNoisy,         // as the judgement's `noise` says
     kBeyondNoise,      // the same: by too much for a PASS, and too little for a FAIL
+    kNotRepeated,      // the arithmetic of `run` differs in `causes`, and that of others like it does not
     kNotFinite,
     kUnobserved,
     kUnreadFormat,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/judge/chance.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -68,6 +70,16 @@ class Searcher {
     return steps;
   }
 
+  const ExperimentResult* run(const Experiment& resume) const {
+    const ExperimentResult* result = laboratory_.run(resume);
+    if (result == nullptr || !result->impact.is_shown()) return result;
+    Experiment again = resume;
+    ++again.repeat;
+    const ExperimentResult* exact =
+        exact_repeat_of(again, result->impact, search_.cut + resume.skipped, laboratory_);
+    return exact != nullptr ? exact : result;
+  }
+
   // A multiple of the tested total ends on a save, if that does.
   bool run_longer() {
     const std::int64_t wanted = (wanted_steps() + search_.total - 1) / search_.total * search_.total;
@@ -77,7 +89,7 @@ class Searcher {
     if (total <= found_.reach || (found_.is_far() && total <= kStepsForFixed)) return false;
 
     const Experiment longer{.kind = Experiment::Kind::kResume, .paths = search_.restored, .total = total};
-    const ExperimentResult* result = laboratory_.run(longer);
+    const ExperimentResult* result = run(longer);
     if (result == nullptr) return stopped_by("the budget for experiments ended");
     if (result->impact.is_shown()) return lose(longer, *result);
     if (result->impact.effect == Effect::kCrash) found_.crash = result->impact;
@@ -113,7 +125,7 @@ class Searcher {
       if (threshold.was_crossed || threshold.is_a_length || !is_worth_it) continue;
       ++made;
       const Experiment moved = advanced_to(threshold.at);
-      const ExperimentResult* result = moved.advance.empty() ? nullptr : laboratory_.run(moved);
+      const ExperimentResult* result = moved.advance.empty() ? nullptr : run(moved);
       if (result != nullptr && result->impact.is_shown()) lose(moved, *result);
       if (result == nullptr || result->impact.effect != Effect::kNone) continue;
       for (Threshold& each : found_.thresholds)

@@ -229,7 +229,10 @@ bool may_be_rare_noise(const Trial& trial, const Judgement& judgement, bool trac
       !confirmed_not_restored(trial, judgement.ranks).empty())
     return false;
   const auto losses = loss_distance(trial, {}, traced);
-  return !losses || losses->gap <= std::max(losses->floor, Limits::of_losses(traced).fault * losses->scale);
+  if (!losses) return true;
+  // Training may go on to make the smallest difference a large one.
+  const double gap = traced ? losses->gap_as_they_part() : losses->gap;
+  return gap <= std::max(losses->floor, Limits::of_losses(traced).fault * losses->scale);
 }
 
 std::variant<Tolerance, Request> weigh_under_noise(const Trial& trial, const Policy& policy, bool traced,

@@ -132,6 +132,12 @@ const Pair& LossDistance::first_above(double bound) const {
   return *std::ranges::find_if(pairs, [&](const Pair& each) { return each.gap() > bound; });
 }
 
+double LossDistance::gap_as_they_part() const {
+  constexpr std::ptrdiff_t kFew = 8;
+  const auto first = std::ranges::find_if(pairs, [](const Pair& each) { return each.gap() > 0; });
+  return largest_gap({first, first + std::min(kFew, pairs.end() - first)});
+}
+
 std::optional<LossDistance> loss_distance(const Trial& trial, const Lineage& repeats, bool traced) {
   const auto pairs_of = [&](const Lineage& runs) {
     return traced ? traced_pairs(runs, trial.control) : logged_pairs(runs, trial.whole());

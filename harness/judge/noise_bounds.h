@@ -49,6 +49,7 @@ struct LossDistance : Distance {
   double epsilon = 0;  // of the narrowest type that holds every loss, and at least float32's
 
   const Pair& first_above(double bound) const;  // there must be one
+  double gap_as_they_part() const;              // the largest in the few steps from the first that has any
 };
 
 // Empty if the runs share no loss.

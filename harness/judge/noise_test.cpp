@@ -56,6 +56,20 @@ TEST_F(AutoTolerance, ATrainerThatRepeatsItselfIsStillJudgedBitForBit) {
               ElementsAre(kSecondControl, kThirdControl, kFourthControl, kFifthControl, kSixthControl));
 }
 
+TEST_F(AutoTolerance, ADifferenceThatIsSlightAtFirstNeedsSixControlsHoweverItGrows) {
+  probe_all();
+  for (Record* run : all()) shift(*run, 0);
+  first.trace->steps.front().loss.value() *= 1 + 1e-6;
+  first.trace->steps.front().gradients = Tree{{"w", Value(2.0)}};
+  second.trace->steps.back().loss = 9;
+  EXPECT_EQ(verdict(), "INCONCLUSIVE");
+  EXPECT_EQ(kind(), Kind::kNotRepeated);
+  EXPECT_EQ(asked.size(), 5U);
+  first.trace->steps.front().loss = 9;
+  EXPECT_EQ(verdict(), "ERROR");
+  EXPECT_THAT(asked, ElementsAre(kSecondControl));
+}
+
 TEST_F(AutoTolerance, AnExactRestoreUnderSmallNoisePassesAndStatesTheNoise) {
   for (const bool traced : {false, true}) {
     if (traced) probe_all();

@@ -50,8 +50,9 @@ class Settling : public testing::Test, public Records, public ScriptedLaboratory
     if (!std::ranges::all_of(lost_now, has) || (differs_before_the_cut && experiment.total == 0)) {
       result.impact = {Effect::kTraining, 8};
     } else if (result.reach >= 900 && !std::ranges::all_of(lost_later, has)) {
-      result.impact = {Effect::kTraining, 900};
+      result.impact = {Effect::kTraining, 900, "", true};
     }
+    if (experiment.repeat < unlucky_resumes) result.impact = {Effect::kTraining, second.start + 1, "", true};
     return result;
   }
 
@@ -93,6 +94,7 @@ class Settling : public testing::Test, public Records, public ScriptedLaboratory
   Value notes = Value::Table{};
   std::int64_t affordable = 20'000;
   std::size_t budget = 1000;
+  int unlucky_resumes = 0;  // the first so many of each kind choose other kernels
   bool lists = true, lists_when_restored = true, differs_before_the_cut = false;
 };
 
@@ -245,6 +247,35 @@ TEST_F(Settling, UnderNoiseExactEvidenceFailsWithoutBeingRepeated) {
   measure_noise();
   given.grounds = {{.kind = Kind::kDiverged, .run = 1}};
   EXPECT_EQ(verdict(), "FAIL");
+}
+
+TEST_F(Settling, ArithmeticThatDiffersInOnlySomeResumesIsNoFailureAndHasNoCause) {
+  differs("/first_epoch");
+  const Divergence first_step{second.start + 1, Phase::kGradients, Component::kGradients};
+  given.grounds = {{.kind = Kind::kDiverged, .run = 1, .causes = {first_step}}};
+  given.rulings.add("gradients/w", {Disposition::kLost});
+  EXPECT_EQ(verdict(), "FAIL");
+  laboratory.may_be_noisy = true;
+  for (unlucky_resumes = 0; unlucky_resumes < 2; ++unlucky_resumes) {
+    EXPECT_EQ(verdict("gradients/w"), "INCONCLUSIVE noisy");
+    EXPECT_THAT(judgement.culprits, IsEmpty());
+  }
+  EXPECT_EQ(verdict("gradients/w"), "FAIL lost");
+
+  unlucky_resumes = 0;
+  given.grounds.front().causes = {{second.start + 1, Phase::kBatch, Component::kData}};
+  EXPECT_EQ(verdict(), "FAIL");
+}
+
+TEST_F(Settling, ALongerResumeMustDifferAgainIfItsArithmeticMayBeChance) {
+  laboratory.may_be_noisy = true;
+  differs("/count");
+  unlucky_resumes = 2;
+  EXPECT_EQ(verdict("count"), "PASS inert");
+  unlucky_resumes = 0;
+  lost_later = {"/count"};
+  EXPECT_EQ(verdict("count"), "FAIL lost");
+  EXPECT_EQ(std::ranges::count_if(made, [](const Experiment& each) { return each.repeat > 0; }), 1);
 }
 
 TEST_F(Settling, AfterTheFirstCauseOneThatActsLaterIsFoundToo) {

@@ -46,6 +46,7 @@ Value to_value(const ExperimentResult& result) {
   Value value = Value::Table{{"effect", effects().at(static_cast<std::size_t>(result.impact.effect))},
                              {"step", result.impact.step},
                              {"detail", result.impact.detail},
+                             {"begins_in_arithmetic", result.impact.begins_in_arithmetic},
                              {"copies", Value::list_of(result.copies)},
                              {"reach", result.reach},
                              {"is_over", result.is_over},
@@ -59,13 +60,13 @@ Value to_value(const ExperimentResult& result) {
 
 ExperimentResult read_result(const Node& node) {
   const auto effect = std::ranges::find(effects(), node.at("effect").one_of(effects())) - effects().begin();
-  ExperimentResult result{
-      .impact = {static_cast<Effect>(effect), node.at("step").integer(), node.at("detail").text()},
-      .copies = node.texts_at("copies"),
-      .reach = node.at("reach").integer(0),
-      .is_over = node.flag_at("is_over"),
-      .affordable = node.at("affordable").integer(0),
-      .notes = node.at("notes").value()};
+  ExperimentResult result{.impact = {static_cast<Effect>(effect), node.at("step").integer(),
+                                     node.at("detail").text(), node.flag_at("begins_in_arithmetic")},
+                          .copies = node.texts_at("copies"),
+                          .reach = node.at("reach").integer(0),
+                          .is_over = node.flag_at("is_over"),
+                          .affordable = node.at("affordable").integer(0),
+                          .notes = node.at("notes").value()};
   if (node.find("live")) result.live.emplace();
   for (const Node& each : node.items_at("live")) result.live->push_back(read_suspect(each));
   return result;
@@ -77,6 +78,7 @@ std::string key_of(const Experiment& experiment) {
   std::string text = fmt::format("{} {} {} {}", static_cast<int>(experiment.kind), experiment.total,
                                  experiment.skipped, join(experiment.paths, "\n"));
   for (const auto& [path, amount] : experiment.advance) text += fmt::format("\n{}+{}", path, amount);
+  if (experiment.repeat > 0) text += fmt::format("\nrepeat {}", experiment.repeat);
   Hasher hasher;
   hasher.add(std::as_bytes(std::span(text)));
   return hasher.hex();

@@ -145,12 +145,12 @@ RunRequest Experiments::request_like(const RunResult& run, const Experiment& exp
   return request;
 }
 
-const RunResult& Experiments::start(RunRequest request, Effect if_it_fails) {
+const RunResult& Experiments::start(RunRequest request, Effect if_it_fails, std::string_view repeat) {
   request.folder_name =
       fmt::format("{}.experiment-{}", chain_.back()->request.folder_name, folders_.size() + 1);
   folders_.push_back(runs_.folder() / "runs" / request.folder_name);
   try {
-    RunResult& run = kept_.emplace_back(runs_.execute_experiment(std::move(request)));
+    RunResult& run = kept_.emplace_back(runs_.execute_experiment(std::move(request), repeat));
     seconds_spent_ += seconds_of(run);
     if (run.exit.kind == Exit::Kind::kInterrupted)
       throw Unproven(check_finished(run, runs_.trainer()).value());
@@ -223,7 +223,8 @@ const RunResult& Experiments::donor_for(const Experiment& experiment, const RunR
 }
 
 ExperimentResult Experiments::on_resume(const Experiment& experiment) {
-  const bool lists = experiment.paths.empty() && experiment.total == 0 && experiment.advance.empty();
+  const bool lists = experiment.paths.empty() && experiment.repeat == 0 && experiment.total == 0 &&
+                     experiment.advance.empty();
   const RunResult& control = control_for(experiment);
   Baseline& baseline = baselines_[baseline_key(experiment)];
   if (baseline.first == nullptr)
@@ -324,8 +325,10 @@ const Record* Experiments::grant(Request request, const Experiment& experiment) 
   if (&control_for(experiment) == &control_) return runs_.grant(request, chain_, control_);
   RunRequest again = request_like(control_, experiment, advance_of(experiment));
   again.plan.other_hash_seed = request == Request::kSecondControl;
+  again.plan.shared = control_.plan().shared;
   const Record*& known = baselines_[baseline_key(experiment)].repeats[request];
-  if (known == nullptr) known = &start(std::move(again), Effect::kUnclear);
+  if (known == nullptr)
+    known = &start(std::move(again), Effect::kUnclear, fmt::format(".repeat-{}", static_cast<int>(request)));
   return known;
 }
 

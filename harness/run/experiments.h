@@ -46,7 +46,7 @@ class Experiments {
   Value settings_for(const Experiment& experiment, Value::List experiments);
   Value::List advance_of(const Experiment& experiment) const;
   RunRequest request_like(const RunResult& run, const Experiment& experiment, Value::List experiments);
-  const RunResult& start(RunRequest request, Effect if_it_fails);
+  const RunResult& start(RunRequest request, Effect if_it_fails, std::string_view repeat = "");
   const RunResult& control_for(const Experiment& experiment);
   const RunResult& donor_for(const Experiment& experiment, const RunResult& first);
   const Record* grant(Request request, const Experiment& experiment);

@@ -1,6 +1,7 @@
 #include "harness/run/hearing.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "harness/explain/divergence_timeline.h"
 #include "harness/explain/explain.h"
@@ -20,6 +21,7 @@ std::string describe(const Experiment& experiment) {
   if (experiment.kind != kResume)
     return (experiment.kind == kSurvey ? "following " : "changing ") + join_some(names, 2);
   if (!names.empty()) return "restoring " + join_some(names, 2);
+  if (experiment.repeat > 0) return "making the resume again";
   if (experiment.skipped > 0) return fmt::format("skipping {} steps", experiment.skipped);
   return experiment.total > 0 ? fmt::format("running {} steps", experiment.total)
                               : "listing the state at the cut";
@@ -50,7 +52,7 @@ void replay_experiments(const fs::path& folder, const std::string& name, Laborat
 }  // namespace
 
 void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, Policy policy, Heard& heard) {
-  policy.measures_noise = heard.judgement.is_noisy;
+  const bool may_be_noisy = std::exchange(policy.measures_noise, heard.judgement.is_noisy);
   // An experiment makes the runs again, and a stored checkpoint cannot be made again.
   if (chain.front()->spec().stored) return void(heard.judgement.unobserved.emplace("live state"));
   // They would leave out the run that was ended before it had saved, and so whatever harm that did.
@@ -62,8 +64,9 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
       fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());
   // With a longer total, the restart of a finished run would be another case.
   const bool was_finished = chain.back()->start >= chain.back()->plan().total;
-  Laboratory laboratory{.can_set_total =
-                            !was_finished && (trainer.can_set_total() || runs.setup().can_stop())};
+  Laboratory laboratory{
+      .can_set_total = !was_finished && (trainer.can_set_total() || runs.setup().can_stop()),
+      .may_be_noisy = may_be_noisy};
   ExperimentLog log;
   Workspace* workspace = runs.workspace();
   if (workspace == nullptr) {

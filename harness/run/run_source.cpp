@@ -14,10 +14,12 @@ std::string key_of(const RunPlan& plan) {
   Value::Table options;
   for (const OptionUse& use : plan.options) options.push_back({use.name, use.value});
   std::sort(options.begin(), options.end(), [](const Field& a, const Field& b) { return a.key < b.key; });
+  Value experiment = plan.experiment;
+  if (!experiment.is_null()) experiment["compile_cache"] = "";  // each case has its own
   return fmt::format("{} {} {} {} {} {} {}", plan.total, plan.stop, plan.ranks.value_or(0),
                      plan.hashes_as_files ? "pin" : fmt::format("{}", plan.gathers),
-                     plan.experiment.is_null() ? std::to_string(plan.timeout) : to_json(plan.experiment),
-                     plan.device, Value(options).show());
+                     experiment.is_null() ? std::to_string(plan.timeout) : to_json(experiment), plan.device,
+                     Value(options).show());
 }
 
 RunResult TrainerRuns::run(const RunRequest& request, TrainerTraits& traits) {

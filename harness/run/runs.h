@@ -19,7 +19,9 @@ class Runs {
   // A run that the case does not name, and that nothing here keeps.
   RunResult execute_aside(RunRequest request);
   // The same, but one whose plan says so is shared with other cases.
-  RunResult execute_experiment(RunRequest request) { return start(std::move(request)); }
+  RunResult execute_experiment(RunRequest request, std::string_view repeat) {
+    return start(std::move(request), repeat);
+  }
   Workspace* workspace() const { return source_.workspace(); }
   void release(const std::string& folder_name) { source_.release(folder_ / "runs" / folder_name); }
 

@@ -134,6 +134,25 @@ def test_a_checkpoint_may_be_loaded_after_the_warm_up(project, when, is_exact, s
 
 
 @FULL
+@pytest.mark.parametrize(("recurs", "status"), [(False, "INCONCLUSIVE"), (True, "FAIL")])
+def test_other_kernels_in_one_resume_are_no_failure(project, recurs, status):
+    kernels = f"""
+if args.resume and ({recurs} or "CKPTCHECK_EXPERIMENT" not in os.environ):
+    model.weight.register_hook(lambda gradient: gradient * 1.000001)"""
+    report = project.write(resume=PARTS["resume"] + kernels).check()
+    assert report["status"] == status
+    assert recurs or (report["causes"], report["obstacles"][0]["code"]) == ([], "beyond_noise")
+
+
+@FULL
+def test_bytecode_in_a_folder_of_its_own_is_no_output(project):
+    (project.folder / "extra.py").touch()
+    prefix = "sys.pycache_prefix, sys.dont_write_bytecode = os.path.abspath('bytecode'), False"
+    report = project.write(save=f"save('last.pt'); {prefix}; import extra").check()
+    assert report["status"] == "PASS" and "bytecode/" not in json.dumps(report)
+
+
+@FULL
 def test_a_resume_that_loses_its_step_fails(project):
     report = project.write(restore="torch.set_rng_state(saved['rng'])").check()
     assert report["status"] == "FAIL" and report["causes"][0]["component"] == "step"

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .imports import is_library, when_imported
+from .imports import is_bytecode, is_library, when_imported
 
 MOST_EVENTS = 20_000
 
@@ -44,7 +44,7 @@ class FileEvents:
         if "CKPTCHECK_IN_PLACE" not in os.environ:
             name = os.path.abspath(path)
             return name[len(out) + 1 :] if name.startswith(out + "/") else None
-        if "/__pycache__/" in path or is_library(path):
+        if is_bytecode(path) or is_library(path):
             return None
         name = os.path.realpath(path) if kind == "read" else real_name(path)
         if not name.startswith(out + "/") or name.startswith(folder + "/"):

@@ -65,3 +65,8 @@ def is_library(file: str) -> bool:
     """Whether a file belongs to Python, to an installed package or to the probe."""
     installed = "/site-packages/" in file or "/dist-packages/" in file
     return installed or file.startswith((os.path.dirname(os.__file__) + "/", PROBE, "<frozen"))
+
+
+def is_bytecode(path: str) -> bool:
+    """Or a file or a folder that is made on the way to it."""
+    return "/__pycache__" in path or path.startswith(f"{sys.pycache_prefix}/")
