@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/judge/impact.h"
+#include "harness/judge/ranks.h"
 
 namespace ckptcheck {
 namespace {
@@ -17,6 +18,16 @@ bool may_be_chance(const Ground& ground) {
 Ruling not_repeated() { return {Disposition::kNoisy, "it did not differ when the resume was made again"}; }
 
 }  // namespace
+
+bool expects_noise(const Trial& trial, const Judgement& judgement) {
+  const auto& trace = trial.whole().trace;
+  const bool is_on_a_device = trace && !trace->backend.empty() && trace->backend != "cpu";
+  return judgement.is_noisy || is_on_a_device ||
+         std::ranges::any_of(judgement.ranks, [&](const RankComparison& rank) {
+           return !rank.found.empty() && is_computed(rank.found.front()) &&
+                  rank.found.front().step <= trial.runs.front()->updates();
+         });
+}
 
 bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judgement& judgement) {
   if (!judgement.noise || judgement.grounds.empty() || !may_be_chance(judgement.grounds.front()))

@@ -5,6 +5,10 @@
 
 namespace ckptcheck {
 
+// Whether experiments should measure the noise. Two controls may have agreed by chance if they ran on a
+// device, or if the first run's arithmetic differs from theirs before its cut.
+bool expects_noise(const Trial& trial, const Judgement& judgement);
+
 // One rare event may set a noisy run far apart, but not the same resume when it is made `again`. If that
 // shows no difference, a FAIL that rests on distances alone becomes INCONCLUSIVE. Says whether it has.
 bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judgement& judgement);

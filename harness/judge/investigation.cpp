@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/judge/acquittal.h"
+#include "harness/judge/census_differences.h"
 #include "harness/judge/chance.h"
 #include "harness/judge/impact.h"
 #include "harness/judge/logs.h"

@@ -5,6 +5,7 @@
 #include <bit>
 #include <deque>
 
+#include "harness/judge/census_differences.h"
 #include "harness/judge/records_test.h"
 
 namespace ckptcheck {

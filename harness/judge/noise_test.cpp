@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include "harness/judge/census_differences.h"
+#include "harness/judge/chance.h"
 #include "harness/judge/records_test.h"
 #include "harness/judge/suspects.h"
 
@@ -68,6 +70,18 @@ TEST_F(AutoTolerance, ADifferenceThatIsSlightAtFirstNeedsSixControlsHoweverItGro
   first.trace->steps.front().loss = 9;
   EXPECT_EQ(verdict(), "ERROR");
   EXPECT_THAT(asked, ElementsAre(kSecondControl));
+}
+
+TEST_F(AutoTolerance, ExperimentsMeasureTheNoiseWhereTwoControlsMayHaveAgreedByChance) {
+  probe_all();
+  for (Record* run : all()) shift(*run, 0);
+  shift(second, 0.5);
+  EXPECT_FALSE(expects_noise(trial, judged()));
+  whole.trace->backend = "cuda";
+  EXPECT_TRUE(expects_noise(trial, judged()));
+  whole.trace->backend = "cpu";
+  shift(first, 1e-6);
+  EXPECT_TRUE(expects_noise(trial, judged()));
 }
 
 TEST_F(AutoTolerance, AnExactRestoreUnderSmallNoisePassesAndStatesTheNoise) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/judge/census_differences.h"
 #include "harness/judge/investigation.h"
 #include "harness/judge/laboratory_test.h"
 #include "harness/judge/records_test.h"

@@ -2,7 +2,7 @@
 
 #include "harness/judge/trial.h"
 
-// Comparing the census of a resumed run with the control's: docs/verdicts.md.
+// Naming and excusing the live values that differ after a resume: docs/verdicts.md.
 namespace ckptcheck {
 
 // State that experiments restore as a whole has the path "<unit>/COMPONENT".
@@ -30,23 +30,8 @@ struct Suspect {
 };
 using Suspects = std::vector<Suspect>;
 
-// Whether the two runs have a census of the same moment.
-bool can_compare_live_state(const Record& run, const Record& control);
-
-// What differs at the latest such moment, on any rank.
-Suspects live_differences(const Record& run, const Record& control);
-
-// What differs where an experiment can restore it. `moving` is a whole run of the control. The donor's
-// `look` at its last cut is "cut", and those before it are "cut 1" and so on.
-Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving,
-                            const std::string& look = "cut");
-
-// Those of the values that hold no lost state, however noisy the trainer is: at the head of its loop the
-// resumed run has the bits that its parent saved, or has yet to make a variable that the control makes anew
-// too. `resumed` and `donor` are the experiments that list the state at the cut, and `control` knows each
-// value's other names.
-Words carried_over(const Suspects& values, const Record& resumed, const Record& parent, const Record& control,
-                   const Record& donor = {});
+// Gives it its component, its labels and its whole, from the objects that the control has around it.
+void label(Suspect& suspect, const LiveValues& values);
 
 // Whether the trainer file or a preset excuses it, or it follows from the command line.
 struct Excuse {

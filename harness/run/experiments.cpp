@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/formats/disk.h"
+#include "harness/judge/census_differences.h"
 #include "harness/judge/impact.h"
 #include "harness/judge/judge.h"
 #include "harness/judge/logs.h"
@@ -77,9 +78,11 @@ Experiments::~Experiments() {
   discard_folder(cache_in(runs_));
 }
 
-bool Experiments::has_time() const {
+bool Experiments::has_time() const { return seconds_spent_ < budget_ && !is_past_deadline(); }
+
+bool Experiments::is_past_deadline() const {
   const auto deadline = runs_.setup().deadline;
-  return seconds_spent_ < budget_ && (!deadline || std::chrono::steady_clock::now() < *deadline);
+  return deadline && std::chrono::steady_clock::now() >= *deadline;
 }
 
 ExperimentResult Experiments::run(const Experiment& experiment) {
@@ -323,6 +326,9 @@ std::optional<ExperimentResult> Experiments::healed(const Experiment& experiment
 
 const Record* Experiments::grant(Request request, const Experiment& experiment) {
   if (&control_for(experiment) == &control_) return runs_.grant(request, chain_, control_);
+  // Under noise, one longer experiment may ask for five more controls.
+  if (request > Request::kSecondControl && is_past_deadline())
+    throw Failure{{Effect::kUnclear, 0, "the budget for experiments ended"}};
   RunRequest again = request_like(control_, experiment, advance_of(experiment));
   again.plan.other_hash_seed = request == Request::kSecondControl;
   again.plan.shared = control_.plan().shared;

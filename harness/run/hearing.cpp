@@ -1,11 +1,11 @@
 #include "harness/run/hearing.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "harness/explain/divergence_timeline.h"
 #include "harness/explain/explain.h"
 #include "harness/explain/noise_findings.h"
+#include "harness/judge/chance.h"
 #include "harness/judge/investigation.h"
 #include "harness/judge/judge.h"
 #include "harness/run/experiments.h"
@@ -52,7 +52,8 @@ void replay_experiments(const fs::path& folder, const std::string& name, Laborat
 }  // namespace
 
 void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, Policy policy, Heard& heard) {
-  const bool may_be_noisy = std::exchange(policy.measures_noise, heard.judgement.is_noisy);
+  const bool may_be_noisy = policy.measures_noise;
+  policy.measures_noise = may_be_noisy && expects_noise(heard.trial, heard.judgement);
   // An experiment makes the runs again, and a stored checkpoint cannot be made again.
   if (chain.front()->spec().stored) return void(heard.judgement.unobserved.emplace("live state"));
   // They would leave out the run that was ended before it had saved, and so whatever harm that did.

@@ -4,7 +4,7 @@ import subprocess
 import textwrap
 
 import pytest
-from conftest import ENVIRONMENT, FULL, PROBE, PYTHON
+from conftest import ENVIRONMENT, FULL, PROBE, PYTHON, causes
 from probe_test import batches_of, run_source
 
 WEIGHTS = ["a.bias", "a.weight", "norm.bias", "norm.weight"]
@@ -194,7 +194,33 @@ def test_nothing_is_read_during_a_graphs_capture_and_its_replays_are_steps(tmp_p
     assert events["step"] == expected["step"]
 
 
-def run_without_torch(folder, source):
+@FULL
+def test_an_optimizers_state_is_restored_where_its_graph_looks_for_it(project):
+    script = """
+import argparse, copy
+parser = argparse.ArgumentParser(); parser.add_argument("--resume"); path = parser.parse_args().resume
+torch.manual_seed(0)
+model, static, batches = torch.nn.Linear(4, 1), torch.ones(2, 4), torch.randn(9, 2, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+saved = {"model": copy.deepcopy(model.state_dict()), "step": 0}
+def update(): optimizer.zero_grad(); model(static).square().sum().backward(); optimizer.step()
+update()
+graph = torch.cuda.CUDAGraph()
+graph.capture_begin(); update(); graph.capture_end()
+saved = torch.load(path) if path else saved
+model.load_state_dict(saved["model"])
+for state in optimizer.state.values(): state["momentum_buffer"].zero_()
+for step in range(saved["step"] + 1, 10):
+    static.copy_(batches[step - 1]); graph.replay()
+    if step % 3 == 0: torch.save(dict(model=model.state_dict(), step=step), "last.pt")
+"""
+    (project.folder / "train.py").write_text("import torch" + RECORDED_GRAPHS + script)
+    if project.plain().stdout == b"has CUDA\n":
+        pytest.skip("NOT RUN: the stand-in for CUDA graphs needs a PyTorch that was built without CUDA")
+    assert causes(project.check()) == [("optimizer", True)]
+
+
+def run_unprobed(folder, source):
     environment = ENVIRONMENT | {"PYTHONPATH": f"{PROBE}:{folder}"}
     words = [PYTHON, "-c", textwrap.dedent(source)]
     return subprocess.check_output(words, env=environment, text=True, cwd=folder)
@@ -203,7 +229,7 @@ def run_without_torch(folder, source):
 def test_a_pause_passes_over_inductors_reader_and_waits_for_a_thread_that_keeps_writing(tmp_path):
     (tmp_path / "compile_worker").mkdir()
     (tmp_path / "compile_worker/subproc_pool.py").write_text("def _recv_msg(pipe): pipe.read(1)")
-    printed = run_without_torch(
+    printed = run_unprobed(
         tmp_path,
         """
         import os, threading, time, types
@@ -239,6 +265,19 @@ def test_a_pause_passes_over_inductors_reader_and_waits_for_a_thread_that_keeps_
     assert printed.splitlines() == ["0", "True 0", "False 0", "True 0"]
 
 
+@FULL
+def test_a_pause_does_not_wait_for_lightnings_progress_bar(tmp_path):
+    source = """
+        import threading
+        from lightning.pytorch.callbacks.progress.rich_progress import CustomProgress
+        from ckptcheck_probe.core.pause import Pause
+        CustomProgress().start()
+        (own := Pause(".")).let_background_saves_finish()
+        print("threads", threading.active_count() > 1, len(own.always_busy))
+        """
+    assert "threads True 0" in run_unprobed(tmp_path, source)
+
+
 @pytest.mark.parametrize(("forces_the_driver", "obstacle"), [(False, "None"), (True, "starts CUDA")])
 def test_a_fork_server_knows_when_an_import_has_started_cudas_driver(tmp_path, forces_the_driver, obstacle):
     # As in torch/cuda/__init__.py: asking for a device spoils later forks, unless NVML is asked.
@@ -251,4 +290,4 @@ def test_a_fork_server_knows_when_an_import_has_started_cudas_driver(tmp_path, f
     call = "ask_the_driver" if forces_the_driver else "is_available"
     (tmp_path / "library.py").write_text(f"import torch\ntorch.{call}()")
     source = "from ckptcheck_probe.forkserver.server import *; preload(['library']); print(obstacle())"
-    assert run_without_torch(tmp_path, source).strip().endswith(obstacle)
+    assert run_unprobed(tmp_path, source).strip().endswith(obstacle)

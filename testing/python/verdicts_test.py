@@ -251,17 +251,18 @@ def test_forked_runs_leave_no_file_of_openmp_behind(harness):
 
 
 @FULL
-def test_a_library_that_starts_a_thread_is_not_forked(harness):
+@pytest.mark.parametrize(("before", "is_forked"), [("import argparse\n", False), ("import torch\n", True)])
+def test_a_library_that_starts_a_thread_is_not_imported_before_a_fork(harness, before, is_forked):
     library = harness.folder / "site-packages/busy.py"
     library.parent.mkdir()
     library.write_text(
         "import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()"
     )
-    script = edited(harness, "import argparse\n", "import argparse, busy\n")
+    script = edited(harness, before, before + "import busy, threading; assert threading.active_count() > 1\n")
     words = ["restart/cuts", "--only", "*cut=1,compile=false", "--fast"]
     report = harness.run(harness.trainer(script), *words, PYTHONPATH=str(library.parent))
-    assert [(case["status"], case["forked"]) for case in report["cases"]] == [("PASS", False)]
-    assert "starts threads" in report["notes"][0]
+    assert [(case["status"], case["forked"]) for case in report["cases"]] == [("PASS", is_forked)]
+    assert is_forked or "starts threads" in report["notes"][0]
 
 
 @pytest.mark.parametrize(

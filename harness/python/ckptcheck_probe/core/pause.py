@@ -15,8 +15,10 @@ from .output import Settings, Table
 PATIENCE = 10  # seconds
 LONGEST_SAVE = 120  # a thread that writes for longer may never stop, as one that fills a cache
 WAITING_FILES = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py", "thread.py")
-# Inductor's threads wait in the first two, and a script in the last while autograd's threads work.
+# Lightning's and Inductor's threads wait in these, and a script in the last while autograd's threads work.
 WAITING_FUNCTIONS = (
+    ("/progress/rich_progress.py", "run"),
+    ("/launchers/subprocess_script.py", "run"),
     ("/compile_worker/subproc_pool.py", "_recv_msg"),
     ("/compile_worker/timer.py", "check"),
     ("/autograd/graph.py", "_engine_run_backward"),

@@ -29,17 +29,22 @@ Request = dict[str, Any]
 SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
 
 
-def preload(names: list[str]) -> None:
+def preload(names: list[str]) -> int | None:
+    """If an import spoils later forks, gives the number of those before it, provided they are of any use."""
     gc.disable()
     # Otherwise torch.cuda.is_available(), which DeepSpeed calls as it is imported, starts the driver.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    # Python lists a package after its parts, and they may only be importable through it.
-    for name in [*(name for name in names if "." not in name), *names]:
-        if name not in sys.modules:
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
+    for count, name in enumerate(names):
+        if name in sys.modules:
+            continue
+        threads, is_of_use = set(os.listdir("/proc/self/task")), sys.modules.keys() & {"torch", "jax"}
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+        if is_of_use and set(os.listdir("/proc/self/task")) - threads and obstacle() is not None:
+            return count
     gc.freeze()
     gc.enable()
+    return None
 
 
 def unregister_openmp(process: int) -> None:
@@ -183,12 +188,16 @@ class Server:
             self.end(connection)
 
 
-def main(import_list: str, folder: str) -> None:
-    parent = os.getppid()
+def main(import_list: str, folder: str, most_imports: str = "") -> None:
+    parent, environment = os.getppid(), dict(os.environ)
     with open(import_list, encoding="utf-8") as file:
         served = json.load(file)
-    preload(served["modules"])
+    # Python lists a package after its parts, and they may only be importable through it.
+    names = [*(name for name in served["modules"] if "." not in name), *served["modules"]]
+    harmless = preload(names[: int(most_imports or len(names))])
     unregister_openmp(os.getpid())  # the harness kills the server
+    if harmless is not None and not most_imports:
+        os.execve(sys.executable, [*sys.orig_argv, str(harmless)], environment)
     with socket.socket(socket.AF_UNIX) as listener:
         if (reason := obstacle()) is not None:
             sys.exit(reason)

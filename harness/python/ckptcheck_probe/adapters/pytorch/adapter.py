@@ -65,16 +65,31 @@ def unit_of_rates(optimizers: dict[str, torch.optim.Optimizer]) -> Unit:
     return Unit(hash_text(repr(sorted(flatten(settings).items()))), lambda: copy.deepcopy(settings), restore)
 
 
-def unit_of_optimizers(optimizers: dict[str, torch.optim.Optimizer]) -> Unit:
+def filled(held: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """The saved state of one parameter, in the tensors that it has already wherever they fit."""
+
+    def fits(own: Any, value: Any) -> bool:  # noqa: ANN401
+        return type(own) is type(value) is torch.Tensor and (own.shape, own.dtype) == (
+            value.shape,
+            value.dtype,
+        )
+
+    return {key: held[key].copy_(each) if fits(held.get(key), each) else each for key, each in saved.items()}
+
+
+def unit_of_optimizers(optimizers: dict[str, torch.optim.Optimizer], in_place: bool) -> Unit:
     """As in a checkpoint, their state comes with their learning rates."""
     states = {name: [each.state.get(p, {}) for p in parameters_of(each)] for name, each in optimizers.items()}
     rates = unit_of_rates(optimizers)
 
-    def restore(saved: tuple[dict[str, list[object]], object]) -> None:
+    def restore(saved: tuple[dict[str, list[dict[str, Any]]], object]) -> None:
         for name in saved[0].keys() & optimizers.keys():
-            parameters = parameters_of(optimizers[name])
-            optimizers[name].state.clear()
-            optimizers[name].state.update((p, held) for p, held in zip(parameters, saved[0][name]) if held)
+            state, pairs = optimizers[name].state, zip(parameters_of(optimizers[name]), saved[0][name])
+            restored = [
+                (p, filled(state.get(p, {}), held) if in_place else held) for p, held in pairs if held
+            ]
+            state.clear()
+            state.update(restored)
         rates.restore(saved[1])
 
     return Unit(hash_text(repr(sorted(flatten(states).items()))), lambda: (states, rates.copy()), restore)
@@ -98,6 +113,7 @@ class PyTorch(Adapter):
         # The recorder sets these once there is an optimizer.
         self.state: State | None = None
         self.discover: Callable[[], None] = lambda: None
+        self.has_graphed_step = False  # a CUDA graph knows the optimizer's state by its addresses
 
     def describe(self, array: torch.Tensor) -> Shown:
         if torch.nn.parameter.is_lazy(array):
@@ -171,6 +187,11 @@ class PyTorch(Adapter):
                 for name, each in fields.items()
                 if name not in ("state", "param_groups", "defaults")
             }
+        if "_per_optimizer_states" in fields and self.component_of(type(value)) == "scaler":
+            # Their keys are addresses and devices.
+            states = fields["_per_optimizer_states"].values()
+            shown = tuple((each["stage"], *each["found_inf_per_device"].values()) for each in states)
+            return {**fields, "_per_optimizer_states": shown}
         if torch.utils.data.dataloader._BaseDataLoaderIter in bases:
             # The batches speak for its position.
             inner = getattr(fields.get("_dataset_fetcher"), "__dict__", {})
@@ -190,7 +211,7 @@ class PyTorch(Adapter):
         }
         return {
             **{name: unit_of_tensors(tensors) for name, tensors in parts.items()},
-            "optimizer": unit_of_optimizers(optimizers),
+            "optimizer": unit_of_optimizers(optimizers, in_place=self.has_graphed_step),
             "schedule": unit_of_rates(optimizers),
             "gradients": unit_of_gradients(parts["weights"]),
         }

@@ -12,6 +12,7 @@ from torch.optim import optimizer as optimizers
 
 from ...core.output import Table
 from ...core.signal_gate import GATE
+from .adapter import ADAPTER
 from .attachment import Args, Attachment, Capture, Keywords
 from .digest import settle
 from .pass_hooks import PassHooks
@@ -110,6 +111,7 @@ class GraphHooks:
         # Any other graph is a piece of a pass, such as those of make_graphed_callables.
         if capture is not None and (capture.losses or capture.optimizers):
             self.captures[args[0]] = capture
+            ADAPTER.has_graphed_step |= bool(capture.optimizers)
 
     def replay(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
         """The graph's tensors stay where they were at its capture, so they are read around it."""

@@ -1,4 +1,4 @@
-#include "harness/judge/suspects.h"
+#include "harness/judge/census_differences.h"
 
 #include <gmock/gmock.h>
 
