@@ -72,6 +72,11 @@ Trials::~Trials() { discard_folder(folder_); }
 
 double Trials::seconds_left() const { return -seconds_since(setup_.deadline.value()); }
 
+bool Trials::stop_forking() {
+  workspace_.stop_forking("a forked run failed");
+  return std::exchange(setup_.fast, false);
+}
+
 Observed Trials::fresh(const Discovered& discovered, const std::string& purpose,
                        const HasSeenEnough& has_seen_enough, bool other_seed) {
   return carry_out(discovered, {.plan = {.spec = &fresh_, .other_seed = other_seed}}, purpose,

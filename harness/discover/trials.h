@@ -46,7 +46,7 @@ class Trials {
 
   double seconds_left() const;
   // Returns whether runs were forked until now.
-  bool stop_forking() { return std::exchange(setup_.fast, false); }
+  bool stop_forking();
 
  private:
   Observed carry_out(const Discovered& discovered, RunRequest request, const std::string& purpose,

@@ -76,6 +76,12 @@ void ForkServers::serve(std::size_t hash_seed, Environment& environment) {
   if (!obstacle_) environment["CKPTCHECK_FORK_FROM"] = home(hash_seed).string();
 }
 
+void ForkServers::give_up(std::string reason) {
+  const std::scoped_lock lock(mutex_);
+  obstacle_ = std::move(reason);
+  started_ = stopping_ = true;
+}
+
 std::optional<std::string> ForkServers::obstacle() {
   const std::scoped_lock lock(mutex_);
   if (fs::exists(import_list()) || !fs::exists(folder_)) return obstacle_;

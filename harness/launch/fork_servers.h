@@ -35,6 +35,9 @@ class ForkServers {
   // for each of kHashSeeds.
   void serve(std::size_t hash_seed, Environment& environment);
 
+  // From now on, every run is fresh.
+  void give_up(std::string reason);
+
   // Why no run can be forked, if that is so.
   std::optional<std::string> obstacle();
 

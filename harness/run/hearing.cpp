@@ -83,6 +83,7 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
   const void* own_case = chain.back()->plan().spec;
   const std::string scope = fmt::format("{} {} {} {}", key_of(control.plan()), key_of(last), is_traced,
                                         control.spec().is_plain() ? nullptr : own_case);
+  const auto turn = workspace->take_turn_to_experiment();
   ExperimentMemory& memory = workspace->experiments();
   memory.recall(scope, laboratory);
   log.known = laboratory;

@@ -133,6 +133,10 @@ std::unique_lock<std::mutex> Workspace::take_turn() {
   return turn;
 }
 
+std::unique_lock<std::mutex> Workspace::take_turn_to_experiment() {
+  return alone_ ? std::unique_lock(turn_to_experiment_) : std::unique_lock<std::mutex>();
+}
+
 void Workspace::learn(const RunResult& run) {
   const TrainerFile& trainer = setup_.trainer;
   disk_->learn(run, trainer);
@@ -155,6 +159,10 @@ bool Workspace::is_not_of_overlays(const std::string& cause) {
 void Workspace::note_not_of_overlays(const std::string& cause) {
   const std::scoped_lock lock(mutex_);
   not_of_overlays_.insert(cause);
+}
+
+void Workspace::stop_forking(std::string reason) {
+  if (servers_) servers_->give_up(std::move(reason));
 }
 
 Words Workspace::notes() {

@@ -59,10 +59,14 @@ class Workspace {
   // download or compile something. Later ones are too if they would compete for a port or a GPU.
   std::unique_lock<std::mutex> take_turn();
   void learn(const RunResult& run);
+  // While runs go one at a time, so do the cases' experiments, so that each can use what the last has learnt.
+  std::unique_lock<std::mutex> take_turn_to_experiment();
 
   // The causes of failures that were the same under tracing.
   bool is_not_of_overlays(const std::string& cause);
   void note_not_of_overlays(const std::string& cause);
+
+  void stop_forking(std::string reason);
 
   // How the cases were run, where that was not as asked.
   Words notes();
@@ -79,7 +83,7 @@ class Workspace {
   std::once_flag installed_;
   std::optional<ForkServers> servers_;
   ExperimentMemory experiments_;
-  std::mutex turn_;
+  std::mutex turn_, turn_to_experiment_;
   std::atomic<bool> alone_;
   std::mutex mutex_;
   std::optional<std::string> why_alone_;

@@ -145,6 +145,18 @@ if args.resume and ({recurs} or "CKPTCHECK_EXPERIMENT" not in os.environ):
 
 
 @FULL
+def test_cases_whose_runs_go_one_at_a_time_test_a_harmless_value_once(project):
+    options = PARTS["options"] + "; parser.add_argument('launcher')"
+    project.write(options=options, resume=PARTS["resume"] + "\nfirst = step")
+    report = project.check(command="python train.py mpirun")
+    evidence = [
+        e["evidence"] for case in report["cases"] for e in case["dispositions"] if e["key"] == "first"
+    ]
+    assert report["status"] == "PASS" and len(evidence) > 2
+    assert sum(not each.endswith("in another case") for each in evidence) == 1
+
+
+@FULL
 def test_bytecode_in_a_folder_of_its_own_is_no_output(project):
     (project.folder / "extra.py").touch()
     prefix = "sys.pycache_prefix, sys.dont_write_bytecode = os.path.abspath('bytecode'), False"

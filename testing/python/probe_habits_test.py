@@ -278,6 +278,18 @@ def test_a_pause_does_not_wait_for_lightnings_progress_bar(tmp_path):
     assert "threads True 0" in run_unprobed(tmp_path, source)
 
 
+def test_asyncio_works_in_a_fork_server_that_imports_what_a_run_has_listed(tmp_path):
+    listed = run_unprobed(tmp_path, "import asyncio, sys; print([*sys.modules])")
+    source = f"""
+        from ckptcheck_probe.forkserver.server import *
+        preload(in_safe_order({listed.strip()}))
+        import asyncio
+        async def main(): print(asyncio.current_task() is not None)
+        asyncio.run(main())
+        """
+    assert run_unprobed(tmp_path, source) == "True\n"
+
+
 @pytest.mark.parametrize(("forces_the_driver", "obstacle"), [(False, "None"), (True, "starts CUDA")])
 def test_a_fork_server_knows_when_an_import_has_started_cudas_driver(tmp_path, forces_the_driver, obstacle):
     # As in torch/cuda/__init__.py: asking for a device spoils later forks, unless NVML is asked.

@@ -29,6 +29,12 @@ Request = dict[str, Any]
 SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
 
 
+def in_safe_order(names: list[str]) -> list[str]:
+    """Python lists a package after its parts, and they may only work if they are imported through it. That
+    holds for `_asyncio` too: if it comes first, asyncio cannot find its current task."""
+    return [*(name for name in names if "." not in name and not name.startswith("_")), *names]
+
+
 def preload(names: list[str]) -> int | None:
     """If an import spoils later forks, gives the number of those before it, provided they are of any use."""
     gc.disable()
@@ -192,8 +198,7 @@ def main(import_list: str, folder: str, most_imports: str = "") -> None:
     parent, environment = os.getppid(), dict(os.environ)
     with open(import_list, encoding="utf-8") as file:
         served = json.load(file)
-    # Python lists a package after its parts, and they may only be importable through it.
-    names = [*(name for name in served["modules"] if "." not in name), *served["modules"]]
+    names = in_safe_order(served["modules"])
     harmless = preload(names[: int(most_imports or len(names))])
     unregister_openmp(os.getpid())  # the harness kills the server
     if harmless is not None and not most_imports:
