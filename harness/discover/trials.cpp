@@ -116,9 +116,8 @@ Observed Trials::carry_out(const Discovered& discovered, RunRequest request, con
   });
   request.has_seen_enough = std::ref(follower);
   on_progress_(purpose);
-  TrainerTraits traits{.warm_up_sites = warm_up_sites_};
+  TrainerTraits traits;
   Observed observed{execute(request, setup_, workspace_, traits)};
-  if (warm_up_sites_.empty()) warm_up_sites_ = traits.warm_up_sites;
   RunResult& run = observed.run;
   run.request.has_seen_enough = nullptr;
   if (run.exit.kind == Exit::Kind::kInterrupted)

@@ -58,7 +58,6 @@ class Trials {
   fs::path folder_;
   RunSpec fresh_{.name = "first"};
   RunSpec resumed_{.name = "second", .resume = 0};
-  Words warm_up_sites_;
   int runs_ = 0;
 };
 

@@ -20,9 +20,7 @@ Ruling not_repeated() { return {Disposition::kNoisy, "it did not differ when the
 }  // namespace
 
 bool expects_noise(const Trial& trial, const Judgement& judgement) {
-  const auto& trace = trial.whole().trace;
-  const bool is_on_a_device = trace && !trace->backend.empty() && trace->backend != "cpu";
-  return judgement.is_noisy || is_on_a_device ||
+  return judgement.is_noisy || trial.whole().is_on_a_device() ||
          std::ranges::any_of(judgement.ranks, [&](const RankComparison& rank) {
            return !rank.found.empty() && is_computed(rank.found.front()) &&
                   rank.found.front().step <= trial.runs.front()->updates();
@@ -56,16 +54,20 @@ bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judg
   return true;
 }
 
+bool is_in_first_steps(const Impact& impact, std::int64_t cut) {
+  constexpr std::int64_t kFirstSteps = 3;
+  return impact.step <= cut + kFirstSteps;
+}
+
 const ExperimentResult* exact_repeat_of(Experiment resume, const Impact& impact, std::int64_t cut,
                                         const Laboratory& laboratory) {
   constexpr int kRepeats = 2;
-  constexpr std::int64_t kFirstSteps = 3;
   if (!laboratory.may_be_noisy || !impact.begins_in_arithmetic) return nullptr;
   for (int made = 0; made < kRepeats; ++made, ++resume.repeat) {
     const ExperimentResult* result = laboratory.run(resume);
     if (result == nullptr || result->impact.effect == Effect::kNone) return result;
     // Only in the first steps of a process would chance strike twice at the same one.
-    if (result->impact.step == impact.step && impact.step > cut + kFirstSteps) break;
+    if (result->impact.step == impact.step && !is_in_first_steps(impact, cut)) break;
   }
   return nullptr;
 }

@@ -19,6 +19,9 @@ bool doubt_if_chance(const Experiment& again, const Laboratory& laboratory, Judg
 const ExperimentResult* exact_repeat_of(Experiment resume, const Impact& impact, std::int64_t cut,
                                         const Laboratory& laboratory);
 
+// Of the process that began after `cut`, where its own choice of kernels would show.
+bool is_in_first_steps(const Impact& impact, std::int64_t cut);
+
 // A FAIL becomes INCONCLUSIVE if the case's own resume has such a repeat. Says whether it has.
 bool doubt_if_not_repeated(const Impact& impact, const Trial& trial, const Laboratory& laboratory,
                            Judgement& judgement);

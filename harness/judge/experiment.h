@@ -58,7 +58,8 @@ struct Laboratory {
   // Null once the budget has ended. The result stays where it is.
   std::function<const ExperimentResult*(const Experiment&)> run;
   bool can_set_total = false;
-  bool may_be_noisy = false;  // rtol is "auto", whether or not the controls have differed
+  bool may_be_noisy = false;   // rtol is "auto", whether or not the controls have differed
+  bool expects_noise = false;  // and the experiments measure it
   // From other cases with the same options: the evidence for each path that is inert, and verified causes.
   std::map<std::string, std::string> inert;
   std::vector<Words> causes;

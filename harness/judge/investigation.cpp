@@ -182,6 +182,11 @@ class Investigation {
     const std::optional<LateEffects> late = look_further(suspects, differences, {});
     if (!late) return leave_unproven(suspects, "the budget for experiments ended");
     if (late->lost) return follow(*late->lost, suspects);
+    if (late->unrepeated) {
+      return leave_unproven(suspects,
+                            fmt::format("a longer resume differs at step {}, but not when it is made again",
+                                        late->unrepeated->step));
+    }
     if (late->crash)
       return leave_unproven(suspects,
                             "a longer resume fails where an unbroken run does not: " + late->crash->detail);
@@ -233,7 +238,7 @@ class Investigation {
     Suspects unproven;
     for (const Suspect& each : suspects) {
       Ruling& ruling = acquittals.rulings.at(each.path);
-      if (judgement_.is_noisy && ruling.disposition == kEquivalent && !each.expected.is_number())
+      if (policy_.measures_noise && ruling.disposition == kEquivalent && !each.expected.is_number())
         ruling = {kUnproven, "training reads it, and the noise may hide what its difference does"};
       judgement_.rulings.add(each.variable(), ruling);
       if (ruling.disposition == kUnproven) unproven.push_back(each);

@@ -165,9 +165,10 @@ class Hearing {
     return std::nullopt;
   }
 
-  // Up to its cut, the first run is one more unbroken run.
+  // Up to its cut, the first run is one more unbroken run. On a CPU, its stop flag is the likelier reason.
   void doubt_before_the_cut() {
     if (grounds_.empty() || grounds_.front().kind != Kind::kBeforeCut) return;
+    if (!control_.is_on_a_device() && trial_.runs.front()->command != control_.command) return;
     const Ground first = grounds_.front();
     const Divergences causes = earliest(judgement_.ranks.at(first.rank.value_or(0)).found);
     if (!causes.empty() && causes.front().step <= cuts_of(trial_.runs).at(1) &&

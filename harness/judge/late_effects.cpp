@@ -36,7 +36,8 @@ class Searcher {
 
  private:
   bool goes_on() const {
-    return !found_.lost && !found_.is_over && (!found_.open.empty() || found_.has_spread);
+    return !found_.lost && !found_.unrepeated && !found_.is_over &&
+           (!found_.open.empty() || found_.has_spread);
   }
 
   void learn(const ExperimentResult& result) {
@@ -70,14 +71,18 @@ class Searcher {
     return steps;
   }
 
-  const ExperimentResult* run(const Experiment& resume) const {
+  const ExperimentResult* run(const Experiment& resume) {
     const ExperimentResult* result = laboratory_.run(resume);
     if (result == nullptr || !result->impact.is_shown()) return result;
     Experiment again = resume;
     ++again.repeat;
-    const ExperimentResult* exact =
-        exact_repeat_of(again, result->impact, search_.cut + resume.skipped, laboratory_);
-    return exact != nullptr ? exact : result;
+    const std::int64_t cut = search_.cut + resume.skipped;
+    const ExperimentResult* exact = exact_repeat_of(again, result->impact, cut, laboratory_);
+    if (exact == nullptr) return result;
+    // The case's own resume and the repeat have both been right in those steps.
+    const bool is_noise = laboratory_.expects_noise && is_in_first_steps(result->impact, cut);
+    if (!is_noise) found_.unrepeated = result->impact;
+    return exact;
   }
 
   // A multiple of the tested total ends on a save, if that does.

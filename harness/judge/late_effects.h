@@ -21,8 +21,9 @@ struct LateEffects {
   std::set<std::string> open;  // the paths that still differ there
   bool has_spread = false;     // other values that change in training have come to differ there
   std::vector<Threshold> thresholds;
-  std::string obstacle;         // why it did not get further
-  std::optional<Impact> crash;  // of a longer resume that no experiment had changed
+  std::string obstacle;              // why it did not get further
+  std::optional<Impact> crash;       // of a longer resume that no experiment had changed
+  std::optional<Impact> unrepeated;  // what one such resume showed, and the same one made again did not
 
   bool is_far() const;
 };

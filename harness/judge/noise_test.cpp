@@ -64,6 +64,9 @@ TEST_F(AutoTolerance, ADifferenceThatIsSlightAtFirstNeedsSixControlsHoweverItGro
   first.trace->steps.front().loss.value() *= 1 + 1e-6;
   first.trace->steps.front().gradients = Tree{{"w", Value(2.0)}};
   second.trace->steps.back().loss = 9;
+  first.command = {"train", "--stop", "7"};
+  EXPECT_EQ(verdict(), "ERROR");
+  first.command = whole.command;
   EXPECT_EQ(verdict(), "INCONCLUSIVE");
   EXPECT_EQ(kind(), Kind::kNotRepeated);
   EXPECT_EQ(asked.size(), 5U);

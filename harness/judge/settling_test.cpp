@@ -53,7 +53,8 @@ class Settling : public testing::Test, public Records, public ScriptedLaboratory
     } else if (result.reach >= 900 && !std::ranges::all_of(lost_later, has)) {
       result.impact = {Effect::kTraining, 900, "", true};
     }
-    if (experiment.repeat < unlucky_resumes) result.impact = {Effect::kTraining, second.start + 1, "", true};
+    if (experiment.repeat < unlucky_resumes)
+      result.impact = {Effect::kTraining, second.start + unlucky_after, "", true};
     return result;
   }
 
@@ -95,6 +96,7 @@ class Settling : public testing::Test, public Records, public ScriptedLaboratory
   Value notes = Value::Table{};
   std::int64_t affordable = 20'000;
   std::size_t budget = 1000;
+  std::int64_t unlucky_after = 1;
   int unlucky_resumes = 0;  // the first so many of each kind choose other kernels
   bool lists = true, lists_when_restored = true, differs_before_the_cut = false;
 };
@@ -272,7 +274,12 @@ TEST_F(Settling, ALongerResumeMustDifferAgainIfItsArithmeticMayBeChance) {
   laboratory.may_be_noisy = true;
   differs("/count");
   unlucky_resumes = 2;
+  EXPECT_EQ(verdict("count"), "INCONCLUSIVE unproven");
+  laboratory.expects_noise = true;
   EXPECT_EQ(verdict("count"), "PASS inert");
+  unlucky_after = 900;
+  unlucky_resumes = 1;
+  EXPECT_EQ(verdict("count"), "INCONCLUSIVE unproven");
   unlucky_resumes = 0;
   lost_later = {"/count"};
   EXPECT_EQ(verdict("count"), "FAIL lost");

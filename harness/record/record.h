@@ -88,6 +88,7 @@ struct Record {
 
   std::int64_t steps() const { return stop - start; }
   bool is_probed() const { return trace && trace->probe; }
+  bool is_on_a_device() const { return trace && !trace->backend.empty() && trace->backend != "cpu"; }
   std::int64_t updates() const { return trace ? std::ssize(trace->steps) : 0; }
   std::vector<const Trace*> ranks() const;
 };

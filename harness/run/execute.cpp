@@ -286,7 +286,7 @@ class Execution {
     launch.slurm = slurm_use_of(launch.command, launch.folder);  // opens files, so it is before the watch
     launch.watch = make_watch();
     if (!setup_.probes()) return launch;
-    instruct_probe(result_, trainer_, traits_, values, launch.environment);
+    instruct_probe(result_, trainer_, workspace_.warm_up_sites(), values, launch.environment);
     // A control is never forked, so a forked run passes only if it equals one from a fresh process.
     // An experiment is, unless the servers could write where it must not.
     const bool may_fork =

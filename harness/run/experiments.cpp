@@ -78,11 +78,9 @@ Experiments::~Experiments() {
   discard_folder(cache_in(runs_));
 }
 
-bool Experiments::has_time() const { return seconds_spent_ < budget_ && !is_past_deadline(); }
-
-bool Experiments::is_past_deadline() const {
+bool Experiments::has_time() const {
   const auto deadline = runs_.setup().deadline;
-  return deadline && std::chrono::steady_clock::now() >= *deadline;
+  return seconds_spent_ < budget_ && (!deadline || std::chrono::steady_clock::now() < *deadline);
 }
 
 ExperimentResult Experiments::run(const Experiment& experiment) {
@@ -326,9 +324,6 @@ std::optional<ExperimentResult> Experiments::healed(const Experiment& experiment
 
 const Record* Experiments::grant(Request request, const Experiment& experiment) {
   if (&control_for(experiment) == &control_) return runs_.grant(request, chain_, control_);
-  // Under noise, one longer experiment may ask for five more controls.
-  if (request > Request::kSecondControl && is_past_deadline())
-    throw Failure{{Effect::kUnclear, 0, "the budget for experiments ended"}};
   RunRequest again = request_like(control_, experiment, advance_of(experiment));
   again.plan.other_hash_seed = request == Request::kSecondControl;
   again.plan.shared = control_.plan().shared;
@@ -351,7 +346,9 @@ ExperimentResult Experiments::compare(const Lineage& runs, const Experiment& exp
                           .copies = {judgement.copies.begin(), judgement.copies.end()},
                           .reach = control.stop};
   // Nothing that was changed after the cut can explain this.
-  if (runs.size() > 1 && result.impact.effect == Effect::kTraining && result.impact.step < runs.front()->stop)
+  const bool counts_the_cut = result.impact.begins_in_arithmetic && runs.front()->stop < control.stop;
+  if (runs.size() > 1 && result.impact.effect == Effect::kTraining &&
+      result.impact.step < runs.front()->stop + (counts_the_cut ? 1 : 0))
     result.impact = {Effect::kUnclear, 0, "the runs differ before the cut"};
   if (result.impact.effect == Effect::kNone && result.impact.step > 0) result.reach = result.impact.step;
   if (result.impact.is_shown() && experiment.skipped > 0) {

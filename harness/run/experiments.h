@@ -42,7 +42,6 @@ class Experiments {
                                          const Record& resumed);
   ExperimentResult compare(const Lineage& runs, const Experiment& experiment);
 
-  bool is_past_deadline() const;
   const Value& survey_notes();
   Value settings_for(const Experiment& experiment, Value::List experiments);
   Value::List advance_of(const Experiment& experiment) const;

@@ -67,7 +67,8 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
   const bool was_finished = chain.back()->start >= chain.back()->plan().total;
   Laboratory laboratory{
       .can_set_total = !was_finished && (trainer.can_set_total() || runs.setup().can_stop()),
-      .may_be_noisy = may_be_noisy};
+      .may_be_noisy = may_be_noisy,
+      .expects_noise = policy.measures_noise};
   ExperimentLog log;
   Workspace* workspace = runs.workspace();
   if (workspace == nullptr) {

@@ -127,7 +127,6 @@ void complete_record(RunResult& run, const TrainerFile& trainer, TrainerTraits& 
   run.file_with_checksum = checksums_of(run.written(), entries_under(run.written()));
   if (run.saved) run.last_save = run.saved->relative;
   run.logs_every_step = traits.logs_every_step;
-  if (run.trace && !run.resumes) traits.warm_up_sites = run.trace->warm_up_sites;
 
   const std::vector<LoggedLoss>& metrics = run.metrics;
   // The first fresh run shows how the trainer counts. A step 0 alone may be an evaluation before training.

@@ -23,7 +23,7 @@ Value::List config_edits(const RunPlan& plan, const TrainerFile& trainer, const 
   return edits;
 }
 
-Value settings_of(const RunRequest& request, const TrainerFile& trainer, const TrainerTraits& traits) {
+Value settings_of(const RunRequest& request, const TrainerFile& trainer, const Words& warm_up_sites) {
   const RunPlan& plan = request.plan;
   Value settings = plan.experiment;
   settings["gather"] = plan.gathers;
@@ -46,8 +46,8 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer, const T
   }
   if (plan.probe_answers) settings["attributes"] = plan.spec->attribute_requests;
   if (trainer.is_ended_at(plan.total)) settings["end_after"] = plan.total - plan.start;
-  if (const Words& sites = traits.warm_up_sites; !sites.empty())
-    settings["warm_up_sites"] = Value::List(sites.begin(), sites.end());
+  if (plan.spec->resume) settings["resumes"] = true;
+  if (!warm_up_sites.empty()) settings["warm_up_sites"] = Value::list_of(warm_up_sites);
   if (plan.hashes_as_files) settings["hashes_as_files"] = true;
   if (plan.looks_at_start) settings["looks_at_start"] = true;
   if (plan.other_rounding) settings["nudges_weights"] = true;
@@ -57,11 +57,11 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer, const T
 
 }  // namespace
 
-void instruct_probe(const RunResult& run, const TrainerFile& trainer, const TrainerTraits& traits,
+void instruct_probe(const RunResult& run, const TrainerFile& trainer, const Words& warm_up_sites,
                     const Placeholders& values, Environment& environment) {
   const RunPlan& plan = run.plan();
   fs::create_directory(run.probe_folder());
-  write_file(run.probe_folder() / "settings.json", to_json(settings_of(run.request, trainer, traits)));
+  write_file(run.probe_folder() / "settings.json", to_json(settings_of(run.request, trainer, warm_up_sites)));
 
   Environment own;
   own["CKPTCHECK_OUT"] = run.live;

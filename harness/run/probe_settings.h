@@ -7,7 +7,7 @@ namespace ckptcheck {
 
 // Tells the probe what to do in a run, through its folder and the environment. `values` are the run's
 // placeholders.
-void instruct_probe(const RunResult& run, const TrainerFile& trainer, const TrainerTraits& traits,
+void instruct_probe(const RunResult& run, const TrainerFile& trainer, const Words& warm_up_sites,
                     const Placeholders& values, Environment& environment);
 
 // The keys that the run finds changed in its config files, as "KEY=VALUE".

@@ -117,7 +117,6 @@ struct TrainerTraits {
   std::optional<bool> counts_from_zero;
   std::int64_t counts_per_step = 1;  // in its log
   bool logs_every_step = false;
-  Words warm_up_sites;
   std::optional<bool> saves_a_folder;
   std::optional<Saved> example;           // of a checkpoint's name
   std::set<std::string> idle_complaints;  // lines about disk space that did not keep a run from succeeding

@@ -143,12 +143,19 @@ void Workspace::learn(const RunResult& run) {
   const bool has_ranks = uses_launcher(trainer.train) || (run.is_probed() && run.trace->ranks);
   const bool own_port = trainer.passes(trainer.train, "port") || contains(trainer.train, "--standalone");
   const std::string backend = run.trace ? run.trace->backend : "";
-  const bool on_device = (run.is_probed() && !backend.empty() && backend != "cpu") || backend == "cuda" ||
+  const bool on_device = (run.is_probed() && run.is_on_a_device()) || backend == "cuda" ||
                          (run.plan().device == "cuda" && run.exit.succeeded());
   const std::scoped_lock lock(mutex_);
   if (has_ranks && !own_port) why_alone_ = "their ranks would meet on one port; pass {port} to the launcher";
   if (on_device && !setup_.jobs_given) why_alone_ = "they share a GPU; pass --jobs if it has room for more";
   alone_ = why_alone_.has_value();
+  if (run.trace && !run.spec().resume)
+    warm_up_sites_.insert(run.trace->warm_up_sites.begin(), run.trace->warm_up_sites.end());
+}
+
+Words Workspace::warm_up_sites() {
+  const std::scoped_lock lock(mutex_);
+  return {warm_up_sites_.begin(), warm_up_sites_.end()};
 }
 
 bool Workspace::is_not_of_overlays(const std::string& cause) {

@@ -59,6 +59,7 @@ class Workspace {
   // download or compile something. Later ones are too if they would compete for a port or a GPU.
   std::unique_lock<std::mutex> take_turn();
   void learn(const RunResult& run);
+  Words warm_up_sites();  // that the traces of fresh runs have shown
   // While runs go one at a time, so do the cases' experiments, so that each can use what the last has learnt.
   std::unique_lock<std::mutex> take_turn_to_experiment();
 
@@ -87,7 +88,7 @@ class Workspace {
   std::atomic<bool> alone_;
   std::mutex mutex_;
   std::optional<std::string> why_alone_;
-  std::set<std::string> not_of_overlays_;
+  std::set<std::string> not_of_overlays_, warm_up_sites_;
   std::map<std::string, std::shared_future<Control>> controls_;
 };
 

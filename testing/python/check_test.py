@@ -134,6 +134,21 @@ def test_a_checkpoint_may_be_loaded_after_the_warm_up(project, when, is_exact, s
 
 
 @FULL
+def test_a_phase_that_ends_by_loading_its_best_weights_is_no_warm_up(project):
+    first_phase = """
+while step < 6:
+    optimizer.zero_grad(); model(torch.randn(4)).square().sum().backward(); optimizer.step(); step += 1
+    if step == 2: torch.save(model.state_dict(), "best.pt")
+    if step == 6: model.load_state_dict(torch.load("best.pt"))
+    if step % 3 == 0: save("last.pt")"""
+    whole = project.write(resume=PARTS["resume"] + first_phase).plain().stdout
+    project.plain("--steps", "6")
+    assert project.plain("--resume", "last.pt").stdout == whole
+    report = project.check()
+    assert (report["status"], report["discovered"]["saves"]) == ("PASS", [3, 6, 9, 12])
+
+
+@FULL
 @pytest.mark.parametrize(("recurs", "status"), [(False, "INCONCLUSIVE"), (True, "FAIL")])
 def test_other_kernels_in_one_resume_are_no_failure(project, recurs, status):
     kernels = f"""

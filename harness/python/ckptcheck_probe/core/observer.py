@@ -141,7 +141,7 @@ class Observer:
             self.tell("on_undo")
 
     def reading(self, path: str) -> None:
-        if not self.run.has_read and path not in self.run.notes.get("writes", {}):
+        if self.settings.resumes and not self.run.has_read and path not in self.run.notes.get("writes", {}):
             self.on_first_read()
         self.run.has_read = True
 

@@ -25,6 +25,7 @@ RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 @dataclass
 class Settings:
     folder: str
+    resumes: bool = False  # the run is given what another has left
     gather: bool = False  # show shards as parts, which the harness adds up to whole tensors
     hashes_as_files: bool = False  # with the hash that the harness gives a file's tensors, for a pin
     pause_from: int | None = None  # wait for the harness between updates; show all state from this one on

@@ -76,10 +76,6 @@ class Recorder:
         return self.updates == 0 or self.warm_up.may_be_undone(self.updates)
 
     @property
-    def may_be_a_resume(self) -> bool:
-        return self.observer.run.has_read or self.observer.first > 0
-
-    @property
     def is_brief(self) -> bool:
         """A long experiment shows less once it is under way."""
         return self.settings.brief_after is not None and self.observer.run.updates > self.settings.brief_after

@@ -29,7 +29,7 @@ class StateHooks:
             self.observe_modules()
 
     def load_optimizer(self, recorder: Recorder, args: Args, kwargs: Keywords) -> Observation:
-        if recorder.may_be_a_resume:
+        if recorder.settings.resumes:
             recorder.warm_up.note_load()
         yield from self.made_optimizer(recorder, args, kwargs)
 
@@ -60,7 +60,7 @@ class StateHooks:
         recorder.output.update_place()
         recorder.loaded()
         # A second load may be that of the best weights, between two phases of training.
-        if recorder.may_be_a_resume and not recorder.loads.loads:
+        if recorder.settings.resumes and not recorder.loads.loads:
             recorder.warm_up.note_load()
         if load is not None:
             recorder.loads.add(load)
