@@ -53,7 +53,7 @@ class Observer:
         self.trainer: int | None = None  # the process that trained or saved
         self.has_optimizer = self.saved_in_a_loop = False
         self.held_frames: Callable[[], list[FrameType]] = list
-        self.on_first_read: Callable[[], None] = lambda: None  # of what another run has left
+        self.has_inherited = False  # it has read a file in the output folder that it did not write
         self.at_saves: dict[frozenset[str], Table] = {}  # the last for each set of running functions
         self.at_first: list[Table] = []
         self.left_out: dict[str, None] = {}
@@ -141,9 +141,11 @@ class Observer:
             self.tell("on_undo")
 
     def reading(self, path: str) -> None:
-        if self.settings.resumes and not self.run.has_read and path not in self.run.notes.get("writes", {}):
-            self.on_first_read()
         self.run.has_read = True
+        self.has_inherited = self.has_inherited or path not in self.run.notes.get("writes", {})
+
+    def may_have_resumed(self) -> bool:
+        return self.settings.resumes and (self.has_inherited or self.first > 0)
 
     def saving(self, path: str) -> None:
         """A script with no optimizer shows no step, but its frames are there when it writes a file."""

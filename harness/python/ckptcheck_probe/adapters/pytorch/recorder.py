@@ -64,7 +64,6 @@ class Recorder:
         self.weights: Table = {}  # after the last update
         self.updated: dict[object, list[Named]] = {}  # by optimizers; a brief trace does not look again
         self.observer = observer()
-        self.observer.on_first_read = self.warm_up.note_load
 
     def discover(self) -> None:
         self.scopes.note(forget_others=False)
@@ -142,7 +141,7 @@ class Recorder:
         if name in named and digest(named[name]) == after != self.start.get("weights", {}).get(name):
             return None
         now = settle({name: digest_later(tensor) for name, tensor in named.items()})
-        if not self.warm_up.has_ended(self.start.get("weights", {}), self.weights, now):
+        if not self.warm_up.has_ended(self.updates, self.start.get("weights", {}), self.weights, now):
             return None
         self.discover()
         return self.state.whole()

@@ -29,8 +29,7 @@ class StateHooks:
             self.observe_modules()
 
     def load_optimizer(self, recorder: Recorder, args: Args, kwargs: Keywords) -> Observation:
-        if recorder.settings.resumes:
-            recorder.warm_up.note_load()
+        recorder.warm_up.was_loaded = recorder.observer.may_have_resumed()
         yield from self.made_optimizer(recorder, args, kwargs)
 
     def made_engine(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
@@ -59,9 +58,6 @@ class StateHooks:
         self.attachment.trainer_pid = os.getpid()
         recorder.output.update_place()
         recorder.loaded()
-        # A second load may be that of the best weights, between two phases of training.
-        if recorder.settings.resumes and not recorder.loads.loads:
-            recorder.warm_up.note_load()
         if load is not None:
             recorder.loads.add(load)
 
@@ -74,7 +70,7 @@ class StateHooks:
         # It is restored even if it had that state already.
         after = generators.mark(None)
         changed = {name: state for name, state in after.items() if name == which or before.get(name) != state}
-        if changed and recorder.updates > 0 and recorder.warm_up.was_loaded:
+        if changed and recorder.updates > 0 and recorder.warm_up.may_have_loaded(recorder.updates):
             recorder.output.write("state", state={"rng": changed})
         if recorder.updates == 0 and changed:
             recorder.output.write("state", state={"rng": changed})

@@ -25,7 +25,7 @@ class WarmUp:
         self.sites: set[str] = set()
         self.undone: set[str] = set()
         self.count = 0  # of the updates that were undone
-        self.was_loaded = False  # the checkpoint, since the last update
+        self.was_loaded = False  # the optimizer's state, since the last update
         self.is_settled = False
 
     def may_be_undone(self, updates: int) -> bool:
@@ -35,14 +35,14 @@ class WarmUp:
         """A run that was ended now would not have begun its training."""
         return self.may_be_undone(updates) and self.sites <= self.expected
 
-    def has_ended(self, before: Table, after_update: Table, now: Table) -> bool:
+    def may_have_loaded(self, updates: int) -> bool:
+        return self.was_loaded or self.is_under_way(updates)
+
+    def has_ended(self, updates: int, before: Table, after_update: Table, now: Table) -> bool:
         """These are the hashes of the weights that the last update changed, at three moments."""
         moved = any(now.get(name) != each for name, each in after_update.items())
         is_back = all(now.get(name) == before.get(name) for name in after_update)
-        return moved and (is_back or self.was_loaded)
-
-    def note_load(self) -> None:
-        self.was_loaded = True
+        return moved and (is_back or self.may_have_loaded(updates))
 
     def is_new_site(self) -> bool:
         return site_of_update() not in self.sites
