@@ -1,6 +1,7 @@
 #include "harness/record/cuts.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ckptcheck {
 namespace {
@@ -24,8 +25,13 @@ bool starts_before_skipping(const Trace& resumed, const Step& step) {
 std::optional<std::int64_t> update_with_weights(const Trace& ended, const Trace& resumed) {
   for (std::int64_t updates = std::ssize(ended.steps); updates > 0; --updates) {
     const Step& step = ended.steps[updates - 1];
-    if (starts_with(resumed, step.after.state, Component::kWeights) && !starts_before_skipping(resumed, step))
-      return updates;
+    // The script may have gone back to its best weights before it saved.
+    const bool had_them = starts_with(resumed, step.after.state, Component::kWeights) ||
+                          std::ranges::any_of(ended.looks, [&](const Look& look) {
+                            return std::cmp_equal(look.updates, updates) &&
+                                   starts_with(resumed, look.state, Component::kWeights);
+                          });
+    if (had_them && !starts_before_skipping(resumed, step)) return updates;
   }
   return std::nullopt;
 }

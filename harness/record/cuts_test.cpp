@@ -30,6 +30,21 @@ TEST(Cuts, TheScalerShowsWhetherASaveCameBeforeOrAfterASkippedStep) {
   EXPECT_EQ(cut_of_a_resume_with(4), 3);
 }
 
+TEST(Cuts, ASaveOfWeightsThatTheScriptWentBackToIsNoOlderSave) {
+  Record ended;
+  ended.stop = 2;
+  ended.last_save = "last.pt";
+  ended.files["last.pt"] = {};
+  ended.trace = Trace{.probe = Probe{}, .looks = {{2, shown(kWeights, 2)}}};
+  for (const int weights : {1, 2})
+    ended.trace->steps.push_back({.loss = 1, .after = {.state = shown(kWeights, weights)}});
+  Record resumed;
+  resumed.trace = Trace{.probe = Probe{}, .start = Moment{.state = shown(kWeights, 1)}};
+  EXPECT_EQ(up_to_actual_cut(ended, resumed, 2, true).stop, 1);
+  ended.trace->looks.front().state = shown(kWeights, 1);
+  EXPECT_EQ(up_to_actual_cut(ended, resumed, 2, true).stop, 2);
+}
+
 TEST(Cuts, ACensusIsCountedAgainFromACutThatMovedBack) {
   const Census told{.looks = {{"update 8", {{"/step", Value(6)}}}, {"end"}}, .updates = 12};
   const Censuses corrected = counted_from_earlier({std::make_shared<const Census>(told)}, 2);
