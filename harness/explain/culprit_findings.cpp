@@ -13,6 +13,9 @@ namespace {
 
 using enum Component;
 
+constexpr const char* kWhyUnproven =
+    "State that does nothing in the tested steps may act thousands of steps later.";
+
 // "3", "None", "a list of 4 items".
 std::string show_live(const Value& value) {
   if (value.is_null()) return "None";
@@ -154,13 +157,26 @@ Finding explain_live_state(const Ground& ground, const Judgement& judgement, con
     names.push_back("`" + each.variable() + "`");
     quoted.push_back(Value(glob_for(each.variable())).show());
   }
+  Words unread;
+  for (const std::string& each : judgement.unread) {
+    const bool is_a_place = each.find(' ') < each.find('.');  // such as "other threads"
+    unread.push_back(is_a_place ? each : "`" + each + "`");
+  }
+  if (ground.kind == Ground::Kind::kUnproven && names.empty()) {
+    return {.code = "unproven",
+            .message = fmt::format(
+                "Run \"{}\" trains as run \"{}\" does, but the census could not read all of {}, and {}.",
+                trial.last().name, trial.whole().name, join_some(unread), ground.detail),
+            .why = kWhyUnproven,
+            .remedy = "Resume a longer run by hand, and compare it with an unbroken one."};
+  }
   if (ground.kind == Ground::Kind::kUnproven) {
     return {.code = "unproven",
             .message = fmt::format("Run \"{}\" trains as run \"{}\" does, but {} differ{} after the resume, "
                                    "and no experiment settled that: {}.",
                                    trial.last().name, trial.whole().name, join_some(names),
                                    names.size() == 1 ? "s" : "", ground.detail),
-            .why = "State that does nothing in the tested steps may act thousands of steps later.",
+            .why = kWhyUnproven,
             .remedy = fmt::format("Save and load it, or raise experiment_budget in the trainer file. If it "
                                   "is not training state, put this there: ignore = [{}]",
                                   join(quoted)),
@@ -169,9 +185,10 @@ Finding explain_live_state(const Ground& ground, const Judgement& judgement, con
   }
   return {.code = "diverged",
           .message = fmt::format(
-              "Run \"{}\" agrees with run \"{}\" in the tested steps, but what its resume lost {}.{}",
+              "Run \"{}\" agrees with run \"{}\" in the tested steps, but what its resume lost {}.{}{}",
               trial.last().name, trial.whole().name, what_it_does(judgement.late, trial),
-              names.empty() ? "" : fmt::format(" The census shows a difference in {}.", join_some(names))),
+              names.empty() ? "" : fmt::format(" The census shows a difference in {}.", join_some(names)),
+              unread.empty() ? "" : fmt::format(" The census could not read all of {}.", join_some(unread))),
           .why = "The resumed run is not the run that was stopped.",
           .remedy = "Save and load the state that differs.",
           .step = ground.step,

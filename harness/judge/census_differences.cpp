@@ -27,6 +27,7 @@ bool are_equal(const Value& a, const Value& b) {
   if (!digest(a).empty() && digest(a) == digest(b)) return true;
   // The trace compares what it shows, under whichever name.
   if (description_of(a) == "traced" || description_of(b) == "traced") return true;
+  if (!description_of(a).empty() && describe_alike(description_of(a), description_of(b))) return true;
   // A place that only one run's trace shows is compared here.
   return (description_of(a).starts_with(kTraced) && description_of(b).starts_with(kTraced)) ||
          untraced(a) == untraced(b);

@@ -6,6 +6,17 @@ std::string_view description_of(const Value& value) {
   return value.as<std::string>() != nullptr ? std::string_view(*value.as<std::string>()) : std::string_view();
 }
 
+bool describe_alike(std::string_view a, std::string_view b) {
+  const auto is_a_sample_of = [](std::string_view sample, std::string_view whole) {
+    constexpr std::string_view kSampled = " sampled";
+    if (!sample.ends_with(kSampled)) return false;
+    sample.remove_suffix(kSampled.size());
+    // With no hash at all it says only what kind of value it is.
+    return sample.find(' ') != std::string_view::npos && whole.substr(0, whole.rfind(' ')) == sample;
+  };
+  return a == b || is_a_sample_of(a, b) || is_a_sample_of(b, a);
+}
+
 Words parts_of(std::string_view text, char separator) {
   Words parts;
   for (std::string_view part : split_after(text, {&separator, 1})) {

@@ -9,6 +9,9 @@ namespace ckptcheck {
 // Empty for a number or a flag.
 std::string_view description_of(const Value& value);
 
+// Whether two descriptions are of one value. One may have hashed all of it, and the other only a sample.
+bool describe_alike(std::string_view a, std::string_view b);
+
 Words parts_of(std::string_view text, char separator);
 std::string parent_of(const std::string& path);
 

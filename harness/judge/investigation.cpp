@@ -17,6 +17,9 @@ namespace {
 using Kind = Ground::Kind;
 using enum Disposition;
 
+// Under this key, later cases learn that a longer resume has vouched for what the census could not read.
+constexpr const char* kUnread = "<unread>";
+
 bool is_a_resume(const Trial& trial) {
   return trial.question == Question::kContinues && trial.runs.size() > 1 && !trial.is_resharded();
 }
@@ -134,9 +137,9 @@ class Investigation {
                                           const Words& restored) {
     survey_ = laboratory_.run({Experiment::Kind::kSurvey, paths_of(suspects)});
     if (survey_ == nullptr) return std::nullopt;
-    return find_late_effects(
-        {suspects, *survey_, trial_.whole().stop, trial_.last().start, restored, paths_of(differences)},
-        laboratory_);
+    return find_late_effects({suspects, *survey_, trial_.whole().stop, trial_.last().start, restored,
+                              paths_of(differences), !judgement_.unread.empty()},
+                             laboratory_);
   }
 
   void verify(const Impact& impact) {
@@ -177,9 +180,11 @@ class Investigation {
       return true;
     });
     if (!copies.empty()) add_what_differed_at_the_cut(suspects);
-    if (suspects.empty()) return;
+    judgement_.unread = unread_variables();
+    if (suspects.empty() && judgement_.unread.empty()) return;
 
     const std::optional<LateEffects> late = look_further(suspects, differences, {});
+    if (!late && suspects.empty()) return;
     if (!late) return leave_unproven(suspects, "the budget for experiments ended");
     if (late->lost) return follow(*late->lost, suspects);
     if (late->unrepeated) {
@@ -190,7 +195,24 @@ class Investigation {
     if (late->crash)
       return leave_unproven(suspects,
                             "a longer resume fails where an unbroken run does not: " + late->crash->detail);
-    conclude(suspects, acquit(suspects, *survey_, *late, laboratory_, !copies.empty()), copies);
+    if (!judgement_.unread.empty() && late->reach > trial_.whole().stop)
+      judgement_.inert[kUnread] = fmt::format("the runs agree for {} steps", late->reach);
+    if (!suspects.empty())
+      conclude(suspects, acquit(suspects, *survey_, *late, laboratory_, !copies.empty()), copies);
+  }
+
+  // These may differ unseen, which only a longer resume can show. One would also outgrow a declared
+  // tolerance.
+  Words unread_variables() const {
+    if (!laboratory_.can_set_total || laboratory_.inert.contains(kUnread) || !policy_.tolerance.is_bitwise())
+      return {};
+    std::set<std::string> variables;
+    for (const auto& census : trial_.whole().censuses) {
+      for (const std::string& path : census->left_out) {
+        if (!excuse_for({path}, policy_, versions_)) variables.insert(Suspect{path}.variable());
+      }
+    }
+    return {variables.begin(), variables.end()};
   }
 
   // The variables of a function that has returned were in no look. In an experiment, each step has its end.

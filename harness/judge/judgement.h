@@ -162,10 +162,11 @@ struct Judgement {
 
   // From the census and the experiments.
   std::vector<Culprit> culprits;
-  Words restored;                            // the paths of all their values
-  std::string remains;                       // if there are none: what the experiments left open
-  Impact late;                               // what a longer run showed
-  Suspects suspects;                         // that no experiment settled
+  Words restored;       // the paths of all their values
+  std::string remains;  // if there are none: what the experiments left open
+  Impact late;          // what a longer run showed
+  Suspects suspects;    // that no experiment settled
+  Words unread;  // the variables that the census could not read, if a longer run was made for their sake too
   std::map<std::string, std::string> inert;  // paths whose evidence holds for other cuts too
   std::set<std::string> left_out, notes;
 

@@ -29,16 +29,15 @@ class Searcher {
   }
 
   LateEffects find() && {
-    for (int made = 0; made < kMostLongerRuns && goes_on() && run_longer();) ++made;
+    for (int made = 0; made < kMostLongerRuns && (goes_on() || may_have_missed()) && run_longer();) ++made;
     if (search_.restored.empty()) advance();
     return std::move(found_);
   }
 
  private:
-  bool goes_on() const {
-    return !found_.lost && !found_.unrepeated && !found_.is_over &&
-           (!found_.open.empty() || found_.has_spread);
-  }
+  bool is_undecided() const { return !found_.lost && !found_.unrepeated && !found_.is_over; }
+  bool goes_on() const { return is_undecided() && (!found_.open.empty() || found_.has_spread); }
+  bool may_have_missed() const { return is_undecided() && search_.has_unread && !found_.is_far(); }
 
   void learn(const ExperimentResult& result) {
     const Value* rates = result.notes.find("rates");
@@ -61,6 +60,7 @@ class Searcher {
                          return each.moves && found_.open.contains(each.path);
                        });
     std::int64_t steps = moves ? kStepsForMoving : kStepsForFixed;
+    if (!goes_on()) return kStepsForFixed;
     // Most gaps close or bite soon.
     if (found_.reach == search_.total) return std::min(steps, kFirstFactor * search_.total);
     for (const Threshold& each : found_.thresholds) {

@@ -33,8 +33,9 @@ struct LateSearch {
   const ExperimentResult& survey;
   std::int64_t total = 0;
   std::int64_t cut = 0;
-  Words restored;  // the causes of an earlier difference
-  Words known;     // all paths that differed in the tested steps, excused or not
+  Words restored;           // the causes of an earlier difference
+  Words known;              // all paths that differed in the tested steps, excused or not
+  bool has_unread = false;  // the census could not read everything, so more may differ than it shows
 };
 
 LateEffects find_late_effects(const LateSearch& search, const Laboratory& laboratory);

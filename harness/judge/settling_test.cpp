@@ -399,6 +399,41 @@ TEST_F(Settling, WithNoCensusOfOneMomentAnRngThatHasNotActedYetIsNoPass) {
   EXPECT_EQ(judgement.grounds.size(), 1U);
 }
 
+TEST_F(Settling, OnlyALongerResumeVouchesForWhatTheCensusCouldNotRead) {
+  usual.left_out = {"/lines"};
+  EXPECT_EQ(verdict(), "PASS");
+  EXPECT_EQ(made.back().total, kStepsForFixed);
+  const auto learnt = judgement.inert;
+
+  lost_later = {"/lines"};
+  EXPECT_EQ(verdict(), "FAIL");
+  EXPECT_THAT(judgement.culprits, IsEmpty());
+  EXPECT_THAT(judgement.unread, ElementsAre("lines"));
+
+  policy.ignore = {"lines"};
+  EXPECT_EQ(verdict(), "PASS");
+  EXPECT_THAT(made, IsEmpty());
+
+  // What one case has shown spares the next the run, but excuses no difference that it sees.
+  policy.ignore = {};
+  laboratory.inert = learnt;
+  EXPECT_EQ(verdict(), "PASS");
+  EXPECT_THAT(made, IsEmpty());
+  differs("/lines");
+  EXPECT_EQ(verdict("lines"), "FAIL lost");
+}
+
+TEST_F(Settling, AValueThatOneRunHashedWholeIsComparedByItsSample) {
+  differs("/table", "tensor float32[9] a1 sampled", "tensor float32[9] a1 b2");
+  differs("/equal", "list[9] a1 b2", "list[9] a1 sampled");
+  differs("/other_sample", "list[9] a1 sampled", "list[9] a3 b2");
+  differs("/other_middle", "list[9] a1 b2", "list[9] a1 b4");
+  differs("/unhashed", "tensor sampled", "tensor a1");
+  verdict();
+  EXPECT_THAT(paths_of(live_differences(second, whole)),
+              ElementsAre("/other_middle", "/other_sample", "/unhashed"));
+}
+
 TEST_F(Settling, APassSaysWhatTheCensusCouldNotSee) {
   own.left_out = {"main()/replay/items", "main()"};
   usual.failure = "a RecursionError";

@@ -144,8 +144,9 @@ Words not_covered(const Discovered& discovered, const Cuts& cuts, const SuiteRes
     sentences.push_back(
         fmt::format("State that the probe could not see: {}.", join({unobserved.begin(), unobserved.end()})));
   if (!left_out.empty())
-    sentences.push_back(fmt::format("The parts of {} that are too large or too deep to read.",
-                                    join_some({left_out.begin(), left_out.end()})));
+    sentences.push_back(
+        fmt::format("State in {} that the census could not read, if it first acts after the longest run.",
+                    join_some({left_out.begin(), left_out.end()})));
   if (backends.contains("cpu")) sentences.emplace_back("A GPU's own state, since the runs were on the CPU.");
   if (!has_crashes) sentences.emplace_back("A crash in the middle of a save, which --crash tests.");
   return sentences;

@@ -163,6 +163,10 @@ FAULTY = {
 }
 # The variable that differs, and its disposition.
 EXACT = {
+    "a count for each thread that only feeds a message": (
+        ("own.calls", "inert"),
+        {"setup": "import threading; own = threading.local(); own.calls = 0", "each": "own.calls += 1"},
+    ),
     "a loss meter that is saved": (("meter.sum", "inert"), {**METER, "state": "dict(meter=meter)"}),
     "a saved loss meter with a guard against divergence": (
         ("meter.sum", "inert"),

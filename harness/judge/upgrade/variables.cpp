@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/judge/census_values.h"
 #include "harness/judge/suspects.h"
 #include "harness/judge/upgrade/restored_state.h"
 
@@ -16,6 +17,13 @@ const LiveValues* first_look(const Record* run) {
 std::optional<std::string> shown_in(const LiveValues& values, const std::string& path) {
   const auto found = values.find(path);
   return found != values.end() ? std::optional(found->second.show()) : std::nullopt;
+}
+
+bool is_shown_as(const std::optional<std::string>& shown, const std::string& other) {
+  const auto unquoted = [](std::string_view text) {
+    return text.starts_with('"') ? text.substr(1, text.size() - 2) : text;
+  };
+  return shown && describe_alike(unquoted(*shown), unquoted(other));
 }
 
 // No other value equals it by chance.
@@ -83,7 +91,7 @@ std::vector<RestoredVariable> restored_variables(const PinnedRuns& runs, const T
         std::ranges::all_of(Lineage{runs.repeat, runs.rounded}, [&, &at = path](const Record* run) {
           return first_look(run) == nullptr || shown_in(*first_look(run), at) == shown;
         });
-    if (!initial || initial == shown || !is_stable || is_structure(value)) continue;
+    if (!initial || is_shown_as(initial, shown) || !is_stable || is_structure(value)) continue;
     const std::string key = key_holding(path, value, saved);
     if (!moving || moving->contains(path) || (!key.empty() && is_a_measurement(shown)))
       variables.push_back({path, shown, *initial, key});
@@ -103,19 +111,20 @@ Grounds lost_variables(const Trial& trial, const Policy& policy, Judgement& judg
     const std::optional<std::string> own = shown_in(*today, each.path);
     // A refactor may rename a variable or count from elsewhere, but a fresh run's value is what a loss
     // leaves.
-    if (own == each.value || (own != each.fresh && !is_mislaid(each, trial.last()))) continue;
+    const bool is_fresh = is_shown_as(own, each.fresh);
+    if (is_shown_as(own, each.value) || (!is_fresh && !is_mislaid(each, trial.last()))) continue;
     const Suspect suspect{each.path};
     if (const auto excuse = excuse_for(suspect, policy, {})) {
       judgement.rulings.add(suspect.variable(), {Disposition::kDeclared, excuse->evidence});
       continue;
     }
-    const bool is_certain = own && !each.key.empty() && (own == each.fresh || is_a_measurement(each.value));
+    const bool is_certain = own && !each.key.empty() && (is_fresh || is_a_measurement(each.value));
     if (!is_certain)
       judgement.rulings.add(suspect.variable(), {Disposition::kUnproven, "only this variable differs"});
     const std::string detail =
         each.value.starts_with('"') ? "is as in a fresh run, and the pinned resume had another value"
         : own                       ? fmt::format("is {}{}, where the pinned resume had {}", *own,
-                            own == each.fresh ? " as in a fresh run" : "", each.value)
+                            is_fresh ? " as in a fresh run" : "", each.value)
               : fmt::format("was {} in the pinned resume, and no variable has that value", each.value);
     grounds.push_back({.kind = Ground::Kind::kNotRestored,
                        .run = 1,

@@ -30,6 +30,14 @@ def exactly(state: object) -> object:
     return state.tobytes().hex() if isinstance(state, numpy.ndarray) else state
 
 
+def parts_of(generator: Any) -> tuple[Any, Any]:  # noqa: ANN401
+    """Its BitGenerator and its SeedSequence, either of which may be None."""
+    if is_a(generator, numpy.random.SeedSequence):
+        return None, generator
+    bits = generator.bit_generator if is_a(generator, numpy.random.Generator) else generator
+    return bits, bits._seed_seq
+
+
 class NumPy(Adapter):
     arrays = (numpy.ndarray, numpy.generic)
 
@@ -43,6 +51,11 @@ class NumPy(Adapter):
         if array.nbytes <= WHOLE_ARRAY_BYTES or array.ndim == 0:
             return "tensor " + digest(array, [array])
         return f"tensor {digest(array, sample_of(array, array.nbytes))}{SAMPLED}"
+
+    def hash_of(self, array: numpy.ndarray) -> str:
+        if array.dtype.hasobject:
+            raise TypeError("it holds addresses")
+        return digest(array, [numpy.asarray(array)]).rpartition(" ")[2]
 
     def size_of(self, array: numpy.ndarray) -> int:
         if array.dtype.kind not in "biufc":
@@ -68,16 +81,22 @@ class NumPy(Adapter):
         module = sys.modules.get("numpy.random")
         return (module.RandomState, module.Generator) if hasattr(module, "Generator") else ()  # type: ignore[union-attr]
 
+    def generator_parts(self) -> tuple[type, ...]:
+        return (numpy.random.BitGenerator, numpy.random.SeedSequence) if self.generators() else ()
+
     def global_generators(self) -> dict[str, object]:
         return {"numpy": numpy.random.mtrand._rand} if self.generators() else {}
 
     def generator_state(self, generator: Any) -> Any:  # noqa: ANN401
+        """The state of its bits, and how many streams it has spawned, which that state does not tell."""
         if is_a(generator, numpy.random.RandomState):
-            return numpy.random.RandomState.get_state(generator, legacy=False)
-        return generator.bit_generator.state
+            return numpy.random.RandomState.get_state(generator, legacy=False), 0
+        bits, seeds = parts_of(generator)
+        state = bits.state if bits is not None else {"state": {"state": (seeds.entropy, seeds.spawn_key)}}
+        return state, getattr(seeds, "n_children_spawned", 0)
 
     def generator_hash(self, generator: object) -> str:
-        state = self.generator_state(generator)
+        state, _ = self.generator_state(generator)
         core = state.get("state")
         if state.get("bit_generator") == "MT19937":
             words = core["key"].tobytes()
@@ -85,17 +104,28 @@ class NumPy(Adapter):
             words = str(core.get("state") if isinstance(core, dict) else "").encode()
         return f"{hash_bytes(words)} {hash_text(repr(exactly(state)))[:8]}"
 
-    def set_generator(self, generator: Any, state: object) -> None:  # noqa: ANN401
+    def describe_generator(self, generator: object) -> str:
+        return f"{super().describe_generator(generator)} {self.generator_state(generator)[1]}"
+
+    def set_generator(self, generator: Any, state: Any) -> None:  # noqa: ANN401
         if is_a(generator, numpy.random.RandomState):
-            numpy.random.RandomState.set_state(generator, state)
-        else:
-            generator.bit_generator.state = state
+            numpy.random.RandomState.set_state(generator, state[0])
+            return
+        bits, seeds = parts_of(generator)
+        if bits is not None:
+            bits.state = state[0]
+        if (missing := state[1] - getattr(seeds, "n_children_spawned", 0)) > 0:
+            seeds.spawn(missing)
 
     def reseed(self, generator: Any, seed: int) -> None:  # noqa: ANN401
         if is_a(generator, numpy.random.RandomState):
             numpy.random.RandomState.seed(generator, seed)
-        else:
-            generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            return
+        bits, seeds = parts_of(generator)
+        if bits is not None:
+            bits.state = type(bits)(seed).state
+        if is_a(seeds, numpy.random.SeedSequence):
+            seeds.spawn(1)
 
 
 ADAPTER = NumPy()

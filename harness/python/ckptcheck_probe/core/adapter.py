@@ -8,7 +8,7 @@ from typing import Any, Union
 
 Shown = Union[None, bool, int, float, str]
 
-WHOLE_ARRAY_BYTES = 1 << 20  # of a larger array, the census hashes a sample of the rows
+WHOLE_ARRAY_BYTES = 1 << 20  # the description of a larger array has a sample of its rows
 SAMPLED = " sampled"  # ends the description of such an array
 TRACED = "traced"  # describes what the trace compares; alone, it equals anything
 
@@ -44,6 +44,10 @@ class Adapter:
         """A scalar's value, or "tensor float32[3, 4] HASH"."""
         raise NotImplementedError
 
+    def hash_of(self, array: Any) -> str:  # noqa: ANN401
+        """Of all of an array of which `describe` hashes a sample. Raises if its bytes do not tell."""
+        raise NotImplementedError
+
     def size_of(self, array: Any) -> int:  # noqa: ANN401
         raise NotImplementedError
 
@@ -61,6 +65,10 @@ class Adapter:
     def generators(self) -> tuple[type, ...]:
         return ()
 
+    def generator_parts(self) -> tuple[type, ...]:
+        """What RNGs are made from. The census lists these as RNGs, and the trace does not."""
+        return ()
+
     def global_generators(self) -> dict[str, object]:
         return {}
 
@@ -71,6 +79,9 @@ class Adapter:
         """Its first word is the hash of what a checkpoint holds, so that the harness can find it there."""
         raise NotImplementedError
 
+    def describe_generator(self, generator: Any) -> str:  # noqa: ANN401
+        return "rng " + self.generator_hash(generator)
+
     def set_generator(self, generator: Any, state: Any) -> None:  # noqa: ANN401
         raise NotImplementedError
 
@@ -80,6 +91,10 @@ class Adapter:
     def component_of(self, kind: type) -> str:
         """Of all that an object of this class holds."""
         return ""
+
+    def is_stateless(self, kind: type) -> bool:
+        """Whether the objects of this native class hold nothing that a checkpoint would."""
+        return False
 
     def state_in(self, value: object, fields: dict[str, Any]) -> dict[str, Any]:
         """An object's fields, without the library's own machinery."""

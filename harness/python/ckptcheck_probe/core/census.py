@@ -19,9 +19,23 @@ from .adapter import SAMPLED, TRACED, Adapter, Shown, is_a
 from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind_of, length_of
 from .frames import is_users, locals_of, users_modules
 from .hashing import hash_text
+from .holders import held_by
 from .lines import names_made_in_loops
-from .members import ABSENT, CHAINS, FILES, RECORDS, Members, members_of, name_of_key, offset_of, owner_of
+from .members import (
+    ABSENT,
+    CHAINS,
+    FILES,
+    RECORDS,
+    Members,
+    members_of,
+    name_of_key,
+    offset_of,
+    owner_of,
+    words_in_source,
+)
 from .suspended import suspended_generators
+from .unread import out_of_reach
+from .wholes import Wholes
 
 MOST_VALUES = 20_000
 DEEPEST = 16
@@ -66,6 +80,13 @@ def generators_of(adapters: list[Adapter]) -> Members:
     return {name: each for adapter in adapters for name, each in adapter.global_generators().items()}
 
 
+def is_internal(name: str) -> bool:
+    """Python's own, or one that a compiler has put among the script's globals."""
+    if name.startswith("__"):
+        return name.endswith("__") or name not in words_in_source()
+    return name.startswith((".", "_abc_"))
+
+
 def is_opened(container: object) -> bool:
     if length_of(container) > MOST_OPENED or is_a(container, set, frozenset):
         return False
@@ -88,7 +109,8 @@ class Census:
 
     def __init__(self, frames: list[types.FrameType], adapters: list[Adapter]) -> None:
         self.adapters, self.describer = adapters, Describer(adapters)
-        self.look = Look()
+        self.wholes = Wholes(self.describer)
+        self.look = Look(left_out=out_of_reach())
         self.values: dict[str, Any] = {}
         self.paths: dict[int, str] = {}
         self.shared: set[str] = set()
@@ -132,7 +154,7 @@ class Census:
                 for name, member in self.members(self.values[path]).items():
                     if f"{path}/{name}" in self.loop_variables:
                         self.put_off[f"{path}/{name}"] = member
-                    elif not name.startswith(("__", ".", "_abc_")):
+                    elif not is_internal(name):
                         self.add(f"{path}/{name}", member)
             except Exception:  # such as a container that another thread changes
                 self.look.left_out.append(path)
@@ -150,6 +172,8 @@ class Census:
             shown = "value" + SAMPLED
         if shown is ABSENT:
             return
+        if type(shown) is str and shown.endswith(SAMPLED):
+            shown = self.wholes.complete(shown, value)
         self.look.shown[path], self.values[path] = shown, value  # type: ignore[assignment]
         if type(shown) is str and shown.endswith(SAMPLED):
             self.look.left_out.append(path)
@@ -199,12 +223,33 @@ class Census:
         if kind in FILES and offset_of(value) is not None:
             self.own.append(path)
             return "object file library - data"
+        if held_by(value) is None:
+            if self.describer.hides_state(value) and self.is_near_the_script(path, kind):
+                self.look.left_out.append(path)
+        elif owner_of(kind) == "python" and self.is_near_the_script(path, kind):
+            self.own.append(path)
+            return f"object {kind.__name__} user"
         if owner_of(kind) in ("python", "probe"):
             return ABSENT
         (self.own if owner_of(kind) == "user" else self.others).append(path)
         if id(kind) not in self.classes:
             self.classes[id(kind)] = self.describe_class(kind)
         return self.classes[id(kind)]
+
+    def is_near_the_script(self, path: str, kind: type) -> bool:
+        """Whether the script holds it, or holds a library's object that it may be the native core of."""
+        if "/" not in path:
+            return False
+        allowed = 1 if owner_of(kind) == "library" else 0  # objects of libraries in between
+        while "/" in (path := path.rpartition("/")[0]) or path.startswith("<"):
+            holder = self.values[path]
+            owner = owner_of(type(holder))
+            if type(holder) is types.FunctionType:
+                return is_users(holder.__code__.co_filename)
+            allowed -= owner == "library"
+            if owner == "user" or allowed < 0:
+                break
+        return allowed >= 0
 
     def describe_class(self, kind: type) -> str:
         """As "object CLASS OWNER BASES COMPONENT". A base is a library's, written "package.Class"."""

@@ -15,6 +15,7 @@ from typing import Any
 from .adapter import SAMPLED, Adapter, Shown, is_a
 from .hashing import hash_bytes, hash_text
 from .members import POSITIONS, RECORDS, SEQUENCES, fields_of, owner_of, position_of, sequence_type
+from .unread import hides_state
 
 NUMBERS = frozenset({int, float, bool, type(None)})
 CONTAINERS = (dict, set, frozenset, *SEQUENCES)
@@ -59,8 +60,9 @@ class Describer:
     """It serves one look, and bounds the work of that."""
 
     def __init__(self, adapters: list[Adapter]) -> None:
+        self.adapters = adapters
         self.arrays = [(each.arrays, each) for each in adapters if each.arrays]
-        self.generators = [(each.generators(), each) for each in adapters if each.generators()]
+        self.generators = [(e.generators() + e.generator_parts(), e) for e in adapters if e.generators()]
         self.out = os.environ.get("CKPTCHECK_OUT") or "\0"
         self.arguments = {part for word in sys.argv[1:] for part in (word, word.partition("=")[2])} - {""}
         self.checkpoints = tuple(each for each in self.arguments if each.startswith(self.out + "/"))
@@ -72,6 +74,9 @@ class Describer:
 
     def generator_adapter(self, value: object) -> Adapter | None:
         return next((each for kinds, each in self.generators if issubclass(type(value), kinds)), None)
+
+    def hides_state(self, value: object) -> bool:
+        return hides_state(value) and not any(each.is_stateless(type(value)) for each in self.adapters)
 
     def string(self, text: str) -> str:
         kind = "launch" if text in self.arguments or text.startswith(self.checkpoints) else "string"
@@ -94,7 +99,7 @@ class Describer:
         if (adapter := self.array_adapter(value)) is not None:
             return self.describe_array(value, adapter)
         if (adapter := self.generator_adapter(value)) is not None:
-            return "rng " + adapter.generator_hash(value)
+            return adapter.describe_generator(value)
         if is_a(value, enum.Enum):
             return f"enum {kind.__name__}.{fields_of(value).get('_name_')}"
         if is_a(value, str):
@@ -125,7 +130,7 @@ class Describer:
             return str(shown).replace("launch ", "string ")
         is_container = is_a(value, *CONTAINERS)
         if not is_container and (not is_record(value) or is_a(value, type, types.FunctionType)):
-            self.is_partial = self.is_partial or owner_of(type(value)) == "library"
+            self.is_partial = self.is_partial or owner_of(type(value)) == "library" or self.hides_state(value)
             return type(value).__name__
         if depth == 0 or self.work < 0:
             self.is_partial = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import functools
 import gc
 import io
@@ -18,13 +19,22 @@ from ..boot.imports import file_of, is_ours
 from .adapter import is_a
 from .frames import is_users, locals_of, set_local, users_modules
 from .hashing import hash_text
+from .holders import held_by, set_in
 
 Members = dict[str, Any]
 SEQUENCES = (list, tuple, collections.deque)
 # Python's own iterators that hold others.
 CHAINS = (enumerate, zip, map, filter, itertools.chain, itertools.islice, itertools.cycle)
-EMPTY: tuple[Any, ...] = ([], (), range(0), {}, collections.deque())
-POSITIONS = (*(type(iter(each)) for each in EMPTY), itertools.count, itertools.repeat)
+EMPTY: tuple[Any, ...] = ([], (), range(0), {}, {}.values(), {}.items(), set(), collections.deque())
+# These two ask their sequence for its length, which may run the script's code.
+INDEXING = (type(iter(ctypes.create_string_buffer(0))), reversed)
+POSITIONS = (
+    *(type(iter(each)) for each in EMPTY),
+    *INDEXING,
+    type(reversed([])),
+    itertools.count,
+    itertools.repeat,
+)
 NAMESPACES = ("SimpleNamespace", "Namespace")
 RECORDS = (
     *NAMESPACES,
@@ -155,6 +165,9 @@ def offset_of(file: Any) -> int | None:  # noqa: ANN401
 
 def position_of(iterator: Any) -> int:  # noqa: ANN401
     """Of one of POSITIONS. It grows by one for each item, from wherever it starts."""
+    if type(iterator) in INDEXING:
+        index: int = (*iterator.__reduce__(), -1)[2]
+        return -index if type(iterator) is reversed else index
     if type(iterator) is not itertools.count:
         return -operator.length_hint(iterator)
     start, _, step = repr(iterator).removeprefix("count").strip("()").partition(", ")
@@ -207,11 +220,14 @@ def members_of(value: Any) -> Members:  # noqa: ANN401
     if kind in CHAINS:
         return iterators_in(value, {})
     if is_a(value, type):
-        return dict(type.__getattribute__(value, "__dict__"))
+        fields = type.__getattribute__(value, "__dict__").items()
+        return {k: v.__func__ if type(v) in (staticmethod, classmethod) else v for k, v in fields}
+    if owner_of(kind) != "library" and (held := held_by(value)) is not None:
+        return held
     if is_a(value, dict):
         items = {str(name_of_key(key)): each for key, each in list(dict.items(value))}
-    elif fields := names_of_items(kind):
-        items = dict(zip(fields, tuple.__iter__(value)))
+    elif names := names_of_items(kind):
+        items = dict(zip(names, tuple.__iter__(value)))
     elif is_a(value, *SEQUENCES):
         items = named_items(list(sequence_type(value).__iter__(value)))
     else:
@@ -246,6 +262,8 @@ def assign(owner: Any, name: str, value: object) -> None:  # noqa: ANN401
         owner.seek(value)
     elif is_a(owner, type):
         type.__setattr__(owner, name, value)
+    elif owner_of(kind) != "library" and held_by(owner) is not None and value is not ABSENT:
+        set_in(owner, name, value)
     elif keys:
         dict.__setitem__(owner, keys[0], value)
     elif is_a(owner, *SEQUENCES) and name.isdigit():

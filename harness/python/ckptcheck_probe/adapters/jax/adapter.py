@@ -40,6 +40,9 @@ class Jax(Adapter):
         # Nothing can read a donated buffer, so it equals whatever the other run has there.
         return TRACED if was_donated(array) else NUMPY.describe(on_host(array))
 
+    def hash_of(self, array: Array) -> str:
+        return NUMPY.hash_of(on_host(array))
+
     def size_of(self, array: Array) -> int:
         return int(array.nbytes)
 

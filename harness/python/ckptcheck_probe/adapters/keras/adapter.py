@@ -47,6 +47,9 @@ class Keras(Adapter):
     def describe(self, array: Variable) -> Shown:
         return NUMPY.describe(on_host(array))
 
+    def hash_of(self, array: Variable) -> str:
+        return NUMPY.hash_of(on_host(array))
+
     def size_of(self, array: Variable) -> int:
         return int(on_host(array).nbytes)
 

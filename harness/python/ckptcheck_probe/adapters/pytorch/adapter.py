@@ -13,7 +13,7 @@ from ...core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, Unit, is
 from ...core.hashing import hash_text
 from . import zero
 from .attached import TensorAttributes, attached_to, users_attributes
-from .digest import checksum
+from .digest import checksum, digest
 from .registry import parameters_of
 from .shards import is_sharded
 from .state import State, by_class
@@ -127,6 +127,10 @@ class PyTorch(Adapter):
             shown = checksum(array)
         return "tensor " + shown if isinstance(shown, str) else shown
 
+    def hash_of(self, array: torch.Tensor) -> str:
+        with torch._C.DisableTorchFunctionSubclass():
+            return str(digest(array.to_local() if is_sharded(array) else array)).rpartition(" ")[2]
+
     def size_of(self, array: torch.Tensor) -> int:
         return int(array.numel() * array.element_size())
 
@@ -168,6 +172,12 @@ class PyTorch(Adapter):
         if zero.is_scaler(kind):
             return "scaler"
         return next((name for bases, name in components() if any(b in kind.__mro__ for b in bases)), "")
+
+    def is_stateless(self, kind: type) -> bool:
+        """Dtypes and the like, and what ranks talk through."""
+        return kind.__module__ == "torch" or kind.__module__.startswith(
+            ("torch._C._dist", "torch.distributed")
+        )
 
     def state_in(self, value: object, fields: dict[str, Any]) -> dict[str, Any]:
         bases = type(value).__mro__

@@ -1,0 +1,115 @@
+"""NumPy scripts whose late-acting state no plain attribute shows. A long plain run gives the truth."""
+
+import pytest
+from live_state_test import HALVE, assert_is_judged_alike_again, is_exact, judged
+
+
+def count(setup, place, at=60, condition=""):
+    return {"setup": setup, "each": f"{place} += 1\n    if {condition or place} == {at}: {HALVE}"}
+
+
+def rarely(setup, number):
+    return {"setup": setup, "each": f"if step % 90 == 2: w = w + {number} / 1e2"}
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+OWN = "import threading\nclass Own(threading.local):\n    def __init__(self): self.calls = 0\nown = Own()"
+CALLS = "import contextvars; calls = contextvars.ContextVar('calls', default=0)"
+CACHED = """import functools
+class Stats: calls = 0
+@functools.lru_cache({})
+def stats(name): return Stats()
+stats('a')"""
+WORKER = """import queue, threading
+ask, tell = queue.Queue(), queue.Queue()
+def work():
+    made = 0
+    while True:
+        ask.get(); made += 1; tell.put(made == 60)
+threading.Thread(target=work, daemon=True).start()"""
+MIDDLE = "visits[len(visits) // 2 + step % 20 * 7 + 1]"
+AT_MIDDLE = "visits[len(visits) // 2 + 8]"
+LISTED = [
+    ("own.calls", count(OWN, "own.calls")),
+    (
+        "calls.value",
+        {"setup": CALLS, "each": f"calls.set(calls.get() + 1)\n    if calls.get() == 60: {HALVE}"},
+    ),
+    ("stats.<result 1>.calls", count(CACHED.format(None), "stats('a').calls")),
+    full("stats.<result 1>.calls", count(CACHED.format(8), "stats('a').calls")),
+    ("draw.self", rarely("draw = random.Random(3).random", "draw()")),
+    full("tick.self", rarely("import itertools; tick = itertools.count().__next__", "tick()")),
+    ("shared.value", count("import multiprocessing as mp; shared = mp.Value('i', 0)", "shared.value")),
+    full("shared.items", count("import multiprocessing as mp; shared = mp.Array('d', 3)", "shared[1]")),
+    (
+        "seeds",
+        rarely("seeds = np.random.SeedSequence(3)", "np.random.default_rng(seeds.spawn(1)[0]).random()"),
+    ),
+    full("parent", rarely("parent = np.random.default_rng(3)", "parent.spawn(1)[0].random()")),
+    full("bits", rarely("bits = np.random.PCG64(3)", "np.random.Generator(bits).random()")),
+    ("order", rarely("order = iter(np.arange(99.0))", "next(order)")),
+    full("order", rarely("order = reversed(np.arange(99.0))", "next(order)")),
+    full("order", rarely("order = reversed([*range(99)])", "next(order)")),
+    full("order", rarely("order = iter({i: i for i in range(99)}.values())", "next(order)")),
+    full("A.f.calls", count("class A:\n    @staticmethod\n    def f(): pass\nA.f.calls = 0", "A.f.calls")),
+    full("__calls", count("__calls = 0", "__calls")),
+    ("visits", count("visits = {i: 0 for i in range(1000)}", MIDDLE, 4, AT_MIDDLE)),
+    full("visits", count("visits = [0] * 50_000", MIDDLE, 4, AT_MIDDLE)),
+    full("visits", count("visits = [[0] for _ in range(1000)]", MIDDLE + "[0]", 4, AT_MIDDLE + "[0]")),
+    ("visits", count("visits = np.zeros(2_000_000)", "visits[1_000_003]")),
+]
+DATABASE = "import sqlite3; db = sqlite3.connect(':memory:'); db.execute('create table t(x)')"
+UNREAD = [
+    ("`lines`", rarely("lines = open(__file__)", "len(next(lines))")),
+    ("other threads", {"setup": WORKER, "each": f"ask.put(1)\n    if tell.get(): {HALVE}"}),
+    full(
+        "`grid`", rarely("import itertools; grid = itertools.product(range(9), range(9))", "sum(next(grid))")
+    ),
+    full("`db`", rarely(DATABASE, "db.execute('insert into t values (1)').lastrowid")),
+    full("`streams`", rarely("streams = [random.Random(i) for i in range(300)]", "streams[150].random()")),
+    full("`table`", count("table = np.zeros(3, dtype=object)", "table[1]")),
+]
+
+
+@pytest.mark.parametrize(("variable", "parts"), LISTED)
+def test_state_in_any_holder_or_in_the_middle_of_a_table_is_named_and_verified(harness, variable, parts):
+    assert not is_exact(harness, parts, 200)
+    case, [cause] = judged(harness, parts)
+    assert (case["status"], cause["key"], cause["verified"], case["left_out"]) == ("FAIL", variable, True, [])
+
+
+@pytest.mark.parametrize(("place", "parts"), UNREAD)
+def test_state_that_the_census_cannot_read_is_caught_by_a_longer_resume(harness, place, parts):
+    assert not is_exact(harness, parts, 200)
+    case, [cause] = judged(harness, parts)
+    assert (case["status"], cause["verified"]) == ("FAIL", False)
+    assert f"The census could not read all of {place}." in cause["message"]
+    assert_is_judged_alike_again(harness, case)
+
+
+@pytest.mark.parametrize(
+    ("left_out", "parts"),
+    [
+        (["lines"], rarely("lines = open(__file__)", "(lines.seek(0) or len(next(lines)))")),
+        (
+            [],
+            {
+                "setup": "log = open(at('log.txt'), 'a'); logger = logging.getLogger()",
+                "each": "log.write('.')",
+            },
+        ),
+        (
+            [],
+            count("visits = {i: 0 for i in range(1000)}", MIDDLE, 4, AT_MIDDLE)
+            | {"state": "dict(k=visits)", "load": "visits = dict(reversed(ck['k'].items()))"},
+        ),
+    ],
+)
+def test_a_resume_that_needs_none_of_it_or_restores_it_passes(harness, left_out, parts):
+    assert is_exact(harness, parts, 200)
+    case, _ = judged(harness, parts)
+    assert (case["status"], case["left_out"]) == ("PASS", left_out)
+    assert not [each for each in case["dispositions"] if each["key"] == "visits"]
