@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .imports import is_library
+from .ownership import is_library
 
 SPEED = 3
 JUMP = 1.37  # seconds for each reading, so that even a short interval changes in whole seconds

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .imports import is_bytecode, is_library, when_imported
+from .imports import is_bytecode, when_imported
+from .ownership import is_installed, is_library
 
 MOST_EVENTS = 20_000
 
@@ -44,7 +45,7 @@ class FileEvents:
         if "CKPTCHECK_IN_PLACE" not in os.environ:
             name = os.path.abspath(path)
             return name[len(out) + 1 :] if name.startswith(out + "/") else None
-        if is_bytecode(path) or is_library(path):
+        if is_bytecode(path) or is_installed(path):
             return None
         name = os.path.realpath(path) if kind == "read" else real_name(path)
         if not name.startswith(out + "/") or name.startswith(folder + "/"):

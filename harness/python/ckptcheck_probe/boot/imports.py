@@ -1,4 +1,4 @@
-"""Acting when a module is imported, and telling a library's modules from the user's."""
+"""Acting when a module is imported, and finding the file of a module."""
 
 from __future__ import annotations
 
@@ -59,12 +59,6 @@ PROBE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
 
 def is_ours(file: str) -> bool:
     return file.startswith(PROBE)
-
-
-def is_library(file: str) -> bool:
-    """Whether a file belongs to Python, to an installed package or to the probe."""
-    installed = "/site-packages/" in file or "/dist-packages/" in file
-    return installed or file.startswith((os.path.dirname(os.__file__) + "/", PROBE, "<frozen"))
 
 
 def is_bytecode(path: str) -> bool:

@@ -12,7 +12,8 @@ from typing import Any
 from ..core.output import rank_from_launcher
 from . import seeds
 from .file_events import own_calls
-from .imports import is_library, when_imported
+from .imports import when_imported
+from .ownership import is_library
 
 
 class Entropy:

@@ -10,17 +10,15 @@ from __future__ import annotations
 import functools
 import types
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..boot.seeds import is_untouched
 from .adapter import SAMPLED, TRACED, Adapter, Shown, is_a
 from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind_of, length_of
-from .frames import is_users, locals_of, users_modules
+from .frames import is_users
 from .hashing import hash_text
 from .holders import held_by
-from .lines import names_made_in_loops
 from .members import (
     ABSENT,
     CHAINS,
@@ -33,7 +31,7 @@ from .members import (
     owner_of,
     words_in_source,
 )
-from .suspended import suspended_generators
+from .scopes import Globals, is_a_plugin, loop_variables, scopes_around, scopes_of
 from .unread import out_of_reach
 from .wholes import Wholes
 
@@ -43,41 +41,18 @@ MOST_OPENED = 64  # a container with more items is one value
 MOST_SEARCHED = 4096  # items of a container on the way to one path
 MOST_COUNTERS = 4  # so is a list of more numbers than this
 GENERATORS = "<rng>"
-OPENED = (types.GeneratorType, types.MethodType, functools.partial, *CHAINS)
-
-
-def scopes_of(frames: list[types.FrameType], adapters: Iterable[Adapter] = ()) -> dict[str, object]:
-    main, *modules = users_modules()
-    scopes: dict[str, object] = {"": main}
-    running = {}
-    for frame in frames:
-        code = frame.f_code
-        if code.co_name == "<module>":
-            continue
-        if is_users(code.co_filename):
-            scopes.setdefault(f"{code.co_name}()", frame)
-        elif code.co_varnames[:1] == ("self",) and not str(frame.f_globals.get("__name__")).startswith(
-            "torch."
-        ):
-            owner = locals_of(frame).get("self")
-            running[f"<{type(owner).__name__}>"] = owner
-    running.update({f"<{name}()>": each for name, each in suspended_generators(frames).items()})
-    kept = {f"<{name}>": each for adapter in adapters for name, each in adapter.scopes().items()}
-    return {**scopes, **{module.__name__: module for module in modules}, **kept, **running}
-
-
-def loop_variables(frames: list[types.FrameType]) -> set[str]:
-    """A resumed run lacks these until it has made a step, so they must not give an object its path."""
-    own = (frame.f_code for frame in frames if is_users(frame.f_code.co_filename))
-    return {
-        ("/" if code.co_name == "<module>" else f"{code.co_name}()/") + name
-        for code in own
-        for name in names_made_in_loops(code.co_filename, code.co_name)
-    }
+OPENED = (types.GeneratorType, types.MethodType, functools.partial, Globals, *CHAINS)
 
 
 def generators_of(adapters: list[Adapter]) -> Members:
     return {name: each for adapter in adapters for name, each in adapter.global_generators().items()}
+
+
+def state_in(value: object, adapters: list[Adapter]) -> Members:
+    members = members_of(value)
+    for adapter in adapters:
+        members = adapter.state_in(value, members)
+    return {**members, **scopes_around(value)}
 
 
 def is_internal(name: str) -> bool:
@@ -110,7 +85,7 @@ class Census:
     def __init__(self, frames: list[types.FrameType], adapters: list[Adapter]) -> None:
         self.adapters, self.describer = adapters, Describer(adapters)
         self.wholes = Wholes(self.describer)
-        self.look = Look(left_out=out_of_reach())
+        self.look = Look(left_out=out_of_reach(frames))
         self.values: dict[str, Any] = {}
         self.paths: dict[int, str] = {}
         self.shared: set[str] = set()
@@ -151,19 +126,13 @@ class Census:
                 self.look.left_out.append(path)
                 continue
             try:
-                for name, member in self.members(self.values[path]).items():
+                for name, member in state_in(self.values[path], self.adapters).items():
                     if f"{path}/{name}" in self.loop_variables:
                         self.put_off[f"{path}/{name}"] = member
                     elif not is_internal(name):
                         self.add(f"{path}/{name}", member)
             except Exception:  # such as a container that another thread changes
                 self.look.left_out.append(path)
-
-    def members(self, value: object) -> Members:
-        members = members_of(value)
-        for adapter in self.adapters:
-            members = adapter.state_in(value, members)
-        return members
 
     def add(self, path: str, value: object) -> None:
         try:
@@ -215,6 +184,8 @@ class Census:
                 return f"function {value.__code__.co_name}"
             self.own.append(path)
             return f"object {value.__code__.co_name} user"
+        if kind is types.ModuleType and is_a_plugin(value):
+            return self.describe(path, Globals.of(vars(value)))
         if is_a(value, types.ModuleType) or (is_a(value, type) and owner_of(value) != "user"):
             return ABSENT
         if is_a(value, type) or kind in OPENED or kind.__name__ in RECORDS:
@@ -269,8 +240,5 @@ def find(path: str, scopes: dict[str, object], adapters: list[Adapter]) -> tuple
         owner = value
         if owner is ABSENT or (is_a(owner, *CONTAINERS) and length_of(owner) > MOST_SEARCHED):
             return ABSENT, name, ABSENT
-        members = members_of(owner)
-        for adapter in adapters:
-            members = adapter.state_in(owner, members)
-        value = members.get(name, ABSENT)
+        value = state_in(owner, adapters).get(name, ABSENT)
     return owner, names[-1] if names else "", value

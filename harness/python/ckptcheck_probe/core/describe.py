@@ -109,9 +109,11 @@ class Describer:
         if is_a(value, pathlib.PurePath):
             return self.string(pathlib.PurePath.__str__(value))
         if kind in (bytes, bytearray):
-            return "string " + hash_bytes(bytes(value[:MOST_CHARACTERS]))
+            is_cut = kind is bytearray and len(value) > MOST_CHARACTERS
+            return "string " + hash_bytes(bytes(value[:MOST_CHARACTERS])) + SAMPLED * is_cut
         if kind is array.array:
-            return f"list[{len(value)}] " + hash_bytes(value[:MOST_NUMBERS].tobytes())
+            is_cut = len(value) > MOST_NUMBERS
+            return f"list[{len(value)}] {hash_bytes(value[:MOST_NUMBERS].tobytes())}{SAMPLED * is_cut}"
         if kind in POSITIONS:
             return f"position {position_of(value)}"
         if kind in (range, slice, complex) or kind.__module__ in ("datetime", "decimal", "fractions"):

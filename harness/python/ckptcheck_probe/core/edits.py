@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .adapter import Adapter, is_a
-from .census import find, scopes_of
+from .census import find
 from .describe import CONTAINERS, NUMBERS, Describer, is_record
 from .frames import running_frames
 from .members import ABSENT, POSITIONS, SEQUENCES, assign, fields_of, members_of, position_of, sequence_type
+from .scopes import scopes_of
 
 MOST_ITEMS = 200_000  # in one value
 DEEPEST = 8

@@ -12,7 +12,7 @@ from collections import defaultdict
 from types import CodeType, FrameType
 
 from .experiment import Run
-from .frames import is_users, running_frames
+from .frames import is_users, running_frames, scopes_by_frame
 from .lines import Watch, names_made_in_loops, tree_of
 from .members import ABSENT
 
@@ -49,10 +49,8 @@ class FirstUses:
     def __init__(self, run: Run) -> None:
         self.run, self.lines_run = run, 0
         self.unused: dict[str, tuple[FrameType, str, object]] = {}
-        for frame in running_frames():
-            code = frame.f_code
-            scope = "" if code.co_name == "<module>" else f"{code.co_name}()"
-            names = names_made_in_loops(code.co_filename, code.co_name) if is_users(code.co_filename) else ()
+        for frame, scope in scopes_by_frame(running_frames()).items():
+            names = names_made_in_loops(frame.f_code.co_filename, frame.f_code.co_name)
             for name in filter(frame.f_locals.__contains__, names):
                 self.unused[f"{scope}/{name}"] = (frame, name, frame.f_locals[name])
         self.read: list[str] = []

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+from collections import Counter
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..boot.imports import file_of, is_library, is_ours
+from ..boot.imports import file_of, is_ours
+from ..boot.ownership import is_library
 
 
-@functools.cache
 def is_users(file: str) -> bool:
     return bool(file) and not file.startswith("<") and not is_library(file)
 
@@ -25,6 +26,19 @@ def running_frames() -> list[FrameType]:
             frames.append(frame)
         frame = frame.f_back
     return frames[::-1]
+
+
+def scopes_by_frame(frames: list[FrameType]) -> dict[FrameType, str]:
+    """Of the user's running functions: "train()", and "train#2()" for one of that name that it has called."""
+    scopes: dict[FrameType, str] = {}
+    counts: Counter[str] = Counter()
+    for frame in (each for each in frames if is_users(each.f_code.co_filename)):
+        name = frame.f_code.co_name
+        counts[name] += 1
+        scopes[frame] = (
+            "" if name == "<module>" else f"{name}()" if counts[name] == 1 else f"{name}#{counts[name]}()"
+        )
+    return scopes
 
 
 def call_site() -> tuple[tuple[str, int], ...]:

@@ -16,6 +16,7 @@ import types
 from typing import Any
 
 from ..boot.imports import file_of, is_ours
+from ..boot.ownership import is_pythons
 from .adapter import is_a
 from .frames import is_users, locals_of, set_local, users_modules
 from .hashing import hash_text
@@ -49,7 +50,6 @@ RECORDS = (
 )
 FILES = (io.BufferedReader, io.FileIO, io.TextIOWrapper)
 ABSENT = object()
-STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
 
 def sequence_type(value: object) -> Any:  # noqa: ANN401
@@ -90,8 +90,7 @@ def home_of(module: str) -> str:
         return "probe"
     if module == "__main__" or is_users(file):
         return "user"
-    is_standard = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
-    return "python" if is_standard or module in sys.builtin_module_names else "library"
+    return "python" if is_pythons(file) or module in sys.builtin_module_names else "library"
 
 
 def owner_of(kind: type) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from .edits import Editor, gentle, wild
 from .experiment import Experiment, Run
-from .lines import Loop, running_loops
+from .frames import running_frames, scopes_by_frame
+from .lines import loops_around
 from .members import ABSENT
 
 
@@ -56,17 +57,16 @@ class Advance(Experiment):
                 with contextlib.suppress(TypeError, AttributeError):
                     editor.put(path, value + self.amounts[path], lambda _: True)
 
-    def targets_of(self, loop: Loop) -> list[str]:
-        scope = "" if loop.function == "<module>" else f"{loop.function}()"
-        return [path for name in loop.targets if (path := f"{scope}/{name}") in self.amounts]
-
     def on_update(self) -> None:
         if self.run.updates >= self.at and not self.has_added:
             self.has_added = True
             self.add(list(self.amounts))
             # A `for` loop sets its variable anew each time.
-            for loop in running_loops():
-                if paths := self.targets_of(loop):
-                    self.run.lines.at(loop.file, loop.function, loop.body, functools.partial(self.add, paths))
+            for frame, scope in scopes_by_frame(running_frames()).items():
+                for loop in loops_around(frame):
+                    paths = [path for name in loop.targets if (path := f"{scope}/{name}") in self.amounts]
+                    if paths:
+                        action = functools.partial(self.add, paths)
+                        self.run.lines.at(loop.file, loop.function, loop.body, action)
         if self.run.updates >= self.until:
             self.run.end()

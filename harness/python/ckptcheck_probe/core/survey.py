@@ -38,7 +38,11 @@ def source_of(path: str, look: dict[str, Shown], source: Source) -> Table:
         line = min(filter(None, map(source.first_use_of, DRAWS.get(variable_in(path), []))), default=None)
     while line is None and "/" in path and not path.startswith(GENERATORS):
         owner = path.rpartition("/")[0]
-        kind, *rest = [*str(look.get(owner, "- " + owner.removesuffix("()"))).split(" "), "", ""][1:]
+        kind, *rest = [
+            *str(look.get(owner, "- " + owner.removesuffix("()").partition("#")[0])).split(" "),
+            "",
+            "",
+        ][1:]
         if rest[0] == "library":
             line = source.first_use_of(kind)
         elif not path.rpartition("/")[2].isdigit():

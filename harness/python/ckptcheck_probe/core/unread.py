@@ -8,8 +8,10 @@ import threading
 from types import FrameType
 from typing import Any
 
+from ..boot.ownership import FRAMEWORKS, package_of
 from .adapter import is_a
 from .frames import is_users
+from .lines import loops_around
 from .members import owner_of
 
 # Python's modules whose objects set a script up or keep it in order, and hold nothing that it trains with.
@@ -52,7 +54,18 @@ def runs_users_code(frame: FrameType | None) -> bool:
     return frame is not None
 
 
-def out_of_reach() -> list[str]:
+def trainers_in(frames: list[FrameType]) -> list[str]:
+    """The libraries that run a loop and that the probe does not know, if the user's code runs none."""
+    files = [each.f_code.co_filename for each in frames]
+    if any(is_users(file) and loops_around(frame) for file, frame in zip(files, frames)):
+        return []
+    packages = ((package_of(file), frame) for file, frame in zip(files, frames))
+    return sorted(
+        {name for name, frame in packages if name and name not in FRAMEWORKS and loops_around(frame)}
+    )
+
+
+def out_of_reach(frames: list[FrameType]) -> list[str]:
     """The places in use to which no variable leads."""
     own = (threading.get_ident(), threading.main_thread().ident)
     places = {
@@ -60,5 +73,6 @@ def out_of_reach() -> list[str]:
             runs_users_code(f) for id_, f in sys._current_frames().items() if id_ not in own
         ),
         "<worker processes>": getattr(sys.modules.get("multiprocessing.process"), "_children", None),
+        **{f"<the variables of {name}>": True for name in trainers_in(frames)},
     }
     return [name for name, is_used in places.items() if is_used]

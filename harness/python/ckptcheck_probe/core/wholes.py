@@ -38,10 +38,11 @@ class Wholes:
 
     def of_array(self, array: Any) -> str | None:  # noqa: ANN401
         adapter = self.describer.array_adapter(array)
-        if adapter is None or (size := adapter.size_of(array)) > min(LARGEST_ARRAY_BYTES, self.array_bytes):
+        size = adapter.size_of(array) if adapter is not None else memoryview(array).nbytes
+        if size > min(LARGEST_ARRAY_BYTES, self.array_bytes):
             return None
         self.array_bytes -= size
-        return adapter.hash_of(array)
+        return adapter.hash_of(array) if adapter is not None else hash_bytes(bytes(array))
 
     def of_container(self, container: object) -> str | None:
         """Level by level, so that the size of each is known before it is read."""

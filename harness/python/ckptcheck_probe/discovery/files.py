@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..boot.file_events import path_listeners, real_name
-from ..boot.imports import is_bytecode, is_library
+from ..boot.imports import is_bytecode
+from ..boot.ownership import is_installed
 from ..core.frames import is_users, running_frames
 from ..core.lines import loops_around
 from .sightings import Sightings
@@ -28,7 +29,7 @@ class Files:
 
     def is_of_interest(self, path: str) -> bool:
         is_a_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-        is_code = is_bytecode(path) or is_library(path)
+        is_code = is_bytecode(path) or is_installed(path)
         return not (path.startswith(self.elsewhere) or is_a_device or is_code)
 
     def note(self, kind: str, name: str) -> None:

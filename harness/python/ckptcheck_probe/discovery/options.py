@@ -13,7 +13,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..boot.imports import is_library, when_imported
+from ..boot.imports import when_imported
+from ..boot.ownership import is_library
 from ..core.frames import is_users, locals_of, running_frames
 from .sightings import Sightings
 from .source_hints import SourceHints

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from ..boot.imports import is_library, when_imported
+from ..boot.imports import when_imported
+from ..boot.ownership import is_library
 
 
 def program() -> list[str] | None:

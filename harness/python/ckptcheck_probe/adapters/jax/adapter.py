@@ -9,10 +9,10 @@ from typing import Any
 import jax
 
 from ...core.adapter import TRACED, Adapter, Shown, Unit, is_a
-from ...core.census import loop_variables
 from ...core.edits import Editor
 from ...core.frames import running_frames
 from ...core.hashing import hash_text
+from ...core.scopes import loop_variables
 from .. import adapters
 from ..numpy import ADAPTER as NUMPY
 from .arrays import Array, digest, is_array, like, on_host, was_donated

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from types import FrameType
 
-from ...core.census import loop_variables
 from ...core.lines import tree_of
 from ...core.output import Table
+from ...core.scopes import loop_variables
 from .arrays import digest, is_float, was_donated
 from .components import component_by_holders
 from .pytrees import Address, Node, arrays_of

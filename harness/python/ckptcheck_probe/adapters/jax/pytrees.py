@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.adapter import is_a
-from ...core.census import scopes_of
 from ...core.describe import NUMBERS
 from ...core.frames import locals_of
 from ...core.members import ABSENT, fields_of, members_of, name_of_key, names_of_items, owner_of
+from ...core.scopes import scopes_of
 from .arrays import is_array
 
 MOST_NODES = 50_000

@@ -13,10 +13,10 @@ from types import FrameType
 
 import jax
 
-from ...core.census import loop_variables
 from ...core.frames import call_site, is_users, running_frames
 from ...core.lines import Watch, loops_around
 from ...core.output import Table
+from ...core.scopes import loop_variables
 from ...core.signal_gate import GATE
 from ...core.step_trace import StepTrace
 from .adapter import ADAPTER

@@ -1,0 +1,68 @@
+"""Telling the user's code from a library's. A trainer that pip has installed is still the user's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from importlib.machinery import PathFinder
+
+from .imports import PROBE, file_of
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+# The probe knows these, so they stay libraries even where a command starts in one.
+FRAMEWORKS = frozenset(
+    "accelerate deepspeed flax jax keras lightning lightning_fabric numpy optax orbax peft pytorch_lightning "
+    "tensorflow torch transformers".split()
+)
+INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]*)")
+
+
+@functools.lru_cache(maxsize=16384)
+def package_of(file: str) -> str | None:
+    """None if it is not installed."""
+    found = INSTALLED.match(file)
+    return found[1] if found else None
+
+
+def is_pythons(file: str) -> bool:
+    return package_of(file) is None and file.startswith((STANDARD_LIBRARY, "<frozen"))
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file lies with Python, with an installed package or with the probe."""
+    return package_of(file) is not None or is_pythons(file) or file.startswith(PROBE)
+
+
+def only_import_of(script: str) -> str | None:
+    """Of a script with no loop, such as a console script. Python's own modules do not count."""
+    import ast
+
+    try:
+        with open(script, "rb") as file:
+            nodes = list(ast.walk(ast.parse(file.read())))
+    except (OSError, SyntaxError, ValueError):
+        return None
+    if any(isinstance(node, (ast.For, ast.While)) for node in nodes):
+        return None
+    modules = [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    names = {each.partition(".")[0] for each in modules} - set(sys.builtin_module_names)
+    others = [
+        name for name in names if not is_pythons(getattr(PathFinder.find_spec(name), "origin", "") or "")
+    ]
+    return others[0] if len(others) == 1 else None
+
+
+@functools.cache
+def package_started_by(script: str) -> str | None:
+    package = package_of(script) or only_import_of(script)
+    return package if package not in FRAMEWORKS else None
+
+
+def is_library(file: str) -> bool:
+    """Whether a file is installed, and not as a part of the package that the command starts."""
+    if (package := package_of(file)) is None:
+        return is_installed(file)
+    return package != package_started_by(file_of(sys.modules.get("__main__")))

@@ -1,0 +1,77 @@
+"""Where the census starts: the script's globals, its running functions and its other modules."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from ..boot.imports import file_of
+from .adapter import Adapter
+from .frames import is_users, locals_of, scopes_by_frame, users_modules
+from .lines import names_made_in_loops
+from .members import Members, owner_of
+from .suspended import suspended_generators
+
+
+class Globals:
+    """Those of code that runs outside any imported module, as a plugin that was loaded by its path does."""
+
+    known: ClassVar[dict[int, Globals]] = {}
+
+    @classmethod
+    def of(cls, names: dict[str, Any]) -> Globals:
+        if id(names) not in cls.known:
+            cls.known[id(names)] = cls()
+            cls.known[id(names)].__dict__ = names
+        return cls.known[id(names)]
+
+
+def is_of_a_module(names: dict[str, Any]) -> bool:
+    module = sys.modules.get(str(names.get("__name__")))
+    return module is not None and file_of(module) == names.get("__file__", file_of(module))
+
+
+def scopes_around(value: Any) -> Members:  # noqa: ANN401
+    """What the code of one of the user's objects can reach, where none of the scopes leads there."""
+    kind = type(value)
+    if kind is types.FunctionType and is_users(value.__code__.co_filename):
+        return {} if is_of_a_module(value.__globals__) else {"<globals>": Globals.of(value.__globals__)}
+    if owner_of(kind) == "user" and "<locals>" in type.__getattribute__(kind, "__qualname__"):
+        return {"<class>": kind}
+    return {}
+
+
+def is_a_plugin(module: types.ModuleType) -> bool:
+    return is_users(file_of(module)) and not is_of_a_module(vars(module))
+
+
+def scopes_of(frames: list[types.FrameType], adapters: Iterable[Adapter] = ()) -> dict[str, object]:
+    main, *modules = users_modules()
+    own = scopes_by_frame(frames)
+    # In a process that multiprocessing has spawned, `__main__` has only a copy of the script's first globals.
+    script = next((each.f_globals for each in own if each.f_code.co_filename == file_of(main)), None)
+    scopes: dict[str, object] = {"": main if script is None or script is vars(main) else Globals.of(script)}
+    for names in (each.f_globals for each in own if each.f_globals is not script):
+        if not is_of_a_module(names):
+            scopes.setdefault(f"<{names.get('__name__')} globals>", Globals.of(names))
+    scopes.update({name: frame for frame, name in own.items() if name})
+    running = {}
+    for frame in (each for each in frames if each not in own):
+        is_a_method = frame.f_code.co_varnames[:1] == ("self",)
+        if is_a_method and not str(frame.f_globals.get("__name__")).startswith("torch."):
+            owner = locals_of(frame).get("self")
+            running[f"<{type(owner).__name__}>"] = owner
+    running.update({f"<{name}()>": each for name, each in suspended_generators(frames).items()})
+    kept = {f"<{name}>": each for adapter in adapters for name, each in adapter.scopes().items()}
+    return {**scopes, **{module.__name__: module for module in modules}, **kept, **running}
+
+
+def loop_variables(frames: list[types.FrameType]) -> set[str]:
+    """A resumed run lacks these until it has made a step, so they must not give an object its path."""
+    return {
+        f"{scope}/{name}"
+        for frame, scope in scopes_by_frame(frames).items()
+        for name in names_made_in_loops(frame.f_code.co_filename, frame.f_code.co_name)
+    }
