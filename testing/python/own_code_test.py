@@ -98,7 +98,7 @@ def judged(harness, program, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    environment = {"PYTHONPATH": str(folder / "site-packages")}
+    environment = {"PYTHONPATH": f"{folder}/site-packages:{folder}/target"}
     for out, stop, *resume in [("a", "99"), ("b", "7"), ("b", "99", "--resume", "b/last.pkl")]:
         (folder / out).mkdir(exist_ok=True)
         words = [PYTHON, *program.split(), "--out", out, "--total", "99", "--stop", stop, *resume]
@@ -136,3 +136,19 @@ def test_a_loop_in_an_unknown_library_gets_a_longer_resume(harness):
     assert not is_exact
     assert report["status"] == "FAIL"
     assert "could not read all of the variables of lab." in report["causes"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("peft", {}), ("meter", {"target/jax-1.0.dist-info/RECORD": ""})],
+    ids=["source", "target"],
+)
+def test_a_library_outside_site_packages_is_not_taken_for_the_users_code(harness, name, more):
+    files = {
+        f"target/{name}/__init__.py": COUNTER,
+        "run.py": loop(f"{name}.tick() < 0", f"import {name}") + "train()",
+    }
+    is_exact, report = judged(harness, "run.py", files | more)
+    assert is_exact
+    assert report["status"] == "PASS"
+    assert [each["key"] for each in report["cases"][0]["dispositions"]] == ["args.resume", "made"]

@@ -19,11 +19,33 @@ FRAMEWORKS = frozenset(
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]*)")
 
 
+@functools.cache
+def target_folders() -> tuple[str, ...]:
+    """Those on PYTHONPATH that `pip install --target` has put a framework into, but not the project's."""
+    import glob
+
+    folders = {os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(":")} - {os.getcwd()}
+    patterns = [f"/{name}-*.dist-info" for name in ("torch", "jax", "numpy")]
+    return tuple(
+        each + "/" for each in folders if any(glob.glob(glob.escape(each) + end) for end in patterns)
+    )
+
+
 @functools.lru_cache(maxsize=16384)
 def package_of(file: str) -> str | None:
-    """None if it is not installed."""
-    found = INSTALLED.match(file)
-    return found[1] if found else None
+    """None if it is not installed. A framework may be installed from its source, and then lies anywhere."""
+    if found := INSTALLED.match(file):
+        return found[1]
+    for folder in filter(file.startswith, target_folders()):
+        return file.removeprefix(folder).partition("/")[0].partition(".")[0]
+    for name in FRAMEWORKS.intersection(file.split("/")):
+        module = sys.modules.get(name)  # which may be a lazy one
+        folders = (
+            object.__getattribute__(module, "__dict__").get("__path__", ()) if module is not None else ()
+        )
+        if any(file.startswith(each + "/") for each in folders):
+            return name
+    return None
 
 
 def is_pythons(file: str) -> bool:

@@ -34,7 +34,7 @@ def has_native_fields(kind: type) -> bool:
 
 def hides_state(value: Any) -> bool:  # noqa: ANN401
     """Of an object that is neither a leaf nor a container, and that the census has no way to open."""
-    kind = type(value)
+    kind: Any = type(value)
     owner = owner_of(kind)
     if owner == "python" and is_a(value, io.IOBase):
         return not value.closed and value.readable() and value is not sys.stdin
