@@ -226,6 +226,22 @@ Suspects live_differences(const Record& run, const Record& control) {
   return found;
 }
 
+Words unread_paths(const Record& run, const Record& control) {
+  Words paths;
+  for (std::size_t rank = 0; rank < std::min(run.censuses.size(), control.censuses.size()); ++rank) {
+    const Census& usual = *control.censuses[rank];
+    paths.insert(paths.end(), usual.left_out.begin(), usual.left_out.end());
+    for (const std::string& path : run.censuses[rank]->left_out) {
+      const bool is_shared = std::ranges::any_of(usual.looks, [&](const Census::Look& look) {
+        const Value* value = value_at(look.values, path);
+        return value != nullptr && !description_of(*value).empty();
+      });
+      if (is_shared) paths.push_back(path);
+    }
+  }
+  return paths;
+}
+
 Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving,
                             const std::string& look) {
   Suspects found;

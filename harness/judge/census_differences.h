@@ -11,6 +11,9 @@ bool can_compare_live_state(const Record& run, const Record& control);
 // What differs at the latest such moment, on any rank.
 Suspects live_differences(const Record& run, const Record& control);
 
+// What the control's census could not read, and what the control has and the resumed run's could not.
+Words unread_paths(const Record& run, const Record& control);
+
 // What differs where an experiment can restore it. `moving` is a whole run of the control. The donor's
 // `look` at its last cut is "cut", and those before it are "cut 1" and so on.
 Suspects differences_at_cut(const Record& resumed, const Record& donor, const Record& moving,

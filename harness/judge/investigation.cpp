@@ -17,9 +17,6 @@ namespace {
 using Kind = Ground::Kind;
 using enum Disposition;
 
-// Under this key, later cases learn that a longer resume has vouched for what the census could not read.
-constexpr const char* kUnread = "<unread>";
-
 bool is_a_resume(const Trial& trial) {
   return trial.question == Question::kContinues && trial.runs.size() > 1 && !trial.is_resharded();
 }
@@ -196,21 +193,27 @@ class Investigation {
       return leave_unproven(suspects,
                             "a longer resume fails where an unbroken run does not: " + late->crash->detail);
     if (!judgement_.unread.empty() && late->reach > trial_.whole().stop)
-      judgement_.inert[kUnread] = fmt::format("the runs agree for {} steps", late->reach);
+      judgement_.inert[key_of_unread()] = fmt::format("the runs agree for {} steps", late->reach);
     if (!suspects.empty())
       conclude(suspects, acquit(suspects, *survey_, *late, laboratory_, !copies.empty()), copies);
+  }
+
+  // Under this key, later cases with the same cuts learn that a longer resume has agreed.
+  std::string key_of_unread() const {
+    std::string key = "<unread>";
+    for (const Record* run : trial_.runs) key += fmt::format(" {}", run->start);
+    return key;
   }
 
   // These may differ unseen, which only a longer resume can show. One would also outgrow a declared
   // tolerance.
   Words unread_variables() const {
-    if (!laboratory_.can_set_total || laboratory_.inert.contains(kUnread) || !policy_.tolerance.is_bitwise())
+    if (!laboratory_.can_set_total || laboratory_.inert.contains(key_of_unread()) ||
+        !policy_.tolerance.is_bitwise())
       return {};
     std::set<std::string> variables;
-    for (const auto& census : trial_.whole().censuses) {
-      for (const std::string& path : census->left_out) {
-        if (!excuse_for({path}, policy_, versions_)) variables.insert(Suspect{path}.variable());
-      }
+    for (const std::string& path : unread_paths(trial_.last(), trial_.whole())) {
+      if (!excuse_for({path}, policy_, versions_)) variables.insert(Suspect{path}.variable());
     }
     return {variables.begin(), variables.end()};
   }

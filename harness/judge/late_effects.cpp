@@ -117,8 +117,9 @@ class Searcher {
     std::erase_if(found_.open, [&](const std::string& path) {
       return std::ranges::none_of(live, [&](const Suspect& each) { return is_near(each.path, path); });
     });
-    found_.has_spread = std::ranges::any_of(
-        live, [&](const Suspect& each) { return each.moves && !contains(search_.known, each.path); });
+    found_.has_spread = !search_.suspects.empty() && std::ranges::any_of(live, [&](const Suspect& each) {
+      return each.moves && !contains(search_.known, each.path);
+    });
   }
 
   // Every count moves as far in both runs, so an offset responds alike, and a lost count does not.

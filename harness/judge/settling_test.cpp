@@ -419,8 +419,21 @@ TEST_F(Settling, OnlyALongerResumeVouchesForWhatTheCensusCouldNotRead) {
   laboratory.inert = learnt;
   EXPECT_EQ(verdict(), "PASS");
   EXPECT_THAT(made, IsEmpty());
+  ++second.start;
+  EXPECT_EQ(verdict(), "FAIL");
+  --second.start;
   differs("/lines");
   EXPECT_EQ(verdict("lines"), "FAIL lost");
+}
+
+TEST_F(Settling, WhatOnlyTheResumedRunLeftOutCountsIfTheControlHasItToo) {
+  lost_later = {"/table"};
+  own.left_out = {"/checkpoint/model"};
+  EXPECT_EQ(verdict(), "PASS");
+  own.left_out.emplace_back("/table");
+  differs("/table", "list[9] a1 sampled", "list[9] a1 b2");
+  EXPECT_EQ(verdict(), "FAIL");
+  EXPECT_THAT(judgement.unread, ElementsAre("table"));
 }
 
 TEST_F(Settling, AValueThatOneRunHashedWholeIsComparedByItsSample) {

@@ -22,7 +22,7 @@ CACHED = """import functools
 class Stats: calls = 0
 @functools.lru_cache({})
 def stats(name): return Stats()
-stats('a')"""
+for name in sorted('ab', reverse=bool(args.resume)): stats(name)"""
 WORKER = """import queue, threading
 ask, tell = queue.Queue(), queue.Queue()
 def work():
@@ -38,8 +38,8 @@ LISTED = [
         "calls.value",
         {"setup": CALLS, "each": f"calls.set(calls.get() + 1)\n    if calls.get() == 60: {HALVE}"},
     ),
-    ("stats.<result 1>.calls", count(CACHED.format(None), "stats('a').calls")),
-    full("stats.<result 1>.calls", count(CACHED.format(8), "stats('a').calls")),
+    ("stats.<result 2a97>.calls", count(CACHED.format(None), "stats('a').calls")),
+    full("stats.<result 2a97>.calls", count(CACHED.format(8), "stats('a').calls")),
     ("draw.self", rarely("draw = random.Random(3).random", "draw()")),
     full("tick.self", rarely("import itertools; tick = itertools.count().__next__", "tick()")),
     ("shared.value", count("import multiprocessing as mp; shared = mp.Value('i', 0)", "shared.value")),
@@ -48,7 +48,6 @@ LISTED = [
         "seeds",
         rarely("seeds = np.random.SeedSequence(3)", "np.random.default_rng(seeds.spawn(1)[0]).random()"),
     ),
-    full("parent", rarely("parent = np.random.default_rng(3)", "parent.spawn(1)[0].random()")),
     full("bits", rarely("bits = np.random.PCG64(3)", "np.random.Generator(bits).random()")),
     ("order", rarely("order = iter(np.arange(99.0))", "next(order)")),
     full("order", rarely("order = reversed(np.arange(99.0))", "next(order)")),
@@ -64,6 +63,10 @@ LISTED = [
 DATABASE = "import sqlite3; db = sqlite3.connect(':memory:'); db.execute('create table t(x)')"
 UNREAD = [
     ("`lines`", rarely("lines = open(__file__)", "len(next(lines))")),
+    ("`lengths.<iterator 1>`", rarely("lengths = map(len, open(__file__))", "next(lengths)")),
+    full(
+        "`shared.items`", count("import multiprocessing as mp; shared = mp.RawArray('d', 10**6)", "shared[1]")
+    ),
     ("other threads", {"setup": WORKER, "each": f"ask.put(1)\n    if tell.get(): {HALVE}"}),
     full(
         "`grid`", rarely("import itertools; grid = itertools.product(range(9), range(9))", "sum(next(grid))")
@@ -113,3 +116,25 @@ def test_a_resume_that_needs_none_of_it_or_restores_it_passes(harness, left_out,
     case, _ = judged(harness, parts)
     assert (case["status"], case["left_out"]) == ("PASS", left_out)
     assert not [each for each in case["dispositions"] if each["key"] == "visits"]
+
+
+def test_streams_that_are_spawned_in_training_count_and_those_of_a_fresh_start_do_not(harness):
+    parts = rarely("parent = np.random.default_rng(3)", "parent.spawn(1)[0].random()")
+    assert not is_exact(harness, parts, 200)
+    case, [cause] = judged(harness, parts)
+    assert case["status"] == "FAIL"
+    assert "a difference in `parent.n_children_spawned`" in cause["message"]
+
+    parts = {"setup": "args.resume or rng.spawn(2)"}
+    assert is_exact(harness, parts, 100)
+    assert judged(harness, parts)[0]["status"] == "PASS"
+
+
+def test_records_whose_keys_were_saved_in_another_order_are_no_suspect(harness):
+    parts = {
+        "setup": "records = [dict(step=i, loss=0.5) for i in range(200)]",
+        "state": "dict(k=json.dumps(records, sort_keys=True))",
+        "load": "records = json.loads(ck['k'])",
+    }
+    case, _ = judged(harness, parts)
+    assert (case["status"], [each["key"] for each in case["dispositions"]]) == ("PASS", ["args.resume"])

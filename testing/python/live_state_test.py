@@ -379,6 +379,7 @@ def test_no_string_of_the_scripts_is_kept_and_none_of_its_code_is_run(harness):
         "    __getattr__ = __iter__ = __len__ = __repr__ = __eq__ = __bool__ = items = keys = sprung\n"
         "    __class__ = __dict__ = lazy = property(sprung)\n"
         "trap = Trap(a=[1]); word = 'patient-' + str(4711 * 3); records = {word: [word]}\n"
+        "import threading; own = threading.local(); setattr(own, word, 1)\n"
         "huge = [[word] * 1000 for _ in range(1000)]; loop = []; loop.append(loop)"
     )
     case, _ = judged(harness, {**METER, "setup": trap + "\n" + METER["setup"]})

@@ -71,6 +71,19 @@ PROJECTS = {
         "made",
     ),
     "a global of a spawned process": ("run.py", {"run.py": loop("tick() == 60", COUNTER) + SPAWN}, "calls"),
+    "a global of a spawned process whose loop is in another module": (
+        "run.py",
+        {
+            "fit.py": loop("tick() == 60").replace("def train()", "def train(tick)"),
+            "run.py": "from fit import train\n" + COUNTER + SPAWN.replace("=train", "=train, args=[tick]"),
+        },
+        "calls",
+    ),
+    "a package of the project that is named like a framework": (
+        "run.py",
+        {"peft/__init__.py": COUNTER, "run.py": loop("peft.tick() == 60", "import peft") + "train()"},
+        "peft.calls",
+    ),
     "a plugin": (
         "run.py",
         {"plugin.py": COUNTER, "run.py": loop("plugin.tick() == 60", LOADER) + "train()"},
@@ -131,7 +144,7 @@ def test_an_installed_trainer_that_resumes_exactly_passes(harness):
 
 
 def test_a_loop_in_an_unknown_library_gets_a_longer_resume(harness):
-    files = INSTALLED | {"run.py": "import numpy\nfrom lab.fit import train\ntrain()"}
+    files = INSTALLED | {"run.py": "import numpy\nfrom lab.fit import train\nfor _ in [0]: train()"}
     is_exact, report = judged(harness, "run.py", files)
     assert not is_exact
     assert report["status"] == "FAIL"

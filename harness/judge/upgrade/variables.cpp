@@ -15,15 +15,18 @@ const LiveValues* first_look(const Record* run) {
 }
 
 std::optional<std::string> shown_in(const LiveValues& values, const std::string& path) {
-  const auto found = values.find(path);
-  return found != values.end() ? std::optional(found->second.show()) : std::nullopt;
+  const Value* found = value_at(values, path);
+  return found != nullptr ? std::optional(found->show()) : std::nullopt;
 }
 
 bool is_shown_as(const std::optional<std::string>& shown, const std::string& other) {
   const auto unquoted = [](std::string_view text) {
     return text.starts_with('"') ? text.substr(1, text.size() - 2) : text;
   };
-  return shown && describe_alike(unquoted(*shown), unquoted(other));
+  // Older pins do not say so where they hashed only the start of a buffer.
+  const std::string pinned(unquoted(other));
+  return shown &&
+         (describe_alike(unquoted(*shown), pinned) || describe_alike(unquoted(*shown), pinned + " sampled"));
 }
 
 // No other value equals it by chance.

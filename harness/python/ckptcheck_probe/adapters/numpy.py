@@ -11,6 +11,8 @@ import numpy
 from ..core.adapter import SAMPLED, WHOLE_ARRAY_BYTES, Adapter, Shown, is_a, sample_of
 from ..core.hashing import hash_bytes, hash_pieces, hash_text
 
+SPAWNED = "n_children_spawned"
+
 
 def digest(array: numpy.ndarray, sample: list[numpy.ndarray]) -> str:
     parts = [numpy.ascontiguousarray(part) for part in sample]
@@ -30,12 +32,8 @@ def exactly(state: object) -> object:
     return state.tobytes().hex() if isinstance(state, numpy.ndarray) else state
 
 
-def parts_of(generator: Any) -> tuple[Any, Any]:  # noqa: ANN401
-    """Its BitGenerator and its SeedSequence, either of which may be None."""
-    if is_a(generator, numpy.random.SeedSequence):
-        return None, generator
-    bits = generator.bit_generator if is_a(generator, numpy.random.Generator) else generator
-    return bits, bits._seed_seq
+def bits_of(generator: Any) -> Any:  # noqa: ANN401
+    return generator.bit_generator if is_a(generator, numpy.random.Generator) else generator
 
 
 class NumPy(Adapter):
@@ -88,15 +86,17 @@ class NumPy(Adapter):
         return {"numpy": numpy.random.mtrand._rand} if self.generators() else {}
 
     def generator_state(self, generator: Any) -> Any:  # noqa: ANN401
-        """The state of its bits, and how many streams it has spawned, which that state does not tell."""
         if is_a(generator, numpy.random.RandomState):
-            return numpy.random.RandomState.get_state(generator, legacy=False), 0
-        bits, seeds = parts_of(generator)
-        state = bits.state if bits is not None else {"state": {"state": (seeds.entropy, seeds.spawn_key)}}
-        return state, getattr(seeds, "n_children_spawned", 0)
+            return numpy.random.RandomState.get_state(generator, legacy=False)
+        if is_a(generator, numpy.random.SeedSequence):
+            return {
+                "state": {"state": (generator.entropy, generator.spawn_key)},
+                SPAWNED: getattr(generator, SPAWNED),
+            }
+        return bits_of(generator).state
 
     def generator_hash(self, generator: object) -> str:
-        state, _ = self.generator_state(generator)
+        state = self.generator_state(generator)
         core = state.get("state")
         if state.get("bit_generator") == "MT19937":
             words = core["key"].tobytes()
@@ -104,28 +104,28 @@ class NumPy(Adapter):
             words = str(core.get("state") if isinstance(core, dict) else "").encode()
         return f"{hash_bytes(words)} {hash_text(repr(exactly(state)))[:8]}"
 
-    def describe_generator(self, generator: object) -> str:
-        return f"{super().describe_generator(generator)} {self.generator_state(generator)[1]}"
-
     def set_generator(self, generator: Any, state: Any) -> None:  # noqa: ANN401
         if is_a(generator, numpy.random.RandomState):
-            numpy.random.RandomState.set_state(generator, state[0])
-            return
-        bits, seeds = parts_of(generator)
-        if bits is not None:
-            bits.state = state[0]
-        if (missing := state[1] - getattr(seeds, "n_children_spawned", 0)) > 0:
-            seeds.spawn(missing)
+            numpy.random.RandomState.set_state(generator, state)
+        elif is_a(generator, numpy.random.SeedSequence):
+            generator.spawn(max(state[SPAWNED] - getattr(generator, SPAWNED), 0))
+        else:
+            bits_of(generator).state = state
 
     def reseed(self, generator: Any, seed: int) -> None:  # noqa: ANN401
         if is_a(generator, numpy.random.RandomState):
             numpy.random.RandomState.seed(generator, seed)
-            return
-        bits, seeds = parts_of(generator)
-        if bits is not None:
-            bits.state = type(bits)(seed).state
-        if is_a(seeds, numpy.random.SeedSequence):
-            seeds.spawn(1)
+        elif is_a(generator, numpy.random.SeedSequence):
+            generator.spawn(1)
+        else:
+            bits_of(generator).state = type(bits_of(generator))(seed).state
+
+    def state_in(self, value: object, fields: dict[str, Any]) -> dict[str, Any]:
+        """A generator's state does not tell how many streams it has spawned."""
+        if not self.generators() or not is_a(value, numpy.random.Generator, numpy.random.BitGenerator):
+            return fields
+        spawned = getattr(bits_of(value)._seed_seq, SPAWNED, 0)
+        return {SPAWNED: spawned} if spawned else {}
 
 
 ADAPTER = NumPy()

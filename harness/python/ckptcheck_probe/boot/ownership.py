@@ -11,29 +11,37 @@ from importlib.machinery import PathFinder
 from .imports import PROBE, file_of
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+PYTHONPATH = os.environ.get("PYTHONPATH", "").split(":")
+try:
+    START = os.getcwd()
+except OSError:  # it has been removed
+    START = "/"
 # The probe knows these, so they stay libraries even where a command starts in one.
 FRAMEWORKS = frozenset(
     "accelerate deepspeed flax jax keras lightning lightning_fabric numpy optax orbax peft pytorch_lightning "
     "tensorflow torch transformers".split()
 )
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]*)")
+FRAMEWORKS_RECORD = re.compile(r"(torch|jax|numpy)-.*\.dist-info")
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
 
 
 @functools.cache
 def target_folders() -> tuple[str, ...]:
     """Those on PYTHONPATH that `pip install --target` has put a framework into, but not the project's."""
-    import glob
-
-    folders = {os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(":")} - {os.getcwd()}
-    patterns = [f"/{name}-*.dist-info" for name in ("torch", "jax", "numpy")]
-    return tuple(
-        each + "/" for each in folders if any(glob.glob(glob.escape(each) + end) for end in patterns)
-    )
+    folders = {os.path.normpath(os.path.join(START, each)) for each in PYTHONPATH} - {START}
+    return tuple(each + "/" for each in folders if any(map(FRAMEWORKS_RECORD.fullmatch, names_in(each))))
 
 
 @functools.lru_cache(maxsize=16384)
 def package_of(file: str) -> str | None:
-    """None if it is not installed. A framework may be installed from its source, and then lies anywhere."""
+    """None if it is not installed. A framework's source counts too, unless it lies in the project."""
     if found := INSTALLED.match(file):
         return found[1]
     for folder in filter(file.startswith, target_folders()):
@@ -43,7 +51,8 @@ def package_of(file: str) -> str | None:
         folders = (
             object.__getattribute__(module, "__dict__").get("__path__", ()) if module is not None else ()
         )
-        if any(file.startswith(each + "/") for each in folders):
+        projects = (START, os.path.dirname(file_of(sys.modules.get("__main__"))))
+        if any(file.startswith(each + "/") and os.path.dirname(each) not in projects for each in folders):
             return name
     return None
 
@@ -59,12 +68,14 @@ def is_installed(file: str) -> bool:
 
 def only_import_of(script: str) -> str | None:
     """Of a script with no loop, such as a console script. Python's own modules do not count."""
-    import ast
-
     try:
-        with open(script, "rb") as file:
+        import ast
+        import warnings
+
+        with open(script, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has given the script's warnings already
             nodes = list(ast.walk(ast.parse(file.read())))
-    except (OSError, SyntaxError, ValueError):
+    except Exception:  # this may run inside any call of the script's
         return None
     if any(isinstance(node, (ast.For, ast.While)) for node in nodes):
         return None

@@ -79,9 +79,6 @@ class Adapter:
         """Its first word is the hash of what a checkpoint holds, so that the harness can find it there."""
         raise NotImplementedError
 
-    def describe_generator(self, generator: Any) -> str:  # noqa: ANN401
-        return "rng " + self.generator_hash(generator)
-
     def set_generator(self, generator: Any, state: Any) -> None:  # noqa: ANN401
         raise NotImplementedError
 

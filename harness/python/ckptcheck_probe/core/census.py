@@ -8,6 +8,7 @@ listed under the first path that reaches it, and each other path to it has the v
 from __future__ import annotations
 
 import functools
+import threading
 import types
 from collections import deque
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from .adapter import SAMPLED, TRACED, Adapter, Shown, is_a
 from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind_of, length_of
 from .frames import is_users
 from .hashing import hash_text
-from .holders import held_by
+from .holders import UNREAD, held_by
 from .members import (
     ABSENT,
     CHAINS,
@@ -135,6 +136,9 @@ class Census:
                 self.look.left_out.append(path)
 
     def add(self, path: str, value: object) -> None:
+        if value is UNREAD:
+            self.look.left_out.append(path)
+            return
         try:
             shown = value if type(value) in (bool, float, type(None)) else self.describe(path, value)
         except Exception:  # such as a tensor whose bytes cannot be read
@@ -161,6 +165,8 @@ class Census:
         shown: object = self.describer.leaf(value)
         if shown is NOT_A_LEAF:
             shown = self.container(path, value) if is_a(value, *CONTAINERS) else self.holder(path, value)
+        elif str(shown).startswith("rng ") and any(each.state_in(value, {}) for each in self.adapters):
+            self.own.append(path)
         is_mutable = type(shown) is str and shown.startswith(
             ("tensor", "rng", "list", "dict", "set", "object")
         )
@@ -194,7 +200,7 @@ class Census:
         if kind in FILES and offset_of(value) is not None:
             self.own.append(path)
             return "object file library - data"
-        if held_by(value) is None:
+        if held_by(value) is None and not is_a(value, threading.local):
             if self.describer.hides_state(value) and self.is_near_the_script(path, kind):
                 self.look.left_out.append(path)
         elif owner_of(kind) == "python" and self.is_near_the_script(path, kind):

@@ -99,7 +99,7 @@ class Describer:
         if (adapter := self.array_adapter(value)) is not None:
             return self.describe_array(value, adapter)
         if (adapter := self.generator_adapter(value)) is not None:
-            return adapter.describe_generator(value)
+            return "rng " + adapter.generator_hash(value)
         if is_a(value, enum.Enum):
             return f"enum {kind.__name__}.{fields_of(value).get('_name_')}"
         if is_a(value, str):

@@ -6,19 +6,22 @@ import contextvars
 import ctypes
 import functools
 import gc
-import threading
+import itertools
 import types
 from typing import Any
 
 from .adapter import is_a
 from .frames import is_users
+from .hashing import hash_text
 
 BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 CACHED: Any = functools._lru_cache_wrapper
-HOLDERS = (*BOUND, CACHED, contextvars.ContextVar, threading.local, ctypes._SimpleCData, ctypes.Array)
+HOLDERS = (*BOUND, CACHED, contextvars.ContextVar, ctypes._SimpleCData, ctypes.Array)
 NUMBER_CODES = frozenset("bBhHiIlLqQfd?")  # of ctypes, without its pointers and its text
 MOST_RESULTS = 4  # a cache with more is not there to hand out one object
-VALUES = (bool, int, float, str, bytes, tuple, frozenset, type(None))
+MOST_NUMBERS = 20_000
+VALUES = (bool, int, float, str, bytes, type(None))
+UNREAD = object()  # stands for what there is too much of
 
 
 def unlocked(value: Any) -> Any:  # noqa: ANN401
@@ -27,21 +30,29 @@ def unlocked(value: Any) -> Any:  # noqa: ANN401
     return value._obj if is_shared and type(value).__module__ == "multiprocessing.sharedctypes" else value
 
 
-def results_of(cached: Any) -> list[object]:  # noqa: ANN401
+def may_change(result: Any) -> bool:  # noqa: ANN401
+    """A script does not change an array that a cache has handed out."""
+    if type(result) is tuple:
+        return any(map(may_change, result[:MOST_RESULTS]))
+    return not is_a(result, *VALUES, frozenset) and not hasattr(type(result), "shape")
+
+
+def results_of(cached: Any) -> dict[str, object]:  # noqa: ANN401
+    """By their arguments, since a resume may ask for them in another order."""
     held = gc.get_referents(cached)
     cache = next(each for each in reversed(held) if type(each) is dict and each is not vars(cached))
-    if len(cache) > MOST_RESULTS:
-        return []
-    # A cache of limited size has its results in a linked list, which shows each one after its key.
-    is_limited = cached.cache_info().maxsize is not None
-    keys = set(map(id, cache))
-    return [b for a, b in zip(held, held[1:]) if id(a) in keys] if is_limited else list(cache.values())
-
-
-def dictionaries_of(local: threading.local) -> list[dict[str, Any]]:
-    """One for each thread. Asking the object itself might run its `__init__`."""
-    tables = (each for each in gc.get_referents(local) if type(each) is dict)
-    return [each for table in tables for key, each in list(table.items()) if type(key) is not str]
+    pairs: Any = cache.items()
+    if cached.cache_info().maxsize is not None:  # its linked list shows each result after its key
+        keys = set(map(id, itertools.islice(cache, MOST_RESULTS + 1)))
+        pairs = (pair for pair in zip(held, held[1:]) if id(pair[0]) in keys)
+    results: dict[str, object] = {}
+    for key, result in (each for each in itertools.islice(pairs, MOST_RESULTS + 1) if may_change(each[1])):
+        arguments = [each for each in (key if is_a(key, tuple, list) else [key]) if type(each) in VALUES]
+        name = f"<result {hash_text(repr(arguments))[:4]}>" if arguments else "<result>"
+        if len(cache) > MOST_RESULTS or name in results:
+            return {"<results>": UNREAD}
+        results[name] = result
+    return results
 
 
 def held_by(value: Any) -> dict[str, Any] | None:  # noqa: ANN401
@@ -56,30 +67,25 @@ def held_by(value: Any) -> dict[str, Any] | None:  # noqa: ANN401
         function = vars(value).get("__wrapped__")
         if type(function) is not types.FunctionType or not is_users(function.__code__.co_filename):
             return None
-        results = (e for e in results_of(value) if not is_a(e, *VALUES) and not hasattr(type(e), "shape"))
-        return {"<function>": function, **{f"<result {i + 1}>": each for i, each in enumerate(results)}}
+        return {"<function>": function, **results_of(value)}
     if is_a(value, contextvars.ContextVar):
         try:
             return {"value": value.get()}
         except LookupError:
             return {}
-    if is_a(value, threading.local):
-        first, *others = dictionaries_of(value) or [{}]
-        return {**first, **{f"<thread {i + 2}>": each for i, each in enumerate(others)}}
     if is_a(value, ctypes.Array):
-        return {"items": tuple(value)} if getattr(value._type_, "_type_", "") in NUMBER_CODES else None
+        is_listed = getattr(value._type_, "_type_", "") in NUMBER_CODES and len(value) <= MOST_NUMBERS
+        return {"items": tuple(value) if is_listed else UNREAD}
     return {"value": value.value} if value._type_ in NUMBER_CODES else None
 
 
 def set_in(holder: Any, name: str, value: Any) -> None:  # noqa: ANN401
     """Raises if that place cannot be written."""
     holder = unlocked(holder)
-    if is_a(holder, *BOUND, CACHED) or name.startswith("<"):
+    if is_a(holder, *BOUND, CACHED):
         raise TypeError(f"{name} of a {type(holder).__name__} cannot be written")
     if is_a(holder, contextvars.ContextVar):
         holder.set(value)
-    elif is_a(holder, threading.local):
-        dictionaries_of(holder)[0][name] = value
     elif is_a(holder, ctypes.Array):
         holder[:] = value
     else:

@@ -12,6 +12,7 @@ import operator
 import os
 import re
 import sys
+import threading
 import types
 from typing import Any
 
@@ -104,6 +105,10 @@ def slots_of(kind: type) -> dict[str, Any]:
 
 
 def dictionary_of(value: object) -> dict[str, Any] | None:
+    if is_a(value, threading.local) and owner_of(type(value)) != "library":
+        # That of the thread that made it. Asking the object itself might run its `__init__`.
+        tables = (each for each in gc.get_referents(value) if type(each) is dict)
+        return next((v for table in tables for k, v in list(table.items()) if type(k) is not str), None)
     for base in type(value).__mro__:
         descriptor = vars(base).get("__dict__")
         if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):
@@ -178,6 +183,12 @@ def iterators_in(value: object, named: Members) -> Members:
     known = set(map(id, named.values()))
     inner = [each for held in gc.get_referents(value) for each in (held if type(held) is tuple else [held])]
     found = [e for e in inner if type(e) in (*CHAINS, *POSITIONS, types.GeneratorType) and id(e) not in known]
+    known.update(map(id, found))
+    found += [
+        e
+        for e in inner
+        if id(e) not in known and owner_of(type(e)) == "python" and hasattr(type(e), "__next__")
+    ]
     return {f"<iterator {index + 1}>": each for index, each in enumerate(found)}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from ..boot.imports import file_of
+from ..boot.ownership import is_installed
 from .adapter import Adapter
 from .frames import is_users, locals_of, scopes_by_frame, users_modules
 from .lines import names_made_in_loops
@@ -26,6 +27,15 @@ class Globals:
             cls.known[id(names)] = cls()
             cls.known[id(names)].__dict__ = names
         return cls.known[id(names)]
+
+
+def script_globals() -> dict[str, Any]:
+    """In a process that multiprocessing has spawned, `__main__` has only an early copy of them."""
+    main = sys.modules["__main__"]
+    values = list(vars(main).values()) if main.__name__ == "__mp_main__" else []
+    values += [member for each in values if type(each) is type for member in vars(each).values()]
+    functions = (each for each in values if type(each) is types.FunctionType)
+    return next((f.__globals__ for f in functions if f.__code__.co_filename == file_of(main)), vars(main))
 
 
 def is_of_a_module(names: dict[str, Any]) -> bool:
@@ -50,15 +60,13 @@ def is_a_plugin(module: types.ModuleType) -> bool:
 def scopes_of(frames: list[types.FrameType], adapters: Iterable[Adapter] = ()) -> dict[str, object]:
     main, *modules = users_modules()
     own = scopes_by_frame(frames)
-    # In a process that multiprocessing has spawned, `__main__` has only a copy of the script's first globals.
-    script = next((each.f_globals for each in own if each.f_code.co_filename == file_of(main)), None)
-    scopes: dict[str, object] = {"": main if script is None or script is vars(main) else Globals.of(script)}
-    for names in (each.f_globals for each in own if each.f_globals is not script):
-        if not is_of_a_module(names):
-            scopes.setdefault(f"<{names.get('__name__')} globals>", Globals.of(names))
+    script = script_globals()
+    scopes: dict[str, object] = {"": main if script is vars(main) else Globals.of(script)}
+    for names in (each.f_globals for each in own if not is_of_a_module(each.f_globals)):
+        scopes.setdefault(f"<{names.get('__name__')} globals>", Globals.of(names))
     scopes.update({name: frame for frame, name in own.items() if name})
     running = {}
-    for frame in (each for each in frames if each not in own):
+    for frame in (each for each in frames if each not in own or is_installed(each.f_code.co_filename)):
         is_a_method = frame.f_code.co_varnames[:1] == ("self",)
         if is_a_method and not str(frame.f_globals.get("__name__")).startswith("torch."):
             owner = locals_of(frame).get("self")

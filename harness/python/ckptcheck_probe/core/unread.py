@@ -54,15 +54,16 @@ def runs_users_code(frame: FrameType | None) -> bool:
     return frame is not None
 
 
-def trainers_in(frames: list[FrameType]) -> list[str]:
-    """The libraries that run a loop and that the probe does not know, if the user's code runs none."""
-    files = [each.f_code.co_filename for each in frames]
-    if any(is_users(file) and loops_around(frame) for file, frame in zip(files, frames)):
-        return []
-    packages = ((package_of(file), frame) for file, frame in zip(files, frames))
-    return sorted(
-        {name for name, frame in packages if name and name not in FRAMEWORKS and loops_around(frame)}
-    )
+def trainers_in(frames: list[FrameType]) -> set[str]:
+    """The libraries that the probe does not know, and that run a loop inside the user's innermost one."""
+    names: set[str] = set()
+    for frame in frames:
+        file = frame.f_code.co_filename
+        if is_users(file):
+            names = set() if loops_around(frame) else names
+        elif (name := package_of(file)) and name not in FRAMEWORKS and loops_around(frame):
+            names.add(name)
+    return names
 
 
 def out_of_reach(frames: list[FrameType]) -> list[str]:
@@ -73,6 +74,6 @@ def out_of_reach(frames: list[FrameType]) -> list[str]:
             runs_users_code(f) for id_, f in sys._current_frames().items() if id_ not in own
         ),
         "<worker processes>": getattr(sys.modules.get("multiprocessing.process"), "_children", None),
-        **{f"<the variables of {name}>": True for name in trainers_in(frames)},
+        **{f"<the variables of {name}>": True for name in sorted(trainers_in(frames))},
     }
     return [name for name, is_used in places.items() if is_used]

@@ -7,8 +7,8 @@ judge still has the samples to compare.
 from __future__ import annotations
 
 import collections
-import itertools
 import marshal
+from collections.abc import Iterable
 from typing import Any
 
 from .adapter import SAMPLED, is_a
@@ -17,10 +17,15 @@ from .hashing import hash_bytes, hash_text
 
 LARGEST_ARRAY_BYTES = 32 << 20
 MOST_ARRAY_BYTES = 256 << 20  # in one look, like the next two
-MOST_ITEMS = 200_000
+MOST_ITEMS = 200_000  # of which a table's entry is three
 MOST_CHARACTERS = 16 << 20
 NESTED = frozenset({list, tuple, dict, collections.deque})
 SCALARS = NUMBERS | {str}
+
+
+def can_be_sorted(keys: Iterable[object]) -> bool:
+    """Without running the script's code. The order of a table's keys is no state."""
+    return set(map(type, keys)) in (set(), {int}, {str})
 
 
 class Wholes:
@@ -50,8 +55,7 @@ class Wholes:
             return None
         level = items_of(container, self.items)
         if kind_of(container) != "list":
-            keys = level if kind_of(container) == "set" else [key for key, _ in level]
-            if set(map(type, keys)) not in ({int}, {str}):
+            if not can_be_sorted(level if kind_of(container) == "set" else dict.keys(container)):  # type: ignore[arg-type]
                 return None
             level.sort()
         hashes = []
@@ -68,7 +72,9 @@ class Wholes:
             if str in kinds and self.describer.out != "\0" and self.describer.out.encode() in data:
                 return None  # each run has a folder of its own
             hashes.append(hash_bytes(data))
-            level = list(
-                itertools.chain.from_iterable((*e, *e.values()) if type(e) is dict else e for e in inner)
-            )
+            if not all(can_be_sorted(each) for each in inner if type(each) is dict):
+                return None
+            level = [
+                item for each in inner for item in (sorted(each.items()) if type(each) is dict else each)
+            ]
         return hash_text(" ".join(hashes))
