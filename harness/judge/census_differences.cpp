@@ -33,6 +33,14 @@ bool are_equal(const Value& a, const Value& b) {
          untraced(a) == untraced(b);
 }
 
+bool has_scope(const LiveValues& values, const std::string& path) {
+  if (path.find('/') == std::string::npos) return false;
+  const std::string scope = path.substr(0, path.find('/') + 1);
+  const auto next = values.lower_bound(scope);
+  return values.contains(scope.substr(0, scope.size() - 1)) ||
+         (next != values.end() && next->first.starts_with(scope));
+}
+
 class Comparison {
  public:
   Comparison(const LiveValues& actual, const LiveValues& expected, const Census& usual, std::size_t rank)
@@ -49,7 +57,8 @@ class Comparison {
           (own != nullptr && are_equal(*own, value)))
         continue;
       differing.insert(path);
-      if (own != nullptr || has_scope(path)) add(path, own != nullptr ? *own : Value(kAbsent), value, found);
+      if (own != nullptr || has_scope(actual_, path))
+        add(path, own != nullptr ? *own : Value(kAbsent), value, found);
     }
   }
 
@@ -100,14 +109,6 @@ class Comparison {
       if (own != nullptr && own != value_at(actual_, first)) names.emplace(path, first);
     }
     return names;
-  }
-
-  bool has_scope(const std::string& path) const {
-    if (path.find('/') == std::string::npos) return false;
-    const std::string scope = path.substr(0, path.find('/') + 1);
-    const auto next = actual_.lower_bound(scope);
-    return actual_.contains(scope.substr(0, scope.size() - 1)) ||
-           (next != actual_.end() && next->first.starts_with(scope));
   }
 
   bool moves(const Suspect& suspect, const std::string& path) const {
@@ -237,6 +238,15 @@ Words unread_paths(const Record& run, const Record& control) {
         return value != nullptr && !description_of(*value).empty();
       });
       if (is_shared) paths.push_back(path);
+    }
+    // The resumed run may train in another function, whose variables have no partners.
+    const auto at = latest_common_look(*run.censuses[rank], usual, run.stop == control.stop);
+    if (!at) continue;
+    for (const auto& [path, value] : *usual.look(*at)) {
+      const bool is_in_a_function = path.find("()/") < path.find('/') && !path.starts_with('<');
+      if (is_in_a_function && (!usual.moving || usual.moving->contains(path)) &&
+          !has_scope(*run.censuses[rank]->look(*at), path))
+        paths.push_back(variable_around(path));
     }
   }
   return paths;

@@ -11,7 +11,8 @@ bool can_compare_live_state(const Record& run, const Record& control);
 // What differs at the latest such moment, on any rank.
 Suspects live_differences(const Record& run, const Record& control);
 
-// What the control's census could not read, and what the control has and the resumed run's could not.
+// What the control's census could not read, and what the control has and the resumed run's could not read or
+// find.
 Words unread_paths(const Record& run, const Record& control);
 
 // What differs where an experiment can restore it. `moving` is a whole run of the control. The donor's

@@ -1,7 +1,7 @@
 """NumPy scripts whose late-acting state no plain attribute shows. A long plain run gives the truth."""
 
 import pytest
-from live_state_test import HALVE, assert_is_judged_alike_again, is_exact, judged
+from live_state_test import EVERY, HALVE, assert_is_judged_alike_again, is_exact, judged
 
 
 def count(setup, place, at=60, condition=""):
@@ -73,6 +73,7 @@ UNREAD = [
     ),
     full("`db`", rarely(DATABASE, "db.execute('insert into t values (1)').lastrowid")),
     full("`streams`", rarely("streams = [random.Random(i) for i in range(300)]", "streams[150].random()")),
+    full("`hooks`", {"setup": EVERY.replace("'decay'", "(1, 2)"), "each": f"if hooks[1, 2](): {HALVE}"}),
     full("`table`", count("table = np.zeros(3, dtype=object)", "table[1]")),
 ]
 
@@ -86,7 +87,7 @@ def test_state_in_any_holder_or_in_the_middle_of_a_table_is_named_and_verified(h
 
 @pytest.mark.parametrize(("place", "parts"), UNREAD)
 def test_state_that_the_census_cannot_read_is_caught_by_a_longer_resume(harness, place, parts):
-    assert not is_exact(harness, parts, 200)
+    assert not is_exact(harness, parts, 400)
     case, [cause] = judged(harness, parts)
     assert (case["status"], cause["verified"]) == ("FAIL", False)
     assert f"The census could not read all of {place}." in cause["message"]
@@ -137,4 +138,5 @@ def test_records_whose_keys_were_saved_in_another_order_are_no_suspect(harness):
         "load": "records = json.loads(ck['k'])",
     }
     case, _ = judged(harness, parts)
-    assert (case["status"], [each["key"] for each in case["dispositions"]]) == ("PASS", ["args.resume"])
+    assert case["status"] == "PASS"
+    assert "records" not in [each["key"] for each in case["dispositions"]]

@@ -165,3 +165,13 @@ def test_a_library_outside_site_packages_is_not_taken_for_the_users_code(harness
     assert is_exact
     assert report["status"] == "PASS"
     assert [each["key"] for each in report["cases"][0]["dispositions"]] == ["args.resume", "made"]
+
+
+def test_a_resume_that_trains_in_another_function_gets_a_longer_run(harness):
+    again = (
+        loop().replace("def train", "def go_on")
+        + "import sys\ngo_on() if '--resume' in sys.argv else train()"
+    )
+    is_exact, report = judged(harness, "run.py", {"run.py": loop() + again})
+    assert not is_exact
+    assert report["status"] == "FAIL"

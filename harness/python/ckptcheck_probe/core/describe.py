@@ -132,7 +132,11 @@ class Describer:
             return str(shown).replace("launch ", "string ")
         is_container = is_a(value, *CONTAINERS)
         if not is_container and (not is_record(value) or is_a(value, type, types.FunctionType)):
-            self.is_partial = self.is_partial or owner_of(type(value)) == "library" or self.hides_state(value)
+            has_variables = type(value) is types.MethodType or (
+                type(value) is types.FunctionType and value.__closure__
+            )
+            if has_variables or owner_of(type(value)) == "library" or self.hides_state(value):
+                self.is_partial = True
             return type(value).__name__
         if depth == 0 or self.work < 0:
             self.is_partial = True
