@@ -38,14 +38,30 @@ std::string listed(const Sightings& seen, const std::function<bool(const Program
   return join_some(names);
 }
 
+std::set<std::int64_t> steps_with_writes(const Sightings& seen, std::int64_t before) {
+  std::set<std::int64_t> steps;
+  for (const SeenWrite& write : seen.writes) {
+    if (write.kind != SeenWrite::Kind::kAppend && write.step > 0 && write.step < before)
+      steps.insert(write.step);
+  }
+  return steps;
+}
+
+// Whatever its name, as with --rounds or -n.
+bool counts_the_run(const ProgramOption& option, const Sightings& seen) {
+  const std::int64_t count = count_of(option);
+  return count > 1 && (count == seen.steps || count == std::ssize(seen.epoch_ends) ||
+                       count == std::ssize(steps_with_writes(seen, seen.steps + 1)));
+}
+
 // Hydra and OmegaConf have read the file too, and their own syntax is safer than an edit.
-std::vector<Length> candidates_in(const Sightings& seen, const Words& command) {
+std::vector<Length> candidates_in(const Sightings& seen, const Words& command, bool by_name) {
   std::vector<Length> candidates;
   for (const ProgramOption& option : seen.options) {
     const std::int64_t count = count_of(option);
-    if (count == 0 || !is_about_length(option) || option.source == Source::kEnvironment ||
-        !option.before.empty())
-      continue;
+    const bool fits =
+        by_name ? is_about_length(option) : !is_about_length(option) && counts_the_run(option, seen);
+    if (count == 0 || !fits || option.source == Source::kEnvironment || !option.before.empty()) continue;
     if (option.source == Source::kConfig) {
       candidates.push_back({count, {}, ConfigKey{option.file, option.name}});
     } else if (!inline_script_of(command)) {
@@ -60,12 +76,19 @@ std::vector<Length> candidates_in(const Sightings& seen, const Words& command) {
 
 std::optional<Length> find_length(const Discovered& discovered, const Observed& observed, Trials& trials) {
   constexpr std::size_t kMostTried = 3;
-  std::vector<Length> candidates = candidates_in(observed.sightings, discovered.command);
-  candidates.resize(std::min(candidates.size(), kMostTried));
-  for (const Length& candidate : candidates) {
-    Discovered longer = discovered;
-    longer.length = candidate;
-    if (trials.longer(longer).sightings.steps > discovered.total) return candidate;
+  for (const bool by_name : {true, false}) {
+    std::vector<Length> candidates = candidates_in(observed.sightings, discovered.command, by_name);
+    candidates.resize(std::min(candidates.size(), kMostTried));
+    for (const Length& candidate : candidates) {
+      Discovered longer = discovered;
+      longer.length = candidate;
+      const Sightings seen = trials.longer(longer).sightings;
+      // An option that makes each epoch longer would move the saves.
+      if (seen.steps > discovered.total &&
+          (by_name || steps_with_writes(seen, discovered.total) ==
+                          steps_with_writes(observed.sightings, discovered.total)))
+        return candidate;
+    }
   }
   return std::nullopt;
 }

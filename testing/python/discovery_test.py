@@ -23,6 +23,22 @@ def test_an_endless_script_with_dated_folders_and_no_seed_is_stopped_and_seeded(
     assert found["stop_at_total"] and not found["seeds_itself"] and found["total"] % 50 == 0
 
 
+@FULL
+def test_the_option_that_makes_a_run_longer_is_found_whatever_its_name(project):
+    options = "; ".join(
+        f"parser.add_argument('--{name}', type=int, default=4)" for name in ("local", "rounds")
+    )
+    project.write(options=f"{PARTS['options']}; {options}")
+    script = project.folder / "train.py"
+    source = script.read_text().replace("< args.steps", "< args.local * args.rounds")
+    script.write_text(source.replace("% args.save_every", "% args.local"))
+    project.discover()
+    assert (
+        'length = { value = 4, words = "--rounds {length}" }'
+        in (project.folder.parent / "trainer.toml").read_text()
+    )
+
+
 def test_a_script_that_saves_too_seldom_is_told_which_flag_to_shrink(project):
     report = project.write(steps=10**9, every=10**8).check("--budget", "30")
     assert report["code"] == "no_checkpoint" and "--save-every (now 100000000)" in report["error"]
