@@ -102,6 +102,19 @@ std::string without_indices(std::string key) {
   return key.erase(std::min(end, key.size()));
 }
 
+// "rng" for "rng/has_uint32", since a library spreads the state of an RNG over several keys.
+std::string holder_of_generator(const std::string& key, const Contents& contents) {
+  const std::string generator = contents.label(key).generator;
+  const auto is_a_part = [&](const auto& each) {
+    return each.first != key && each.second.generator == generator;
+  };
+  const std::string holder = key.substr(0, key.rfind('/'));
+  const auto other = std::ranges::find_if(contents.labels, is_a_part);
+  const bool is_spread =
+      std::ranges::count_if(contents.labels, is_a_part) > 1 && other->first.starts_with(holder + "/");
+  return is_spread ? holder : key;
+}
+
 // The key under which the run before the resume saved the value.
 std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver) {
   const Value* marks = culprit.about.find("marks");
@@ -119,6 +132,7 @@ std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver)
         keys.push_back(found->first);
     }
     if (keys.empty() || keys.size() != marks->as<Value::List>()->size()) continue;
+    if (culprit.values.front().is_a("rng")) return holder_of_generator(keys.front(), contents);
     return culprit.values.front().is_a("list") ? without_indices(keys.front()) : keys.front();
   }
   return std::nullopt;

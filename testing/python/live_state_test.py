@@ -271,6 +271,16 @@ def test_a_remedy_finds_a_list_and_an_abbreviated_key_in_the_checkpoint(harness)
     }
 
 
+def test_a_remedy_names_the_key_of_a_whole_rng_state(harness):
+    parts = {
+        "setup": "own = np.random.default_rng(1)",
+        "state": "dict(noise=own.bit_generator.state)",
+        "each": "w = w + own.random()",
+    }
+    _, [cause] = judged(harness, parts)
+    assert 'The checkpoint has it as "noise",' in cause["remedy"]
+
+
 def test_an_early_loss_does_not_hide_a_late_one(harness):
     parts = {"load": "velocity = velocity * 0", "each": f"n += 1\n    if n == 100: {HALVE}"}
     _, causes = judged(harness, parts)
