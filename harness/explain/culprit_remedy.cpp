@@ -112,7 +112,7 @@ std::string holder_of_generator(const std::string& key, const Contents& contents
   const auto other = std::ranges::find_if(contents.labels, is_a_part);
   const bool is_spread =
       std::ranges::count_if(contents.labels, is_a_part) > 1 && other->first.starts_with(holder + "/");
-  return is_spread ? holder : key;
+  return is_spread ? without_indices(holder) : key;
 }
 
 // The key under which the run before the resume saved the value.
