@@ -15,7 +15,7 @@ ckptcheck_test(judge
     culprits_test.cpp evaluations_test.cpp file_pairs_test.cpp hearing_test.cpp impact_test.cpp
     investigation_test.cpp judge_test.cpp late_effects_test.cpp launch_values_test.cpp live_state_test.cpp
     logged_losses_test.cpp noise_test.cpp noisy_files_test.cpp properties_test.cpp ranks_test.cpp resharding_test.cpp
-    restoration_test.cpp settling_test.cpp state_files_test.cpp traces_test.cpp
+    restoration_test.cpp settling_noise_test.cpp settling_test.cpp state_files_test.cpp traces_test.cpp
   LINK ckptcheck_judge)
 ckptcheck_test(upgrade_judge
   SOURCES
