@@ -82,6 +82,21 @@ TEST(UpgradeVariables, OnlyASavedNumberIsLookedForWhenItsVariableIsGone) {
   EXPECT_EQ(holding({"main()/warm", "true", "false", "warm"}, {}).verdict(), "PASS");
 }
 
+TEST(UpgradeVariables, AVariableIsFoundUnderASecondNameOfItsObject) {
+  const LiveValues linked{{"main()/stopper", "@main()/trainer/stopper"}, {"main()/trainer/stopper/bad", 0}};
+  EXPECT_EQ(holding({"main()/stopper/bad", "5", "0", "bad"}, linked).verdict(),
+            "FAIL lost other/stopper.bad");
+}
+
+TEST(UpgradeVariables, APinThatHashedASampleOfATableStillShowsItsLoss) {
+  const LiveValues fresh{{"main()/seen", "list[900] 00 aa"}};
+  for (const char* pinned : {"\"list[900] 00 sampled\"", "\"list[900] 00\""}) {
+    const RestoredVariable seen{"main()/seen", "\"list[900] 11 sampled\"", pinned};
+    EXPECT_EQ(holding(seen, fresh).verdict(), "INCONCLUSIVE lost other/seen (live only)") << pinned;
+    EXPECT_EQ(holding(seen, {{"main()/seen", "list[900] 11 bb"}}).verdict(), "PASS") << pinned;
+  }
+}
+
 TEST(UpgradeVariables, APassSaysSoIfTodaysVariablesWereNotListed) {
   Pinned pin = with_best({});
   pin.today.censuses.clear();
