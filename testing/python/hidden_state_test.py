@@ -1,5 +1,7 @@
 """NumPy scripts whose late-acting state no plain attribute shows. A long plain run gives the truth."""
 
+from pathlib import Path
+
 import pytest
 from live_state_test import EVERY, HALVE, assert_is_judged_alike_again, is_exact, judged
 
@@ -117,6 +119,33 @@ def test_a_resume_that_needs_none_of_it_or_restores_it_passes(harness, left_out,
     case, _ = judged(harness, parts)
     assert (case["status"], case["left_out"]) == ("PASS", left_out)
     assert not [each for each in case["dispositions"] if each["key"] == "visits"]
+
+
+STAGE = {
+    "each": "if step == 3: os.environ['STAGE'] = 'second'\n"
+    f"    if step == 90 and os.environ.get('STAGE'): {HALVE}"
+}
+
+
+def test_a_lost_environment_variable_fails_and_its_text_is_not_kept(harness):
+    assert not is_exact(harness, STAGE, 200)
+    case, [cause] = judged(harness, STAGE)
+    assert (case["status"], cause["verified"]) == ("FAIL", False)
+    assert "STAGE" in cause["message"]
+    assert not [each for each in Path(case["folder"]).rglob("*.census") if "second" in each.read_text()]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        STAGE | {"load": "os.environ['STAGE'] = 'second'"},
+        {"setup": "os.environ['MASTER_PORT'] = str(os.getpid()); os.environ['LOG_DIR'] = args.out"},
+        {"setup": "os.environ['WANDB_RESUME'] = 'must' if args.resume else 'never'"},
+    ],
+)
+def test_an_environment_variable_that_is_set_again_or_steers_nothing_passes(harness, parts):
+    assert is_exact(harness, parts, 200)
+    assert judged(harness, parts)[0]["status"] == "PASS"
 
 
 def test_streams_that_are_spawned_in_training_count_and_those_of_a_fresh_start_do_not(harness):

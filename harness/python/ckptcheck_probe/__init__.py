@@ -6,7 +6,7 @@ Every Python process of a run imports this, so nothing heavy is loaded until the
 import os
 import sys
 
-from .boot import ending, seeds
+from .boot import ending, environment, seeds
 from .boot.file_events import watch_files
 from .boot.imports import when_imported
 from .boot.s3_guard import guard_buckets
@@ -27,6 +27,7 @@ def install_hooks(adapter: str) -> None:
 def begin_run() -> None:
     """The script is about to start, in a fresh process or in a fork."""
     seeds.note_all()
+    environment.note_inherited()
     folder = os.environ["CKPTCHECK_PROBE"]
     if not folder:  # this is a fork server
         return

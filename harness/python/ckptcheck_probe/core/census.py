@@ -8,7 +8,6 @@ listed under the first path that reaches it, and each other path to it has the v
 from __future__ import annotations
 
 import functools
-import threading
 import types
 from collections import deque
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from .adapter import SAMPLED, TRACED, Adapter, Shown, is_a
 from .describe import CONTAINERS, NOT_A_LEAF, NUMBERS, Describer, items_of, kind_of, length_of
 from .frames import is_users
 from .hashing import hash_text
-from .holders import UNREAD, held_by
+from .holders import UNREAD, is_a_holder
 from .members import (
     ABSENT,
     CHAINS,
@@ -200,7 +199,7 @@ class Census:
         if kind in FILES and offset_of(value) is not None:
             self.own.append(path)
             return "object file library - data"
-        if held_by(value) is None and not is_a(value, threading.local):
+        if not is_a_holder(value):
             if self.describer.hides_state(value) and self.is_near_the_script(path, kind):
                 self.look.left_out.append(path)
         elif owner_of(kind) == "python" and self.is_near_the_script(path, kind):

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import gc
 import itertools
+import threading
 import types
 from typing import Any
 
@@ -53,6 +54,16 @@ def results_of(cached: Any) -> dict[str, object]:  # noqa: ANN401
             return {"<results>": UNREAD}
         results[name] = result
     return results
+
+
+def fields_of_local(local: object) -> dict[str, Any] | None:
+    """Those of the thread that made it. Asking the object itself might run its `__init__`."""
+    tables = (each for each in gc.get_referents(local) if type(each) is dict)
+    return next((v for table in tables for k, v in list(table.items()) if type(k) is not str), None)
+
+
+def is_a_holder(value: object) -> bool:
+    return is_a(value, threading.local) or held_by(value) is not None
 
 
 def held_by(value: Any) -> dict[str, Any] | None:  # noqa: ANN401

@@ -21,7 +21,7 @@ from ..boot.ownership import is_pythons
 from .adapter import is_a
 from .frames import is_users, locals_of, set_local, users_modules
 from .hashing import hash_text
-from .holders import held_by, set_in
+from .holders import fields_of_local, held_by, set_in
 
 Members = dict[str, Any]
 SEQUENCES = (list, tuple, collections.deque)
@@ -106,9 +106,7 @@ def slots_of(kind: type) -> dict[str, Any]:
 
 def dictionary_of(value: object) -> dict[str, Any] | None:
     if is_a(value, threading.local) and owner_of(type(value)) != "library":
-        # That of the thread that made it. Asking the object itself might run its `__init__`.
-        tables = (each for each in gc.get_referents(value) if type(each) is dict)
-        return next((v for table in tables for k, v in list(table.items()) if type(k) is not str), None)
+        return fields_of_local(value)
     for base in type(value).__mro__:
         descriptor = vars(base).get("__dict__")
         if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):

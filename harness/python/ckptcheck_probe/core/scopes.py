@@ -7,12 +7,13 @@ import types
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from ..boot.environment import assigned
 from ..boot.imports import file_of
 from ..boot.ownership import is_installed
 from .adapter import Adapter
 from .frames import is_users, locals_of, scopes_by_frame, users_modules
 from .lines import names_made_in_loops
-from .members import Members, owner_of
+from .members import Members, owner_of, words_in_source
 from .suspended import suspended_generators
 
 
@@ -57,6 +58,11 @@ def is_a_plugin(module: types.ModuleType) -> bool:
     return is_users(file_of(module)) and not is_of_a_module(vars(module))
 
 
+def own_environment() -> types.SimpleNamespace:
+    """Libraries set variables for themselves too, so only the names in the user's code count."""
+    return types.SimpleNamespace(**{k: v for k, v in assigned().items() if k in words_in_source()})
+
+
 def scopes_of(frames: list[types.FrameType], adapters: Iterable[Adapter] = ()) -> dict[str, object]:
     main, *modules = users_modules()
     own = scopes_by_frame(frames)
@@ -73,6 +79,7 @@ def scopes_of(frames: list[types.FrameType], adapters: Iterable[Adapter] = ()) -
             running[f"<{type(owner).__name__}>"] = owner
     running.update({f"<{name}()>": each for name, each in suspended_generators(frames).items()})
     kept = {f"<{name}>": each for adapter in adapters for name, each in adapter.scopes().items()}
+    kept["<environment>"] = own_environment()
     return {**scopes, **{module.__name__: module for module in modules}, **kept, **running}
 
 
