@@ -5,4 +5,4 @@ ckptcheck_library(audit
     restarts.cpp run_logs.cpp runs.cpp saves.cpp scan.cpp selection.cpp siblings.cpp
   PUBLIC ckptcheck_inspect ckptcheck_record
   PRIVATE PkgConfig::re2)
-ckptcheck_test(audit SOURCES restarts_test.cpp saves_test.cpp LINK ckptcheck_audit)
+ckptcheck_test(audit SOURCES restarts_test.cpp run_logs_test.cpp saves_test.cpp LINK ckptcheck_audit)

@@ -34,9 +34,11 @@ void add_signs(const History& history, const std::string& key, const BestScore& 
   const auto falls =
       std::ranges::count_if(changes, [](const Change& each) { return each.to && *each.to < each.from; });
   Better better = kind.better;
+  const bool belies_its_name = !kind.is_stated && better != Better::kUnknown &&
+                               (better == Better::kLower ? falls == 0 && rises > 1 : rises == 0 && falls > 1);
   // A script may keep a negated loss under the name best_loss.
-  if (!kind.is_stated && (better == Better::kLower ? falls == 0 && rises > 1 : rises == 0 && falls > 1))
-    better = Better::kUnknown;
+  const bool is_negated = belies_its_name && better == Better::kLower && changes.back().from < 0;
+  if (is_negated) better = Better::kHigher;
   const bool is_guessed = better == Better::kUnknown && rises == falls;
   if (better == Better::kUnknown) {
     const bool rose_first = !changes.empty() && changes[0].to > changes[0].from;
@@ -54,6 +56,10 @@ void add_signs(const History& history, const std::string& key, const BestScore& 
                   : fmt::format("the best score of {:.6g} was forgotten", change.from),
               "",
               key};
+    if (belies_its_name && !is_negated && change.to) {
+      sign.doubt = "It never improves, so its name may not tell whether higher is better.";
+      return signs.push_back(std::move(sign));
+    }
     if (is_guessed && change.to) {
       sign.doubt =
           "Nothing says whether higher is better, so the score may have been lost at its other change.";

@@ -19,7 +19,8 @@ struct Sample {
 
 class Track {
  public:
-  Track(const History& history, const Clock& clock, std::string key) : clock_(clock), key_(std::move(key)) {
+  Track(const History& history, const Clock& clock, std::string key)
+      : clock_(clock), logged_rates_(history.learning_rates), key_(std::move(key)) {
     for (std::size_t i = 0; i < history.snapshots.size(); ++i) {
       const Snapshot& snapshot = history.snapshots[i];
       if (const auto found = snapshot.counters.find(key_); found != snapshot.counters.end())
@@ -46,17 +47,23 @@ class Track {
       resets[0].doubt =
           "It starts again at even intervals, as it would if the script made a new one for each cycle.";
     }
-    const bool keeps_pace = samples_.size() > 1 && rate_before(1) == 1;
-    const Sequel sequel{samples_.size() > 1, keeps_pace ? samples_[1].time - samples_[0].time : 0};
-    if (signs.empty() && clock_.unit == Clock::Unit::kStep) {
-      if (auto sign = first_lag(*samples_[0].snapshot, samples_[0].index, samples_[0].time, key_, sequel))
-        signs.push_back(*sign);
-    }
+    if (auto sign = signs.empty() ? lag_of_the_first() : std::nullopt) signs.push_back(*sign);
     signs.insert(signs.end(), resets.begin(), resets.end());
     return signs;
   }
 
  private:
+  std::optional<Sign> lag_of_the_first() const {
+    const Sample& first = samples_[0];
+    const bool keeps_pace = samples_.size() > 1 && nearly_equal(rate_before(1), rate_);
+    if (clock_.unit == Clock::Unit::kEpoch && keeps_pace && rate_ > 0)
+      return first_lag_in_epochs(*first.snapshot, first.index, key_, rate_);
+    if (clock_.unit != Clock::Unit::kStep) return std::nullopt;
+    const bool is_in_step = samples_.size() > 1 && rate_before(1) == 1;
+    return first_lag(*first.snapshot, first.index, first.time, key_,
+                     {samples_.size() > 1, is_in_step ? samples_[1].time - first.time : 0});
+  }
+
   static bool is_periodic(const std::vector<double>& origins) {
     for (std::size_t i = 2; i < origins.size(); ++i) {
       if (std::abs(origins[i] - origins[i - 1] - origins[1]) > 1) return false;
@@ -118,10 +125,32 @@ class Track {
     const double fresh = rate_ * (b.time - a.time);
     const double missed = a.count + fresh - b.count;
     const double skipped = skippable_steps(a.snapshot, *b.snapshot, fresh);
-    if (b.counter->pace == Pace::kExact) return missed > skipped && b.counter->is_uniform;
+    if (b.counter->pace == Pace::kExact && b.counter->behind == 0) return missed > skipped;
     const double rounding = rate_ == std::round(rate_) && clock_.unit == Clock::Unit::kEpoch ? 0 : 1;
     return is_on_line(a, rate_) && b.count <= fresh * (1 + 1e-9) && missed > skipped + rounding &&
-           b.counter->is_uniform;
+           b.counter->is_usual();
+  }
+
+  // One of two optimizers may rest, and a scheduler may serve only the warm-up.
+  bool rests(std::size_t i, bool has_updated) const {
+    const Sample& a = samples_[i - 1];
+    const Sample& b = samples_[i];
+    if (component_ == kOptimizer) return b.count == a.count && !has_updated;
+    if (b.counter->pace == Pace::kExact || i + 1 == samples_.size() || samples_[i + 1].count != b.count)
+      return false;
+    return component_ != kSchedule || !seems_to_run_again(a, b);
+  }
+
+  // A scheduler that is lost in each job ends each of them at one count and at one learning rate.
+  bool seems_to_run_again(const Sample& a, const Sample& b) const {
+    const std::optional<double>& rate = a.snapshot->learning_rate;
+    if (a.count != b.count || !rate || rate != b.snapshot->learning_rate) return false;
+    const auto is_another = [&](double other) { return std::abs(other - *rate) > 0.01 * *rate; };
+    return is_another(a.snapshot->initial_learning_rate.value_or(*rate)) ||
+           std::ranges::any_of(logged_rates_, [&](const LoggedLoss& row) {
+             const auto step = static_cast<double>(row.step);
+             return counts_steps() && step > a.time + 1 && step < b.time && is_another(row.loss);
+           });
   }
 
   std::optional<Sign> reset(std::size_t i) const {
@@ -131,15 +160,10 @@ class Track {
     const bool is_exact = b.counter->pace == Pace::kExact;
     const bool has_updated =
         component_ == kOptimizer && !nearly_equal(a.counter->moments, b.counter->moments);
-    const bool is_certain =
-        b.count < a.count || (b.count == a.count && a.count > 0 && has_updated && a.counter->is_uniform &&
-                              b.counter->is_uniform && a.counter->parameters == b.counter->parameters);
-    if (!is_certain) {
-      // One of two optimizers may rest, and a scheduler may serve only the warm-up.
-      const bool rests = component_ == kOptimizer ? b.count == a.count && !has_updated
-                                                  : next != nullptr && next->count == b.count;
-      if (!lags(a, b) || (rests && (!is_exact || component_ == kOptimizer))) return std::nullopt;
-    }
+    const bool is_certain = b.count < a.count || (b.count == a.count && a.count > 0 && has_updated &&
+                                                  b.counter->total <= a.counter->total &&
+                                                  a.counter->parameters == b.counter->parameters);
+    if (!is_certain && (!lags(a, b) || rests(i, has_updated))) return std::nullopt;
     Sign result = sign(fmt::format("{}_reset", owner_of(component_)), component_, restart_point(a, b), b,
                        change_between(a, b));
     if (!is_exact) result.doubt = doubt_of_reset(a, b);
@@ -210,6 +234,7 @@ class Track {
   }
 
   const Clock& clock_;
+  const std::vector<LoggedLoss>& logged_rates_;
   std::string key_;
   std::vector<Sample> samples_;
   Component component_;

@@ -1,4 +1,6 @@
 // A position in the data goes back at the end of each epoch or shard, and must not at any other time.
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,10 +10,23 @@
 namespace ckptcheck::audit {
 namespace {
 
+bool counts_shards(const std::string& key) {
+  static const RE2 kShards(R"((shard|file|chunk)s?(_[a-z]+)?$)");
+  return RE2::PartialMatch(key, kShards) && !any_glob_matches({"*_pos", "*_position", "*_offset"}, key);
+}
+
+bool is_named_as_a_total(const std::string& key) {
+  return any_glob_matches({"*seen*", "*total*", "*tokens*", "*consumed*"}, key) &&
+         key.find("epoch") == std::string::npos;
+}
+
 class Position {
  public:
   Position(const History& history, const Clock& clock, std::string key)
-      : snapshots_(history.snapshots), clock_(clock), key_(std::move(key)) {
+      : snapshots_(history.snapshots),
+        clock_(clock),
+        key_(std::move(key)),
+        is_total_(is_named_as_a_total(key_)) {
     for (const Snapshot& snapshot : snapshots_)
       values_.push_back(static_cast<double>(snapshot.positions.at(key_)));
     for (std::size_t i = 1; i < values_.size(); ++i) setbacks_ += values_[i] <= values_[i - 1] ? 1 : 0;
@@ -21,8 +36,9 @@ class Position {
     const Snapshot& a = snapshots_[i - 1];
     const Snapshot& b = snapshots_[i];
     if (values_[i] > values_[i - 1] || values_[i] == 0 ||
+        (values_[i] == values_[i - 1] && counts_shards(key_)) ||
         (std::ranges::count(values_, values_[0]) == std::ssize(values_) &&
-         (values_.size() > 2 || (!is_named_as_a_total() && std::fmod(values_[0], clock_.times[0]) != 0))))
+         (values_.size() > 2 || (!is_total_ && std::fmod(values_[0], clock_.times[0]) != 0))))
       return std::nullopt;
     Sign sign{"data_repeats",
               Component::kData,
@@ -33,12 +49,12 @@ class Position {
               "",
               key_};
     if (has_outlasted_an_epoch(i - 1)) return sign;
-    if (values_.size() == 2 && values_[0] == values_[1] && !is_named_as_a_total()) {
+    if (values_.size() == 2 && values_[0] == values_[1] && !is_total_) {
       sign.doubt = "With only two checkpoints, a setting would look the same.";
       sign.needs_only_a_restart = true;
     }
     if (a.epoch && b.epoch && std::floor(*b.epoch) != std::floor(*a.epoch)) return std::nullopt;
-    if (!is_named_as_a_total() && has_another_risen(a, b)) return std::nullopt;
+    if (!is_total_ && has_another_risen(a, b)) return std::nullopt;
     if (a.epoch && b.epoch)
       return may_be_an_epochs_end(i - 1) && !repeats_earlier(i) ? std::nullopt : std::optional(sign);
     // Without an epoch, only a position that began again exactly at the checkpoint stands out from a wrap.
@@ -46,8 +62,8 @@ class Position {
     const bool began_at_a_save =
         is_proportional(i - 1) && nearly_equal(values_[i], rate * (clock_.times[i] - clock_.times[i - 1]));
     if (began_at_a_save && *std::ranges::max_element(values_) > values_[i - 1]) return sign;
-    if (setbacks_ > 1 || (!began_at_a_save && !is_named_as_a_total())) return std::nullopt;
-    if (!began_at_a_save || !is_named_as_a_total() || values_.size() == 2) {
+    if (setbacks_ > 1 || (!began_at_a_save && !is_total_)) return std::nullopt;
+    if (!began_at_a_save || !is_total_ || values_.size() == 2) {
       sign.doubt = "No epoch is saved, and the end of one would look the same.";
       sign.needs_only_a_restart = true;
     }
@@ -55,11 +71,6 @@ class Position {
   }
 
  private:
-  bool is_named_as_a_total() const {
-    return any_glob_matches({"*seen*", "*total*", "*tokens*", "*consumed*"}, key_) &&
-           key_.find("epoch") == std::string::npos;
-  }
-
   bool is_proportional(std::size_t last) const {
     for (std::size_t i = 1; i <= last; ++i) {
       if (!nearly_equal(values_[i] * clock_.times[0], values_[0] * clock_.times[i])) return false;
@@ -91,17 +102,20 @@ class Position {
         });
   }
 
-  // Such as the number of a shard.
-  static bool has_another_risen(const Snapshot& a, const Snapshot& b) {
+  // Such as the number of a shard. A total rises whatever the loader does, and so explains no fall.
+  bool has_another_risen(const Snapshot& a, const Snapshot& b) const {
+    const bool has_fallen = b.positions.at(key_) < a.positions.at(key_);
     return std::ranges::any_of(b.positions, [&](const auto& each) {
       const auto before = a.positions.find(each.first);
-      return before != a.positions.end() && each.second > before->second;
+      return before != a.positions.end() && each.second > before->second &&
+             (!has_fallen || counts_shards(each.first) || !is_named_as_a_total(each.first));
     });
   }
 
   const std::vector<Snapshot>& snapshots_;
   const Clock& clock_;
   std::string key_;
+  bool is_total_;
   std::vector<double> values_;
   int setbacks_ = 0;
 };

@@ -31,6 +31,23 @@ bool counts_every_nth_step(const Snapshot& snapshot, const Counter& counter, dou
                              [&](double nth) { return nth >= 2 && std::abs(step / nth - count) <= slack; });
 }
 
+bool can_be_judged(const Snapshot& snapshot, const Counter& counter) {
+  return counter.component != kEma && counter.count > 0 && counter.is_usual() &&
+         (counter.component != kOptimizer || has_one_optimizer(snapshot));
+}
+
+Sign suspect(const Counter& counter, std::size_t index, const std::string& key, const std::string& when) {
+  const Component component = counter.component;
+  return {fmt::format("{}_reset", owner_of(component)),
+          component,
+          index > 0 ? std::optional(index - 1) : std::nullopt,
+          index,
+          fmt::format("the {}'s count fell behind: it is {} at {}", owner_of(component), counter.count, when),
+          fmt::format("Skipped steps would look the same, and so would {} that starts late by design.",
+                      component == kOptimizer ? "an optimizer" : "a scheduler"),
+          key};
+}
+
 }  // namespace
 
 bool has_one_optimizer(const Snapshot& snapshot) {
@@ -49,19 +66,11 @@ std::optional<Sign> first_lag(const Snapshot& snapshot, std::size_t index, doubl
                               const std::string& key, const Sequel& sequel) {
   const Counter& counter = snapshot.counters.at(key);
   const Component component = counter.component;
-  if (component == kEma || counter.count <= 0 || !counter.is_uniform ||
-      (component == kOptimizer && !has_one_optimizer(snapshot)))
-    return std::nullopt;
   const bool keeps_pace = sequel.steps_in_pace > 0;
+  // Parameters that take turns each lag behind the step.
+  if (!can_be_judged(snapshot, counter) || (counter.behind > 0 && !keeps_pace)) return std::nullopt;
   const double lag = step - static_cast<double>(counter.count);
-  Sign sign{fmt::format("{}_reset", owner_of(component)),
-            component,
-            index > 0 ? std::optional(index - 1) : std::nullopt,
-            index,
-            fmt::format("the {}'s count fell behind: it is {} at step {}", owner_of(component), counter.count,
-                        step),
-            "",
-            key};
+  Sign sign = suspect(counter, index, key, fmt::format("step {}", step));
   if (lag < -1 && component == kOptimizer && (keeps_pace || counter.pace != Pace::kUnknown)) {
     return Sign{"step_reset",
                 kStep,
@@ -73,9 +82,10 @@ std::optional<Sign> first_lag(const Snapshot& snapshot, std::size_t index, doubl
                 true};
   }
   const double skipped = skippable_steps(nullptr, snapshot, step);
-  if (counter.pace == Pace::kExact) return lag > skipped ? std::optional(sign) : std::nullopt;
-  sign.doubt = fmt::format("Skipped steps would look the same, and so would {} that starts late by design.",
-                           component == kOptimizer ? "an optimizer" : "a scheduler");
+  if (counter.pace == Pace::kExact && counter.behind == 0) {
+    sign.doubt.clear();
+    return lag > skipped ? std::optional(sign) : std::nullopt;
+  }
   if (counter.calls && !keeps_pace) {
     sign.seen += fmt::format(", after {} calls", *counter.calls);
     return *counter.calls - counter.count > 1 ? std::optional(sign) : std::nullopt;
@@ -90,6 +100,20 @@ std::optional<Sign> first_lag(const Snapshot& snapshot, std::size_t index, doubl
     sign.doubt.clear();
   const bool is_large = lag > kEarlySkips + step / 100 || (!keeps_pace && lag >= step / 4);
   return began_at_a_save || is_large ? std::optional(sign) : std::nullopt;
+}
+
+std::optional<Sign> first_lag_in_epochs(const Snapshot& snapshot, std::size_t index, const std::string& key,
+                                        double rate) {
+  constexpr double kLongestWarmUp = 10;  // epochs, after which many scripts first step their scheduler
+  const Counter& counter = snapshot.counters.at(key);
+  const double epoch = snapshot.epoch.value_or(0);
+  const double counted = static_cast<double>(counter.count) / rate;
+  // A script may save the number of its next epoch.
+  const double usual_lag = 1 + (counter.component == kSchedule ? kLongestWarmUp : 0);
+  if (!can_be_judged(snapshot, counter) || !nearly_equal(counted, std::round(counted)) ||
+      epoch - counted <= usual_lag)
+    return std::nullopt;
+  return suspect(counter, index, key, fmt::format("epoch {}, and gains {} in each", epoch, rate));
 }
 
 }  // namespace ckptcheck::audit

@@ -14,6 +14,10 @@ struct Sequel {
 std::optional<Sign> first_lag(const Snapshot& snapshot, std::size_t index, double step,
                               const std::string& key, const Sequel& sequel);
 
+// Of a run that saves no step. `rate` is what the count gains in each later epoch.
+std::optional<Sign> first_lag_in_epochs(const Snapshot& snapshot, std::size_t index, const std::string& key,
+                                        double rate);
+
 // Ranks that each save the optimizer have one between them.
 bool has_one_optimizer(const Snapshot& snapshot);
 

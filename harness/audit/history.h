@@ -17,11 +17,14 @@ struct Counter {
   std::int64_t count = 0;  // of an optimizer: the highest of any parameter
   double moments = 0;      // of an optimizer: the sum of their squares
   Pace pace = Pace::kUnknown;
-  bool is_uniform = true;             // every parameter has that count
   std::size_t parameters = 0;         // that have any state
+  std::size_t behind = 0;             // of those, with a lower count
+  double total = 0;                   // of the counts of all of them
   std::string settings;               // of a scheduler: differs if it is of another kind
   std::optional<std::int64_t> calls;  // of a scheduler: how often Lightning has stepped it
   bool is_lambda = false;             // a scheduler that a script can rebuild with an offset
+
+  bool is_usual() const { return 2 * behind < parameters || behind == 0; }  // most parameters have `count`
 };
 
 struct LossScaler {

@@ -59,7 +59,7 @@ class KeyReader {
     if (name == "last_epoch" || (key.component == kSchedule && has(key.text, "sched")))
       return read_scheduler(key, name);
     if (key.component == kEma &&
-        contains({"num_updates", "n_averaged", "optimization_step", "updates"}, name)) {
+        contains({"num_updates", "n_averaged", "optimization_step", "updates", "step"}, name)) {
       if (const auto count = count_in(*key.leaf)) snapshot_.counters[key.stable] = {kEma, *count};
     } else if (key.component != kOptimizer && key.component != kBuffers) {
       read_progress(key, name);
@@ -93,7 +93,10 @@ class KeyReader {
     const auto count = count_in(*key.leaf);
     if (!count) return;
     Counter& counter = snapshot_.counters[optimizer_of(key.stable)];
-    if (counter.parameters++ > 0 && counter.count != *count) counter.is_uniform = false;
+    counter.behind =
+        *count > counter.count ? counter.parameters : counter.behind + (*count < counter.count ? 1 : 0);
+    ++counter.parameters;
+    counter.total += static_cast<double>(*count);
     counter.count = std::max(counter.count, *count);
   }
 
@@ -155,8 +158,8 @@ class KeyReader {
     static const RE2 kStep(
         R"(itr?|n_?iter|n_?steps?|(cur|curr|next|last|num|completed)_(step|iter|iteration)s?|(step|iter|update)s?_(count|num|done|idx)|(global|training)_?(step|iter))");
     static const RE2 kPosition(
-        R"(.*(cursor|consumed|yielded|seen).*|(.*_)?(pos|position|offset|shard|shard_id|shard_idx|shard_index)|(data|batch|sample|next|start|current)_(idx|index)|)"
-        R"((batch|batches|step|steps)_in_epoch|total_(samples|tokens))");
+        R"(.*(cursor|consumed|yielded|seen).*|(.*_)?(pos|position|offset|shard|(shard|file|chunk|example)_(id|idx|index))|)"
+        R"((data|batch|sample|next|start|current)_(idx|index)|(batch|batches|step|steps)_in_epoch|total_(samples|tokens))");
     const re2::StringPiece piece(name.data(), name.size());
     const std::string_view inside = key.text.substr(file_of(key.text).size());
     const bool is_loaders = has(inside, "loader") || has(inside, "sampler") || has(inside, "data") ||

@@ -9,6 +9,8 @@ namespace {
 
 using Curve = std::map<double, double>;
 
+constexpr double kEndOfACycle = 0.11;  // of the peak; many schedules end at a tenth of it
+
 // Logs round what they print.
 bool is_same_rate(double a, double b) { return std::abs(a - b) <= 1e-5 * std::max(a, b); }
 
@@ -69,10 +71,13 @@ Signs learning_rate_signs(const History& history, const Clock& clock) {
     for (const auto& [key, counter] : snapshot.counters)
       has_scheduler |= counter.component == Component::kSchedule;
   }
-  // A scheduler whose count is right follows its plan, and several troughs are a plan too.
+  // A scheduler whose count is right follows its plan.
   if (curve.size() < 3 || (has_scheduler && !is_logged)) return {};
   const auto troughs = troughs_of(curve);
-  if (troughs.size() != 1) return {};
+  if (troughs.empty() || (troughs.size() > 1 && has_scheduler)) return {};
+  // Of several, only the first is judged, and only a replay counts.
+  const double cycle = troughs.size() > 1 ? troughs[1]->first - troughs[0]->first : 0;
+  if (cycle > 0) curve.erase(troughs[1], curve.end());
   const auto trough = troughs[0];
   const auto fall = std::prev(trough);
   const auto rise = std::next(trough);
@@ -103,12 +108,18 @@ Signs learning_rate_signs(const History& history, const Clock& clock) {
       replay = replay_from(from_one, shift);
     }
     if (!replay.is_seen) continue;
+    if (cycle > 0 && std::abs(cycle - shift) <= slack) return {};
     sign.before = i;
     sign.after = i + 1 < clock.times.size() ? std::optional(i + 1) : std::nullopt;
     sign.seen = "the learning rate started again, and repeats its values from the start of the run";
-    if (!replay.is_cyclic) sign.doubt.clear();
+    // A cycle that has run out may be followed by another, and that by a cooldown.
+    const double peak = std::ranges::max_element(curve, {}, &Curve::value_type::second)->second;
+    const bool ran_out = std::prev(curve.upper_bound(shift))->second < kEndOfACycle * peak;
+    sign.needs_only_a_restart = !replay.is_cyclic;
+    if (!replay.is_cyclic && !ran_out) sign.doubt.clear();
     return {sign};
   }
+  if (cycle > 0) return {};
   if (has_scheduler && (later == 0 || clock.times[later - 1] < fall->first - slack)) return {};
   return {sign};
 }

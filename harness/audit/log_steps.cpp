@@ -2,22 +2,39 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "harness/audit/rules.h"
 
 namespace ckptcheck::audit {
 namespace {
 
+using Losses = std::map<std::int64_t, double>;
+
 // Kernels that are not deterministic change the last bits, and logs round.
 bool is_same_loss(double a, double b) {
   return std::abs(a - b) <= 1e-3 * std::max(std::abs(a), std::abs(b)) || (std::isnan(a) && std::isnan(b));
 }
 
-// Ranks and micro-batches may each log a row for one step.
-std::vector<LoggedLoss> one_row_for_each_step(std::vector<LoggedLoss> rows, std::size_t saves) {
-  std::size_t doubled = 0;
-  for (std::size_t i = 1; i < rows.size(); ++i) doubled += rows[i].step == rows[i - 1].step ? 1 : 0;
-  if (doubled < std::max<std::size_t>(2, std::min(saves, rows.size() / 8))) return rows;
+// As the epochs with an evaluation are. The last epoch may have one too.
+bool are_even(std::set<std::int64_t> epochs, std::int64_t first, std::int64_t last) {
+  epochs.erase(last);
+  if (epochs.size() < 2) return true;
+  const std::int64_t gap = *std::next(epochs.begin()) - *epochs.begin();
+  return std::ranges::all_of(epochs, [&](std::int64_t each) { return (each - first + 1) % gap <= 1; }) &&
+         *epochs.rbegin() - *epochs.begin() == gap * (std::ssize(epochs) - 1);
+}
+
+// Ranks, micro-batches and evaluations may each log a row for one step.
+std::vector<LoggedLoss> one_row_for_each_step(std::vector<LoggedLoss> rows, const Clock& clock) {
+  std::multiset<std::int64_t> doubled;
+  for (std::size_t i = 1; i < rows.size(); ++i) {
+    if (rows[i].step == rows[i - 1].step) doubled.insert(rows[i].step);
+  }
+  if (doubled.size() < std::max<std::size_t>(2, std::min(clock.times.size(), rows.size() / 8))) return rows;
+  if (clock.unit == Clock::Unit::kEpoch && 4 * doubled.size() < rows.size() &&
+      !are_even({doubled.begin(), doubled.end()}, rows.front().step, rows.back().step))
+    return rows;
   rows.erase(std::ranges::unique(rows, {}, &LoggedLoss::step).begin(), rows.end());
   return rows;
 }
@@ -28,12 +45,13 @@ class Reader {
       : log_(log),
         times_(clock.times),
         unit_(clock.unit == Clock::Unit::kStep ? "step" : "epoch"),
-        rows_(one_row_for_each_step(log.rows, times_.size())) {}
+        rows_(one_row_for_each_step(log.rows, clock)),
+        next_steps_(clock.unit == Clock::Unit::kStep ? 3 : 0) {}
 
   LogReading read() && {
     if (!counts_as_the_checkpoints_do()) return {};
     reading_.is_usable = true;
-    std::map<std::int64_t, double> losses;  // of the attempt that the run has gone on from
+    Losses losses;  // of the attempt that the run has gone on from
     for (std::size_t i = 0; i < rows_.size(); ++i) {
       if (i > 0 && rows_[i].step <= rows_[i - 1].step) {
         judge(i, losses);
@@ -71,7 +89,20 @@ class Reader {
     return time >= first && time > 0 ? std::optional(time) : std::nullopt;
   }
 
-  void judge(std::size_t i, const std::map<std::int64_t, double>& losses) {
+  // How the steps that are redone from row `i` on differ. A lost optimizer shows only in the second.
+  std::string change_from(std::size_t i, const Losses& losses) const {
+    for (std::size_t j = i; j < rows_.size() && rows_[j].step <= rows_[i].step + next_steps_; ++j) {
+      if (j > i && rows_[j].step <= rows_[j - 1].step) break;
+      const auto earlier = losses.find(rows_[j].step);
+      if (earlier == losses.end() || is_same_loss(earlier->second, rows_[j].loss)) continue;
+      const std::string where =
+          j == i ? "where the loss" : fmt::format("and the loss at step {}", rows_[j].step);
+      return fmt::format(", {} is now {:.6g} instead of {:.6g}", where, rows_[j].loss, earlier->second);
+    }
+    return "";
+  }
+
+  void judge(std::size_t i, const Losses& losses) {
     const LoggedLoss& now = rows_[i];
     const auto from = static_cast<double>(rows_[i - 1].step);
     const auto to = static_cast<double>(now.step);
@@ -91,28 +122,34 @@ class Reader {
         resumed && !passes_a_save
             ? later
             : static_cast<std::size_t>(std::ranges::upper_bound(times_, from + 1) - times_.begin());
-    if (is_start && !passes_a_save) return;  // there was nothing to resume from yet
+    // The weights were loaded if the loss goes on from where it was.
+    const double progress = redone->second - rows_[i - 1].loss;
+    const bool goes_on =
+        progress > 0.2 * std::abs(redone->second) && now.loss - rows_[i - 1].loss < progress / 3;
+    // There was nothing to resume from yet, unless rotation has removed it.
+    if (is_start && !passes_a_save && !(goes_on && save_within(to, from))) return;
     reading_.restarts.push_back(after);
     if (is_start) reading_.restarts.push_back(0);
     const std::string jump = fmt::format("{} goes back from {} {} to {}", log_.name, unit_, from, to);
-    if (!passes_a_save && is_same)
-      return reading_.notes.push_back(jump + ", and repeats the loss there, as a correct resume does");
+    const std::string change = change_from(i, losses);
+    if (!passes_a_save && change.empty()) {
+      return reading_.notes.push_back(jump + (redone->first == now.step
+                                                  ? ", and repeats the loss there, as a correct resume does"
+                                                  : ", where no earlier loss was logged to compare with"));
+    }
 
     Sign sign{"steps_repeated", Component::kStep, after > 0 ? std::optional(after - 1) : std::nullopt,
               after < times_.size() ? std::optional(after) : std::nullopt};
-    const std::string change =
-        is_same ? ""
-                : fmt::format(", where the loss is now {:.6g} instead of {:.6g}", now.loss, redone->second);
     sign.seen = jump + change +
                 (passes_a_save ? fmt::format(", although {} {} had been saved", unit_, times_[later]) : "");
-    if (!passes_a_save) {
+    if (is_start && !passes_a_save) {
+      sign.doubt =
+          "The loss goes on from where it was, but a second phase that counts its own steps would look the "
+          "same.";
+    } else if (!passes_a_save) {
       sign.doubt =
           "The resume was not exact, unless the logged loss is a running mean or the settings were changed.";
     } else if (is_start) {
-      // The weights were loaded if the loss goes on from where it was.
-      const double progress = redone->second - rows_[i - 1].loss;
-      const bool goes_on =
-          progress > 0.2 * std::abs(redone->second) && now.loss - rows_[i - 1].loss < progress / 3;
       if (!goes_on) sign.doubt = "The run may have been started afresh on purpose.";
     } else if (resumed || is_same || to < times_[0]) {
       sign.doubt =
@@ -125,6 +162,7 @@ class Reader {
   const std::vector<double>& times_;
   const char* unit_;
   std::vector<LoggedLoss> rows_;
+  std::int64_t next_steps_;  // compared after the first that is redone; later, noise may have grown
   LogReading reading_;
 };
 

@@ -28,14 +28,6 @@ Checkpoint open_save(const Save& save) {
   return open_checkpoint(save.folder, others);
 }
 
-void pass_over(Row& row, Condition condition, std::string note) {
-  row.condition = condition;
-  row.findings.clear();
-  row.facts.reset();
-  row.notes = {std::move(note)};
-  row.depth = Depth::kAll;
-}
-
 bool has_a_writer(const Row& row, const std::set<fs::path>& being_written) {
   return std::ranges::any_of(row.listing.real_paths,
                              [&](const fs::path& file) { return being_written.contains(file); });
@@ -136,6 +128,14 @@ void read_row(Row& row, Depth depth, const std::set<fs::path>& being_written, co
     if (row.listing.real_paths.size() > 1) break;
   }
   pass_over(row, Condition::kBeingWritten, "it changed while it was read");
+}
+
+void pass_over(Row& row, Condition condition, std::string note) {
+  row.condition = condition;
+  row.findings.clear();
+  row.facts.reset();
+  row.notes = {std::move(note)};
+  row.depth = Depth::kAll;
 }
 
 void excuse_if_active(Row& row) {

@@ -62,8 +62,11 @@ class Generator {
       signs.push_back(*sign);
       if (!sign->doubt.empty()) break;
     }
-    if (first_seen.size() == samples_.size() && setbacks().size() == 1)
-      signs.push_back(rewind(setbacks()[0]));
+    const std::vector<std::size_t> back = setbacks();
+    if (first_seen.size() == samples_.size() && (back.size() == 1 || are_rare_and_uneven(back))) {
+      signs.push_back(rewind(back[0]));
+      signs.back().needs_only_a_restart = back.size() == 1;
+    }
     return signs;
   }
 
@@ -86,6 +89,19 @@ class Generator {
     return found;
   }
 
+  // A script that sets its seed again by design does so at even intervals, give or take one save.
+  bool are_rare_and_uneven(const std::vector<std::size_t>& back) const {
+    if (back.size() < 2 || 4 * back.size() > samples_.size()) return false;
+    const bool has_first_save = clock_.unit != Clock::Unit::kSave && 2 * samples_[0].time <= samples_[1].time;
+    std::size_t shortest = has_first_save ? back.front() + 1 : samples_.size();
+    std::size_t longest = std::max(back.front(), samples_.size() - back.back());
+    for (std::size_t i = 1; i < back.size(); ++i) {
+      shortest = std::min(shortest, back[i] - back[i - 1]);
+      longest = std::max(longest, back[i] - back[i - 1]);
+    }
+    return shortest > 1 && longest > shortest + 1;
+  }
+
   // If steps draw different amounts, a run that is seeded again repeats its draws but no saved state.
   Sign rewind(std::size_t i) const {
     return {"rng_repeats",
@@ -95,8 +111,7 @@ class Generator {
             fmt::format("the RNG went back from draw {} of its seed to draw {}", draws_at(i - 1)->count,
                         draws_at(i)->count),
             "A script that sets the same seed again, for an epoch or an evaluation, would look the same.",
-            key_,
-            true};
+            key_};
   }
 
   // A run that is seeded again at `restart` has, n steps later, the state that it had at step n.

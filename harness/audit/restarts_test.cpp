@@ -140,6 +140,44 @@ TEST(Counters, OneCheckpointAloneCanMakeASuspect) {
   EXPECT_EQ(alone(990, 7), "");
 }
 
+TEST(Counters, ARarelyUsedParameterHidesNoLoss) {
+  const auto with_rare = [](const std::vector<int>& values, std::size_t behind) {
+    return verdict(with(counts(kOptimizer, values), values, [&](Snapshot& snapshot, int count) {
+      Counter& counter = snapshot.counters["optimizer"];
+      counter.parameters = 5;
+      counter.behind = behind;
+      counter.total = count * static_cast<double>(5 - behind);
+    }));
+  };
+  EXPECT_EQ(with_rare({4, 4, 8}, 1), "FAIL optimizer Between 4 and 8");
+  EXPECT_EQ(with_rare({4, 8, 12}, 1), "");
+  EXPECT_EQ(with_rare({3, 5, 8}, 4), "");
+}
+
+TEST(Counters, ALagIsFoundInARunThatSavesOnlyItsEpoch) {
+  const auto from_epoch_20 = [](Component component, const std::vector<int>& values) {
+    History history = epochs({20, 21, 22}, counts(component, values));
+    for (Snapshot& snapshot : history.snapshots) snapshot.step.reset();
+    return verdict(history);
+  };
+  EXPECT_EQ(from_epoch_20(kOptimizer, {15, 20, 25}), "INCONCLUSIVE optimizer Before 4");
+  EXPECT_EQ(from_epoch_20(kSchedule, {3, 4, 5}), "INCONCLUSIVE schedule Before 4");
+  for (const int first : {95, 100, 105, 62})
+    EXPECT_EQ(from_epoch_20(kOptimizer, {first, first + 5, first + 10}), "") << first;
+  EXPECT_EQ(from_epoch_20(kSchedule, {15, 16, 17}), "");
+}
+
+TEST(Counters, ASchedulerThatEachJobLosesIsNotTakenForAWarmUp) {
+  History history = rates({1, 1, 1}, counts(kSchedule, {4, 4, 4}));
+  for (int step = 1; step <= 12; ++step) history.learning_rates.push_back({step, std::min(1.0, step / 4.0)});
+  EXPECT_EQ(verdict(history), "");
+  History replayed = history;
+  for (LoggedLoss& row : replayed.learning_rates) row.loss = static_cast<double>((row.step - 1) % 4 + 1) / 4;
+  EXPECT_EQ(verdict(replayed), "INCONCLUSIVE schedule Between 4 and 8");
+  history.snapshots[0].initial_learning_rate = 2;
+  EXPECT_EQ(verdict(history), "INCONCLUSIVE schedule Between 4 and 8");
+}
+
 TEST(Counters, MoreUpdatesThanStepsBlameTheStepCounter) {
   EXPECT_EQ(verdict(counts(kOptimizer, {4, 8, 13, 17})), "FAIL step Between 8 and 12");
   EXPECT_EQ(verdict(counts(kOptimizer, {12, 8})), "FAIL step Between 4 and 8");
@@ -171,6 +209,29 @@ TEST(Rng, OneCycleIsASuspectUntilSomethingShowsARestart) {
             "FAIL optimizer Between 8 and 12; FAIL rng Between 8 and 12");
 }
 
+TEST(Rng, SeveralSetbacksAreASuspectUnlessTheyAreEven) {
+  const auto drawn = [](const std::vector<std::uint64_t>& draws) {
+    return verdict(with({}, draws, [](Snapshot& snapshot, std::uint64_t count) {
+      snapshot.generators["cpu"] = snapshot.name;
+      snapshot.draws["cpu"] = {0, count};
+    }));
+  };
+  EXPECT_EQ(drawn({10, 20, 11, 21, 31, 41, 51, 9, 19}), "INCONCLUSIVE rng Between 8 and 12");
+  EXPECT_EQ(drawn({10, 20, 30, 5, 15, 25, 35, 9, 19}), "");
+}
+
+TEST(Data, OnlyAShardExplainsAFall) {
+  const auto beside = [](const char* key, const std::vector<int>& values) {
+    return verdict(with(epochs({0, 0, 0}, positions("cursor", {16, 32, 16})), values,
+                        [&](Snapshot& snapshot, int value) { snapshot.positions[key] = value; }));
+  };
+  EXPECT_EQ(beside("tokens_seen", {100, 200, 300}), "FAIL data Between 8 and 12");
+  EXPECT_EQ(beside("shard_idx", {1, 1, 2}), "");
+  EXPECT_EQ(beside("shards_seen", {1, 1, 2}), "");
+  EXPECT_EQ(verdict(epochs({0, 0, 0}, positions("shard_idx", {1, 1, 2}))), "");
+  EXPECT_EQ(verdict(epochs({0, 0, 0}, positions("shard_idx", {1, 2, 1}))), "FAIL data Between 8 and 12");
+}
+
 TEST(Data, APositionMayGoBackOnlyAtTheEndOfAnEpoch) {
   EXPECT_EQ(verdict(epochs({0, 0, 0}, positions("cursor", {16, 32, 16}))), "FAIL data Between 8 and 12");
   EXPECT_EQ(verdict(positions("cursor", {16, 32, 16, 32, 48})), "FAIL data Between 8 and 12");
@@ -197,6 +258,12 @@ TEST(BestScore, ItMayOnlyImprove) {
   EXPECT_EQ(verdict(best(Better::kUnknown, {1, 2})), "");
 }
 
+TEST(BestScore, OneThatOnlyGetsWorseIsASuspectUnlessItIsNegated) {
+  EXPECT_EQ(verdict(best(Better::kLower, {5, 6, 7})), "INCONCLUSIVE other Between 4 and 8");
+  EXPECT_EQ(verdict(best(Better::kHigher, {-5, -6, -7})), "INCONCLUSIVE other Between 4 and 8");
+  EXPECT_EQ(verdict(best(Better::kLower, {-7, -6, -5})), "");
+}
+
 TEST(BestScore, OneThatGoesWithAnotherIsOnlyASuspect) {
   const auto beside = [](const std::vector<double>& losses) {
     return verdict(with(best(Better::kHigher, {5, 6, 4}), losses, [](Snapshot& snapshot, double loss) {
@@ -219,6 +286,41 @@ TEST(LearningRate, OnlyAReplayThatIsNoCycleFails) {
   EXPECT_EQ(verdict(rates({8, 7, 8, 7, 8})), "");
   EXPECT_EQ(verdict(rates({8, 7, 8, 7}, counts(kSchedule, {4, 8, 12, 16}))), "");
   EXPECT_EQ(verdict(rates({4, 8, 8, 1})), "");
+}
+
+TEST(LearningRate, ASecondRestartDoesNotHideTheFirst) {
+  EXPECT_EQ(verdict(rates({8, 7, 8, 7, 6, 5, 8, 7})), "FAIL schedule Between 8 and 12");
+  EXPECT_EQ(verdict(rates({8, 7, 6, 8, 7, 8, 7})), "INCONCLUSIVE schedule Between 12 and 16");
+  EXPECT_EQ(verdict(rates({8, 7, 8, 7, 8, 7, 1, 1})), "");
+  EXPECT_EQ(verdict(rates({8, 4, 8, 6, 4, 2, 8, 7})), "");
+}
+
+TEST(LearningRate, CyclesThatRunOutMayEndInACooldown) {
+  EXPECT_EQ(verdict(rates({80, 40, 4, 80, 40, 4, 1})), "INCONCLUSIVE schedule Between 12 and 16");
+}
+
+TEST(Logs, ALostMomentumShowsInTheSecondStepThatIsRedone) {
+  EXPECT_EQ(verdict(logged(4, {{1, 11}, {9, 9}, {10, 16, 1}})), "INCONCLUSIVE step Between 8 and 12");
+}
+
+TEST(Logs, ALostStepCounterOutlivesTheCheckpointThatWasResumed) {
+  const auto rotated = [](double lead) {
+    History history = logged(4, {{1, 6}, {1, 16, lead}});
+    history.snapshots.erase(history.snapshots.begin(), history.snapshots.begin() + 2);
+    return verdict(history);
+  };
+  EXPECT_EQ(rotated(4), "INCONCLUSIVE step Before 12");
+  EXPECT_EQ(rotated(0), "");
+}
+
+TEST(Logs, EpochsThatRanTwiceAreNotTakenForEvaluations) {
+  const auto doubled = [](int first, int second) {
+    History history = epochs({12}, logged(1, {{1, first}, {first, second, 1}, {second, 12, 2}}));
+    history.snapshots[0].step.reset();
+    return verdict(history);
+  };
+  EXPECT_EQ(doubled(4, 9), "INCONCLUSIVE step Before 4");
+  EXPECT_EQ(doubled(5, 10), "");
 }
 
 TEST(Logs, ACorrectResumeRedoesItsStepsWithTheSameLosses) {

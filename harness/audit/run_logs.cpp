@@ -27,6 +27,26 @@ bool is_earlier(const fs::path& a, const fs::path& b) {
   return ::strverscmp(place(a).c_str(), place(b).c_str()) < 0;
 }
 
+// Each rank may write its own event file, and one of them may have flushed fewer steps.
+struct Writer {
+  std::int64_t first_step = 0, last_step = 0;
+  std::optional<std::int64_t> opened;  // in seconds
+
+  static Writer of(const fs::path& file, const std::vector<LoggedLoss>& rows) {
+    static const RE2 kTime(R"(tfevents\.(\d+))", RE2::Latin1);
+    std::int64_t time = 0;
+    const bool has_time = RE2::PartialMatch(file.filename().string(), kTime, &time);
+    return {rows.front().step, rows.back().step, has_time ? std::optional(time) : std::nullopt};
+  }
+
+  bool ran_beside(const Writer& earlier) const {
+    constexpr std::int64_t kMostSeconds = 5;  // less than a restart takes
+    return first_step == earlier.first_step &&
+           (last_step == earlier.last_step ||
+            (opened && earlier.opened && *opened - *earlier.opened <= kMostSeconds));
+  }
+};
+
 std::vector<LoggedLoss> learning_rates_in(const fs::path& file) {
   static const RE2 kColumn(R"((?:^|[^\w/-])((?:train[/_])?(?:lr|learning_rate)(?:-[A-Za-z]+)?)(?:[^\w/-]|$))",
                            RE2::Latin1);
@@ -59,7 +79,7 @@ RunLogs read_run_logs(std::vector<fs::path> files, const fs::path& root) {
       RE2::Latin1);
   std::ranges::sort(files, is_earlier);
   RunLogs logs;
-  std::pair<std::int64_t, std::int64_t> last_range;
+  Writer last_writer;
   for (const fs::path& file : files) {
     const std::string name = file.lexically_relative(root).string();
     const fs::path own = is_events(file) ? fs::path(name).parent_path().filename() : file.filename();
@@ -75,9 +95,8 @@ RunLogs read_run_logs(std::vector<fs::path> files, const fs::path& root) {
       logs.unread.push_back(fmt::format("the log {}", error.what()));
     }
     if (rows.empty()) continue;
-    // Each rank may write its own event file.
-    const std::pair range(rows.front().step, rows.back().step);
-    if (is_events(file) && std::exchange(last_range, range) == range) continue;
+    const Writer writer = Writer::of(file, rows);
+    if (is_events(file) && writer.ran_beside(std::exchange(last_writer, writer))) continue;
     std::string kind = is_events(file) ? "events" : name;
     RE2::Replace(&kind, R"(version_\d+)", "version");
     RunLogs part{{{kind, {name, std::move(rows)}}}};

@@ -75,9 +75,39 @@ Findings Selector::missing_in(const Rows& series, std::size_t index) {
     return missing;
   for (std::size_t i = index; i-- > 0;) {
     read(*series[i], Depth::kKeys);
-    if (series[i]->facts) break;
+    const std::optional<Facts>& earlier = series[i]->facts;
+    if (earlier && (facts.components.contains(Component::kOptimizer) ||
+                    earlier->components.contains(Component::kOptimizer)))
+      break;
   }
   return missing_state(series, index);
+}
+
+// A GAN may save each of its models with its own optimizer, and needs both files to resume.
+Findings Selector::missing_model(const std::vector<Rows>& run, const Rows& series, std::size_t index) {
+  Row& row = *series[index];
+  if (index == 0 || !row.facts->has_training_state || row.save.name.role != Role::kModel) return {};
+  for (const Rows& other : run) {
+    if (&other == &series || other[0]->save.name.role != Role::kModel) continue;
+    Row* earlier = file_of_same_save(other, *series[index - 1]);
+    Row* before_that = index > 1 ? file_of_same_save(other, *series[index - 2]) : earlier;
+    if (earlier == nullptr || before_that == nullptr) continue;
+    read(*earlier, Depth::kKeys);
+    if (!earlier->facts) earlier = before_that;
+    read(*earlier, Depth::kKeys);
+    if (!earlier->facts || !earlier->facts->has_training_state ||
+        earlier->facts->weight_elements == row.facts->weight_elements)
+      continue;
+    Row* partner = file_of_same_save(other, row);
+    if (partner != nullptr) read(*partner, Depth::kAll);
+    if (partner != nullptr && partner->is_unsettled()) {
+      pass_over(row, Condition::kBeingWritten,
+                fmt::format("it goes with {}, which is changing", partner->name));
+      return {};
+    }
+    if (Findings missing = missing_partner(*earlier, partner); !missing.empty()) return missing;
+  }
+  return {};
 }
 
 void Selector::settle(const std::vector<Rows>& run, const Rows& series, std::size_t index) {
@@ -99,6 +129,7 @@ void Selector::settle(const std::vector<Rows>& run, const Rows& series, std::siz
     }
   } else if (missing.empty()) {
     missing = missing_in(series, index);
+    if (missing.empty()) missing = missing_model(run, series, index);
   }
   if (missing.empty()) return;
   row.condition = Condition::kIncomplete;

@@ -26,6 +26,7 @@ class Selector {
 
  private:
   Findings missing_in(const Rows& series, std::size_t index);
+  Findings missing_model(const std::vector<Rows>& run, const Rows& series, std::size_t index);
 
   Progress progress_;
   std::set<fs::path> being_written_;

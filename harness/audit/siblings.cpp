@@ -93,7 +93,7 @@ class Files {
     if (name.has_rank || glob_matches("random_states_*", own))
       return previous_has_it && (later > 0 || index_ == others);
     if (own == "rng_state.pth") return false;
-    return (is_state && previous_has_it) ||
+    return (is_state && (previous_has_it || own.starts_with("opt"))) ||
            (2 * (earlier + later) > others && (others > 1 || name.role != Role::kUnnamed));
   }
 
@@ -124,6 +124,21 @@ Findings missing_for_framework(const Row& row) {
 
 Findings missing_files(const Rows& series, std::size_t index) { return Files(series, index).missing(); }
 
+Row* file_of_same_save(const Rows& series, const Row& row) {
+  const auto found =
+      std::ranges::find(series, row.save.name.save, [](const Row* each) { return each->save.name.save; });
+  return found != series.end() ? *found : nullptr;
+}
+
+Findings missing_partner(const Row& earlier, const Row* partner) {
+  if (partner != nullptr && !partner->is_faulty()) return {};
+  return {
+      incomplete(partner != nullptr
+                     ? fmt::format("It goes with {}, which is not complete.", partner->name)
+                     : fmt::format("It has no file like {} beside it, as earlier saves have.", earlier.name),
+                 kWeights)};
+}
+
 Findings missing_state(const Rows& series, std::size_t index) {
   const Facts& own = *series[index]->facts;
   Rows earlier, later;
@@ -143,6 +158,13 @@ Findings missing_state(const Rows& series, std::size_t index) {
     findings.push_back(
         incomplete(fmt::format("It lacks {}, which {} has.", describe(component), other.name), component));
   }
+  // The save before it may lack the optimizer too.
+  const auto holder = std::find_if(earlier.rbegin(), earlier.rend(), [](const Row* each) {
+    return each->facts->components.contains(kOptimizer);
+  });
+  if (!own.components.contains(kOptimizer) && holder != earlier.rend() && *holder != &other)
+    findings.push_back(incomplete(
+        fmt::format("It lacks {}, which {} has.", describe(kOptimizer), (*holder)->name), kOptimizer));
   const bool is_smaller =
       own.weight_tensors < other.facts->weight_tensors && own.weight_elements < other.facts->weight_elements;
   if (findings.empty() && !is_first && is_smaller &&
