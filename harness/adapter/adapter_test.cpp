@@ -89,6 +89,16 @@ class Merges : public testing::Test {
   Tree adapter, base, merged;
 };
 
+TEST_F(Merges, AModelThatWasSavedIntoItsAdaptersFolderFails) {
+  merge_in(DType::kF32);
+  ASSERT_EQ(check().status(), Status::kPass);
+  write_safetensors(merged, scratch / "adapter/model.safetensors");
+  scratch.write("adapter/config.json", "{}");
+  EXPECT_THAT(
+      codes_of(check_merge(scratch / "base.safetensors", scratch / "adapter", scratch / "adapter", {})),
+      ElementsAre("adapter_beside"));
+}
+
 TEST_F(Merges, OneLastBitOfOneElementFailsAndNoCauseIsInvented) {
   for (const DType type : {DType::kBF16, DType::kF32}) {
     merge_in(type);

@@ -8,6 +8,7 @@ namespace ckptcheck::peft {
 enum class Fault {
   kStillWrapped,
   kOnlyAdapter,
+  kAdapterBeside,
   kUnfitting,
   kOtherBase,
   kSwapped,

@@ -20,6 +20,10 @@ constexpr auto kWordings = std::to_array<Wording>({
      "Save what merge_and_unload() returns. merge_adapter() leaves the wrappers in place."},
     {"never_merged", "The merged model is only an adapter, so it was never merged.",
      "A PeftModel's save_pretrained() writes the adapter alone. Save what merge_and_unload() returns."},
+    {"adapter_beside",
+     "The weights are merged, but their folder also holds adapter_config.json. Where PEFT is installed, "
+     "from_pretrained() applies that adapter on top of them.",
+     "Save the merged model into a folder of its own."},
     {"other_base", "The adapter was made for another base: its shapes do not fit {0}.",
      "Give the base that the adapter was trained on. If you resized its embeddings, save the adapter with "
      "save_embedding_layers=True."},

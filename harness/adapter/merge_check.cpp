@@ -57,6 +57,11 @@ std::string misfits_text(const Tensor& actual, const Tally& tally) {
   return text + fmt::format("; first at {}", show_shape(index_of(actual, tally.first)));
 }
 
+void add_finding(const Cause& cause, const Words& keys, MergeCheck& result) {
+  const Finding& finding = result.findings.emplace_back(finding_of(cause, keys, result.config));
+  result.diff.explanations.push_back({finding.code, finding.message, keys});
+}
+
 class Checker {
  public:
   explicit Checker(MergeCheck& result) : result_(result), diff_(result.diff) {}
@@ -207,11 +212,9 @@ class Checker {
     for (const auto& [name, members] : groups) {
       Words keys;
       for (const std::size_t i : members) keys.push_back(diff_.differences[i].key);
-      const Finding& finding =
-          result_.findings.emplace_back(finding_of(causes_[members.front()], keys, result_.config));
-      diff_.explanations.push_back({finding.code, finding.message, keys});
+      add_finding(causes_[members.front()], keys, result_);
       for (const std::size_t i : members)
-        ordered.emplace_back(diff_.differences[i]).explanation = finding.message;
+        ordered.emplace_back(diff_.differences[i]).explanation = result_.findings.back().message;
     }
     diff_.differences = std::move(ordered);
   }
@@ -257,26 +260,21 @@ MergeCheck check_merge(const fs::path& base_path, const fs::path& merged_path, c
     Words keys = keys_of(merged.weights);
     std::erase_if(keys, [](const std::string& key) { return !is_peft_key(key); });
     const Fault fault = merged.form == Form::kAdapter ? Fault::kOnlyAdapter : Fault::kStillWrapped;
-    const Finding& finding = result.findings.emplace_back(finding_of({fault}, keys, adapter.config));
-    result.diff.explanations.push_back({finding.code, finding.message, keys});
+    add_finding({fault}, keys, result);
     return result;
   }
   Plan plan = plan_merge(base, merged, adapter);
   Words& notes = result.diff.notes;
   for (const Words& more : {base.notes, merged.notes, plan.notes})
     notes.insert(notes.end(), more.begin(), more.end());
-  if (merged.has_adapter_beside) {
-    notes.push_back(
-        fmt::format("{} also holds {}, so transformers may apply that adapter again when it loads the "
-                    "folder. Ship the model without it.",
-                    merged.path, kAdapterConfig));
-  }
   if (!plan.unfitting.empty()) {
     Checker(result).report_unfitting(plan);
     return result;
   }
   result.diff.ignored = drop_ignored(plan, options.ignore);
   Checker(result).check(plan, meter);
+  if (merged.has_adapter_beside && result.status() == Status::kPass)
+    add_finding({Fault::kAdapterBeside}, {}, result);
   return result;
 }
 
