@@ -16,31 +16,40 @@ std::string stripped(std::string_view line) {
   return std::string(line.substr(0, line.find_last_not_of(" \t\r\n") + 1));
 }
 
-// Of "FILE:LINE": the file, its lines, and the index of that one.
-struct StepLine {
-  explicit StepLine(const std::string& place)
-      : file(place.substr(0, place.rfind(':'))), index(std::stoul(place.substr(file.size() + 1)) - 1) {
+// Of "FILE:LINE,LINE": the file, its lines, and the texts of those that are named.
+struct NamedLines {
+  explicit NamedLines(const std::string& place) : file(place.substr(0, place.rfind(':'))) {
     const std::string text = read_file(file);
     for (const std::string_view line : split_after(text, "\n")) lines.push_back(stripped(line));
+    for (const std::string_view number : split_after(std::string_view(place).substr(file.size() + 1), ",")) {
+      const std::size_t index = std::stoul(std::string(number)) - 1;
+      named.push_back(index < lines.size() ? lines[index] : "");
+    }
   }
 
-  std::string text() const { return index < lines.size() ? lines[index] : ""; }
+  std::string text() const { return join(named, "\n"); }
 
   std::string file;
-  std::size_t index;
-  Words lines;
+  Words lines, named;
 };
 
-// The script has been edited since, so the number may no longer hold.
+// The script has been edited since, so the numbers may no longer hold.
 void find_step_line(const Pin& pin, TrainerFile& trainer) {
-  const StepLine line(trainer.step_line.value());
-  if (pin.step_line.empty() || line.text() == pin.step_line) return;
-  if (std::ranges::count(line.lines, pin.step_line) != 1) {
-    throw Error("{}: no single line is `{}`, at which the pin counts its steps; {}", line.file, pin.step_line,
-                kHowToTell);
+  const NamedLines place(trainer.step_line.value());
+  if (pin.step_line.empty() || place.text() == pin.step_line) return;
+  Words pinned;
+  for (const std::string_view line : split_after(pin.step_line, "\n")) pinned.push_back(stripped(line));
+  for (const std::string& line : pinned) {
+    if (std::ranges::count(place.lines, line) != std::ranges::count(pinned, line)) {
+      throw Error("{}: no single line is `{}`, at which the pin counts its steps; {}", place.file, line,
+                  kHowToTell);
+    }
   }
-  trainer.step_line =
-      fmt::format("{}:{}", line.file, std::ranges::find(line.lines, pin.step_line) - line.lines.begin() + 1);
+  Words numbers;
+  for (std::size_t i = 0; i < place.lines.size(); ++i) {
+    if (contains(pinned, place.lines[i])) numbers.push_back(std::to_string(i + 1));
+  }
+  trainer.step_line = fmt::format("{}:{}", place.file, join(numbers, ","));
 }
 
 }  // namespace
@@ -67,7 +76,7 @@ std::optional<std::string> pin_discovered_command(const Discovered& discovered, 
     return fmt::format("The command is not stored, since it has the absolute path {}; {}.", paths.front(),
                        kHowToTell);
 
-  if (trainer.step_line) pin.step_line = known_secrets().masked_text(StepLine(*trainer.step_line).text());
+  if (trainer.step_line) pin.step_line = known_secrets().masked_text(NamedLines(*trainer.step_line).text());
   const std::string masked = known_secrets().masked_text(text);
   write_file(pin.folder / kPinTrainer, masked);
   if (masked == text) return std::nullopt;

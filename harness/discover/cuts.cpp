@@ -39,6 +39,14 @@ std::optional<Cut> cut_before_a_worse_score(const Discovered& discovered) {
   return std::nullopt;
 }
 
+// The other cases end early, to be quick. State that first changes later can be lost only at a later cut.
+std::optional<Cut> farthest_cut(const Discovered& discovered) {
+  if (discovered.later_saves.size() < 2) return std::nullopt;
+  const auto end = discovered.later_saves.rbegin();
+  const std::int64_t step = *std::next(end);
+  return Cut{"farthest", {step}, fmt::format("after step {}, and compared at step {}", step, *end), *end};
+}
+
 // Some losses show only at some cuts, as that of a best score does if the next score is worse. The saves that
 // are farthest from any chosen one come first.
 Steps further_saves(const Steps& saves, const std::vector<Cut>& chosen, std::size_t most) {
@@ -95,6 +103,14 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
                            fmt::format("after step {}, and again after step {}", twice[0], twice[1])});
   }
   add("late", saves.back());
+  if (const std::int64_t last = *discovered.saves.rbegin();
+      discovered.shows_its_end && last + 1 < discovered.total)
+    add("last_save", last);
+  // A script that looks for its newest checkpoint may sort 9 after 10.
+  const bool picks_its_own =
+      discovered.resume && discovered.resume->shown.find("{checkpoint}") == std::string::npos;
+  if (picks_its_own && discovered.another_digit && *discovered.another_digit <= saves.back())
+    add("another_digit", *discovered.another_digit);
   if (const auto cut = cut_before_a_worse_score(discovered)) cuts.chosen.push_back(*cut);
   // After the last best, no better score comes.
   if (!discovered.best_saves.empty() && *discovered.best_saves.rbegin() <= saves.back())
@@ -117,10 +133,12 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
   constexpr double kSecondsForFurtherCuts = 30;
   constexpr double kMostFurtherCuts = 4;
   cuts.of_a_kind = cuts.chosen.size();
+  if (const auto cut = farthest_cut(discovered); cut && cuts.chosen.size() < most)
+    cuts.chosen.push_back(*cut);
   const auto affordable =
       static_cast<std::size_t>(std::min(kSecondsForFurtherCuts / discovered.seconds, kMostFurtherCuts));
   for (const std::int64_t step :
-       further_saves(saves, cuts.chosen, std::min(affordable, most - std::min(most, cuts.of_a_kind))))
+       further_saves(saves, cuts.chosen, std::min(affordable, most - std::min(most, cuts.chosen.size()))))
     add(fmt::format("step_{}", step), step);
   return cuts;
 }

@@ -23,8 +23,15 @@ Discovered undiscovered(const Words& command) {
 void discover(Discovered& discovered, const std::optional<Words>& resume_with, Setup& setup,
               Workspace& workspace, std::function<void(const std::string&)> on_progress) {
   Trials trials(setup, workspace, std::move(on_progress));
-  const Observed observed = observe(discovered, trials);
+  Discovered again = discovered;
+  Observed observed = observe(discovered, trials);
   find_resume(discovered, observed, trials, resume_with);
+  if (discovered.saves_before_its_step && discovered.line_after_save) {
+    again.step_line = discovered.line_after_save;
+    discovered = std::move(again);
+    observed = observe(discovered, trials);
+    find_resume(discovered, observed, trials, resume_with);
+  }
   if (!discovered.stop_at_total) discovered.length = find_length(discovered, observed, trials);
   setup.trainer = trainer_of(discovered, setup.trainer.path);
 }

@@ -149,6 +149,29 @@ TEST(Cuts, ABestModelIsComparedBeforeABetterOneReplacesIt) {
   EXPECT_EQ(cut.total, 16);
 }
 
+TEST(Cuts, TheLastSaveIsCutIfSomethingShowsTheStepsAfterIt) {
+  Discovered discovered{.saves = {10, 20}, .total = 25, .seconds = 1};
+  EXPECT_FALSE(steps_by_name(choose_cuts(discovered, 100)).contains("last_save"));
+  discovered.shows_its_end = true;
+  EXPECT_EQ(steps_by_name(choose_cuts(discovered, 100)).at("last_save"), std::vector<std::int64_t>{20});
+}
+
+TEST(Cuts, AScriptThatPicksItsOwnCheckpointIsCutWhereItsNumberGetsAnotherDigit) {
+  Discovered discovered{.saves = {8, 9, 10, 11, 12}, .another_digit = 10, .total = 12, .seconds = 1};
+  discovered.resume = {"--resume {checkpoint}"};
+  EXPECT_FALSE(steps_by_name(choose_cuts(discovered, 100)).contains("another_digit"));
+  discovered.resume = {"the same command"};
+  EXPECT_EQ(steps_by_name(choose_cuts(discovered, 100)).at("another_digit"), std::vector<std::int64_t>{10});
+}
+
+TEST(Cuts, OneFallsAmongTheSavesThatWereSeenAfterTheTotal) {
+  const Cuts cuts =
+      choose_cuts({.saves = {5, 10, 15}, .later_saves = {20, 25, 30}, .total = 15, .seconds = 1}, 100);
+  const Cut& cut = cuts.chosen.at(cuts.of_a_kind);
+  EXPECT_EQ(cut.steps, std::vector<std::int64_t>{25});
+  EXPECT_EQ(cut.total, 30);
+}
+
 TEST(Cuts, WhatTheSavesOrTheTimeDoNotAllowIsListed) {
   const Cuts cuts =
       choose_cuts({.saves = {5, 10, 15}, .total = 15, .epoch_ends = {5, 10}, .seconds = 100}, 1);

@@ -29,20 +29,25 @@ struct Discovered {
   fs::path out;
   std::string checkpoint;  // a pattern, relative to `out`
   Words hide;
-  std::set<std::int64_t> saves;       // the steps of the checkpoints, up to `total`
-  Words other_state;                  // the patterns of what else it saves
-  std::set<std::int64_t> best_saves;  // the steps of one of those that is saved only now and then
+  std::set<std::int64_t> saves;               // the steps of the checkpoints, up to `total`
+  std::set<std::int64_t> later_saves;         // those that were seen after it
+  std::optional<std::int64_t> another_digit;  // the first with a longer name, as 10 has after 9
+  bool shows_its_end = false;                 // by a trace or an export, even if it saves no checkpoint there
+  Words other_state;                          // the patterns of what else it saves
+  std::set<std::int64_t> best_saves;          // the steps of one of those that is saved only now and then
   std::vector<fs::path> logs;
 
   std::int64_t total = 0;
   bool stop_at_total = false;
   std::set<std::int64_t> epoch_ends;
   std::optional<std::string> step_line;
+  std::optional<std::string> line_after_save;  // the step line if it turns out to save before it trains
+  bool saves_before_its_step = false;
   std::optional<Length> length;
   double seconds = 0;  // of one run
 
-  std::string signal;         // that the script handles, such as "TERM"
-  bool seeds_itself = false;  // as far as its training shows
+  std::string signal;                // that the script handles, such as "TERM"
+  std::optional<bool> seeds_itself;  // as far as its training shows; empty without a trace
   std::optional<WayToResume> resume;
   std::vector<Attempt> tried;
   Words notes;

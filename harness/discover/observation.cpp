@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "harness/discover/length.h"
+#include "harness/discover/step_lines.h"
 #include "harness/launch/log.h"
 
 namespace ckptcheck {
@@ -20,17 +21,6 @@ bool covers_second_epoch(const Sightings& seen, const std::set<std::int64_t>& sa
          std::distance(saves.upper_bound(*seen.epoch_ends.begin()), saves.end()) >= 2;
 }
 
-// The loop of a script that saves again and again, and has not stepped an optimizer.
-std::optional<std::string> saving_loop(const Sightings& seen) {
-  std::map<std::string, int> saves;
-  for (const SeenWrite& write : seen.writes) {
-    const bool is_a_save = write.kind == SeenWrite::Kind::kWrite && looks_like_state(write.path, {});
-    if (seen.steps == 0 && is_a_save && !write.loops.empty() && ++saves[write.loops.front()] > 1)
-      return write.loops.front();
-  }
-  return std::nullopt;
-}
-
 // The longer it has taken, the less is enough. Each case will train as long again.
 bool has_seen_enough(const SoFar& so_far, double budget) {
   const Sightings& seen = so_far.sightings;
@@ -40,7 +30,7 @@ bool has_seen_enough(const SoFar& so_far, double budget) {
   return (saves >= kWantedSaves && share > 1.0 / 150 && seen.steps > (is_covered ? kShortRun : kLongRun)) ||
          (saves >= 3 && share > (is_covered ? 1.0 / 60 : 1.0 / 30)) || (saves >= 2 && share > 1.0 / 10) ||
          so_far.seconds > budget / 3 ||
-         (so_far.seconds > budget / 30 && !seen.had_torch && saving_loop(seen));
+         (so_far.seconds > budget / 30 && !seen.had_torch && find_step_lines(seen));
 }
 
 // The innermost folder that existed, since one that a run makes may have another name in the next run.
@@ -129,13 +119,16 @@ class Observer {
 
   Observed observe() {
     Observed observed = watch();
-    if (observed.series.empty() && observed.ended_by_itself && !saving_loop(observed.sightings)) {
+    if (observed.series.empty() && observed.ended_by_itself && !find_step_lines(observed.sightings)) {
       for (const std::string& suspect : suspects_of_stopping(discovered_, observed)) {
-        if (observed.series.empty() && !saving_loop(observed.sightings)) try_hiding({suspect}, observed);
+        if (observed.series.empty() && !find_step_lines(observed.sightings)) try_hiding({suspect}, observed);
       }
     }
-    discovered_.step_line = saving_loop(observed.sightings);
-    if (discovered_.step_line) observed = watch();
+    if (const std::optional<StepLines> lines = find_step_lines(observed.sightings)) {
+      discovered_.step_line = lines->place;
+      discovered_.line_after_save = lines->after_save;
+      observed = watch();
+    }
     end_before_a_cleanup(observed);
 
     // With an old checkpoint out of sight, a run may write what it did not before, such as a new best.
@@ -181,7 +174,7 @@ class Observer {
     const Words before = discovered_.hide;
     discovered_.hide.insert(discovered_.hide.end(), patterns.begin(), patterns.end());
     Observed again = watch();
-    const bool trains = !again.series.empty() || saving_loop(again.sightings) ||
+    const bool trains = !again.series.empty() || find_step_lines(again.sightings) ||
                         again.sightings.steps > observed.sightings.steps;
     if (trains) observed = std::move(again);
     if (!trains) discovered_.hide = before;
@@ -264,6 +257,25 @@ std::int64_t total_for(const Observed& observed, const Series& series) {
   return saves.size() > 1 ? *saves.rbegin() : seen.steps;
 }
 
+void note_saves(Discovered& discovered, const Observed& observed, const Series& series) {
+  discovered.saves.clear();
+  discovered.later_saves.clear();
+  discovered.another_digit.reset();
+  for (const auto& [step, path] : series.saves) {
+    if (step <= discovered.total) {
+      discovered.saves.insert(step);
+    } else if (observed.run.exit.succeeded()) {
+      discovered.later_saves.insert(step);
+    }
+    if (!discovered.another_digit && path.native().size() > series.saves.begin()->second.native().size())
+      discovered.another_digit = step;
+  }
+  discovered.shows_its_end =
+      observed.run.trace || std::ranges::any_of(observed.series, [&](const Series& each) {
+        return each.saves.size() == 1 && each.saves.contains(discovered.total);
+      });
+}
+
 void note_logs(Discovered& discovered, const Observed& observed) {
   std::set<fs::path> logs;
   for (const SeenWrite& write : observed.sightings.writes) {
@@ -284,10 +296,7 @@ void choose_checkpoint(Discovered& discovered, const Observed& observed, const S
   discovered.out = output_folder(discovered, series);
   discovered.checkpoint = pattern_of(series, discovered.out, other_runs);
   if (discovered.stop_at_total) discovered.total = total_for(observed, series);
-  discovered.saves.clear();
-  for (const auto& [step, path] : series.saves) {
-    if (step <= discovered.total) discovered.saves.insert(step);
-  }
+  note_saves(discovered, observed, series);
   const std::set<std::int64_t>& ends = observed.sightings.epoch_ends;
   discovered.epoch_ends = {ends.begin(), ends.upper_bound(discovered.total)};
 

@@ -4,6 +4,7 @@
 
 #include "harness/discover/observation.h"
 #include "harness/discover/resume_candidates.h"
+#include "harness/discover/step_lines.h"
 #include "harness/launch/log.h"
 
 namespace ckptcheck {
@@ -193,7 +194,7 @@ class Search {
               fmt::format("The command {} when it was run a second time.", parent.run.exit.text()),
               "Read the log for what it needs that the first run used up.", &parent.run);
     }
-    if (parents_.empty()) seeds_itself_ = seeds_itself(observed_.run, parent.run);
+    if (parents_.empty() && parent.run.updates() > 0) seeds_itself_ = seeds_itself(observed_.run, parent.run);
     return parents_.emplace(key, std::move(parent)).first->second;
   }
 
@@ -287,6 +288,8 @@ class Search {
     hide_outputs(discovered_, observed_);
     discovered_.resume = best_->way;
     discovered_.seeds_itself = seeds_itself_;
+    discovered_.saves_before_its_step =
+        begins_one_step_early(best_->trial.sightings, observed_.sightings, best_->cut);
   }
 
   [[noreturn]] void fail() const {
@@ -321,7 +324,7 @@ class Search {
   Trials& trials_;
   std::map<std::pair<std::int64_t, fs::path>, Observed> parents_;  // by their cuts and their output folders
   std::vector<Series> of_second_run_;
-  bool seeds_itself_ = false;
+  std::optional<bool> seeds_itself_;
   std::optional<Outcome> best_;
 };
 

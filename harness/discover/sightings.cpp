@@ -79,6 +79,7 @@ void Sightings::add(const Node& event) {
     had_torch = had_torch || event.flag_at("has_torch");
     writes.push_back({kind == "link" ? kLink : (kind == "append" ? kAppend : kWrite), event.at("path").text(),
                       steps, event.texts_at("loops")});
+    if (const auto line = event.find("after_save")) writes.back().after_save = line->text();
   }
 }
 

@@ -30,7 +30,10 @@ struct SeenWrite {
   Kind kind = Kind::kWrite;
   fs::path path;          // absolute, after any rename in the same step
   std::int64_t step = 0;  // the updates that came before it
-  Words loops;            // around it, from the outermost, if no step had been seen
+  // If no step had been seen: the first lines of the loops around it, from the outermost to the last that
+  // trains.
+  Words loops;
+  std::optional<std::string> after_save;  // the next line of that one, if most of its body comes after
   bool was_renamed = false;
 };
 

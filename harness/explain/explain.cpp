@@ -1,6 +1,7 @@
 #include "harness/explain/explain.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "harness/compare/component.h"
 #include "harness/explain/culprit_findings.h"
@@ -10,6 +11,7 @@
 #include "harness/explain/root_cause.h"
 #include "harness/explain/save_side_effects.h"
 #include "harness/explain/upgrade_findings.h"
+#include "harness/judge/steps.h"
 
 namespace ckptcheck {
 namespace {
@@ -65,6 +67,25 @@ Finding about_steps(std::string message, const Record& run) {
           .remedy = std::string(remedy_for_losing(kStep)),
           .step = run.start,
           .component = kStep};
+}
+
+// All that such a run seems to have lost follows from this.
+std::optional<Finding> sorted_as_text(const Trial& trial) {
+  for (std::size_t i = 1; i < trial.runs.size() && trial.question == Question::kContinues; ++i) {
+    const Record& run = *trial.runs[i];
+    const Record& parent = *trial.runs[i - 1];
+    const std::optional<std::string> taken = other_save_taken(run, parent);
+    const std::string last = parent.last_save.value_or("");
+    if (!taken || *taken < last || ::strverscmp(taken->c_str(), last.c_str()) > 0) continue;
+    Finding finding = about_steps(
+        fmt::format("Run \"{}\" was to resume from {}, but read the older {}, whose name sorts last as text.",
+                    run.name, last, *taken),
+        run);
+    finding.remedy =
+        "Choose the newest checkpoint by its number, or pad the numbers in the names with zeros.";
+    return finding;
+  }
+  return std::nullopt;
 }
 
 Finding before_cut(const Ground& ground, const Record& first, const Record& control) {
@@ -262,6 +283,8 @@ void mark_symptoms(Findings& findings) {
 }  // namespace
 
 Findings explain(const Judgement& judgement, const Trial& trial) {
+  if (const auto finding = judgement.status() == Status::kFail ? sorted_as_text(trial) : std::nullopt)
+    return {*finding};
   Findings findings;
   for (const Ground& ground : judgement.grounds) {
     for (Finding& finding : findings_for(ground, judgement, trial))

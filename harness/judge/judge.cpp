@@ -68,7 +68,7 @@ class Hearing {
   std::optional<Request> conclude_experiment() {
     if (const auto step = blown_up_at(control_)) {
       grounds_.push_back({.kind = Kind::kNotFinite, .step = *step});
-    } else if (!files_->has_last_checkpoint() && !shares_a_loss(trial_)) {
+    } else if (!files_->has_last_checkpoint() && !files_->has_final_export() && !shares_a_loss(trial_)) {
       grounds_.push_back({.kind = Kind::kNothingToCompare, .run = last_});
     }
     return std::nullopt;
@@ -305,6 +305,7 @@ class Hearing {
   std::optional<Request> conclude_logs() {
     const Record& last = trial_.last();
     const auto [resumption, run] = resumption_in_logs(trial_, tolerance_);
+    const bool has_export = files_->has_final_export();
     if (resumption == Resumption::kRepeatedSteps) {
       grounds_.push_back(wrong_logged_steps(trial_).value_or(Ground{.kind = Kind::kRetrains, .run = run}));
     } else if (const auto step = blown_up_at(control_)) {
@@ -317,9 +318,9 @@ class Hearing {
       grounds_.push_back({.kind = Kind::kNotSaved, .run = last_});
     } else if (!files_->obstacles().empty()) {
       append(grounds_, files_->obstacles());
-    } else if (!files_->has_last_checkpoint() || (!last.last_save && last.steps() > 0)) {
+    } else if (!has_export && (!files_->has_last_checkpoint() || (!last.last_save && last.steps() > 0))) {
       grounds_.push_back({.kind = Kind::kNothingToCompare, .run = last_});
-    } else if (last.steps() > 0 && !files_->witness_training() && !shares_a_loss(trial_)) {
+    } else if (last.steps() > 0 && !has_export && !files_->witness_training() && !shares_a_loss(trial_)) {
       grounds_.push_back(unobserved_ground(fmt::format(
           "Run \"{}\" wrote no trace, logs no loss, and saves no tensor that could show how it trained.",
           last.name)));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/judge/steps.h"
+
 namespace ckptcheck {
 namespace {
 
@@ -109,6 +111,8 @@ std::pair<Resumption, std::size_t> resumption_in_logs(const Trial& trial, const 
   for (std::size_t index = 1; index < trial.runs.size(); ++index) {
     const Record& run = *trial.runs[index];
     if (run.counted_steps == trial.whole().counted_steps && run.counted_steps > run.steps())
+      return {Resumption::kRepeatedSteps, index};
+    if (run.counted_steps > run.steps() && other_save_taken(run, *trial.runs[index - 1]))
       return {Resumption::kRepeatedSteps, index};
     if (run.counted_steps == run.steps() || (run.was_ended && trial.last().counted_steps)) continue;
     const auto first = usual.upper_bound(0);

@@ -33,6 +33,8 @@ class StateFiles {
   // Whether the last checkpoints hold finite floats that moved since the cut, and that nothing has excused.
   // Only then do they show whether training went the same way.
   bool witness_training() const;
+  // Whether both runs exported finite weights after their last step, which then show how they ended.
+  bool has_final_export() const { return has_final_export_; }
   // The step that they are of, as far as their name or their counters tell.
   std::int64_t saved_step() const { return saved_step_; }
 
@@ -115,7 +117,7 @@ class StateFiles {
   std::set<std::string> beyond_noise_;
   double noise_by_size_ = 0x1p-23;
   Grounds obstacles_;
-  bool has_last_checkpoint_ = false;
+  bool has_last_checkpoint_ = false, has_final_export_ = false;
   std::int64_t saved_step_;
   std::map<std::string, int> trained_;  // those floats' keys, and how many each counts for
 };

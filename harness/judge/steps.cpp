@@ -42,4 +42,13 @@ std::string show_update(const Lineage& runs, std::int64_t update) {
   return step == update ? fmt::format("step {}", step) : fmt::format("update {} (step {})", update, step);
 }
 
+std::optional<std::string> other_save_taken(const Record& run, const Record& parent) {
+  const auto last = run.files.find(parent.last_save.value_or(""));
+  if (last == run.files.end() || last->second.was_read) return std::nullopt;
+  for (const auto& [path, file] : run.files) {
+    if (file.is_checkpoint && file.was_read) return path;
+  }
+  return std::nullopt;
+}
+
 }  // namespace ckptcheck

@@ -21,4 +21,7 @@ std::int64_t step_of(const Lineage& runs, std::int64_t update);
 // "step 8", or "update 15 (step 8)".
 std::string show_update(const Lineage& runs, std::int64_t update);
 
+// The checkpoint that a resumed run read, if it passed over the one that its parent saved last.
+std::optional<std::string> other_save_taken(const Record& run, const Record& parent);
+
 }  // namespace ckptcheck

@@ -1,5 +1,7 @@
 #include "harness/launch/trainer_file.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 
 #include "harness/compare/compare.h"
@@ -103,9 +105,9 @@ void read_steering(const Node& root, TrainerFile& trainer) {
   trainer.stop_at_total = root.flag_at("stop_at_total");
   if (const auto line = root.find("step_line")) {
     const std::string text = line->text();
-    const std::size_t colon = text.rfind(':');
-    if (colon == std::string::npos || !is_digits(text.substr(colon + 1)) || text.size() - colon > 9)
-      line->fail("must be a file and a line, such as \"train.py:42\"");
+    static const RE2 kPlace(R"((?s).*:\d{1,8}(,\d{1,8})*)", RE2::Latin1);
+    if (!RE2::FullMatch(text, kPlace))
+      line->fail("must be a file and a line, such as \"train.py:42\", or \"train.py:42,57\" for two loops");
     trainer.step_line = (fs::weakly_canonical(trainer.folder()) / text).lexically_normal();
   }
   for (const char* key : {"inject_seed", "stop_at_total", "step_line"}) {

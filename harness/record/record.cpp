@@ -21,6 +21,15 @@ std::vector<const Trace*> Record::ranks() const {
   return all;
 }
 
+std::optional<std::int64_t> Record::steps_after_writing(const std::string& path) const {
+  if (!counted_steps || censuses.empty()) return std::nullopt;
+  std::optional<std::int64_t> last;
+  for (const Node& write : Node(censuses.front()->notes, "the probe's notes").fields_at("steps_at_writes")) {
+    if (is_inside(write.key(), path)) last = std::max(write.integer(0), last.value_or(0));
+  }
+  return last ? std::optional(*counted_steps - *last) : std::nullopt;
+}
+
 std::set<std::int64_t> steps_of(const std::vector<LoggedLoss>& losses) {
   std::set<std::int64_t> steps;
   for (const LoggedLoss& each : losses) steps.insert(each.step);

@@ -91,6 +91,8 @@ struct Record {
   bool is_on_a_device() const { return trace && !trace->backend.empty() && trace->backend != "cpu"; }
   std::int64_t updates() const { return trace ? std::ssize(trace->steps) : 0; }
   std::vector<const Trace*> ranks() const;
+  // The counted steps that came after its last write of this file, or in this folder.
+  std::optional<std::int64_t> steps_after_writing(const std::string& path) const;
 };
 
 // Runs that resume each other, earliest first.

@@ -36,6 +36,11 @@ std::string saves_text(const Discovered& discovered) {
                          : fmt::format("after step{} {}", steps.size() > 1 ? "s" : "", join_some(steps, 4)));
 }
 
+std::string seeds_text(const Discovered& discovered) {
+  if (!discovered.seeds_itself) return "";
+  return *discovered.seeds_itself ? "itself" : "not its training, so the check gives it a seed";
+}
+
 std::string cause_text(const Cause& cause) {
   Finding finding = *cause.finding;
   finding.place = {};
@@ -80,7 +85,7 @@ Value to_value(const Discovered& discovered) {
   if (discovered.step_line) value["step_line"] = discovered.short_path(*discovered.step_line);
   if (discovered.resume) {
     value["resume"] = discovered.resume->shown;
-    value["seeds_itself"] = discovered.seeds_itself;
+    value["seeds_itself"] = discovered.seeds_itself ? Value(*discovered.seeds_itself) : Value();
   }
   Value::List tried;
   for (const Attempt& each : discovered.tried)
@@ -97,9 +102,7 @@ std::string discovered_text(const Discovered& discovered) {
                      labelled("also saves", join_some(short_paths(discovered, discovered.other_state))) +
                      labelled("logs", join_some(short_paths(discovered, discovered.logs), 2));
   if (discovered.resume) {
-    return text +
-           labelled("seeds",
-                    discovered.seeds_itself ? "itself" : "not its training, so the check gives it a seed") +
+    return text + labelled("seeds", seeds_text(discovered)) +
            labelled("resumes", "with " + discovered.resume->shown) +
            labelled("handles", discovered.signal.empty() ? "" : "SIG" + discovered.signal) + "\n";
   }
@@ -125,15 +128,21 @@ Words not_covered(const Discovered& discovered, const Cuts& cuts, const SuiteRes
     has_crashes = has_crashes || result.spec->sweeps;
   }
   std::set<std::int64_t> untried(discovered.saves.begin(), discovered.saves.lower_bound(discovered.total));
+  std::int64_t farthest = discovered.total;
   for (const Cut& cut : cuts.chosen) {
     for (const std::int64_t step : cut.steps) untried.erase(step);
+    farthest = std::max(farthest, cut.total.value_or(0));
   }
   if (!untried.empty())
-    sentences.push_back(fmt::format("A cut at {} of the {} saves.", untried.size(), discovered.saves.size()));
+    sentences.push_back(
+        fmt::format("A cut at {} of the {} saves{}.", untried.size(), discovered.saves.size(),
+                    farthest > discovered.total
+                        ? fmt::format(" up to step {}, and at all later ones but one", discovered.total)
+                        : ""));
   if (discovered.stop_at_total)
     sentences.push_back(fmt::format(
         "Cuts after step {}, where the check ended the run, and whether a resumed run ends as it should.",
-        discovered.total));
+        farthest));
   for (const std::string& pattern : discovered.other_state) {
     if (!is_inside(pattern, discovered.out))
       sentences.push_back(fmt::format("What it saves as {}, outside the folder of its checkpoint.",

@@ -17,7 +17,7 @@ std::string tested_value(const MovedCut& cut) { return fmt::format("{}{}", cut.e
 
 // Metrics alone place a save only if they have every step, and a resume has shown which came next.
 bool shows_its_cut(const RunResult& run, const RunResult* resumed) {
-  return !run.was_ended || run.saved->step || run.trace || (resumed != nullptr && resumed->counted_steps) ||
+  return !run.was_ended || run.saved->step || run.trace ||
          (resumed != nullptr && resumed->logs_every_step && !resumed->metrics.empty());
 }
 
@@ -69,7 +69,7 @@ MovedCuts find_moved_cuts(const Plan& plan, const std::map<RunId, const RunResul
                  .named = spec.stop->text(),
                  .asked_step = plan.runs[id].stop,
                  .step = fell_back ? run->saved->step.value() : run->stop,
-                 .exact = shows_its_cut(*run, resumed)};
+                 .exact = trainer.step_line || shows_its_cut(*run, resumed)};
     if (cut.exact && trainer.steps_per_epoch) cut.ends_epoch = cut.step % *trainer.steps_per_epoch == 0;
     if (cut.step != cut.asked_step || !cut.exact) cuts.push_back(std::move(cut));
   }

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .adapter import Adapter, Shown
-from .lines import Lines
+from .lines import Line, Lines
 from .output import Table
 from .thresholds import Looks
 
@@ -22,6 +23,7 @@ class Run:
     total: int
     updates: int = 0  # since the first run of the chain began
     pending: int = 0  # backward passes since the last update
+    steps_begun: Counter[Line] = field(default_factory=Counter)  # at each step line, in this process
     has_read: bool = False  # a file in the output folder
     looks: Looks = field(default_factory=list)
     at_cuts: dict[str, dict[str, Shown]] = field(default_factory=dict)  # by the name of the look

@@ -40,19 +40,25 @@ def loops_around(frame: FrameType) -> list[Loop]:
     return loops_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
 
 
+def nodes_around(file: str, line: int) -> list[ast.AST]:
+    """Within the line's own function, from the outermost."""
+    nodes: list[ast.AST] = []
+    node: Any = tree_of(file)
+    while node is not None:
+        nodes = [] if isinstance(node, (ast.FunctionDef, ast.Lambda)) else [*nodes, node]
+        spans = (each for each in ast.iter_child_nodes(node) if hasattr(each, "end_lineno"))
+        node = next((each for each in spans if each.lineno <= line <= each.end_lineno), None)  # type: ignore[attr-defined]
+    return nodes
+
+
 @functools.lru_cache(maxsize=4096)
 def loops_at(file: str, function: str, line: int) -> list[Loop]:
     loops: list[Loop] = []
-    node: Any = tree_of(file)
-    while node is not None:
-        if isinstance(node, (ast.FunctionDef, ast.Lambda)):
-            loops = []
+    for node in nodes_around(file, line):
         if isinstance(node, (ast.For, ast.While)):
             names = ast.walk(node.target) if isinstance(node, ast.For) else ()
             targets = tuple(each.id for each in names if isinstance(each, ast.Name))
             loops.append(Loop(file, function, node.lineno, node.body[0].lineno, targets))
-        spans = (each for each in ast.iter_child_nodes(node) if hasattr(each, "end_lineno"))
-        node = next((each for each in spans if each.lineno <= line <= each.end_lineno), None)  # type: ignore[attr-defined]
     return loops
 
 

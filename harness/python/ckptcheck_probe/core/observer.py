@@ -63,8 +63,8 @@ class Observer:
         self.experiments: list[Experiment] = []
         with self.guarded():
             self.experiments = [make_experiment(self.run, each) for each in settings.experiments]
-            if settings.boundary:
-                self.run.lines.at(*settings.boundary, self.step_ended)
+            for line in settings.boundary or ():
+                self.run.lines.at(*line, self.step_ended)
         ending.census_actions.append(self.finish)
         ending.pause_actions.append(self.paused)
 
@@ -152,6 +152,8 @@ class Observer:
         self.trainer = self.trainer or os.getpid()
         if threading.current_thread() is threading.main_thread():  # another may write an older snapshot
             self.run.notes.setdefault("writes", {})[path] = [self.run.updates - self.first, self.run.pending]
+        if self.run.steps_begun:
+            self.run.notes.setdefault("steps_at_writes", {})[path] = sum(self.run.steps_begun.values())
         is_affordable = self.seconds_looking < 1 + (time.process_time() - self.began) / 10
         has_steps = self.has_optimizer or self.settings.boundary or self.settings.brief_after is not None
         if not self.census or has_steps:

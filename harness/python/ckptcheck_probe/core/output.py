@@ -40,7 +40,7 @@ class Settings:
     signal: Table | None = None  # its `phase`, the updates that it comes `after`, `twice` and `lost_rank`
     # Only experiments have these.
     experiments: list[Table] = field(default_factory=list)
-    boundary: tuple[str, str, int] | None = None  # the file, function and line that end a step
+    boundary: list[tuple[str, str, int]] | None = None  # each file, function and line that end a step
     brief_after: int | None = None  # so many updates, the trace has only the losses and the weights
     finds_thresholds: bool = False
     compile_cache: str = ""  # a folder that they share

@@ -6,13 +6,14 @@ import ast
 import dataclasses
 import time
 from collections import Counter
+from collections.abc import Iterable
 from types import FrameType
 
 from .adapter import Shown
 from .census import GENERATORS
 from .experiment import Experiment, Run
 from .frames import is_users
-from .lines import Line, Loop, loops_around, running_loops
+from .lines import Line, Loop, loops_around, loops_at, running_loops
 from .output import Table
 from .source import Source, is_test, names_in
 from .thresholds import variable_in
@@ -79,15 +80,29 @@ class Survey(Experiment):
     def on_undo(self) -> None:
         self.loops = []
 
-    def boundary(self) -> list[object] | None:
+    def last_line(self, lines: Iterable[Line], steps: int) -> list[object] | None:
         """Of the lines that ran once in each step, the last one in the loop that took the longest."""
-        once = {line: self.seen[line] for line in self.in_loop if self.counts[line] == self.run.total}
+        once = {line: self.seen[line] for line in lines if self.counts[line] == steps}
         longest = max((last - first for _, first, last in once.values()), default=0)
         timed = [(first, line) for line, (_, first, last) in once.items() if last - first >= longest / 2]
         if not timed:
             return None
         line = max(timed)[1]
         return [line[0], once[line][0], line[1]]
+
+    def boundary(self) -> list[list[object]] | None:
+        """One line for each loop that trains. Several are known only from their step lines."""
+        if len(self.run.steps_begun) < 2:
+            ends = [self.last_line(self.in_loop, self.run.total)]
+        else:
+            loops = {line: loops_at(line[0], self.seen[line][0], line[1]) for line in self.in_loop}
+            ends = []
+            for line, steps in self.run.steps_begun.items():
+                around = {
+                    each for each in loops_at(line[0], self.seen[line][0], line[1]) if each.header != line[1]
+                }
+                ends.append(self.last_line((each for each in loops if around <= set(loops[each])), steps))
+        return [each for each in ends if each] if all(ends) else None
 
     def about(self, path: str, source: Source, moving: set[str]) -> Table:
         """`waits` has the reads that a changing value may yet let run, and `tests` what decides that."""

@@ -11,8 +11,7 @@ from typing import Any
 from ..boot.file_events import path_listeners, real_name
 from ..boot.imports import is_bytecode
 from ..boot.ownership import is_installed
-from ..core.frames import is_users, running_frames
-from ..core.lines import loops_around
+from .saving_loops import enclosing_loops
 from .sightings import Sightings
 
 MOST_READS = 500
@@ -38,7 +37,7 @@ class Files:
         if name == self.sightings.path or not self.is_of_interest(path := real_name(name)):
             return
         if kind != "read":
-            self.write(kind, path=path, **({} if self.sightings.is_training else enclosing_loop()))
+            self.write(kind, path=path, **({} if self.sightings.is_training else enclosing_loops()))
         elif path not in self.read and not path.endswith(".py") and os.path.isfile(path):
             self.read.add(path)
             self.sightings.read(os.path.realpath(path))
@@ -58,14 +57,6 @@ class Files:
             source, path = (real_name(os.fsdecode(each)) for each in arguments[:2])
             if self.is_of_interest(path):
                 self.write("rename" if event == "os.rename" else "link", path=path, source=source)
-
-
-def enclosing_loop() -> dict[str, object]:
-    """A script without an optimizer has its steps counted at the first line of the loop that saves."""
-    loops = [
-        loop for each in running_frames() if is_users(each.f_code.co_filename) for loop in loops_around(each)
-    ]
-    return {"loops": [f"{loop.file}:{loop.body}" for loop in loops], "has_torch": "torch" in sys.modules}
 
 
 def watch_all_files(sightings: Sightings, on_read: Callable[[str], None]) -> None:

@@ -1,0 +1,73 @@
+"""Where to count the steps of a script with no optimizer: in the innermost loop that trains and saves."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+import sys
+from dataclasses import dataclass
+
+from ..core.frames import is_users, running_frames
+from ..core.lines import nodes_around, tree_of
+
+SAVING = re.compile(r"save|checkpoint|dump|write|persist", re.IGNORECASE)
+TRAINING = re.compile(r"fit|step|update|train|learn|epoch", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class SavingLoop:
+    first: str  # "FILE:LINE", with which each step begins
+    after_save: str | None  # the same, if the save comes before most of the step
+    trains: bool  # and does not only go through the parts of a save, or try it again
+
+
+def may_train(node: ast.AST, own_functions: set[str]) -> bool:
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        return not SAVING.search(name) and (name in own_functions or TRAINING.search(name) is not None)
+    if isinstance(node, ast.Assign):
+        read = {ast.unparse(each) for each in ast.walk(node.value) if isinstance(each, ast.expr)}
+        return isinstance(node.value, ast.BinOp) and any(ast.unparse(each) in read for each in node.targets)
+    return isinstance(node, (ast.AugAssign, ast.For, ast.While))
+
+
+def skips_old_steps(statement: ast.stmt) -> bool:
+    """As `if step < start: continue` does."""
+    if not isinstance(statement, ast.If) or not isinstance(statement.body[-1], ast.Continue):
+        return False
+    return any(isinstance(each, (ast.Lt, ast.LtE, ast.Gt, ast.GtE)) for each in ast.walk(statement.test))
+
+
+def lines_in(statements: list[ast.stmt]) -> int:
+    return sum((each.end_lineno or each.lineno) - each.lineno + 1 for each in statements)
+
+
+@functools.lru_cache(maxsize=1024)
+def saving_loops_at(file: str, function: str, line: int) -> list[SavingLoop]:
+    own_functions = {each.name for each in ast.walk(tree_of(file)) if isinstance(each, ast.FunctionDef)}
+    loops = []
+    for body in (each.body for each in nodes_around(file, line) if isinstance(each, (ast.For, ast.While))):
+        save = max((index for index, each in enumerate(body) if each.lineno <= line), default=0)
+        guards = [i + 1 for i in range(min(save, len(body) // 2)) if skips_old_steps(body[i])]
+        start = max(guards, default=0)
+        before, after = body[start:save], body[save + 1 :]
+        is_early = lines_in(after) > lines_in(before)
+        trains = (SAVING.search(function) is None or TRAINING.search(function) is not None) and any(
+            may_train(node, own_functions) for each in before + after for node in ast.walk(each)
+        )
+        after_save = f"{file}:{after[0].lineno}" if is_early else None
+        loops.append(SavingLoop(f"{file}:{body[start].lineno}", after_save, trains))
+    return loops
+
+
+def enclosing_loops() -> dict[str, object]:
+    """Those around a write, from the outermost to the one whose steps are to be counted."""
+    frames = [each for each in running_frames() if is_users(each.f_code.co_filename)]
+    loops = [
+        loop for f in frames for loop in saving_loops_at(f.f_code.co_filename, f.f_code.co_name, f.f_lineno)
+    ]
+    while len(loops) > 1 and not loops[-1].trains:
+        loops.pop()
+    fields: dict[str, object] = {"loops": [each.first for each in loops], "has_torch": "torch" in sys.modules}
+    return {**fields, "after_save": loops[-1].after_save} if loops and loops[-1].after_save else fields
