@@ -128,7 +128,7 @@ class Track {
     if (b.counter->pace == Pace::kExact && b.counter->behind == 0) return missed > skipped;
     const double rounding = rate_ == std::round(rate_) && clock_.unit == Clock::Unit::kEpoch ? 0 : 1;
     return is_on_line(a, rate_) && b.count <= fresh * (1 + 1e-9) && missed > skipped + rounding &&
-           b.counter->is_usual();
+           b.counter->is_count_of_most();
   }
 
   // One of two optimizers may rest, and a scheduler may serve only the warm-up.

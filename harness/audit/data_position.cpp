@@ -54,13 +54,11 @@ class Position {
       sign.needs_only_a_restart = true;
     }
     if (a.epoch && b.epoch && std::floor(*b.epoch) != std::floor(*a.epoch)) return std::nullopt;
-    if (!is_total_ && has_another_risen(a, b)) return std::nullopt;
+    if (!is_total_ && has_another_risen(i)) return std::nullopt;
     if (a.epoch && b.epoch)
       return may_be_an_epochs_end(i - 1) && !repeats_earlier(i) ? std::nullopt : std::optional(sign);
     // Without an epoch, only a position that began again exactly at the checkpoint stands out from a wrap.
-    const double rate = values_[i - 1] / clock_.times[i - 1];
-    const bool began_at_a_save =
-        is_proportional(i - 1) && nearly_equal(values_[i], rate * (clock_.times[i] - clock_.times[i - 1]));
+    const bool began_at_a_save = began_again(i);
     if (began_at_a_save && *std::ranges::max_element(values_) > values_[i - 1]) return sign;
     if (setbacks_ > 1 || (!began_at_a_save && !is_total_)) return std::nullopt;
     if (!began_at_a_save || !is_total_ || values_.size() == 2) {
@@ -102,13 +100,21 @@ class Position {
         });
   }
 
-  // Such as the number of a shard. A total rises whatever the loader does, and so explains no fall.
-  bool has_another_risen(const Snapshot& a, const Snapshot& b) const {
-    const bool has_fallen = b.positions.at(key_) < a.positions.at(key_);
-    return std::ranges::any_of(b.positions, [&](const auto& each) {
-      const auto before = a.positions.find(each.first);
-      return before != a.positions.end() && each.second > before->second &&
-             (!has_fallen || counts_shards(each.first) || !is_named_as_a_total(each.first));
+  // Whether it has come as far as it would if it had started from 0 at the checkpoint before.
+  bool began_again(std::size_t i) const {
+    const double rate = values_[i - 1] / clock_.times[i - 1];
+    return is_proportional(i - 1) && nearly_equal(values_[i], rate * (clock_.times[i] - clock_.times[i - 1]));
+  }
+
+  // Such as the number of a shard. A total rises whatever the loader does, so it explains only what may be a
+  // wrap.
+  bool has_another_risen(std::size_t i) const {
+    const auto& earlier = snapshots_[i - 1].positions;
+    const bool may_wrap = values_[i] == values_[i - 1] || !began_again(i);
+    return std::ranges::any_of(snapshots_[i].positions, [&](const auto& each) {
+      const auto before = earlier.find(each.first);
+      return before != earlier.end() && each.second > before->second &&
+             (may_wrap || counts_shards(each.first) || !is_named_as_a_total(each.first));
     });
   }
 

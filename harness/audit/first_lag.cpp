@@ -32,7 +32,7 @@ bool counts_every_nth_step(const Snapshot& snapshot, const Counter& counter, dou
 }
 
 bool can_be_judged(const Snapshot& snapshot, const Counter& counter) {
-  return counter.component != kEma && counter.count > 0 && counter.is_usual() &&
+  return counter.component != kEma && counter.count > 0 && counter.is_count_of_most() &&
          (counter.component != kOptimizer || has_one_optimizer(snapshot));
 }
 

@@ -24,7 +24,7 @@ struct Counter {
   std::optional<std::int64_t> calls;  // of a scheduler: how often Lightning has stepped it
   bool is_lambda = false;             // a scheduler that a script can rebuild with an offset
 
-  bool is_usual() const { return 2 * behind < parameters || behind == 0; }  // most parameters have `count`
+  bool is_count_of_most() const { return 2 * behind < parameters || behind == 0; }  // of its parameters
 };
 
 struct LossScaler {

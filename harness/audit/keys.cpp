@@ -158,7 +158,7 @@ class KeyReader {
     static const RE2 kStep(
         R"(itr?|n_?iter|n_?steps?|(cur|curr|next|last|num|completed)_(step|iter|iteration)s?|(step|iter|update)s?_(count|num|done|idx)|(global|training)_?(step|iter))");
     static const RE2 kPosition(
-        R"(.*(cursor|consumed|yielded|seen).*|(.*_)?(pos|position|offset|shard|(shard|file|chunk|example)_(id|idx|index))|)"
+        R"(.*(cursor|consumed|yielded|seen).*|(.*_)?(pos|position|offset|shard|shard_id|(shard|file|chunk|example)_(idx|index))|)"
         R"((data|batch|sample|next|start|current)_(idx|index)|(batch|batches|step|steps)_in_epoch|total_(samples|tokens))");
     const re2::StringPiece piece(name.data(), name.size());
     const std::string_view inside = key.text.substr(file_of(key.text).size());

@@ -37,7 +37,7 @@ std::optional<std::size_t> first_of_an_earlier_attempt(const History& history) {
 Finding finding_of(const Sign& sign, const History& history) {
   const Snapshot* a = sign.before ? &history.snapshots[*sign.before] : nullptr;
   const Snapshot* b = sign.after ? &history.snapshots[*sign.after] : nullptr;
-  const std::string where = a == nullptr   ? "Before " + b->name
+  const std::string where = a == nullptr   ? "Before " + history.snapshots[sign.after.value()].name
                             : b == nullptr ? "After " + a->name
                                            : fmt::format("Between {} and {}", a->name, b->name);
   const auto path_of = [](const Snapshot* each) { return each != nullptr ? Value(each->path) : Value(); };

@@ -220,12 +220,15 @@ TEST(Rng, SeveralSetbacksAreASuspectUnlessTheyAreEven) {
   EXPECT_EQ(drawn({10, 20, 30, 5, 15, 25, 35, 9, 19}), "");
 }
 
-TEST(Data, OnlyAShardExplainsAFall) {
+TEST(Data, ATotalDoesNotExplainAPositionThatBeginsAgainAtASave) {
   const auto beside = [](const char* key, const std::vector<int>& values) {
     return verdict(with(epochs({0, 0, 0}, positions("cursor", {16, 32, 16})), values,
                         [&](Snapshot& snapshot, int value) { snapshot.positions[key] = value; }));
   };
   EXPECT_EQ(beside("tokens_seen", {100, 200, 300}), "FAIL data Between 8 and 12");
+  History wrapped = epochs({0, 0, 0}, positions("offset", {16, 32, 7}));
+  for (Snapshot& snapshot : wrapped.snapshots) snapshot.positions["tokens_seen"] = 4 * snapshot.step.value();
+  EXPECT_EQ(verdict(wrapped), "");
   EXPECT_EQ(beside("shard_idx", {1, 1, 2}), "");
   EXPECT_EQ(beside("shards_seen", {1, 1, 2}), "");
   EXPECT_EQ(verdict(epochs({0, 0, 0}, positions("shard_idx", {1, 1, 2}))), "");

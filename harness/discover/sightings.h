@@ -33,7 +33,7 @@ struct SeenWrite {
   // If no step had been seen: the first lines of the loops around it, from the outermost to the last that
   // trains.
   Words loops;
-  std::optional<std::string> after_save;  // the next line of that one, if most of its body comes after
+  std::optional<std::string> after_save;  // the next line of that one, if most of its training comes after
   bool was_renamed = false;
 };
 

@@ -122,7 +122,7 @@ Finding short_evaluation(const Ground& ground, const Record& run, const Record& 
 // A trainer with no trace shows only that it diverges.
 Finding untraced_divergence(const Ground& ground, const Record& run, const Record& control) {
   const bool by_loss = ground.kind == Kind::kLossDiverged;
-  return {
+  Finding finding{
       .code = "diverged",
       .message = fmt::format("Run \"{}\" resumed after step {} and {} run \"{}\" at step {}: {}.", run.name,
                              run.start, by_loss ? "diverges from" : "has another checkpoint than",
@@ -140,6 +140,12 @@ Finding untraced_divergence(const Ground& ground, const Record& run, const Recor
       .step = ground.step,
       .key = "loss",
       .component = kOther};
+  if (run.counted_steps && !run.was_ended && *run.counted_steps != run.steps()) {
+    finding.message +=
+        fmt::format(" It made {}, where {} remained.", counted(*run.counted_steps, "step"), run.steps());
+    finding.remedy.insert(0, fmt::format("{} ", remedy_for_losing(kStep)));
+  }
+  return finding;
 }
 
 Findings explain_diverged(const Ground& ground, const Judgement& judgement, const Trial& trial) {

@@ -1,7 +1,7 @@
 ckptcheck_library(judge
   SOURCES
     acquittal.cpp census_differences.cpp census_values.cpp chance.cpp
-    culprits.cpp divergence.cpp evaluations.cpp file_bounds.cpp file_noise.cpp file_pairs.cpp
+    culprits.cpp divergence.cpp evaluations.cpp file_bounds.cpp file_noise.cpp file_pairs.cpp final_export.cpp
     idle_generators.cpp impact.cpp investigation.cpp judge.cpp judgement.cpp late_effects.cpp launch.cpp live_state.cpp logs.cpp
     lost_state.cpp measured_noise.cpp noise.cpp noise_bounds.cpp
     ranks.cpp resharding.cpp restoration.cpp state_files.cpp steps.cpp suspects.cpp

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/formats/python_types.h"
+#include "harness/judge/final_export.h"
 #include "harness/tree/glob.h"
 
 // Pairing the files, and excusing what a declaration or the launch explains. file_noise.cpp weighs the rest.
@@ -62,41 +63,6 @@ std::set<std::string> other_bytes(const Contents& actual, const Contents& expect
   return keys;
 }
 
-// A float, or the first elements of a tensor of them.
-std::vector<double> floats_in(const Leaf& leaf) {
-  const auto* tensor = std::get_if<Tensor>(&leaf);
-  if (tensor == nullptr) {
-    const auto* number = std::get<Value>(leaf).as<double>();
-    return number != nullptr ? std::vector{*number} : std::vector<double>{};
-  }
-  if (!is_floating(tensor->dtype) || !tensor->has_values || !is_decodable(tensor->dtype)) return {};
-  Tensor start = *tensor;
-  start.shape = {static_cast<std::int64_t>(std::min<std::uint64_t>(tensor->elements(), 1024))};
-  return start.numbers();
-}
-
-bool is_a_final_export(const FilePair& pair, const Trial& trial, const Policy& policy) {
-  const RunFile& usual = trial.whole().files.at(pair.expected);
-  if (usual.is_checkpoint || !pair.actual || any_glob_matches(policy.ignore, pair.expected) ||
-      trial.whole().steps_after_writing(pair.expected) != 0 ||
-      trial.last().steps_after_writing(*pair.actual) != 0)
-    return false;
-  return std::ranges::any_of(usual.open({}).tree, [](const auto& entry) {
-    const std::vector<double> floats = floats_in(entry.second);
-    return floats.size() > 1 &&
-           std::ranges::all_of(floats, [](double number) { return std::isfinite(number); });
-  });
-}
-
-// A script that saves by the clock makes all its steps, and still saves after others than the control did.
-bool is_of_another_step(const FilePair& pair, const Trial& trial) {
-  const Record& last = trial.last();
-  const auto usual = trial.whole().steps_after_writing(pair.expected);
-  // An experiment makes the first run again, whose save may then fall elsewhere.
-  return usual && (last.counted_steps == last.steps() || trial.question == Question::kExperiment) &&
-         *usual != last.steps_after_writing(pair.actual.value()).value_or(last.steps());
-}
-
 }  // namespace
 
 std::string StateFiles::Compared::name_of(const std::string& key) const {
@@ -112,10 +78,10 @@ StateFiles::StateFiles(const Trial& trial, const Policy& policy, bool rates_agre
   if (trial.is_resharded()) per_rank_.emplace(trial, rates_agree);
   if (trial.question == Question::kAgrees || trial.last().stop != trial.whole().stop) return;
   const std::vector<FilePair> pairs = pair_files(trial);
-  has_final_export_ = std::ranges::any_of(
-      pairs, [&](const FilePair& pair) { return is_a_final_export(pair, trial, policy); });
+  has_final_export_ = ends_with_an_export(pairs, trial, policy);
   for (const FilePair& pair : pairs) {
-    if (pair.is_last_checkpoint && has_final_export_ && is_of_another_step(pair, trial)) {
+    if (pair.is_last_checkpoint && (has_final_export_ || trial.question == Question::kExperiment) &&
+        is_of_another_step(pair, trial)) {
       judgement_.unobserved.emplace("checkpoint");
     } else {
       add(pair);

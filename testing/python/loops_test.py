@@ -52,10 +52,15 @@ CACHE = """for part in range(20):
     np.save(f'out/part{part}.npy', np.ones(3))
 while step < args.epochs:
     train(); save()"""
-CLOCK = """def main():
+UNEVEN = """start, m = step, np.zeros(4)
+while step < args.epochs:
+    train()
+    if (step - start) % 5 == 3: save()"""
+CLOCK = """rate = 0.002
+def main():
     last = time.time()
     while step < args.epochs:
-        train(); time.sleep(0.002)
+        train(1); time.sleep(0.002)
         if time.time() - last > 0.015: save(); last = time.time()
 main()"""
 
@@ -92,7 +97,7 @@ def is_exact(project, cut):
                 (TWO_LOOPS.format("step == 4"), 12, 8, 12, "PASS"),
                 (TWO_LOOPS.format(True), 12, 8, 12, "FAIL"),
                 (CACHE, 12, 3, 12, "PASS"),
-                (CLOCK, 40, 3, 40, "PASS"),
+                (CLOCK, 60, 3, 60, "PASS"),
             ]
         ),
     ],
@@ -104,6 +109,26 @@ def test_the_steps_are_counted_and_cut_wherever_it_saves(project, loop, epochs, 
     report = project.check()
     assert (report["status"], report["discovered"]["total"]) == (status, steps)
     assert report["discovered"]["seeds_itself"] is None
+
+
+@FULL
+def test_a_resume_that_repeats_a_step_is_not_taken_for_one_that_saves_first(project):
+    head = "for turn in range(max(step - 1, 0), args.epochs):"
+    loop = "\n    ".join([head, "train()", "save()", "size = w @ w", "print(size)"])
+    write(project, loop)
+    assert not is_exact(project, 3)
+    report = project.check()
+    assert report["status"] == "FAIL"
+    assert "It made 2 steps, where 1 remained." in str(report["cases"])
+
+
+@FULL
+def test_a_constant_that_is_exported_at_the_end_does_not_stand_for_the_weights(project):
+    write(project, UNEVEN, 20)
+    assert not is_exact(project, 3)
+    script = project.folder / "train.py"
+    script.write_text(script.read_text().replace("final.npy', w", "final.npy', np.ones(4)"))
+    assert project.check()["status"] == "FAIL"
 
 
 @FULL

@@ -18,13 +18,13 @@ TRAINING = re.compile(r"fit|step|update|train|learn|epoch", re.IGNORECASE)
 @dataclass(frozen=True)
 class SavingLoop:
     first: str  # "FILE:LINE", with which each step begins
-    after_save: str | None  # the same, if the save comes before most of the step
+    after_save: str | None  # the same, if the save comes before most of the training
     trains: bool  # and does not only go through the parts of a save, or try it again
 
 
 def may_train(node: ast.AST, own_functions: set[str]) -> bool:
     if isinstance(node, ast.Call):
-        name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        name: str = getattr(node.func, "id", "") or getattr(node.func, "attr", "")
         return not SAVING.search(name) and (name in own_functions or TRAINING.search(name) is not None)
     if isinstance(node, ast.Assign):
         read = {ast.unparse(each) for each in ast.walk(node.value) if isinstance(each, ast.expr)}
@@ -39,8 +39,8 @@ def skips_old_steps(statement: ast.stmt) -> bool:
     return any(isinstance(each, (ast.Lt, ast.LtE, ast.Gt, ast.GtE)) for each in ast.walk(statement.test))
 
 
-def lines_in(statements: list[ast.stmt]) -> int:
-    return sum((each.end_lineno or each.lineno) - each.lineno + 1 for each in statements)
+def training_in(statements: list[ast.stmt], own_functions: set[str]) -> int:
+    return sum(may_train(node, own_functions) for each in statements for node in ast.walk(each))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,12 +51,10 @@ def saving_loops_at(file: str, function: str, line: int) -> list[SavingLoop]:
         save = max((index for index, each in enumerate(body) if each.lineno <= line), default=0)
         guards = [i + 1 for i in range(min(save, len(body) // 2)) if skips_old_steps(body[i])]
         start = max(guards, default=0)
-        before, after = body[start:save], body[save + 1 :]
-        is_early = lines_in(after) > lines_in(before)
-        trains = (SAVING.search(function) is None or TRAINING.search(function) is not None) and any(
-            may_train(node, own_functions) for each in before + after for node in ast.walk(each)
-        )
-        after_save = f"{file}:{after[0].lineno}" if is_early else None
+        before, after = (training_in(each, own_functions) for each in (body[start:save], body[save + 1 :]))
+        only_saves = SAVING.search(function) is not None and TRAINING.search(function) is None
+        trains = before + after > 0 and not only_saves
+        after_save = f"{file}:{body[save + 1].lineno}" if after > before else None
         loops.append(SavingLoop(f"{file}:{body[start].lineno}", after_save, trains))
     return loops
 
