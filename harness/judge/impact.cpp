@@ -13,8 +13,9 @@ using Kind = Ground::Kind;
 // A run that stops early does not tell how many steps its updates were.
 std::int64_t step_after(std::int64_t updates, const Trial& trial) {
   const Record& first = *trial.runs.front();
-  if (trial.runs.size() == 1 || first.updates() == 0) return updates;
-  return (updates * first.steps() + first.updates() - 1) / first.updates();
+  const std::int64_t made = first.updates();
+  if (trial.runs.size() == 1 || made == 0) return updates;
+  return (updates * first.steps() + made - 1) / made;
 }
 
 Impact stopping(const Trial& trial) {

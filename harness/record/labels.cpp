@@ -36,14 +36,15 @@ void label_generator(const Tree& tree, const std::string& key, const Leaf& leaf,
       if (tree.contains(holder + member)) labels[holder + member] = {Component::kRng, hash};
     }
   };
-  const auto* tensor = std::get_if<Tensor>(&leaf);
-  const std::string shape = tensor != nullptr && tensor->has_values && !tensor->opaque ? tensor->show() : "";
-  const bool is_cudas = shape == "U8[16]" && labels[key].component == Component::kRng;
-  if (shape == "U8[5056]" || is_cudas) mark("", hash_of(*tensor), {});
-  if (shape == "U32[624]" && key.ends_with("state/key"))
-    mark("state/key", hash_of(*tensor), {"state/pos", "has_gauss", "gauss"});
-  if (shape == "U32[624]" && key.ends_with("1")) mark("1", hash_of(*tensor), {"2", "3", "4"});
-  if (tensor != nullptr) return;
+  if (const auto* tensor = std::get_if<Tensor>(&leaf)) {
+    const std::string shape = tensor->has_values && !tensor->opaque ? tensor->show() : "";
+    const bool is_cudas = shape == "U8[16]" && labels[key].component == Component::kRng;
+    if (shape == "U8[5056]" || is_cudas) mark("", hash_of(*tensor), {});
+    if (shape == "U32[624]" && key.ends_with("state/key"))
+      mark("state/key", hash_of(*tensor), {"state/pos", "has_gauss", "gauss"});
+    if (shape == "U32[624]" && key.ends_with("1")) mark("1", hash_of(*tensor), {"2", "3", "4"});
+    return;
+  }
 
   const auto& value = std::get<Value>(leaf);
   if (key.ends_with("state/state") && tree.contains(key.substr(0, key.rfind('/')) + "/inc")) {
