@@ -9,8 +9,9 @@
 namespace ckptcheck {
 namespace {
 
+// `over` is 0 for the updates of a run that the probe could not follow.
 std::int64_t scaled_up(std::int64_t count, std::int64_t by, std::int64_t over) {
-  return (count * by + over - 1) / over;
+  return over == 0 ? count : (count * by + over - 1) / over;
 }
 
 std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
@@ -188,7 +189,7 @@ void Runs::count_updates(RunId run) {
   const RunPlan& plan = plans_[run];
   std::int64_t before = updates_before(run);
   if (result.updates() == plan.steps() && before == plan.start) return;
-  if (result.was_ended || plan.spec->continues_pin || plan.spec->longer_by > 0 ||
+  if (result.was_ended || plan.total == 0 || plan.spec->continues_pin || plan.spec->longer_by > 0 ||
       (plan.start == 0 && plan.stop == plan.total && result.updates() > 0)) {
     result.due_updates = result.updates();
     return;
