@@ -118,6 +118,17 @@ for index, each in enumerate(model.parameters()):
 
 
 @FULL
+def test_an_experiment_moves_the_counts_only_after_the_warm_up(project):
+    late = "if args.resume: saved = torch.load(args.resume)"
+    project.write(
+        resume=LOAD_IN_PLACE.format(early="", late=late, restores="args.resume"), steps=10**6
+    ).discover()
+    flags = ["--cuts", "9", "--only", "*compile=false", "--fast"]
+    done = project.call("run", "restart/cuts", *flags, "--trainer", project.folder.parent / "trainer.toml")
+    assert done.returncode == 0
+
+
+@FULL
 @pytest.mark.parametrize(
     ("when", "is_exact", "steps"), [("late", True, 12), ("early", False, 12), ("late", True, 10**6)]
 )

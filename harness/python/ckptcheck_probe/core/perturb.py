@@ -9,7 +9,7 @@ from typing import Any
 from .edits import Editor, gentle, wild
 from .experiment import Experiment, Run
 from .frames import running_frames, scopes_by_frame
-from .lines import loops_around
+from .lines import Watch, loops_around
 from .members import ABSENT
 
 
@@ -47,6 +47,8 @@ class Advance(Experiment):
         super().__init__(run)
         self.at, self.until, self.amounts = at, until, amounts
         self.has_added = False
+        self.moved: dict[str, Any] = {}  # the values that it has put
+        self.watches: list[Watch] = []
 
     def add(self, paths: list[str]) -> None:
         editor = Editor(self.run.adapters())
@@ -55,7 +57,19 @@ class Advance(Experiment):
         for path, (_, _, value) in found:
             if value is not ABSENT and value is not None:
                 with contextlib.suppress(TypeError, AttributeError):
-                    editor.put(path, value + self.amounts[path], lambda _: True)
+                    self.moved[path] = value + self.amounts[path]
+                    editor.put(path, self.moved[path], lambda _: True)
+
+    def on_undo(self) -> None:
+        """It took a warm-up for training. The script may have set its counts anew since."""
+        editor = Editor(self.run.adapters())
+        for path, moved in self.moved.items():
+            value: Any = editor.find(path)[2]
+            with contextlib.suppress(TypeError, AttributeError):
+                if abs(value - moved) < abs(self.amounts[path]) / 2:
+                    editor.put(path, value - self.amounts[path], lambda _: True)
+        self.run.lines.drop(*self.watches)
+        self.has_added, self.moved, self.watches = False, {}, []
 
     def on_update(self) -> None:
         if self.run.updates >= self.at and not self.has_added:
@@ -67,6 +81,6 @@ class Advance(Experiment):
                     paths = [path for name in loop.targets if (path := f"{scope}/{name}") in self.amounts]
                     if paths:
                         action = functools.partial(self.add, paths)
-                        self.run.lines.at(loop.file, loop.function, loop.body, action)
+                        self.watches.append(self.run.lines.at(loop.file, loop.function, loop.body, action))
         if self.run.updates >= self.until:
             self.run.end()
