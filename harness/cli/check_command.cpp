@@ -81,6 +81,7 @@ int check(const CheckArguments& arguments, Value& object) {
       cases.emplace_back(std::move(each)).is_generated = true;
     }
   };
+  discovery.setup.recurrence = recurrence_of(discovered, cuts);
   discovery.setup.guesses_signal = true;
   discovery.setup.sweeps.budget = kCrashStates;
   if (!discovered.signal.empty()) add_family("preempt");

@@ -1,6 +1,7 @@
 #include "harness/discover/cuts.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "harness/expect/expectations.h"
 
@@ -141,6 +142,23 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
        further_saves(saves, cuts.chosen, std::min(affordable, most - std::min(most, cuts.chosen.size()))))
     add(fmt::format("step_{}", step), step);
   return cuts;
+}
+
+std::optional<Recurrence> recurrence_of(const Discovered& discovered, const Cuts& cuts) {
+  if (!discovered.stop_at_total) return std::nullopt;
+  std::int64_t latest = 0;
+  for (const Cut& cut : std::span(cuts.chosen).first(cuts.of_a_kind)) {
+    if (cut.steps.size() == 1 && !cut.total) latest = std::max(latest, cut.steps.front());
+  }
+  const Steps saves(discovered.saves.begin(), discovered.saves.end());
+  std::set<std::int64_t> gaps;
+  for (std::size_t i = 1; i < saves.size(); ++i) gaps.insert(saves[i] - saves[i - 1]);
+  const std::int64_t interval = gaps.size() == 1 ? *gaps.begin() : 0;
+  const std::int64_t epoch = discovered.steps_per_epoch().value_or(0);
+  for (const std::int64_t period : {std::lcm(interval, epoch), interval, epoch}) {
+    if (period > 0 && 2 * period <= latest) return Recurrence{period, latest};
+  }
+  return std::nullopt;
 }
 
 Case case_of(const Cut& cut) {

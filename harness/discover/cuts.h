@@ -2,6 +2,7 @@
 
 #include "harness/case/case.h"
 #include "harness/discover/discovered.h"
+#include "harness/run/plan.h"
 
 namespace ckptcheck {
 
@@ -20,6 +21,9 @@ struct Cuts {
 };
 
 Cuts choose_cuts(const Discovered& discovered, std::size_t most);
+
+// Empty if the script was watched to its end, or if no chosen cut comes after two of its periods.
+std::optional<Recurrence> recurrence_of(const Discovered& discovered, const Cuts& cuts);
 
 Case case_of(const Cut& cut);
 

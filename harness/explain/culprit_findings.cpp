@@ -162,6 +162,18 @@ Finding explain_live_state(const Ground& ground, const Judgement& judgement, con
     const bool is_a_place = each.find(' ') < each.find('.');  // such as "other threads"
     unread.push_back(is_a_place ? each : "`" + each + "`");
   }
+  if (ground.kind == Ground::Kind::kUnproven && judgement.event) {
+    return {.code = "unproven",
+            .message =
+                fmt::format("The branch at {} is first taken near step {}, and changes {}. With the counts "
+                            "moved there and a cut after it, {}. A cut just before it is exact.",
+                            judgement.event->place(), judgement.event->step, join_some(names), ground.detail),
+            .why = "Moved counts may be in a state that no run reaches, and no experiment verified a cause.",
+            .remedy =
+                "Have a resume repeat what that branch does. To be sure, check again with the branch "
+                "moved to an early step.",
+            .key = judgement.suspects.front().variable()};
+  }
   if (ground.kind == Ground::Kind::kUnproven && names.empty()) {
     return {.code = "unproven",
             .message = fmt::format(
@@ -238,6 +250,11 @@ void add_culprits(Findings& findings, const Judgement& judgement, const Trial& t
                                   : fmt::format(" With it and {} restored, the resume is exact.",
                                                 causes.size() == 2 ? "the other cause" : "the other causes");
   for (Finding& each : causes) {
+    if (judgement.event)
+      each.message += fmt::format(
+          " That is for a cut after the branch at {}, which is first taken near step {}, and "
+          "which the runs reached with their counts moved forward.",
+          judgement.event->place(), judgement.event->step);
     each.message += verdict;
     each.is_verified = true;
     each.is_symptom = false;

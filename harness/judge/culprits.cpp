@@ -181,7 +181,9 @@ class Searcher {
 
 Found find_culprits(const Search& search, const Laboratory& laboratory, const Policy& policy,
                     const Value& versions) {
-  const ExperimentResult* listed = laboratory.run({Experiment::Kind::kResume});
+  const Experiment::HeadStart& head_start = search.resume.head_start;
+  const ExperimentResult* listed =
+      laboratory.run({.kind = Experiment::Kind::kResume, .head_start = head_start});
   if (listed == nullptr) return {.remains = "The budget for experiments ended before a cause was verified."};
   const bool is_repeated = search.resume.total > 0 || listed->impact.is_shown() ||
                            std::ranges::any_of(search.copies, [&](const std::string& key) {
@@ -194,7 +196,8 @@ Found find_culprits(const Search& search, const Laboratory& laboratory, const Po
   const Words at_later_cuts = listed->at_later_cuts();
   Suspects later;
   Suspects second_names;
-  for (const Suspect& each : *listed->live) {
+  for (Suspect each : *listed->live) {
+    each.moves = each.moves || (head_start.steps > 0 && contains(search.suspects, each.path));
     // Under noise these differ from the control's although nothing was lost. The traces name any that were.
     const bool is_restored_unit = policy.measures_noise && each.is_unit() && each.path != kBatchesPath &&
                                   each.component != Component::kGradients &&

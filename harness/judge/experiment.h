@@ -14,6 +14,13 @@ struct Experiment {
     kPerturb,  // the control, with `paths` far from their values
     kNudge,    // the same, but near them
     kResume,  // the resume, with the control's values of `paths`; with none, it lists what differs at the cut
+    kEvents,  // the control, to find the branches that come later; with a head start, it lists what that
+              // changed
+  };
+  // What is added to these counts after the very first update, and the steps that this stands for.
+  struct HeadStart {
+    std::map<std::string, std::int64_t> counts;
+    std::int64_t steps = 0;
   };
 
   Kind kind;
@@ -23,6 +30,9 @@ struct Experiment {
   std::map<std::string, std::int64_t> advance;  // added to these counts one update after the cut
   std::int64_t skipped = 0;                     // the steps that this stands for
   int repeat = 0;                               // how often the same has been made before
+  HeadStart head_start;
+
+  bool has_the_cases_runs() const { return total == 0 && advance.empty() && head_start.steps == 0; }
 };
 
 enum class Effect { kNone, kTraining, kStopping, kEvaluation, kFiles, kCrash, kUnclear };
@@ -58,7 +68,8 @@ struct Laboratory {
   // Null once the budget has ended. The result stays where it is.
   std::function<const ExperimentResult*(const Experiment&)> run;
   bool can_set_total = false;
-  bool may_be_noisy = false;   // rtol is "auto", whether or not the controls have differed
+  std::int64_t period = 0;    // of the saves and the epochs, if this case is also to be cut after late events
+  bool may_be_noisy = false;  // rtol is "auto", whether or not the controls have differed
   bool expects_noise = false;  // and the experiments measure it
   // From other cases with the same options: the evidence for each path that is inert, and verified causes.
   std::map<std::string, std::string> inert;

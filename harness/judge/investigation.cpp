@@ -7,6 +7,7 @@
 #include "harness/judge/census_differences.h"
 #include "harness/judge/chance.h"
 #include "harness/judge/impact.h"
+#include "harness/judge/late_events.h"
 #include "harness/judge/logs.h"
 #include "harness/judge/noise.h"
 #include "harness/judge/noise_bounds.h"
@@ -39,6 +40,7 @@ class Investigation {
       if (!was_chance({Experiment::Kind::kResume})) verify(impact);
     } else if (can_compare_live_state(trial_.last(), trial_.whole())) {
       settle();
+      if (laboratory_.period > 0 && judgement_.status() == Status::kPass) cut_later();
     }
     // With a total, the run before the cut is made again too, in which the event may have been.
     if (judgement_.culprits.empty() && !was_chance({Experiment::Kind::kResume}) && laboratory_.can_set_total)
@@ -249,14 +251,44 @@ class Investigation {
       return leave_unproven(
           suspects, fmt::format("with their counts moved to step {}, the runs differ", lost.impact.step));
     }
-    convict(found);
-    judgement_.late = lost.impact;
+    convict_of_late_effect(found, lost.impact);
     std::ranges::copy_if(suspects, std::back_inserter(judgement_.suspects), [&](const Suspect& each) {
       return found.exact == nullptr && each.moves && contains(lost.suspects, each.path);
     });
-    judgement_.grounds.insert(
-        judgement_.grounds.begin(),
-        {.kind = Kind::kLostLater, .run = trial_.runs.size() - 1, .step = lost.impact.step});
+  }
+
+  void convict_of_late_effect(const Found& found, const Impact& impact) {
+    convict(found);
+    judgement_.late = impact;
+    judgement_.grounds.insert(judgement_.grounds.begin(),
+                              {.kind = Kind::kLostLater, .run = trial_.runs.size() - 1, .step = impact.step});
+  }
+
+  // A stated tolerance or noise would leave open what made the runs differ.
+  void cut_later() {
+    if (judgement_.is_noisy || !policy_.tolerance.is_bitwise()) return;
+    const LateEvents events = cut_after_late_events(
+        {trial_.whole().stop, trial_.last().start, paths_of(live_differences(trial_.last(), trial_.whole())),
+         std::bind_front(&Investigation::find, this)},
+        laboratory_);
+    for (const LateEvent& each : events.untested)
+      judgement_.notes.insert(
+          fmt::format("No cut was tested after the branch at {}, which is first taken near step {}.",
+                      each.place(), each.step));
+    for (const auto& [variable, event] : events.harmless)
+      judgement_.rulings.add(variable,
+                             {kInert, fmt::format("a resume after {} loses it, and trains alike, also past "
+                                                  "the script's next branches",
+                                                  event.place())});
+    if (!events.lost) return;
+    judgement_.event = events.lost->event;
+    if (events.lost->found.culprits.empty()) {
+      const Impact& impact = events.lost->impact;
+      return leave_unproven(events.lost->suspects,
+                            impact.is_shown() ? fmt::format("the resumed run differs at step {}", impact.step)
+                                              : "the resume fails: " + impact.detail);
+    }
+    convict_of_late_effect(events.lost->found, events.lost->impact);
   }
 
   void conclude(const Suspects& suspects, Acquittals acquittals, const Words& copies) {

@@ -36,6 +36,8 @@ Status Judgement::status() const {
   return status;
 }
 
+std::string LateEvent::place() const { return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), line); }
+
 Ground unobserved_ground(std::string detail) {
   return {.kind = Ground::Kind::kUnobserved, .detail = std::move(detail)};
 }

@@ -130,6 +130,15 @@ struct Culprit {
   Value about;  // the probe's notes on the first
 };
 
+// A branch of the script that is first taken after the tested steps.
+struct LateEvent {
+  std::string file;
+  std::int64_t line = 0;
+  std::int64_t step = 0;
+
+  std::string place() const;  // "train.py:34"
+};
+
 // What `rtol = "auto"` measured.
 struct Noise {
   // Distances from the control, as shares of the mean loss or of how far a tensor moves after the cut.
@@ -162,10 +171,11 @@ struct Judgement {
 
   // From the census and the experiments.
   std::vector<Culprit> culprits;
-  Words restored;       // the paths of all their values
-  std::string remains;  // if there are none: what the experiments left open
-  Impact late;          // what a longer run showed
-  Suspects suspects;    // that no experiment settled
+  Words restored;                  // the paths of all their values
+  std::string remains;             // if there are none: what the experiments left open
+  Impact late;                     // what a longer run showed
+  std::optional<LateEvent> event;  // after which that run was cut, with its counts moved
+  Suspects suspects;               // that no experiment settled
   Words unread;  // the variables that the census could not read, if a longer run was made for their sake too
   std::map<std::string, std::string> inert;  // paths whose evidence holds for other cuts too
   std::set<std::string> left_out, notes;

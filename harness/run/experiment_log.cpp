@@ -79,6 +79,8 @@ std::string key_of(const Experiment& experiment) {
                                  experiment.skipped, join(experiment.paths, "\n"));
   for (const auto& [path, amount] : experiment.advance) text += fmt::format("\n{}+{}", path, amount);
   if (experiment.repeat > 0) text += fmt::format("\nrepeat {}", experiment.repeat);
+  for (const auto& [path, amount] : experiment.head_start.counts)
+    text += fmt::format("\n{}={}", path, amount);
   Hasher hasher;
   hasher.add(std::as_bytes(std::span(text)));
   return hasher.hex();

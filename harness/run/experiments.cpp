@@ -34,7 +34,16 @@ double seconds_of(const Record& run) { return 1e-6 * double(run.ended - run.bega
 fs::path cache_in(const Runs& runs) { return runs.folder() / "compiled"; }
 
 std::string baseline_key(const Experiment& experiment) {
-  return key_of({Kind::kResume, {}, experiment.total, experiment.advance});
+  return key_of({.kind = Kind::kResume,
+                 .total = experiment.total,
+                 .advance = experiment.advance,
+                 .head_start = experiment.head_start});
+}
+
+Value moving(const std::map<std::string, std::int64_t>& counts, std::int64_t at) {
+  Value amounts = Value::Table{};
+  for (const auto& [path, amount] : counts) amounts[path] = amount;
+  return Value::Table{{"kind", "advance"}, {"at", at}, {"amounts", amounts}};
 }
 
 Value notes_of(const Record& run) {
@@ -85,6 +94,7 @@ bool Experiments::has_time() const {
 
 ExperimentResult Experiments::run(const Experiment& experiment) {
   try {
+    if (experiment.kind == Kind::kEvents) return on_events(experiment);
     return experiment.kind == Kind::kResume ? on_resume(experiment) : on_control(experiment);
   } catch (const Failure& failure) {
     return {.impact = failure.impact, .notes = Value::Table{}};
@@ -112,13 +122,12 @@ Value Experiments::settings_for(const Experiment& experiment, Value::List experi
 
 Value::List Experiments::advance_of(const Experiment& experiment) const {
   if (experiment.advance.empty()) return {};
-  Value amounts = Value::Table{};
-  for (const auto& [path, amount] : experiment.advance) amounts[path] = amount;
   const bool by_updates = counts_updates(control_);
   const std::int64_t cut = by_updates ? chain_.back()->plan().updates_before : chain_.back()->start;
   const std::int64_t tested = by_updates ? control_.censuses.front()->updates : control_.stop;
-  return {Value::Table{
-      {"kind", "advance"}, {"at", cut + 1}, {"until", cut + (6 * tested)}, {"amounts", amounts}}};
+  Value advance = moving(experiment.advance, cut + 1);
+  advance["until"] = cut + (6 * tested);
+  return {advance};
 }
 
 RunRequest Experiments::request_like(const RunResult& run, const Experiment& experiment,
@@ -139,6 +148,9 @@ RunRequest Experiments::request_like(const RunResult& run, const Experiment& exp
     plan.total = experiment.total;
   }
   plan.shared = false;
+  // A resumed run must take its head start from the checkpoint.
+  if (experiment.head_start.steps > 0 && !run.resumes)
+    experiments.insert(experiments.begin(), moving(experiment.head_start.counts, 1));
   plan.experiment = settings_for(experiment, std::move(experiments));
   // A changed value may keep a loop from ending.
   const double longer = experiment.total > 0 ? 2 * kMostShares * budget_ / kControlsInBudget : 0;
@@ -196,8 +208,23 @@ ExperimentResult Experiments::on_control(const Experiment& experiment) {
   return result;
 }
 
+ExperimentResult Experiments::on_events(const Experiment& experiment) {
+  const Value asked = Value::Table{{"kind", "events"}, {"period", runs_.setup().recurrence.value().period}};
+  const auto made = [&](const Experiment& each) -> const RunResult& {
+    const RunResult& run = start(request_like(control_, each, {asked}), Effect::kUnclear);
+    discard_folder(run.folder);
+    return run;
+  };
+  if (unmoved_ == nullptr) unmoved_ = &made({Kind::kEvents});
+  if (experiment.head_start.steps == 0) return {.notes = notes_of(*unmoved_)};
+  const RunResult& moved = made(experiment);
+  if (moved.censuses.empty() || moved.censuses.front()->look("cut") == nullptr)
+    throw Failure{{Effect::kUnclear, 0, "the run ended before its total"}};
+  return {.live = differences_at_cut(moved, *unmoved_, *unmoved_), .notes = Value::Table{}};
+}
+
 const RunResult& Experiments::control_for(const Experiment& experiment) {
-  if (experiment.total == 0 && experiment.advance.empty()) return control_;
+  if (experiment.has_the_cases_runs()) return control_;
   Baseline& baseline = baselines_[baseline_key(experiment)];
   if (baseline.control == nullptr) {
     RunRequest request = request_like(control_, experiment, advance_of(experiment));
@@ -229,7 +256,7 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
   const RunResult& control = control_for(experiment);
   Baseline& baseline = baselines_[baseline_key(experiment)];
   if (baseline.first == nullptr)
-    baseline.first = experiment.total == 0
+    baseline.first = experiment.total == 0 && experiment.head_start.steps == 0
                          ? chain_.front()
                          : &start(request_like(*chain_.front(), experiment, {}), Effect::kUnclear);
   if (!baseline.first->checkpoint) throw Failure{{Effect::kUnclear, 0, "the first run saved nothing"}};
@@ -311,7 +338,8 @@ void Experiments::list_state_at_cuts(const Chain& made, const Record& donor, Exp
 // shows whether it was one.
 std::optional<ExperimentResult> Experiments::healed(const Experiment& experiment,
                                                     const ExperimentResult& result, const Record& resumed) {
-  if (result.impact.effect != Effect::kNone || resumed.trace || !experiment.advance.empty())
+  if (result.impact.effect != Effect::kNone || resumed.trace || !experiment.advance.empty() ||
+      experiment.head_start.steps > 0)
     return std::nullopt;
   const auto gap = first_gap(resumed.metrics, control_for(experiment).metrics, policy_.tolerance);
   if (!gap || gap->step <= control_.stop) return std::nullopt;
@@ -351,8 +379,10 @@ ExperimentResult Experiments::compare(const Lineage& runs, const Experiment& exp
       result.impact.step < runs.front()->stop + (counts_the_cut ? 1 : 0))
     result.impact = {Effect::kUnclear, 0, "the runs differ before the cut"};
   if (result.impact.effect == Effect::kNone && result.impact.step > 0) result.reach = result.impact.step;
-  if (result.impact.is_shown() && experiment.skipped > 0) {
-    result.impact.step = std::min(result.impact.step + experiment.skipped, control.stop);
+  const std::int64_t head_start = experiment.head_start.steps;
+  if (result.impact.is_shown() && experiment.skipped + head_start > 0) {
+    result.impact.step += experiment.skipped + head_start;
+    if (head_start == 0) result.impact.step = std::min(result.impact.step, control.stop);
     if (result.impact.effect == Effect::kStopping)
       result.impact.detail = "the two runs stop at different steps";
   }

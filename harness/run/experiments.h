@@ -36,6 +36,7 @@ class Experiments {
   };
 
   ExperimentResult on_control(const Experiment& experiment);
+  ExperimentResult on_events(const Experiment& experiment);
   ExperimentResult on_resume(const Experiment& experiment);
   void list_state_at_cuts(const Chain& made, const Record& donor, ExperimentResult& result) const;
   std::optional<ExperimentResult> healed(const Experiment& experiment, const ExperimentResult& result,
@@ -59,7 +60,8 @@ class Experiments {
   double budget_;
   double seconds_spent_ = 0;
   std::optional<Value> survey_notes_;
-  std::int64_t delivered_ = 0;  // batches that the resumed run takes before its first pass
+  const RunResult* unmoved_ = nullptr;  // the control that looked for late events
+  std::int64_t delivered_ = 0;          // batches that the resumed run takes before its first pass
   std::map<std::string, Baseline> baselines_;
   std::list<RunResult> kept_;
   std::vector<fs::path> folders_;

@@ -18,6 +18,9 @@ std::string describe(const Experiment& experiment) {
   using enum Experiment::Kind;
   Words names;
   for (const std::string& path : experiment.paths) names.push_back(Suspect{path}.variable());
+  if (experiment.head_start.steps > 0 && names.empty())
+    return fmt::format("starting at step {}", experiment.head_start.steps);
+  if (experiment.kind == kEvents) return "looking for later branches";
   if (experiment.kind != kResume)
     return (experiment.kind == kSurvey ? "following " : "changing ") + join_some(names, 2);
   if (!names.empty()) return "restoring " + join_some(names, 2);
@@ -65,8 +68,12 @@ void make_experiments(Runs& runs, const Chain& chain, const RunResult& control, 
       fmt::format("{} against {}, {}", chain.back()->name, control.name, runs.count_investigation());
   // With a longer total, the restart of a finished run would be another case.
   const bool was_finished = chain.back()->start >= chain.back()->plan().total;
+  const Recurrence recurrence = runs.setup().recurrence.value_or(Recurrence{});
+  const bool has_that_cut = chain.size() == 2 && !chain.front()->signal &&
+                            chain.back()->start == recurrence.cut && control.stop == trainer.total;
   Laboratory laboratory{
       .can_set_total = !was_finished && (trainer.can_set_total() || runs.setup().can_stop()),
+      .period = has_that_cut ? recurrence.period : 0,
       .may_be_noisy = may_be_noisy,
       .expects_noise = policy.measures_noise};
   ExperimentLog log;

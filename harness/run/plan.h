@@ -8,6 +8,13 @@
 
 namespace ckptcheck {
 
+// The steps after which a script's saves and epochs recur, and the cut that is also made after its late
+// events.
+struct Recurrence {
+  std::int64_t period = 0;
+  std::int64_t cut = 0;
+};
+
 // What every case of a suite is run with.
 struct Setup {
   TrainerFile trainer;
@@ -21,9 +28,10 @@ struct Setup {
   bool fast = false;
   bool traced = false;  // its runs are isolated by tracing, even where overlays are allowed
   bool jobs_given = false;
-  bool guesses_signal = false;       // the trainer handles it, but nobody has said that it then saves
-  bool keeps_every_run = false;      // of a sweep, however large
-  std::optional<std::int64_t> seed;  // for the runs that name none
+  bool guesses_signal = false;           // the trainer handles it, but nobody has said that it then saves
+  bool keeps_every_run = false;          // of a sweep, however large
+  std::optional<Recurrence> recurrence;  // of a script that trains on after its total
+  std::optional<std::int64_t> seed;      // for the runs that name none
   SweepOptions sweeps;
   std::optional<std::chrono::steady_clock::time_point> deadline;  // after which no experiment begins
   std::function<void(const std::string&)> on_experiment = [](const std::string& /*what*/) {};

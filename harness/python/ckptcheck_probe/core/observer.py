@@ -29,12 +29,14 @@ MOST_LEFT_OUT = 50
 
 
 def make_experiment(run: Run, asked: Table) -> Experiment:
+    from .events import Events
     from .perturb import Advance, Perturbation
     from .survey import Survey
     from .transplant import Donor, Recipient
 
     kinds: dict[str, Callable[..., Experiment]] = {
         "survey": Survey,
+        "events": Events,
         "perturb": Perturbation,
         "advance": Advance,
         "donate": Donor,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import math
 from typing import Any
 
 from .edits import Editor, gentle, wild
 from .experiment import Experiment, Run
 from .frames import running_frames, scopes_by_frame
-from .lines import Watch, loops_around
+from .lines import Loop, Watch, loops_around
 from .members import ABSENT
 
 
@@ -41,9 +41,9 @@ class Perturbation(Experiment):
 
 
 class Advance(Experiment):
-    """Adds to the counts after one update, as if many steps had passed, and ends the run after another."""
+    """Adds to the counts after one update, as if many steps had passed. It may end the run after another."""
 
-    def __init__(self, run: Run, at: int, until: int, amounts: dict[str, int]) -> None:
+    def __init__(self, run: Run, at: int, amounts: dict[str, int], until: float = math.inf) -> None:
         super().__init__(run)
         self.at, self.until, self.amounts = at, until, amounts
         self.has_added = False
@@ -60,6 +60,21 @@ class Advance(Experiment):
                     self.moved[path] = value + self.amounts[path]
                     editor.put(path, self.moved[path], lambda _: True)
 
+    def add_in_each_turn(self, loop: Loop, paths: list[str]) -> None:
+        """A `for` loop sets its variable anew each time. Its first line may run many times in one turn."""
+        due: list[str] = []
+
+        def begin() -> None:
+            due[:] = paths
+
+        def add() -> None:
+            if due:
+                self.add(due)
+                due.clear()
+
+        for line, action in ((loop.header, begin), (loop.body, add)):
+            self.watches.append(self.run.lines.at(loop.file, loop.function, line, action))
+
     def on_undo(self) -> None:
         """It took a warm-up for training. The script may have set its counts anew since."""
         editor = Editor(self.run.adapters())
@@ -75,12 +90,10 @@ class Advance(Experiment):
         if self.run.updates >= self.at and not self.has_added:
             self.has_added = True
             self.add(list(self.amounts))
-            # A `for` loop sets its variable anew each time.
             for frame, scope in scopes_by_frame(running_frames()).items():
                 for loop in loops_around(frame):
                     paths = [path for name in loop.targets if (path := f"{scope}/{name}") in self.amounts]
                     if paths:
-                        action = functools.partial(self.add, paths)
-                        self.watches.append(self.run.lines.at(loop.file, loop.function, loop.body, action))
+                        self.add_in_each_turn(loop, paths)
         if self.run.updates >= self.until:
             self.run.end()

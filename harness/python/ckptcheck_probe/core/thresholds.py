@@ -106,19 +106,33 @@ class Thresholds:
         if not is_the_end and self.updates < at < LATEST:
             yield {"place": place, "at": at, "is_guess": count is None, "is_a_length": is_a_length}
 
-    def in_source(self, source: Source) -> Iterator[Table]:
-        for test in source.tests:
-            place = source.place_of(test)
-            if isinstance(test, ast.BinOp):  # a period that has come round once has been tested
-                yield from self.meeting(self.evaluate(test.left), self.evaluate(test.right), place)
-                continue
+    def items_of(self, node: ast.AST) -> list[Count | None]:
+        """Those of a list that is written out, or that a variable holds."""
+        if isinstance(node, (ast.List, ast.Tuple, ast.Set)):
+            return list(map(self.evaluate, node.elts))
+        paths = (path for path in self.counts if variable_in(path) == name_of(node))
+        names = ((path, *path.rpartition("/")[::2]) for path in paths)
+        return [
+            Count(int(name), 0) if str(self.last.get(owner)).startswith("dict") else self.counts[path]
+            for path, owner, name in names
+            if name.isdigit()
+        ]
+
+    def in_test(self, test: ast.BinOp | ast.Compare, place: str) -> Iterator[Table]:
+        if isinstance(test, ast.BinOp):  # a period that has come round once has been tested
+            yield from self.meeting(self.evaluate(test.left), self.evaluate(test.right), place)
+        elif isinstance(test.ops[0], (ast.In, ast.NotIn)):
+            for item in self.items_of(test.comparators[0]):
+                yield from self.meeting(self.evaluate(test.left), item, place)
+        else:
             sides = [self.evaluate(each) for each in [test.left, *test.comparators]]
             for left, right in zip(sides, sides[1:]):
                 yield from self.meeting(left, right, place)
                 yield from self.meeting(right, left, place)
-            for each in test.comparators if isinstance(test.ops[0], ast.In) else []:
-                for item in getattr(each, "elts", []):
-                    yield from self.meeting(sides[0], self.evaluate(item), place)
+
+    def in_source(self, source: Source) -> Iterator[Table]:
+        for test in source.tests:
+            yield from self.in_test(test, source.place_of(test))
         # `while left:` and `if not left:` compare with zero.
         for test in source.truth_tests:
             if (count := self.evaluate(test)) is not None:
