@@ -72,6 +72,12 @@ bool is_for_another_framework(std::string_view file) {
 }
 
 void keep_weights(Tree& tree, LoadSide side, Words& notes) {
+  const bool has_own_model =
+      tree.contains("config.json/transformers_version") && std::ranges::any_of(tree, [](const auto& entry) {
+        const std::string_view file = file_of(entry.first);
+        return is_parsed_tensor(entry.second) && (file.empty() || is_weights_file(file)) &&
+               !entry.first.starts_with("checkpoint-") && !file.starts_with("consolidated");
+      });
   std::set<std::string> unread, others;
   for (const auto& [key, leaf] : tree) {
     if (std::holds_alternative<Tensor>(leaf) && !is_parsed_tensor(leaf) && !describes_model(key) &&
@@ -84,13 +90,19 @@ void keep_weights(Tree& tree, LoadSide side, Words& notes) {
            (!extra_state_of(key) || file_of(key).ends_with(".json"));
   });
   const Words adapters = ignored_adapters(tree);
-  for (const std::string& file : weights_files(tree)) lift(tree, file);
+  // from_pretrained reads neither a Trainer's checkpoints nor the maker's own format beside the model.
+  const auto is_passed_over = [&](std::string_view file) {
+    return has_own_model && any_glob_matches({"checkpoint-*/*", "original/*", "consolidated*"}, file);
+  };
+  for (const std::string& file : weights_files(tree)) {
+    if (!is_passed_over(file)) lift(tree, file);
+  }
   const bool has_other_weights = std::ranges::any_of(
       tree, [](const auto& entry) { return !is_for_another_framework(file_of(entry.first)); });
   std::erase_if(tree, [&](const auto& entry) {
     const std::string_view file = file_of(entry.first);
     return !file.empty() &&
-           (is_beside_the_weights(file) || contains(adapters, file) ||
+           (is_beside_the_weights(file) || contains(adapters, file) || is_passed_over(file) ||
             (has_other_weights && is_for_another_framework(file))) &&
            (others.emplace(file), true);
   });

@@ -118,8 +118,7 @@ int from_a_command(const PinArguments& arguments) {
   std::fflush(stdout);
   // An upgrade will run in a fresh process.
   discovery.setup.fast = false;
-  return pin_with(arguments, discovery.setup, discovery.workspace(),
-                  choose_cuts(discovered, 1).chosen.front().steps,
+  return pin_with(arguments, discovery.setup, discovery.workspace(), {cut_to_pin(discovered)},
                   [&](Pin& pin) { return pin_discovered_command(discovered, discovery.setup.trainer, pin); });
 }
 

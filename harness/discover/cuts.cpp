@@ -17,6 +17,10 @@ Steps usable_saves(const Discovered& discovered) {
   return saves;
 }
 
+bool picks_its_own(const Discovered& discovered) {
+  return discovered.resume && discovered.resume->shown.find("{checkpoint}") == std::string::npos;
+}
+
 Steps saves_where(Steps saves, const std::function<bool(std::int64_t)>& fits) {
   std::erase_if(saves, std::not_fn(fits));
   return saves;
@@ -108,9 +112,7 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
       discovered.shows_its_end && last + 1 < discovered.total)
     add("last_save", last);
   // A script that looks for its newest checkpoint may sort 9 after 10.
-  const bool picks_its_own =
-      discovered.resume && discovered.resume->shown.find("{checkpoint}") == std::string::npos;
-  if (picks_its_own && discovered.another_digit && *discovered.another_digit <= saves.back())
+  if (picks_its_own(discovered) && discovered.another_digit && *discovered.another_digit <= saves.back())
     add("another_digit", *discovered.another_digit);
   if (const auto cut = cut_before_a_worse_score(discovered)) cuts.chosen.push_back(*cut);
   // After the last best, no better score comes.
@@ -142,6 +144,15 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
        further_saves(saves, cuts.chosen, std::min(affordable, most - std::min(most, cuts.chosen.size()))))
     add(fmt::format("step_{}", step), step);
   return cuts;
+}
+
+std::int64_t cut_to_pin(const Discovered& discovered) {
+  const std::int64_t first = choose_cuts(discovered, 1).chosen.front().steps.front();
+  const Steps saves = usable_saves(discovered);
+  const bool has_one_name = discovered.checkpoint.find_first_of("*{") == std::string::npos;
+  if (!picks_its_own(discovered) || has_one_name || saves.size() < 2) return first;
+  if (discovered.another_digit && *discovered.another_digit <= saves.back()) return *discovered.another_digit;
+  return std::max(first, saves[1]);
 }
 
 std::optional<Recurrence> recurrence_of(const Discovered& discovered, const Cuts& cuts) {

@@ -22,6 +22,9 @@ struct Cuts {
 
 Cuts choose_cuts(const Discovered& discovered, std::size_t most);
 
+// The most telling cut at which a script that picks its own checkpoint has a choice.
+std::int64_t cut_to_pin(const Discovered& discovered);
+
 // Empty if the script was watched to its end, or if no chosen cut comes after two of its periods.
 std::optional<Recurrence> recurrence_of(const Discovered& discovered, const Cuts& cuts);
 

@@ -3,6 +3,7 @@
 #include "harness/discover/length.h"
 #include "harness/discover/observation.h"
 #include "harness/discover/resume_search.h"
+#include "harness/discover/signal_choice.h"
 
 namespace ckptcheck {
 
@@ -32,6 +33,7 @@ void discover(Discovered& discovered, const std::optional<Words>& resume_with, S
     observed = observe(discovered, trials);
     find_resume(discovered, observed, trials, resume_with);
   }
+  choose_signal(discovered, observed, trials);
   if (!discovered.stop_at_total) discovered.length = find_length(discovered, observed, trials);
   setup.trainer = trainer_of(discovered, setup.trainer.path);
 }

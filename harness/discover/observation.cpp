@@ -330,7 +330,6 @@ Observed observe(Discovered& discovered, Trials& trials) {
   Observed observed = Observer(discovered, trials).observe();
   const RunResult& run = observed.run;
   if (run.is_probed()) discovered.framework = run.trace->probe->framework;
-  discovered.signal = observed.sightings.signal;
   require_a_run(discovered, observed);
   discovered.total = observed.sightings.steps;
   require_a_save(observed);

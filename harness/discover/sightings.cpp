@@ -67,8 +67,8 @@ void Sightings::add(const Node& event) {
     counters.clear();
   } else if (kind == "counters") {
     for (const Node& each : event.fields_at("values")) counters[steps][each.key()] = each.integer();
-  } else if (kind == "handler") {
-    signal = event.at("signal").text();
+  } else if (kind == "handlers") {
+    signals = event.texts_at("signals");
   } else if (kind == "option") {
     options.push_back(option_in(event));
   } else if (kind == "read") {

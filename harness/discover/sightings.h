@@ -45,7 +45,7 @@ struct Sightings {
   bool steps_began_again = false;  // so a second process trained
   bool has_epochs = false;
   bool had_torch = false;  // when it wrote before its first step
-  std::string signal;      // that the script handles, such as "TERM"
+  Words signals;           // that the script handles, such as "TERM"
   std::set<std::int64_t> epoch_ends;
   std::map<std::int64_t, Counters> counters;  // by step: the first, and each one after a write
   std::vector<SeenWrite> writes;

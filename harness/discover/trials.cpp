@@ -98,6 +98,12 @@ Observed Trials::longer(const Discovered& discovered) {
                    [&](const SoFar& so_far) { return so_far.sightings.steps > discovered.total; });
 }
 
+Observed Trials::signalled(const Discovered& discovered) {
+  return carry_out(discovered,
+                   {.plan = {.spec = &signalled_}, .stop_rule = StopRule{.signal = SignalRule{1, true}}},
+                   "Sending SIG" + discovered.signal, [](const SoFar&) { return false; });
+}
+
 Observed Trials::carry_out(const Discovered& discovered, RunRequest request, const std::string& purpose,
                            const HasSeenEnough& has_seen_enough) {
   constexpr double kGrace = 60;  // for a run that was asked to end

@@ -43,6 +43,8 @@ class Trials {
                    const HasSeenEnough& has_seen_enough);
   // With twice the total, and ended once it is past the old one.
   Observed longer(const Discovered& discovered);
+  // It gets the signal that `discovered` names before its second step.
+  Observed signalled(const Discovered& discovered);
 
   double seconds_left() const;
   // Returns whether runs were forked until now.
@@ -58,6 +60,7 @@ class Trials {
   fs::path folder_;
   RunSpec fresh_{.name = "first"};
   RunSpec resumed_{.name = "second", .resume = 0};
+  RunSpec signalled_{.name = "first", .signal = SignalSpec{"step"}};
   int runs_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include "harness/judge/live_state.h"
 #include "harness/judge/lost_state.h"
 #include "harness/judge/steps.h"
+#include "harness/launch/log.h"
 #include "harness/run/run_checks.h"
 
 // A resume whose launch differs from its parent's. Either value may win, but not a mixture of the two.
@@ -149,6 +150,14 @@ void judge_data(const Change& change) {
       "Save a fingerprint of the data, such as its length and its path, and refuse or warn if it differs.");
 }
 
+// No script raises these in order to refuse something.
+bool is_a_slip(const std::string& last_words) {
+  return std::ranges::any_of(
+      Words{"IndexError", "KeyError", "NameError", "UnboundLocalError", "ZeroDivisionError", "AttributeError",
+            "StopIteration"},
+      [&](const std::string& kind) { return last_words.find(kind) != std::string::npos; });
+}
+
 void judge_total(const Change& change) {
   const RunResult& run = change.run;
   if (!run.trace && !change.saver.logs_every_step && change.saver.metrics.empty()) cannot_see("the steps");
@@ -159,6 +168,7 @@ void judge_total(const Change& change) {
   if (run.trace ? run.updates() != due : !run.rewrote_log && !made_planned_steps(run))
     return change.verdict.findings.push_back(wrong_step_count(run, due));
 
+  if (!run.trace) change.verdict.unobserved.insert({"weights", "optimizer"});
   Divergences lost =
       run.trace && change.saver.trace ? lost_state(*run.trace, change.saver.ranks(), 0) : Divergences{};
   std::erase_if(lost, [](const Divergence& each) {
@@ -205,7 +215,9 @@ Check adapts_to(const Node& table, Scope& scope) {
                         option,
                         kind.noun};
     if (change.run.exit.succeeded()) return kind.judge(change);
-    if (progress_of(change.run) == 0 && !evidence.trainer().on_resume.contains(option))
+    const std::string last_words = log_tail(change.run.log(), 1);
+    if (progress_of(change.run) == 0 && !evidence.trainer().on_resume.contains(option) &&
+        !is_a_slip(last_words))
       return void(verdict.notes.insert(
           fmt::format("A resume that is given another {} refuses to start.", kind.noun)));
     change.fail("resume_failed", change.run.exit.text(), kOther,

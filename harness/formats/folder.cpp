@@ -136,7 +136,8 @@ class FolderReader {
   // Loggers leave links to files that are gone.
   void add_broken_link(const fs::path& link, const std::string& name) {
     const std::string target = fs::read_symlink(link).string();
-    if (link.extension() != ".log" && !link.filename().string().starts_with("latest-run"))
+    if (link.extension() != ".log" && !link.filename().string().starts_with("latest-run") &&
+        !any_glob_matches({"wandb/*", "*/wandb/*"}, name))
       throw Error("{}: links to {}, which is missing", link.string(), target);
     add_distinct(result_.tree, name, Value(fmt::format("<broken link to {}>", target)));
   }

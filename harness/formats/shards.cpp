@@ -84,6 +84,10 @@ void require_numbered_shards(const fs::path& folder, const Words& names) {
     const std::string total = name.substr(of + kOf.size(), name.find('.', of) - of - kOf.size());
     if (!is_digits(name.substr(of - kDigits, kDigits)) || !is_digits(total) || total.size() > kDigits + 1)
       continue;
+    // Such as step-01000-of-20000.pt.
+    if (any_glob_matches({"*step?", "*steps?", "*iter?", "*iteration?", "*epoch?", "*step", "*iter"},
+                         name.substr(0, of - kDigits)))
+      continue;
     const auto numbered = [&](int number) {
       return std::string(name).replace(of - kDigits, kDigits, fmt::format("{:05}", number));
     };

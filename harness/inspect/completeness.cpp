@@ -34,13 +34,17 @@ bool is_named_by_a_step(std::string_view file) {
   return any_glob_matches({"epoch*[0-9].pt*", "step*[0-9].pt*", "iter*[0-9].pt*"}, file);
 }
 
-// The key under `file` of a model that was saved as an empty dict, if there is one.
-std::string empty_model_in(const Tree& tree, std::string_view file) {
+// The key under `file` of a model that was saved as an empty dict, if there is one. With a layer under
+// another key, as where YOLO saves only its EMA, a model may be None.
+std::string empty_model_in(const Tree& tree, std::string_view file, const FileContents& contents) {
   for (const char* name : {"", "model", "net", "network", "module", "weights", "state_dict",
-                           "model_state_dict", "model_state"}) {
+                           "model_state_dict", "model_state", "model_G", "netG"}) {
     std::string key = join_key(file, name);
-    if (const Value* value = find_value(tree, key); value != nullptr && *value == Value(Value::Table{}))
-      return key;
+    const Value* value = find_value(tree, key);
+    if (value == nullptr) continue;
+    const bool lacks_layers =
+        contents.has_training_state && !contents.has_a_layer && name == std::string_view("model");
+    if (*value == Value(Value::Table{}) || (value->is_null() && lacks_layers)) return key;
   }
   return "";
 }
@@ -118,6 +122,14 @@ class ModelFolder {
            value("config.json/_diffusers_version") != nullptr || value("config.json/_class_name") != nullptr;
   }
 
+  // A script's own config.json may have a model_type too, and its checkpoints lie further down.
+  bool has_settings_of_its_own() const {
+    return std::ranges::none_of(
+               Words{"transformers_version", "architectures/0", "_diffusers_version", "_class_name"},
+               [&](const std::string& key) { return value("config.json/" + key) != nullptr; }) &&
+           has_weights_in_subfolder({"*"});
+  }
+
   // A trainer that saves weights in its own way may put the model's description in a folder beside them.
   bool only_describes_a_model() const {
     if (name_.empty()) return false;
@@ -149,7 +161,7 @@ class ModelFolder {
       if (folder_.files.contains("training_args.bin") || !has_whole_model())
         return lacks(sign, expected, true);
     }
-    if (has_model_config() && !has_whole_model() && !only_describes_a_model())
+    if (has_model_config() && !has_whole_model() && !only_describes_a_model() && !has_settings_of_its_own())
       return lacks("config.json", expected, true);
     // Accelerate's hooks may save a model under any name, but not under those of its other files.
     if (const std::string sign = file_like({"random_states_[0-9]*.pkl"}); !sign.empty()) {
@@ -249,8 +261,8 @@ class ModelFolder {
   // The weights in best.pt do not make up for a last.pt that has none. Ranks after the first may save none.
   void check_empty_files(Findings& findings) const {
     for (const auto& [file, contents] : folder_.files) {
-      if (contents.has_weights || contents.is_unread || file.find("rank") != std::string::npos ||
-          file.ends_with(".json") || file.ends_with(".pkl") ||
+      if ((contents.has_weights && contents.has_a_layer) || contents.is_unread ||
+          file.find("rank") != std::string::npos || file.ends_with(".json") || file.ends_with(".pkl") ||
           !(is_weights_file(file) || is_named_as_whole_model(file) || is_named_by_a_step(file)))
         continue;
       const std::string path = join_key(name_, file);
@@ -258,24 +270,32 @@ class ModelFolder {
       const bool lacks_its_half = contents.has_training_state && !file.starts_with("state") &&
                                   std::any_of(folder_.files.begin(), folder_.files.end(),
                                               [](const auto& other) { return other.second.is_whole(); });
-      if (is_empty || lacks_its_half || !empty_model_in(checkpoint_.tree, path).empty())
+      if ((!contents.has_weights && (is_empty || lacks_its_half)) ||
+          !empty_model_in(checkpoint_.tree, path, contents).empty())
         findings.push_back(no_weights(fmt::format("{} holds no weights.", path), path));
     }
   }
 
   // from_pretrained only warns if it knows none of the keys, and gives a model with random weights.
   void check_key_names(Findings& findings) const {
-    if (!has_model_config()) return;
     for (const auto& [file, contents] : folder_.files) {
-      if (!contents.has_weights || contents.has_plain_names || !(file.empty() || is_weights_file(file)) ||
+      const bool is_loaded = is_adapter_file(file)
+                                 ? folder_.files.contains("adapter_config.json")
+                                 : has_model_config() && (file.empty() || is_weights_file(file)) &&
+                                       !folder_.files.contains("adapter_config.json");
+      if (!is_loaded || !contents.has_weights || (contents.has_plain_names && contents.wrapped_key.empty()) ||
           folder_.files.contains(".metadata"))
         continue;
       const std::string path = join_key(name_, file);
-      Finding finding = no_weights(
-          fmt::format("No key in {} is a parameter's own name.", path.empty() ? "the shards" : path), path);
+      const std::string where = path.empty() ? "the shards" : path;
+      Finding finding = no_weights(contents.has_plain_names
+                                       ? fmt::format("Keys in {} have a wrapper's names in them, as {} has.",
+                                                     where, contents.wrapped_key)
+                                       : fmt::format("No key in {} is a parameter's own name.", where),
+                                   path);
       finding.why =
-          "from_pretrained finds no weights inside another dict, in a flat parameter or behind "
-          "_orig_mod., and starts from random ones.";
+          "from_pretrained finds no weights inside another dict, in a flat parameter or behind a "
+          "wrapper's prefix, and starts from random ones.";
       finding.remedy = "Save the unwrapped model with save_pretrained.";
       findings.push_back(std::move(finding));
     }
@@ -333,7 +353,7 @@ void check_whole(const Checkpoint& checkpoint, const Inventory& inventory, Findi
     return;
   }
   if (checkpoint.is_branch) return;
-  if (const std::string key = empty_model_in(checkpoint.tree, ""); !key.empty())
+  if (const std::string key = empty_model_in(checkpoint.tree, "", all); !key.empty())
     return findings.push_back(no_weights(fmt::format("{} is empty.", key), key));
   if (!checkpoint.is_folder && !checkpoint.files.empty() &&
       !is_a_partition(last_part_of(checkpoint.files[0].name))) {

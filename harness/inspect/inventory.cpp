@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/compare/component.h"
+#include "harness/formats/model_files.h"
 #include "harness/tree/glob.h"
 
 namespace ckptcheck {
@@ -30,6 +31,14 @@ bool is_bookkeeping(std::string_view name) {
   return RE2::PartialMatch(name, kName) && !name.ends_with(".weight");
 }
 
+// PEFT saves its keys behind base_model.model., and without the name of the adapter.
+bool has_a_wrappers_name(std::string_view file, std::string_view key) {
+  static const RE2 kWrapper(
+      R"(^module\.|(^|\.)(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.)");
+  static const RE2 kInAnAdapter(R"(^base_model\.model\.module\.|\.lora_[AB]\.[^.]+\.weight$)");
+  return RE2::PartialMatch(key, kWrapper) || (is_adapter_file(file) && RE2::PartialMatch(key, kInAnAdapter));
+}
+
 void add_tensor(FileContents& contents, std::string_view file, std::string_view key, const Leaf& leaf) {
   const auto& tensor = std::get<Tensor>(leaf);
   if (tensor.opaque) {
@@ -43,7 +52,10 @@ void add_tensor(FileContents& contents, std::string_view file, std::string_view 
   }
   contents.has_tensors = true;
   if (!contents.has_plain_names)
-    contents.has_plain_names = !any_glob_matches({"*/*", "_orig_mod.*", "*_flat_param"}, key);
+    contents.has_plain_names = !any_glob_matches({"*/*", "*_flat_param"}, key) &&
+                               (is_adapter_file(file) || !key.starts_with("base_model.model."));
+  contents.has_a_layer |= key.ends_with("weight") || key.ends_with("kernel");
+  if (contents.wrapped_key.empty() && has_a_wrappers_name(file, key)) contents.wrapped_key = key;
   if (contents.is_whole()) return;
   // The layers of a model that is called OPT.
   const bool is_a_layers = file.starts_with("opt.") && key.ends_with(".weight");
@@ -70,6 +82,7 @@ void FileContents::add(const FileContents& other) {
   has_tensors |= other.has_tensors;
   has_weights |= other.has_weights;
   has_training_state |= other.has_training_state;
+  has_a_layer |= other.has_a_layer;
   is_unread |= other.is_unread;
 }
 

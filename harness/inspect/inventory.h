@@ -16,6 +16,8 @@ struct FileContents {
   bool has_training_state = false;  // tensors of an optimizer, a generator or the like
   bool is_unread = false;           // bytes that may hold any of these
   bool has_plain_names = false;     // some weight has a key that a plain model's state dict could have
+  bool has_a_layer = false;         // and not only such tensors as fixed noise
+  std::string wrapped_key;          // the first with a part that a wrapper has put into it
   std::string hollow_weight;        // the key of a layer's weight that has the shape [0]
 
   bool is_whole() const { return has_weights && has_training_state; }

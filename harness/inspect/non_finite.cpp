@@ -209,7 +209,12 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   if (is_learning_rate && (in_group || !is_limit || !contains(words, "max")))
     return std::pair(kSchedule, "a learning rate");
   if (is_limit) return std::nullopt;
-  const Component component = component_of_key(key);
+  // A file called model.pt also holds what is no model.
+  const std::string_view inside = key.substr(std::min(file.size() + (file.empty() ? 0 : 1), key.size()));
+  const Component component = component_of_key(file.ends_with(".json") ? key : inside);
+  // An infinite epsilon turns differential privacy off.
+  if (!std::isnan(number) && has_any(words_in(inside), {"args", "config", "cfg", "hparams"}))
+    return std::nullopt;
   if (component == kScaler || (words.back() == "scale" && has_any(words, {"loss", "cur", "grad"})))
     return std::pair(kScaler, "the loss scaler's state");
   if (contains({"scale", "scaling"}, words.back())) return std::pair(kOther, "a scale");
@@ -231,6 +236,19 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   return std::nullopt;
 }
 
+// A NaN is a common mark for a score or a setting that has no value yet, and for nothing else.
+bool may_be_state(std::string_view key) {
+  static const Words kRecords{"history", "log",     "logs",      "metrics", "metric", "loss",     "losses",
+                              "score",   "scores",  "best",      "val",     "eval",   "test",     "acc",
+                              "error",   "stats",   "results",   "result",  "args",   "config",   "cfg",
+                              "hparams", "hyper",   "callbacks", "summary", "meta",   "metadata", "time",
+                              "reward",  "rewards", "return",    "returns", "grad",   "f1",       "auc"};
+  const std::string_view file = file_of(key);
+  const Words path = words_in(key.substr(file.rfind('/') + 1));
+  return !has_any(path, kRecords) && !is_statistic(name_words(key)) &&
+         (!file.ends_with(".json") || is_named_as_training_state(last_part_of(file)));
+}
+
 Finding not_finite(const std::string& key, std::string message, Component component, Value facts) {
   return {.code = "not_finite",
           .message = std::move(message),
@@ -242,7 +260,7 @@ Finding not_finite(const std::string& key, std::string message, Component compon
 }
 
 void check_scalars(const Checkpoint& checkpoint, Verification& result) {
-  Words harmless;
+  Words harmless, doubtful;
   const auto check = [&](const std::string& key, const Value& value) {
     const auto number = non_finite_number(value);
     if (!number) return;
@@ -252,6 +270,8 @@ void check_scalars(const Checkpoint& checkpoint, Verification& result) {
           Value::Table{{"nan", std::isnan(*number) ? 1 : 0},
                        {"infinite", std::isnan(*number) ? 0 : 1},
                        {"first_index", Value::List{}}}));
+    } else if (value.is_number() && std::isnan(*number) && may_be_state(key)) {
+      doubtful.push_back(key);
     } else if (value.is_number()) {
       harmless.push_back(fmt::format("{} ({})", key, *number));
     }
@@ -269,6 +289,15 @@ void check_scalars(const Checkpoint& checkpoint, Verification& result) {
     }
   }
   for (const Field& field : checkpoint.metadata) check(field.key, field.value);
+  if (!doubtful.empty()) {
+    result.findings.push_back(
+        not_finite(doubtful.front(),
+                   fmt::format("A NaN is in {}, and nothing shows whether training computes with it.",
+                               join_some(doubtful)),
+                   Component::kOther,
+                   Value::Table{{"nan", doubtful.size()}, {"infinite", 0}, {"first_index", Value::List{}}}));
+    result.findings.back().status = Status::kInconclusive;
+  }
   if (!harmless.empty())
     result.notes.push_back(
         fmt::format("scores, limits or logged values that are not finite: {}", join_some(harmless)));

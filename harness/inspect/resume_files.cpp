@@ -21,13 +21,22 @@ class ResumeFiles {
   // Scripts that only borrow Trainer's file names save an argparse.Namespace.
   void check_trainer() const {
     const Value* arguments = value("training_args.bin/__class__");
-    const bool is_trainers = arguments != nullptr && *arguments != Value("argparse.Namespace");
     const std::string sign = entry_like({"optimizer.pt", "scheduler.pt", "rng_state*.pth"});
     const bool is_numbered = is_a_checkpoints_name(real_path());
+    // A copy in the order of the names comes to its arguments last.
+    const bool is_trainers = arguments != nullptr
+                                 ? *arguments != Value("argparse.Namespace")
+                                 : is_numbered && !sign.empty() && has_the_looks_of_trainers();
     if (!folder_.files.contains("trainer_state.json")) {
       if (is_trainers ? !sign.empty() || is_numbered : is_numbered && is_beside_trainers()) {
         add("is a checkpoint of Trainer's", "trainer_state.json",
             "Trainer writes that file last, and cannot resume without it.", Component::kStep);
+      } else if (is_numbered && arguments == nullptr && is_pretrained() && sign == "optimizer.pt" &&
+                 entry_like({"scheduler*", "rng*", "random_states*", "train*", "*state*.json"}).empty()) {
+        add("may be the start of a checkpoint of Trainer's", "trainer_state.json",
+            "A copy that was interrupted looks so, and so does the save of a script with a loop of its own.",
+            Component::kStep);
+        findings_.back().status = Status::kInconclusive;
       }
       return;
     }
@@ -69,6 +78,14 @@ class ResumeFiles {
     }
   }
 
+  void check_config() const {
+    const std::string weights = entry_like({"model.safetensors*", "pytorch_model.bin*"});
+    if (!weights.empty() && value("generation_config.json/transformers_version") != nullptr &&
+        !folder_.files.contains("config.json"))
+      add("has " + weights + " and generation_config.json", "config.json",
+          "from_pretrained cannot load without it.", Component::kWeights);
+  }
+
   void check_orbax() const {
     if (!is_uncommitted_orbax_name(last_part_of(name_))) return;
     findings_.push_back({.code = "unfinished_save",
@@ -101,6 +118,16 @@ class ResumeFiles {
   }
 
   fs::path real_path() const { return resolved_path(checkpoint_.folder / name_); }
+
+  bool has_the_looks_of_trainers() const {
+    return value("trainer_state.json/is_world_process_zero") != nullptr ||
+           (value("rng_state.pth/python/0") != nullptr && is_pretrained());
+  }
+
+  bool is_pretrained() const {
+    return value("config.json/transformers_version") != nullptr ||
+           folder_.files.contains("adapter_config.json");
+  }
 
   // A save that was killed early has nothing of Trainer's own yet.
   bool is_beside_trainers() const {
@@ -145,6 +172,7 @@ void find_missing_resume_files(const Checkpoint& checkpoint, const std::string& 
   files.check_trainer();
   files.check_accelerate();
   files.check_adapter();
+  files.check_config();
   files.check_orbax();
   files.check_keras();
 }

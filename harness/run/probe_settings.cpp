@@ -41,6 +41,7 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer, const W
   if (request.stop_rule && request.stop_rule->signal && request.stop_rule->signal->by_probe) {
     settings["signal"] = Value::Table{{"phase", plan.spec->signal->phase},
                                       {"after", request.stop_rule->signal->after},
+                                      {"outputs", Value::list_of(request.stop_rule->signal->outputs)},
                                       {"twice", plan.spec->signal->twice},
                                       {"lost_rank", plan.spec->signal->lost_rank}};
   }

@@ -20,6 +20,15 @@ std::size_t fewest_files(const std::vector<Saved>& checkpoints) {
   return fewest.value_or(0);
 }
 
+Words outputs_of(const Record& run) {
+  Words paths;
+  for (const auto& [path, file] : run.files) {
+    if (file.is_checkpoint || file.origin == Origin::kWithSave) continue;
+    if (!file.open({}).holds_tensors) paths.push_back(path);
+  }
+  return paths;
+}
+
 }  // namespace
 
 SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
@@ -33,18 +42,21 @@ SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
     throw Unproven(skipped("Only the probe can place a signal inside a step, and it sees no optimizer.",
                            "The phases step, save and load work for any trainer."));
   }
-  if (!whole.is_probed() && uses_slurm(trainer())) {
+  const bool by_probe = whole.is_probed() || (whole.counted_steps && !signal.kills);
+  if (!by_probe && uses_slurm(trainer())) {
     throw Unproven(skipped(
         "Only the probe can place a signal for a trainer that Slurm starts, and it sees no optimizer.",
         "Run ckptcheck inside the job, and start the trainer without srun."));
   }
-  if (!whole.is_probed() && !whole.trace && whole.metrics.empty())
+  if (!by_probe && !whole.trace && whole.metrics.empty())
     throw Unproven(skipped("Without the probe, a signal is placed by the logged steps.",
                            "Set `metrics` in the trainer file."));
-  if (!plan.spec->stop) return {0, whole.is_probed()};
   const std::int64_t before = std::max(plan.stop - 1, plan.start);
-  if (!whole.is_probed()) return {before - plan.start};
-  return {scaled_up(before, whole.updates(), plan.total) - updates_before(run), true};
+  std::int64_t after = before - plan.start;
+  if (whole.is_probed()) after = scaled_up(before, whole.updates(), plan.total) - updates_before(run);
+  // Only a whole step before it shows whether the emergency save has cut a step short.
+  if (by_probe && !whole.is_probed()) after = std::max<std::int64_t>(after, 1);
+  return {plan.spec->stop ? after : 0, by_probe, outputs_of(whole)};
 }
 
 // Its next start must go on from its last step, unless it has saved an earlier one in answer to the signal.
@@ -56,8 +68,14 @@ void Runs::place_signalled_cut(RunId run) {
                                                : result.metrics.back().step;
   if (result.is_probed())
     step = scaled_up(updates_before(run) + result.updates(), plan.total, unbroken(run, plan.total).updates());
+  const bool is_counted = result.counted_steps && !result.trace && !plan.spec->signal->kills;
+  if (is_counted && fs::exists(result.probe_folder() / "inside_a_step")) {
+    throw Unproven(skipped("The script saves on its signal inside one of the steps that the probe counts.",
+                           "Set `step_line` in a trainer file to the first line of its innermost loop."));
+  }
+  if (is_counted) step = plan.start + *result.counted_steps;
   // A log may be sparse.
-  if (!result.trace && result.signal->saved && result.saved && !traits_.logs_every_step)
+  if (!result.trace && !is_counted && result.signal->saved && result.saved && !traits_.logs_every_step)
     step = std::max(step, result.saved->step.value_or(step));
   if (plan.spec->signal->kills && (plan.spec->signal->lost_rank.empty() || !result.saved)) step = plan.start;
   result.step_at_save = step = std::clamp(step, plan.start, plan.total);

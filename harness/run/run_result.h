@@ -17,8 +17,10 @@ struct Unproven : std::exception {
 
 // When to send the signal of a run that has one.
 struct SignalRule {
-  std::int64_t after = 0;  // so many of its own updates if the probe places it, and otherwise logged steps
+  std::int64_t after =
+      0;  // so many of its own updates or steps if the probe places it, and otherwise logged steps
   bool by_probe = false;
+  Words outputs;  // the files that are no part of a save, such as one that shows the progress
 };
 
 // What came of that signal.

@@ -71,13 +71,14 @@ std::int64_t steps_after_signal(const RunResult& run) {
   if (phase != "evaluation" && phase != "save") return run.total - run.plan().stop;
   const std::int64_t sent_after = run.signal.value().sent_after;
   if (run.is_probed()) return run.updates() - sent_after;
+  if (run.counted_steps) return *run.counted_steps - sent_after;
   if (run.metrics.empty()) return run.start + run.updates() - sent_after;
   return std::ranges::count_if(steps_of(run.metrics), [&](std::int64_t step) { return step > sent_after; });
 }
 
-bool lost_its_workers(const RunResult& run) {
+bool has_in_its_log(const RunResult& run, std::string_view text) {
   constexpr int kLines = 60;
-  return log_tail(run.log(), kLines).find("DataLoader worker") != std::string::npos;
+  return log_tail(run.log(), kLines).find(text) != std::string::npos;
 }
 
 Finding workers_died(const RunResult& run, const TrainerFile& trainer) {
@@ -150,7 +151,7 @@ std::optional<Finding> cause_in_the_handling(const RunResult& run, const RunResu
                  "Remove an older checkpoint only after a new one is complete.");
   }
   if (spec.kills || (run.is_void() && !outcome.saved)) return std::nullopt;
-  if (run.step_at_save == run.start) {
+  if (run.step_at_save == run.start && (names(Component::kStep) || names(Component::kWeights))) {
     return about(run, trainer, "saved_before_loading",
                  "It saved the state that it had not loaded yet, and its next start took that.",
                  "Save on a signal only once the resume is complete.");
@@ -198,9 +199,13 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
   const SignalOutcome& outcome = *run.signal;
   const Preemption& preemption = trainer.preemption.value();
   // A launcher reports the signal that it passed on as a failure.
-  const bool ended_well = is_ordinary(outcome.exit, preemption) || (outcome.saved && has_a_launcher(trainer));
+  // Under `check`, nobody can list a code that asks for a requeue.
+  const bool chose_its_code =
+      setup.guesses_signal && outcome.exit.kind == Exit::Kind::kExited && !has_in_its_log(run, "Traceback");
+  const bool ended_well =
+      is_ordinary(outcome.exit, preemption) || (outcome.saved && (has_a_launcher(trainer) || chose_its_code));
   if (outcome.is_overdue) return overdue(run, trainer);
-  if (!ended_well && lost_its_workers(run)) return workers_died(run, trainer);
+  if (!ended_well && has_in_its_log(run, "DataLoader worker")) return workers_died(run, trainer);
   if (run.stop == run.total && outcome.exit.succeeded()) {
     if (steps_after_signal(run) < 3)
       return skipped(

@@ -61,13 +61,14 @@ void SignalWatch::at_the_probes_gate(const ProcessTree& tree) {
 }
 
 bool SignalWatch::is_the_moment(const Words& files) {
-  const Words logs = [&] {
+  const Words outputs = [&] {
     Words names;
     for (const auto& [name, path] : logs_of(run_, run_.working, trainer_)) names.push_back(path.filename());
+    for (const std::string& path : rule_.outputs) names.push_back(fs::path(path).filename());
     return names;
   }();
   const bool saves = std::ranges::any_of(
-      files, [&](const std::string& name) { return !name.empty() && !contains(logs, name); });
+      files, [&](const std::string& name) { return !name.empty() && !contains(outputs, name); });
   if (sent_ > 0) return saves;
   if (spec_.phase == "load") return contains(files, "");
   return (saves || spec_.phase != "save") &&

@@ -24,6 +24,10 @@ Folders folders_of(const RunResult& run, const TrainerFile& trainer) {
   return {run.live, fs::weakly_canonical(trainer.folder())};
 }
 
+bool is_numbered_lower(const std::string& a, const std::string& b) {
+  return strverscmp(a.c_str(), b.c_str()) < 0;
+}
+
 // Of files that are numbered as the saves are, only the last. Those of each rank differ in other places too.
 Paths state_files_of(const RunResult& run, const RunResult& saver) {
   const Trial trial{.runs = {&saver, &run}, .control = {&run}};
@@ -35,11 +39,18 @@ Paths state_files_of(const RunResult& run, const RunResult& saver) {
   }
   Paths latest;
   for (const auto& [family, paths] : families) {
-    latest.insert(std::ranges::max(paths, [](const std::string& a, const std::string& b) {
-      return strverscmp(a.c_str(), b.c_str()) < 0;
-    }));
+    latest.insert(std::ranges::max(paths, is_numbered_lower));
   }
   return latest;
+}
+
+// A script that picks its own checkpoint must have a wrong one to pick. Empty if there is none.
+std::string save_before_the_last(const RunResult& run) {
+  Words paths{""};
+  for (const auto& [path, file] : run.files) {
+    if (file.is_checkpoint && path != run.last_save) paths.push_back(path);
+  }
+  return std::ranges::max(paths, is_numbered_lower);
 }
 
 Paths members_of(const RunResult& run, const std::function<bool(const RunFile&)>& is_wanted) {
@@ -229,13 +240,14 @@ std::string as_pinned(const std::string& text, const RunResult& run, const Train
 Words store_runs(const RunResult& saver, const RunResult& continued, const TrainerFile& trainer,
                  PinnedFiles which, Pin& pin) {
   const Paths state_at_cut = state_files_of(saver, saver);
+  const std::string rival = trainer.names_checkpoint() ? "" : save_before_the_last(saver);
   Paths saved = members_of(saver, [&](const RunFile& file) {
     const auto later = continued.files.find(file.path);
     return which == PinnedFiles::kAll ? file.is_checkpoint || file.open({}).holds_tensors
                                       : later != continued.files.end() && later->second.was_read;
   });
   saved.merge(members_of(saver, [&](const RunFile& file) {
-    return file.path == saver.last_save || state_at_cut.contains(file.path);
+    return file.path == saver.last_save || file.path == rival || state_at_cut.contains(file.path);
   }));
   saved.insert(continued.opened.begin(), continued.opened.end());
   for (const fs::path& entry : entries_under(saver.written())) {

@@ -25,6 +25,13 @@ double epsilon_of(DType dtype) {
 
 std::string last_part(const std::string& key) { return key.substr(key.rfind('/') + 1); }
 
+bool is_behind(const Leaf& count, const Leaf& other, std::int64_t steps) {
+  const auto* own = std::get_if<Value>(&count);
+  const auto* usual = std::get_if<Value>(&other);
+  return own != nullptr && usual != nullptr && own->is_number() && usual->is_number() &&
+         own->number() + double(steps) == usual->number();
+}
+
 class Comparison {
  public:
   Comparison(const Trial& trial, const Policy& policy, const Tree& at_cut, const RestoredState& start,
@@ -56,7 +63,8 @@ class Comparison {
     const bool are_of_one_step = pinned_.updates && today_.updates
                                      ? pinned_.updates == today_.updates
                                      : !pinned_.step || !today_.step || pinned_.step == today_.step;
-    if (!trial_.whole().last_save || !trial_.last().last_save || !are_of_one_step) return result_;
+    if (!trial_.whole().last_save || !trial_.last().last_save || !are_of_one_step || has_saved_earlier())
+      return result_;
 
     Tree tensors;
     for (const auto& [key, leaf] : pinned_.tree) {
@@ -135,11 +143,34 @@ class Comparison {
     return {bound, movement};
   }
 
+  // A best score or a copy of the best weights need not move after the cut, and is no setting all the same.
+  bool may_be_a_best_one(const Leaf& leaf) const {
+    const auto* tensor = std::get_if<Tensor>(&leaf);
+    if (tensor == nullptr) return is_a_measurement(std::get<Value>(leaf).show());
+    return is_float(leaf) && std::ranges::any_of(pinned_.tree, [&](const auto& each) {
+             const auto* other = std::get_if<Tensor>(&each.second);
+             return other != nullptr && other->shape == tensor->shape && at_cut_.contains(each.first) &&
+                    movement_of(each.first) > 0;
+           });
+  }
+
+  // Under another interval, a save with no step in its name is behind the pin's by the steps that came after
+  // it.
+  bool has_saved_earlier() const {
+    const std::int64_t after = trial_.last().steps_after_writing(trial_.last().last_save.value()).value_or(0);
+    return after > 0 && trial_.last().counted_steps == trial_.whole().counted_steps &&
+           std::ranges::any_of(labels_, [&](const auto& each) {
+             return each.second.component == Component::kStep && today_.tree.contains(each.first) &&
+                    is_behind(today_.tree.at(each.first), pinned_.tree.at(each.first), after);
+           });
+  }
+
   // The probe has already compared the model, the optimizer and the script's variables as they were restored.
   bool must_be_found(const Orphan& orphan) const {
     const std::string& source = orphan.sources.front();
     const auto earlier = at_cut_.find(source);
-    if (earlier != at_cut_.end() && distance(earlier->second, pinned_.tree.at(source)) == 0.0) return false;
+    const bool rests = earlier != at_cut_.end() && distance(earlier->second, pinned_.tree.at(source)) == 0.0;
+    if (rests && !may_be_a_best_one(orphan.value)) return false;
     if (any_glob_matches(policy_.upgrade->rules.inference_only, parts_of(source, parameters_).name))
       return false;
     if (!trial_.whole().is_probed()) return true;

@@ -169,6 +169,11 @@ SavedValues saved_values(const Record& run, const std::set<std::string>& others)
   return values;
 }
 
+bool is_a_measurement(const std::string& shown) {
+  constexpr std::size_t kFewestCharacters = 8;
+  return !shown.starts_with('"') && shown.find('.') != std::string::npos && shown.size() >= kFewestCharacters;
+}
+
 bool is_float(const Leaf& leaf) {
   const auto* tensor = std::get_if<Tensor>(&leaf);
   return tensor != nullptr ? is_floating(tensor->dtype) : std::get<Value>(leaf).as<double>() != nullptr;

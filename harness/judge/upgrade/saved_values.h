@@ -39,6 +39,8 @@ struct SavedValues {
 SavedValues saved_values(const Record& run, const std::set<std::string>& others);
 
 bool is_float(const Leaf& leaf);
+// Whether a number, as it is shown, has too many digits to be a setting or to equal another by chance.
+bool is_a_measurement(const std::string& shown);
 
 // The L2 distance, in which a NaN equals itself. Empty unless both are numbers or tensors of one shape.
 std::optional<double> distance(const Leaf& actual, const Leaf& expected);

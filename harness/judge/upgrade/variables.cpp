@@ -29,12 +29,6 @@ bool is_shown_as(const std::optional<std::string>& shown, const std::string& oth
          (describe_alike(unquoted(*shown), pinned) || describe_alike(unquoted(*shown), pinned + " sampled"));
 }
 
-// No other value equals it by chance.
-bool is_a_measurement(const std::string& shown) {
-  constexpr std::size_t kFewestCharacters = 8;
-  return !shown.starts_with('"') && shown.find('.') != std::string::npos && shown.size() >= kFewestCharacters;
-}
-
 std::string last_part(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 std::string key_holding(const std::string& path, const Value& value, const Tree& saved) {
@@ -51,6 +45,14 @@ bool is_structure(const Value& value) {
   const std::string shown = value.show();
   return std::ranges::any_of(Words{"\"@", "\"object ", "\"traced", "\"rng ", "\"launch "},
                              [&](const std::string& kind) { return shown.starts_with(kind); });
+}
+
+bool changes_later(const std::string& path, const Value& first, const Census& census) {
+  return (census.moving && census.moving->contains(path)) ||
+         std::ranges::any_of(census.looks, [&](const Census::Look& look) {
+           const Value* later = value_at(look.values, path);
+           return later != nullptr && *later != first;
+         });
 }
 
 // Whether a number from the checkpoint is in none of today's variables. The loaded checkpoint itself may
@@ -72,9 +74,12 @@ bool is_mislaid(const RestoredVariable& variable, const Record& run) {
         path.rfind('/') > 0 && (path.ends_with("/" + variable.key) || last_part(path).starts_with('#'));
     if (path != variable.path && is_an_item) return false;
     if (!is_a_count) return are_close(value, number);
-    // A layer's width may equal a count by chance.
-    const bool may_count = std::ranges::count(path, '/') <= std::ranges::count(variable.path, '/') ||
-                           (census.moving && census.moving->contains(path));
+    // A layer's width may equal a count by chance, and any setting a small one.
+    constexpr double kLargestByChance = 16;
+    const bool is_as_shallow = std::ranges::count(path, '/') <= std::ranges::count(variable.path, '/');
+    const bool may_count =
+        (is_as_shallow && (number > kLargestByChance || last_part(path) == last_part(variable.path))) ||
+        changes_later(path, value, census);
     return may_count && (are_close(value, number) || are_close(value, number + 1));
   });
 }

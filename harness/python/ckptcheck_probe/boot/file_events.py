@@ -78,7 +78,7 @@ class FileEvents:
         if name is not None and kind != "append":
             from ..core.signal_gate import GATE
 
-            GATE.reach("save" if kind == "write" else "load")
+            GATE.reach_file(kind, name)
 
     @staticmethod
     def write(folder: str, event: dict[str, object]) -> None:

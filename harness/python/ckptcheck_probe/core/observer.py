@@ -73,6 +73,10 @@ class Observer:
     def rank(self) -> int:
         return int(self.place["rank"])
 
+    def progress(self) -> int:
+        """The updates of this process, or else the steps that it has begun."""
+        return sum(self.run.steps_begun.values()) or int(self.run.updates - self.first)
+
     def fail(self, error: Exception) -> None:
         """Only the error's class is kept, since its message may quote a value."""
         where = traceback.extract_tb(error.__traceback__)[-1]

@@ -48,7 +48,7 @@ def wait_for_harness(folder: str, name: str) -> None:
     """The harness removes the file once it has acted. A file, unlike a pipe, also serves between machines."""
     path = os.path.join(folder, name)
     with open(path + ".part", "w", encoding="utf-8") as file:
-        file.write(str(observer().run.updates - observer().first))
+        file.write(str(observer().progress()))
     os.replace(path + ".part", path)
     while name in os.listdir(folder):
         time.sleep(NAP)
@@ -71,7 +71,7 @@ class SignalGate:
 
     def is_due(self, phase: str) -> bool:
         own = observer()
-        asked, updates = own.settings.signal, own.run.updates - own.first
+        asked, updates = own.settings.signal, own.progress()
         if asked is None or self.passed > asked["twice"]:
             return False
         if own.rank() != (place_in_world().get("ranks", 0) - 1 if asked["lost_rank"] == "last" else 0):
@@ -100,6 +100,10 @@ class SignalGate:
         for thread in threading.enumerate():
             if isinstance(thread, threading.Timer) and thread not in earlier:
                 thread.join(PATIENCE)
+
+    def reach_file(self, kind: str, name: str) -> None:
+        if kind == "read" or name not in (observer().settings.signal or {}).get("outputs", ()):
+            self.reach("save" if kind == "write" else "load")
 
     def reach_in_a_hook(self, phase: str) -> None:
         try:

@@ -9,6 +9,7 @@ from .. import discovery
 from ..boot import ending
 from .observer import observer
 from .pause import Pause
+from .signalled_steps import SignalledSteps
 
 
 class StepLine:
@@ -20,6 +21,7 @@ class StepLine:
         self.settings = observer().settings
         self.pause = Pause(self.settings.folder)
         observer().run.lines.watch(lambda code: os.path.abspath(code.co_filename) == file, self.on_line)
+        self.signalled = SignalledSteps(self.finish) if self.settings.signal is not None else None
         ending.census_actions.insert(0, self.finish)
 
     def on_line(self, frame: FrameType, event: str) -> None:
@@ -30,6 +32,8 @@ class StepLine:
             self.pause.wait(observer().rank(), done)
         if self.pause.is_time_to_end(done, self.settings):
             self.pause.end(observer().place)
+        if self.signalled is not None:
+            self.signalled.begin(done)
         self.begun[frame.f_code.co_filename, frame.f_lineno] += 1
         if discovery.current is not None:
             discovery.current.stepped(done + 1, observer().rank())
@@ -40,5 +44,6 @@ class StepLine:
 
     def finish(self) -> None:
         if self.process == os.getpid() and observer().rank() == 0:
+            is_idle = self.signalled is not None and self.signalled.is_idle
             with open(os.path.join(self.settings.folder, "steps"), "w", encoding="utf-8") as file:
-                file.write(str(sum(self.begun.values())))
+                file.write(str(sum(self.begun.values()) - is_idle))

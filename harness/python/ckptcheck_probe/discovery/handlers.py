@@ -21,8 +21,6 @@ def is_the_users(handler: object) -> bool:
     return callable(handler) and code is not None and is_users(code.co_filename)
 
 
-def handled_signal() -> str | None:
+def handled_signals() -> list[str]:
     names = ("TERM", "USR1", "USR2")
-    return next(
-        (name for name in names if is_the_users(signal.getsignal(signal.Signals["SIG" + name]))), None
-    )
+    return [name for name in names if is_the_users(signal.getsignal(signal.Signals["SIG" + name]))]

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from ..core.frames import is_users, running_frames
 from ..core.lines import nodes_around, tree_of
+from ..core.source import name_of
+from .handlers import handled_signals
 
 SAVING = re.compile(r"save|checkpoint|dump|write|persist", re.IGNORECASE)
 TRAINING = re.compile(r"fit|step|update|train|learn|epoch", re.IGNORECASE)
@@ -43,19 +45,40 @@ def training_in(statements: list[ast.stmt], own_functions: set[str]) -> int:
     return sum(may_train(node, own_functions) for each in statements for node in ast.walk(each))
 
 
+def start_of(body: list[ast.stmt], save: int) -> int:
+    """The index of the statement with which a step begins."""
+    return max((i + 1 for i in range(min(save, len(body) // 2)) if skips_old_steps(body[i])), default=0)
+
+
+def loops_that_leave(body: list[ast.stmt], own_functions: set[str]) -> list[list[ast.stmt]]:
+    """The bodies of inner loops that train, and that may save or end early, as on a signal."""
+
+    def leaves(statement: ast.stmt) -> bool:
+        called = (name_of(each.func) or "" for each in ast.walk(statement) if isinstance(each, ast.Call))
+        return isinstance(statement, ast.If) and (
+            isinstance(statement.body[-1], (ast.Break, ast.Return, ast.Raise))
+            or any(name.endswith("exit") for name in called)
+        )
+
+    inner = (node.body for each in body for node in ast.walk(each) if isinstance(node, (ast.For, ast.While)))
+    return [each for each in inner if any(map(leaves, each)) and training_in(each, own_functions)]
+
+
 @functools.lru_cache(maxsize=1024)
 def saving_loops_at(file: str, function: str, line: int) -> list[SavingLoop]:
     own_functions = {each.name for each in ast.walk(tree_of(file)) if isinstance(each, ast.FunctionDef)}
     loops = []
     for body in (each.body for each in nodes_around(file, line) if isinstance(each, (ast.For, ast.While))):
         save = max((index for index, each in enumerate(body) if each.lineno <= line), default=0)
-        guards = [i + 1 for i in range(min(save, len(body) // 2)) if skips_old_steps(body[i])]
-        start = max(guards, default=0)
+        start = start_of(body, save)
         before, after = (training_in(each, own_functions) for each in (body[start:save], body[save + 1 :]))
         only_saves = SAVING.search(function) is not None and TRAINING.search(function) is None
         trains = before + after > 0 and not only_saves
         after_save = f"{file}:{body[save + 1].lineno}" if after > before else None
         loops.append(SavingLoop(f"{file}:{body[start].lineno}", after_save, trains))
+    # An emergency save comes after a turn of that loop, so its turns must be the steps.
+    for inner in loops_that_leave(body, own_functions)[:1] if loops and handled_signals() else []:
+        loops.append(SavingLoop(f"{file}:{inner[start_of(inner, len(inner))].lineno}", None, True))
     return loops
 
 

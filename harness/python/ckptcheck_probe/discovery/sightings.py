@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.frames import is_users, locals_of, running_frames
-from .handlers import handled_signal
+from .handlers import handled_signals
 
 EPOCH_NAMES = ("epoch", "ep", "epoch_idx", "epoch_num", "current_epoch")
 MOST_COUNTS = 3000
@@ -97,8 +97,8 @@ class Sightings:
         self.training_begins()
         if rank != 0:
             return
-        if steps == count and (name := handled_signal()) is not None:
-            self.write("handler", signal=name)
+        if steps == count and (names := handled_signals()):
+            self.write("handlers", signals=names)
         begins_epoch = self.begins_an_epoch()
         has_epochs = self.last != (None, None)
         self.write("step", steps=steps, count=count, begins_epoch=begins_epoch, has_epochs=has_epochs)
