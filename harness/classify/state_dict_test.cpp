@@ -86,5 +86,15 @@ TEST_F(StateDicts, ATransformCanTakeATensorOutOfExtraState) {
             "PASS");
 }
 
+TEST_F(StateDicts, WhatFromPretrainedDoesNotReadIsLeftOut) {
+  const Tensor weight = Tensor::from_floats({2}, std::vector<float>{1, 2});
+  Tree folder{{"model.safetensors/w", weight},
+              {"checkpoint-2/model.safetensors/w", weight},
+              {"original/consolidated.00.pth/v", weight}};
+  EXPECT_EQ(judge(folder, {{"w", weight}}), "FAIL incomplete_coverage");
+  folder.emplace("config.json/transformers_version", Value("5.0.0"));
+  EXPECT_EQ(judge(folder, {{"w", weight}}), "PASS");
+}
+
 }  // namespace
 }  // namespace ckptcheck

@@ -71,6 +71,59 @@ TEST_F(Verify, WeightsThatFromPretrainedWouldNotFindFail) {
   }
 }
 
+TEST_F(Verify, AWrappersNameInAnyKeyOfAModelOrAnAdapterFails) {
+  const Tensor weight = floats({2}, {1, 2});
+  scratch.write("d/config.json", R"({"model_type": "llama"})");
+  for (const char* key : {"module.head.weight", "layers.0._orig_mod.fc.weight",
+                          "layers.0._checkpoint_wrapped_module.w", "layers.0.module.weight"}) {
+    save("d/model.safetensors", {{key, weight}, {"norm.weight", weight}});
+    EXPECT_EQ(verdict(), key == "layers.0.module.weight"s ? "PASS" : "FAIL no_weights") << key;
+  }
+  save("d/model.safetensors", {{"base_model.model.fc.weight", weight}});
+  EXPECT_EQ(verdict(), "FAIL no_weights");
+
+  scratch.write("a/adapter_config.json", R"({"peft_type": "LORA"})");
+  for (const char* rest : {"_orig_mod.fc.lora_A.weight", "fc.lora_A.default.weight", "fc.lora_A.weight"}) {
+    save("a/adapter_model.safetensors", {{"base_model.model."s + rest, weight}});
+    EXPECT_EQ(verdict("a"), rest == "fc.lora_A.weight"s ? "PASS" : "FAIL no_weights") << rest;
+  }
+}
+
+TEST_F(Verify, ACopyOfTrainersCheckpointThatWasCutOffDoesNotPass) {
+  ASSERT_EQ(shell("cp -r s/hf_trainer/ckpt checkpoint-2"), 0);
+  for (const auto& [file, expected] :
+       std::vector<std::pair<std::string, std::string>>{{"training_args.bin", "PASS"},
+                                                        {"trainer_state.json", "FAIL unfinished_save"},
+                                                        {"scheduler.pt", "FAIL unfinished_save"},
+                                                        {"rng_state.pth", "INCONCLUSIVE unfinished_save"}}) {
+    ASSERT_TRUE(fs::remove(scratch / "checkpoint-2" / file));
+    EXPECT_EQ(verdict("checkpoint-2"), expected) << file;
+  }
+}
+
+TEST_F(Verify, OnlyTheConfigOfALibraryNeedsWeightsBesideItAndIsNeededByThem) {
+  scratch.write("d/config.json", R"({"model_type": "mlp"})");
+  save("d/checkpoints/last.pt");
+  EXPECT_EQ(verdict(), "PASS");
+  save("m/model.safetensors");
+  scratch.write("m/generation_config.json", R"({"transformers_version": "5.0.0"})");
+  EXPECT_EQ(verdict("m"), "FAIL unfinished_save");
+}
+
+TEST_F(Verify, ANanInAPickleIsHarmlessOnlyAsAScoreOrASetting) {
+  const std::string nan("G\x7f\xf8\0\0\0\0\0\0", 9);
+  for (const char* key : {"b", "val_loss"}) {
+    save_with("d/best_model.pt", pickled(key) + "(" + nan + "l");
+    EXPECT_EQ(verdict(), key == "b"s ? "INCONCLUSIVE not_finite" : "PASS") << key;
+  }
+}
+
+TEST_F(Verify, AStepOfATotalIsNoShardAndATrackersLinkMayBeBroken) {
+  EXPECT_EQ(verdict_of_files({"step-01000-of-20000.pt"}), "PASS");
+  ASSERT_EQ(shell("mkdir -p d/wandb/files && ln -s ../../gone.pt d/wandb/files/gone.pt"), 0);
+  EXPECT_EQ(verdict(), "PASS");
+}
+
 TEST_F(Verify, LogsAndOtherCheckpointsDoNotMakeUpForTheWeights) {
   const Tree moments{{"optimizer/state/0/exp_avg", floats({2}, {1, 2})}};
   const auto with = [&](const char* key) {

@@ -172,6 +172,31 @@ TEST(Cuts, OneFallsAmongTheSavesThatWereSeenAfterTheTotal) {
   EXPECT_EQ(cut.total, 30);
 }
 
+TEST(Cuts, AHeadStartKeepsTheSavesAndIfItCanTheEpochsInTheirPlaces) {
+  const auto period_of = [](const std::set<std::int64_t>& epoch_ends, bool goes_on = true) {
+    const Discovered discovered{.saves = {4, 8, 12, 16, 20, 24, 28},
+                                .total = 28,
+                                .stop_at_total = goes_on,
+                                .epoch_ends = epoch_ends,
+                                .seconds = 1};
+    return recurrence_of(discovered, choose_cuts(discovered, 100)).value_or(Recurrence{}).period;
+  };
+  EXPECT_EQ(period_of({}), 4);
+  EXPECT_EQ(period_of({6, 12, 18, 24}), 12);
+  EXPECT_EQ(period_of({7, 14, 21}), 4);
+  EXPECT_EQ(period_of({}, false), 0);
+}
+
+TEST(Cuts, APinLeavesAScriptThatPicksItsOwnCheckpointAChoice) {
+  Discovered discovered{.checkpoint = "ckpt_{step}.pt", .saves = {4, 8, 12, 16}, .total = 16, .seconds = 1};
+  discovered.resume = {"--resume {checkpoint}"};
+  EXPECT_EQ(cut_to_pin(discovered), 4);
+  discovered.resume = {"the same command"};
+  EXPECT_EQ(cut_to_pin(discovered), 8);
+  discovered.another_digit = 12;
+  EXPECT_EQ(cut_to_pin(discovered), 12);
+}
+
 TEST(Cuts, WhatTheSavesOrTheTimeDoNotAllowIsListed) {
   const Cuts cuts =
       choose_cuts({.saves = {5, 10, 15}, .total = 15, .epoch_ends = {5, 10}, .seconds = 100}, 1);

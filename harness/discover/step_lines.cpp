@@ -16,7 +16,10 @@ Writes saves_in_loops(const Sightings& seen) {
   static const RE2 kCheckpoint(R"((?i)(ckpt|checkpoint|state|snapshot|model|weights|last)[^/]*(/[^/]*)?$)");
   std::map<std::string, Writes> series;
   for (const SeenWrite& write : seen.writes) {
-    if (write.kind == SeenWrite::Kind::kWrite && !write.loops.empty() && looks_like_state(write.path, {}))
+    const bool is_state =
+        looks_like_state(write.path, {}) ||
+        (!write.path.has_extension() && RE2::PartialMatch(write.path.filename().native(), kCheckpoint));
+    if (write.kind == SeenWrite::Kind::kWrite && !write.loops.empty() && is_state)
       series[pattern_like(write.path)].push_back(&write);
   }
   std::erase_if(series, [](const auto& each) { return each.second.size() < 2; });

@@ -155,7 +155,9 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
   const Place loaded = place_in(culprit.about, "loaded");
   const Place overwritten = place_in(culprit.about, "overwritten");
   const Place copied = place_in(culprit.about, "copied");
-  const auto key = suspect.is_unit() ? saved_component(suspect.component, saver) : saved_as(culprit, saver);
+  const auto key = suspect.is_unit() && suspect.path != kFrozenPath
+                       ? saved_component(suspect.component, saver)
+                       : saved_as(culprit, saver);
 
   std::string fate = "never_saved";
   std::string remedy = "It is not in the checkpoint. Save it there, and set it again on resume.";
@@ -198,6 +200,9 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
     finding.remedy =
         "Save only after an update, or save each parameter's .grad and the position in the accumulation "
         "window.";
+  } else if (suspect.path == kFrozenPath) {
+    finding.remedy =
+        "A state_dict does not hold that flag. On resume, freeze or unfreeze as the run had by then.";
   } else if (suspect.is_unit()) {
     finding.remedy = remedy_for(suspect.component, trace);
   } else if (const auto own = switch_for(suspect); own && !was_loaded && suspect.expected != "absent") {

@@ -13,14 +13,15 @@ constexpr std::int64_t kLead = 3;  // a count may be tested before or after it i
 // A branch on the epoch may be taken at the end of that epoch, or at the start of the next.
 constexpr std::int64_t kPeriodsToHappen = 2;
 
-bool is_a_learning_rate(const Suspect& suspect) {
-  return suspect.is_unit() && suspect.component == Component::kSchedule;
+// The census does not list these, and no unit is known to be constant.
+bool is_a_setting(const Suspect& suspect) {
+  return suspect.path == kFrozenPath || (suspect.is_unit() && suspect.component == Component::kSchedule);
 }
 
 // Whether the resumed run has the value of a run that has not met the event.
 bool is_undone(const Suspect& resumed, const Suspects& changed) {
   const auto found = std::ranges::find(changed, resumed.path, &Suspect::path);
-  return found != changed.end() && (is_a_learning_rate(resumed) || found->expected == resumed.actual);
+  return found != changed.end() && (is_a_setting(resumed) || found->expected == resumed.actual);
 }
 
 class Searcher {
@@ -82,7 +83,7 @@ class Searcher {
     const ExperimentResult* control = laboratory_.run({.kind = Kind::kEvents, .head_start = start});
     if (control == nullptr || !control->live) return false;
     Suspects changed = *control->live;
-    std::erase_if(changed, [](const Suspect& each) { return each.moves && !is_a_learning_rate(each); });
+    std::erase_if(changed, [](const Suspect& each) { return each.moves && !is_a_setting(each); });
     if (!changed.empty() && !cut_after(event, resume_after(start), changed)) return false;
     tested_starts_.insert(start.steps);
     return true;

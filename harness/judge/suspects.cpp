@@ -18,7 +18,8 @@ bool is_an_index(const std::string& name) {
 void label(Suspect& suspect, const LiveValues& values) {
   using enum Component;
   if (suspect.is_unit()) {
-    suspect.component = component_named(suspect.path.substr(kUnitScope.size())).value_or(kData);
+    suspect.component = component_named(suspect.path.substr(kUnitScope.size()))
+                            .value_or(suspect.path == kFrozenPath ? kOther : kData);
     return;
   }
   Words paths{suspect.path};

@@ -9,6 +9,7 @@ namespace ckptcheck {
 inline constexpr std::string_view kUnitScope = "<unit>/";
 inline constexpr std::string_view kGeneratorScope = "<rng>/";
 inline constexpr std::string_view kBatchesPath = "<unit>/batches";
+inline constexpr std::string_view kFrozenPath = "<unit>/requires_grad";
 
 // A live value that differs.
 struct Suspect {

@@ -235,5 +235,13 @@ TEST(UpgradeSave, ATensorIsFoundByItsBytesAndItsShape) {
     EXPECT_EQ(shape_shown(text), std::nullopt) << text;
 }
 
+TEST(UpgradeSave, ABestScoreOrBestWeightsMustBeFoundAlthoughTheyHaveNotMoved) {
+  const auto verdict = [](const Leaf& leaf) { return Pinned(kLog).saves("best", {}, leaf, leaf).verdict(); };
+  EXPECT_EQ(verdict(Value(0.04851234)), "INCONCLUSIVE saved best (vanished)");
+  EXPECT_EQ(verdict(floats({41, 42})), "INCONCLUSIVE saved best (vanished)");
+  EXPECT_EQ(verdict(Value(0.25)), "PASS");
+  EXPECT_EQ(verdict(floats({41, 42, 43, 44, 45, 46, 47})), "PASS");
+}
+
 }  // namespace
 }  // namespace ckptcheck::upgrade_test

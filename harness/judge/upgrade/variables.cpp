@@ -47,12 +47,14 @@ bool is_structure(const Value& value) {
                              [&](const std::string& kind) { return shown.starts_with(kind); });
 }
 
-bool changes_later(const std::string& path, const Value& first, const Census& census) {
-  return (census.moving && census.moving->contains(path)) ||
-         std::ranges::any_of(census.looks, [&](const Census::Look& look) {
-           const Value* later = value_at(look.values, path);
-           return later != nullptr && *later != first;
-         });
+bool is_seen_to_rest(const std::string& path, const Value& first, const Census& census) {
+  std::size_t looks = 0;
+  for (const Census::Look& look : census.looks) {
+    const Value* value = value_at(look.values, path);
+    if (value != nullptr && *value != first) return false;
+    looks += value != nullptr ? 1 : 0;
+  }
+  return looks > 1;
 }
 
 // Whether a number from the checkpoint is in none of today's variables. The loaded checkpoint itself may
@@ -77,9 +79,10 @@ bool is_mislaid(const RestoredVariable& variable, const Record& run) {
     // A layer's width may equal a count by chance, and any setting a small one.
     constexpr double kLargestByChance = 16;
     const bool is_as_shallow = std::ranges::count(path, '/') <= std::ranges::count(variable.path, '/');
+    const bool may_be_a_setting = number <= kLargestByChance && last_part(path) != last_part(variable.path) &&
+                                  is_seen_to_rest(path, value, census);
     const bool may_count =
-        (is_as_shallow && (number > kLargestByChance || last_part(path) == last_part(variable.path))) ||
-        changes_later(path, value, census);
+        (is_as_shallow && !may_be_a_setting) || (census.moving && census.moving->contains(path));
     return may_count && (are_close(value, number) || are_close(value, number + 1));
   });
 }

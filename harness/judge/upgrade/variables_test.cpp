@@ -146,5 +146,14 @@ TEST_F(UpgradePinnedVariables, MustMoveInTrainingOrBeAMeasurementThatTheCheckpoi
               ElementsAre("/bad=5 in stopper/bad", "/best=0.123456 in lowest"));
 }
 
+TEST(UpgradeVariables, ASettingThatEqualsASmallCountDoesNotStandInForIt) {
+  for (const int later : {5, 7}) {
+    Pinned pin = with_count({});
+    pin.today.censuses = {std::make_shared<const Census>(
+        Census{.looks = {{"update 8", {{"main()/size", later}}}, {"first", {{"main()/size", 5}}}}})};
+    EXPECT_EQ(pin.verdict(), later == 5 ? "INCONCLUSIVE lost other/bad (live only)" : "PASS");
+  }
+}
+
 }  // namespace
 }  // namespace ckptcheck::upgrade_test

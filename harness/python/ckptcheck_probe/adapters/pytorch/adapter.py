@@ -50,6 +50,18 @@ def unit_of_gradients(tensors: dict[str, torch.Tensor]) -> Unit:
     return Unit(pending.shown, pending.copy, restore)
 
 
+def unit_of_flags(tensors: dict[str, torch.Tensor]) -> Unit:
+    """Which parameters are frozen."""
+
+    def restore(saved: dict[str, bool]) -> None:
+        for name in saved.keys() & tensors.keys():
+            if tensors[name].requires_grad != saved[name]:
+                tensors[name].requires_grad_(saved[name])
+
+    flags = {name: each.requires_grad for name, each in tensors.items()}
+    return Unit(hash_text(repr(sorted(flags.items()))), flags.copy, restore)
+
+
 def unit_of_rates(optimizers: dict[str, torch.optim.Optimizer]) -> Unit:
     def restore(saved: dict[str, list[dict[str, object]]]) -> None:
         for name in saved.keys() & optimizers.keys():
@@ -224,6 +236,7 @@ class PyTorch(Adapter):
             "optimizer": unit_of_optimizers(optimizers, in_place=self.has_graphed_step),
             "schedule": unit_of_rates(optimizers),
             "gradients": unit_of_gradients(parts["weights"]),
+            "requires_grad": unit_of_flags(parts["weights"]),
         }
 
 

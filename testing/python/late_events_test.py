@@ -1,0 +1,109 @@
+"""`check` on scripts whose state first changes long after the steps that it watches.
+
+Killed plain runs, which do not pause between their steps, give the truth.
+"""
+
+import shutil
+import subprocess
+
+import pytest
+from conftest import FULL
+
+HEAD = """import argparse, os, pickle, time
+parser = argparse.ArgumentParser()
+parser.add_argument('--epochs', type=int, default=700); parser.add_argument('--resume')
+parser.add_argument('--milestones', type=int, nargs='+', default=[500, 600])
+args = parser.parse_args()
+os.makedirs('out', exist_ok=True)
+def end_epoch(epoch):
+    if epoch + 1 == int(os.environ.get('LAST', 0)): os._exit(0)
+    time.sleep(float(os.environ.get('PAUSE', 0)))
+"""
+NUMPY = """import numpy as np
+rng, w, rate, start = np.random.default_rng(0), np.zeros(4), 0.01, 0
+if args.resume:
+    rng, w, start = pickle.load(open(args.resume, 'rb'))
+    {on_resume}
+for epoch in range(start, args.epochs):
+    {in_epoch}
+    x = rng.normal(size=4)
+    w = w - rate * (w @ x - rng.normal()) * x
+    with open('out/ckpt', 'wb') as file: pickle.dump((rng, w, epoch + 1), file)
+    end_epoch(epoch)
+np.save('out/final.npy', w)
+"""
+TORCH = """import copy, numpy, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
+model[0].requires_grad_(False)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+state, start = dict(lr=0.01), 0
+def set_rate(rate):
+    for group in optimizer.param_groups: group['lr'] = rate
+def adjust(epoch):
+    {in_epoch}
+if args.resume:
+    saved = torch.load(args.resume)
+    model.load_state_dict(saved['model']); optimizer.load_state_dict(saved['optimizer'])
+    torch.set_rng_state(saved['rng']); start = saved['epoch']
+    {on_resume}
+for epoch in range(start, args.epochs):
+    for batch in range(2):
+        if batch == 0: adjust(epoch)
+        optimizer.zero_grad()
+        (model(torch.randn(8, 4)) - torch.randn(8, 1)).square().mean().backward()
+        optimizer.step()
+    torch.save(dict(model=model.state_dict(), optimizer=optimizer.state_dict(), rng=torch.get_rng_state(),
+                    epoch=epoch + 1), 'out/ckpt')
+    end_epoch(epoch)
+numpy.save('out/final.npy', torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy())
+"""
+DECAY = "if epoch in args.milestones: rate *= 0.5"
+REPLAY = "rate *= 0.5 ** sum(start > each for each in args.milestones)"
+UNFREEZE = "if epoch == 500: model[0].requires_grad_(True)"
+TWO_DECAYS = "if epoch in args.milestones: state['lr'] *= 0.5; set_rate(state['lr'])"
+HALVE = "if (epoch + 1) % 500 == 0: set_rate(optimizer.param_groups[0]['lr'] / 2)"
+# Only a head start makes this differ, since the resume draws for steps that the unbroken run then skips.
+REDRAW = "; rng = np.random.default_rng(0); rng.normal(size=5 * start)"
+
+
+def is_exact(project):
+    def ends(*runs):
+        for words, variables in runs:
+            command = ["python", "train.py", *words]
+            subprocess.run(command, cwd=project.folder, env=project.environment | variables, check=True)
+        weights = (project.folder / "out/final.npy").read_bytes()
+        shutil.rmtree(project.folder / "out")
+        return weights
+
+    return ends(([], {})) == ends(([], {"LAST": "550"}), (["--resume", "out/ckpt"], {}))
+
+
+@pytest.mark.parametrize(
+    ("script", "in_epoch", "on_resume", "lost"),
+    [
+        (NUMPY, DECAY, "pass", "rate"),
+        *(
+            pytest.param(*each, marks=FULL)
+            for each in [
+                (NUMPY, DECAY, REPLAY, None),
+                (NUMPY, DECAY, REPLAY + REDRAW, None),
+                (TORCH, UNFREEZE, "pass", "requires_grad"),
+                (TORCH, UNFREEZE, "model[0].requires_grad_(start > 500)", None),
+                (TORCH, TWO_DECAYS, "pass", "state"),
+                (TORCH, HALVE, "set_rate(0.01)", "schedule"),
+                (TORCH, HALVE, "pass", None),
+            ]
+        ),
+    ],
+    ids=lambda value: {NUMPY: "numpy", TORCH: "torch"}.get(value, ""),
+)
+def test_a_resume_after_a_far_branch_is_judged(project, script, in_epoch, on_resume, lost):
+    (project.folder / "train.py").write_text(HEAD + script.format(in_epoch=in_epoch, on_resume=on_resume))
+    assert is_exact(project) == (lost is None)
+    report = project.check("--budget", "300", PAUSE="0.02")
+    assert report["status"] == ("FAIL" if lost else "PASS")
+    assert report["discovered"]["total"] < 400
+    for cause in report["causes"]:
+        assert lost in cause["key"] + cause["component"] and cause["verified"]
+        assert "after the branch at train.py:" in cause["message"]
