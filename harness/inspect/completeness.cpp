@@ -127,7 +127,8 @@ class ModelFolder {
     return std::ranges::none_of(
                Words{"transformers_version", "architectures/0", "_diffusers_version", "_class_name"},
                [&](const std::string& key) { return value("config.json/" + key) != nullptr; }) &&
-           has_weights_in_subfolder({"*"});
+           has_weights_in_subfolder(
+               {"*checkpoint*", "*ckpt*", "*model*", "*weights*", "*save*", "*snapshot*"});
   }
 
   // A trainer that saves weights in its own way may put the model's description in a folder beside them.

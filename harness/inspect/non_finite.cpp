@@ -192,6 +192,13 @@ std::optional<double> non_finite_number(const Value& value) {
   return text != nullptr && contains(kSpellings, *text) ? std::optional(std::stod(*text)) : std::nullopt;
 }
 
+// A file called model.pt also holds what is no model. A JSON file is named after all that it holds.
+std::string_view name_inside_its_file(std::string_view key) {
+  const std::string_view file = file_of(key);
+  if (file.ends_with(".json")) return key.substr(file.rfind('/') + 1);
+  return file.empty() ? key : key.substr(std::min(file.size() + 1, key.size()));
+}
+
 // What the scalar is, if the next step computes with it. Logs, scores and limits may be anything.
 std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string_view key, double number) {
   using enum Component;
@@ -209,9 +216,8 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   if (is_learning_rate && (in_group || !is_limit || !contains(words, "max")))
     return std::pair(kSchedule, "a learning rate");
   if (is_limit) return std::nullopt;
-  // A file called model.pt also holds what is no model.
-  const std::string_view inside = key.substr(std::min(file.size() + (file.empty() ? 0 : 1), key.size()));
-  const Component component = component_of_key(file.ends_with(".json") ? key : inside);
+  const std::string_view inside = name_inside_its_file(key);
+  const Component component = component_of_key(inside);
   // An infinite epsilon turns differential privacy off.
   if (!std::isnan(number) && has_any(words_in(inside), {"args", "config", "cfg", "hparams"}))
     return std::nullopt;
@@ -236,17 +242,15 @@ std::optional<std::pair<Component, std::string_view>> role_of_scalar(std::string
   return std::nullopt;
 }
 
-// A NaN is a common mark for a score or a setting that has no value yet, and for nothing else.
+// A NaN also marks a score that has no value yet, under any name.
 bool may_be_state(std::string_view key) {
-  static const Words kRecords{"history", "log",     "logs",      "metrics", "metric", "loss",     "losses",
-                              "score",   "scores",  "best",      "val",     "eval",   "test",     "acc",
-                              "error",   "stats",   "results",   "result",  "args",   "config",   "cfg",
-                              "hparams", "hyper",   "callbacks", "summary", "meta",   "metadata", "time",
-                              "reward",  "rewards", "return",    "returns", "grad",   "f1",       "auc"};
-  const std::string_view file = file_of(key);
-  const Words path = words_in(key.substr(file.rfind('/') + 1));
-  return !has_any(path, kRecords) && !is_statistic(name_words(key)) &&
-         (!file.ends_with(".json") || is_named_as_training_state(last_part_of(file)));
+  static const Words kState{"w",     "b",        "m",       "v",       "theta",   "mu",
+                            "sigma", "param",    "params",  "weights", "bias",    "optimizer",
+                            "opt",   "velocity", "moments", "ema",     "running", "baseline"};
+  const Words path = words_in(name_inside_its_file(key));
+  return has_any(path, kState) &&
+         !has_any(path, {"history", "log", "logs", "metrics", "loss", "best", "callbacks"}) &&
+         !is_statistic(name_words(key));
 }
 
 Finding not_finite(const std::string& key, std::string message, Component component, Value facts) {

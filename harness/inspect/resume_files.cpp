@@ -32,7 +32,7 @@ class ResumeFiles {
         add("is a checkpoint of Trainer's", "trainer_state.json",
             "Trainer writes that file last, and cannot resume without it.", Component::kStep);
       } else if (is_numbered && arguments == nullptr && is_pretrained() && sign == "optimizer.pt" &&
-                 entry_like({"scheduler*", "rng*", "random_states*", "train*", "*state*.json"}).empty()) {
+                 entry_like({"scheduler*", "rng*"}).empty() && !has_a_scripts_own_state()) {
         add("may be the start of a checkpoint of Trainer's", "trainer_state.json",
             "A copy that was interrupted looks so, and so does the save of a script with a loop of its own.",
             Component::kStep);
@@ -121,7 +121,13 @@ class ResumeFiles {
 
   bool has_the_looks_of_trainers() const {
     return value("trainer_state.json/is_world_process_zero") != nullptr ||
-           (value("rng_state.pth/python/0") != nullptr && is_pretrained());
+           (value("rng_state.pth/numpy/0") != nullptr &&
+            checkpoint_.tree.contains(join_key(name_, "rng_state.pth/cpu")) && is_pretrained() &&
+            !has_a_scripts_own_state());
+  }
+
+  bool has_a_scripts_own_state() const {
+    return !entry_like({"*state*.json", "meta*", "train*", "lr_sched*", "random_states*", "state*"}).empty();
   }
 
   bool is_pretrained() const {

@@ -21,7 +21,7 @@ bool is_a_setting(const Suspect& suspect) {
 // Whether the resumed run has the value of a run that has not met the event.
 bool is_undone(const Suspect& resumed, const Suspects& changed) {
   const auto found = std::ranges::find(changed, resumed.path, &Suspect::path);
-  return found != changed.end() && (is_a_setting(resumed) || found->expected == resumed.actual);
+  return found != changed.end() && found->expected == resumed.actual;
 }
 
 class Searcher {
@@ -94,7 +94,8 @@ class Searcher {
     if (result == nullptr || result->impact.effect == Effect::kUnclear) return false;
     if (result->impact.effect != Effect::kCrash && !has_kept_its_counts(*result)) return false;
     if (result->impact.effect != Effect::kNone)
-      return is_exact_short_of(event) && blame(event, resume, result->impact, changed);
+      return is_exact_short_of(event, resume.head_start.steps) &&
+             blame(event, resume, result->impact, changed);
 
     Suspects undone = *result->live;
     std::erase_if(undone, [&](const Suspect& each) {
@@ -117,9 +118,10 @@ class Searcher {
   }
 
   // A head start alone makes a sound resume differ if that replays the steps, or an earlier event.
-  bool is_exact_short_of(const LateEvent& event) const {
+  bool is_exact_short_of(const LateEvent& event, std::int64_t skipped) const {
     Experiment::HeadStart start = skipping(event.step - kLead - search_.total);
-    if (start.steps == 0) return true;
+    const bool meets_another = steps_.upper_bound(start.steps) != steps_.lower_bound(skipped + kLead);
+    if (start.steps == 0 || meets_another) return false;
     const ExperimentResult* result = laboratory_.run(resume_after(std::move(start)));
     return result != nullptr && result->impact.effect == Effect::kNone;
   }

@@ -17,13 +17,16 @@ class LateEventSearches : public testing::Test, public ScriptedLaboratory {
  protected:
   Outcome answer(const Experiment& experiment) const override {
     const std::int64_t start = experiment.head_start.steps;
-    const bool has_met_it = start + 40 > 501;
+    const bool has_met_it = start + 40 > 501 && start < 501;
     if (experiment.kind == Experiment::Kind::kEvents && start == 0) {
       const Value event =
           Value::Table{{"file", "/p/train.py"}, {"line", 7}, {"steps", Value::List{501, 801}}};
-      return ExperimentResult{.notes = Value::Table{{"events", Value::List{event}},
-                                                    {"gains", Value::Table{{"/epoch", 1}}},
-                                                    {"end", end}}};
+      const Value other =
+          Value::Table{{"file", "/p/train.py"}, {"line", 9}, {"steps", Value::List{other_step}}};
+      return ExperimentResult{
+          .notes = Value::Table{{"events", other_step > 0 ? Value::List{event, other} : Value::List{event}},
+                                {"gains", Value::Table{{"/epoch", 1}}},
+                                {"end", end}}};
     }
     if (experiment.kind == Experiment::Kind::kEvents) return ExperimentResult{.live = changed};
     if (!has_met_it) return ExperimentResult{.impact = {short_of_it}, .live = Suspects{}};
@@ -42,7 +45,7 @@ class LateEventSearches : public testing::Test, public ScriptedLaboratory {
     return events.untested.empty() ? "exact" : "untested";
   }
 
-  std::int64_t end = 1001;
+  std::int64_t end = 1001, other_step = 0;
   Suspects changed{{.path = "/rate", .actual = 0.5, .expected = 1.0, .moves = false}, {.path = "/epoch"}};
   Suspects live{{.path = "/rate", .actual = 1.0, .expected = 0.5}};
   std::vector<Culprit> culprits{{live}};
@@ -68,6 +71,13 @@ TEST_F(LateEventSearches, WhatTheHeadStartItselfMayHaveDoneIsNoFailure) {
   short_of_it = Effect::kNone;
   live.push_back({.path = "/epoch"});
   EXPECT_EQ(outcome(), "untested");
+}
+
+TEST_F(LateEventSearches, ABranchThatOnlyTheLongerHeadStartSkipsMayBeWhyTheRunsDiffer) {
+  other_step = 461;
+  EXPECT_FALSE(search().lost.has_value());
+  other_step = 301;
+  EXPECT_TRUE(search().lost.has_value());
 }
 
 TEST_F(LateEventSearches, ASilentLossIsFollowedToTheNextBranch) {

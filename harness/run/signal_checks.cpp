@@ -207,7 +207,8 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
   if (outcome.is_overdue) return overdue(run, trainer);
   if (!ended_well && has_in_its_log(run, "DataLoader worker")) return workers_died(run, trainer);
   if (run.stop == run.total && outcome.exit.succeeded()) {
-    if (steps_after_signal(run) < 3)
+    // A script may test its flag only now and then, as at the end of an epoch.
+    if (steps_after_signal(run) < 3 || 2 * run.plan().stop > run.total)
       return skipped(
           fmt::format("The run ended with its last step after the signal {}.", place_of(spec.phase)),
           "Raise total.");

@@ -127,7 +127,7 @@ TEST(UpgradeSave, AValueWhoseKeyIsGoneMustBeFoundUnderAnotherIfTrainingMovedIt) 
   pin.ends("ema/shadow.weight", Tensor::zeros(DType::kF32, {2, 3}));
   EXPECT_EQ(pin.verdict(), "INCONCLUSIVE saved ema/fc.weight (vanished)");
   EXPECT_EQ(pin.ignoring("ema/*").verdict(), "PASS");
-  const Tensor frozen = floats({0.5, 0.25});
+  const Tensor frozen = floats({0.5, 0.25, 1, 2, 3});  // with the shape of no trained tensor
   EXPECT_EQ(Pinned().saves("frozen", {}, frozen, frozen).reach(), "PASS without the saved frozen");
 }
 

@@ -12,7 +12,7 @@ from .adapter import Shown
 from .census import Census
 from .experiment import Experiment, Run
 from .frames import is_users, running_frames
-from .lines import Line
+from .lines import Line, Loop, running_loops
 from .output import Table
 from .source import Source, name_of
 from .thresholds import Count, Looks, Thresholds
@@ -78,15 +78,20 @@ class Schedule(Thresholds):
                 span = range(statement.lineno, part.end_lineno + 1)
                 yield from [(test, statement)] if any((source.files[test], n) in lines for n in span) else []
 
-    def events(self, source: Source, lines: set[Line]) -> Table:
-        loops = (each for each in source.files if isinstance(each, ast.For) and source.line_of(each) in lines)
-        ends = [step for loop in loops for step in self.end_of(loop)]
+    def events(self, source: Source, lines: set[Line], loops: list[Loop]) -> Table:
+        """`loops` are those around an update, from the outermost."""
+        headers = [(each.file, each.header) for each in loops]
+        outermost = (n for n in source.files if isinstance(n, ast.For) and source.line_of(n) in headers[:1])
+        ends = [step for loop in outermost for step in self.end_of(loop)]
         events = []
         for test, statement in self.branches(source, lines):
             steps = self.steps_of(self.in_test(test, ""))
             is_periodic = isinstance(test, ast.BinOp)
-            if ends_training(statement) and not is_periodic:
-                ends += steps
+            if ends_training(statement):
+                around = (statement, *(each for each, _ in source.around(statement)))
+                loop = next((each for each in around if isinstance(each, (ast.For, ast.While))), None)
+                is_sure = test is statement.test and not is_periodic
+                ends += steps if is_sure and loop is not None and source.line_of(loop) in headers else []
             elif steps and may_change_state(statement):
                 if (
                     is_periodic
@@ -107,6 +112,7 @@ class Events(Experiment):
         self.moments = (1, 1 + period, 1 + 2 * period)
         self.looks: dict[int, dict[str, Shown]] = {}
         self.lines: set[Line] = set()
+        self.loops: list[Loop] = []
         self.watch = run.lines.watch(lambda code: is_users(code.co_filename), self.note)
 
     def note(self, frame: FrameType, event: str) -> None:
@@ -119,9 +125,10 @@ class Events(Experiment):
             if run.updates == run.total:
                 run.at_cuts["cut"] = {**look, **{path: unit.shown for path, unit in units_of(run).items()}}
         if run.updates == self.moments[-1]:
+            self.loops = running_loops()
             run.lines.drop(self.watch)
 
     def finish(self) -> None:
         if all(each in self.looks for each in self.moments):
             schedule = Schedule([(each, self.looks[each]) for each in self.moments], self.run.total)
-            self.run.notes.update(schedule.events(Source(), self.lines))
+            self.run.notes.update(schedule.events(Source(), self.lines, self.loops))

@@ -17,9 +17,16 @@ from .signal_gate import GATE
 MOST_STEPS_TO_EXIT = 8  # a script that goes on for longer does not test its flag in each step
 
 
-def arrays_now() -> dict[str, Shown]:
+def is_trained(path: str, shown: Shown) -> bool:
+    """A plain variable may hold the time or the step, and change before the script tests its flag."""
+    if isinstance(shown, str):
+        return shown.startswith(("tensor", "rng", "list", "dict"))
+    return isinstance(shown, float) and path.count("/") > 1
+
+
+def state_now() -> dict[str, Shown]:
     shown = observer().look(running_frames()).shown
-    return {path: each for path, each in shown.items() if str(each).startswith("tensor")}
+    return {path: str(each) for path, each in shown.items() if is_trained(path, each)}
 
 
 class SignalledSteps:
@@ -48,12 +55,12 @@ class SignalledSteps:
         GATE.reach_in_a_hook("step")
         self.steps_since_signal += GATE.passed > 0
         if 0 < self.steps_since_signal <= MOST_STEPS_TO_EXIT:
-            self.at_begin = arrays_now()
+            self.at_begin = state_now()
 
     def on_file(self, kind: str, path: str) -> None:
         if kind != "write" or path.startswith(self.settings.folder):
             return
-        self.is_idle = self.at_begin is not None and self.at_begin == arrays_now()
+        self.is_idle = self.at_begin is not None and self.at_begin.items() <= state_now().items()
         # A statement of several lines comes back to its first line too.
         is_cut_short = 2 < self.turns > max(self.visits.values(), default=0)
         marker = os.path.join(self.settings.folder, "inside_a_step")

@@ -61,6 +61,14 @@ class Thresholds:
         self.updates, self.last = looks[-1]
         self.counts = counts_in(looks)
         self.named: dict[str, list[Count | None]] = defaultdict(list)
+        self.items: dict[str | None, list[Count | None]] = defaultdict(
+            list
+        )  # of each list, and the keys of each dict
+        for path, count in self.counts.items():
+            owner, _, name = path.rpartition("/")
+            if name.isdigit():
+                is_a_key = str(self.last.get(owner)).startswith("dict")
+                self.items[variable_in(path)].append(Count(int(name), 0) if is_a_key else count)
         for path in self.last:
             if not str(self.last[path]).startswith(("@", "object")):
                 self.named[variable_in(path)].append(self.counts.get(path))
@@ -110,13 +118,7 @@ class Thresholds:
         """Those of a list that is written out, or that a variable holds."""
         if isinstance(node, (ast.List, ast.Tuple, ast.Set)):
             return list(map(self.evaluate, node.elts))
-        paths = (path for path in self.counts if variable_in(path) == name_of(node))
-        names = ((path, *path.rpartition("/")[::2]) for path in paths)
-        return [
-            Count(int(name), 0) if str(self.last.get(owner)).startswith("dict") else self.counts[path]
-            for path, owner, name in names
-            if name.isdigit()
-        ]
+        return self.items.get(name_of(node), [])
 
     def in_test(self, test: ast.BinOp | ast.Compare, place: str) -> Iterator[Table]:
         if isinstance(test, ast.BinOp):  # a period that has come round once has been tested
