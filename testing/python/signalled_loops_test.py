@@ -1,0 +1,118 @@
+"""The family `preempt` on a NumPy script. Plain runs that send themselves the signal give the truth."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from conftest import FULL
+
+SCRIPT = """import os, pickle, signal, sys
+import numpy as np
+os.makedirs('out', exist_ok=True)
+rng, w, rate, step, first, skip, stop = np.random.default_rng(0), np.zeros(4), 0.05, 0, 0, 0, False
+if os.path.exists('out/last.pkl'):
+    rng, w, rate, step, first, skip = pickle.load(open('out/last.pkl', 'rb'))
+def save(epoch, batch):
+    usual = signal.signal(signal.{signal}, {in_a_save})
+    with open('out/last.pkl', 'wb') as file: pickle.dump((rng, w, rate, step, epoch, batch), file)
+    signal.signal(signal.{signal}, usual)
+def on_signal(*_):
+    global stop
+    stop = True
+signal.signal(signal.SIGTERM, lambda *_: None)
+signal.signal(signal.{signal}, on_signal)
+for epoch in range(first, 4):
+    for batch, shift in enumerate(range(skip, 5), {offset}):
+        if str(step) in os.environ.get('AT', '').split(): os.kill(os.getpid(), signal.{signal})
+        {at_the_top}
+        x = rng.normal(size=4) + shift / 5
+        w = w - rate * (w @ x - x.sum()) * x
+        step += 1
+        with open('out/status.txt', 'w') as file: file.write(str(step))
+        if stop and {at_the_end}: save({position}); sys.exit({code})
+    skip, rate = 0, rate * 0.8
+    save(epoch + 1, 0)
+np.save('out/final.npy', w)
+"""
+SOUND = {
+    "signal": "SIGTERM",
+    "in_a_save": "on_signal",
+    "offset": "skip",
+    "at_the_top": "pass",
+    "at_the_end": True,
+    "position": "epoch, batch + 1",
+    "code": 0,
+}
+TRAINER = """train = "python train.py"
+resume = "python train.py"
+out = "."
+checkpoint = "out/last.pkl"
+total = 20
+steps_per_epoch = 5
+step_line = "train.py:18"
+signal = "TERM"
+ignore = ["first"]
+experiment_budget = 0
+"""
+AT_THE_TOP = {"at_the_top": "if stop: save(epoch, batch); sys.exit(0)", "at_the_end": False}
+
+
+def write(project, changes):
+    (project.folder / "train.py").write_text(SCRIPT.format(**SOUND | changes))
+
+
+def is_exact(project, signalled_steps):
+    def ends(*runs):
+        for steps in runs:
+            subprocess.run(
+                ["python", "train.py"], cwd=project.folder, env=project.environment | {"AT": steps}
+            )
+        weights = (project.folder / "out/final.npy").read_bytes()
+        shutil.rmtree(project.folder / "out")
+        return weights
+
+    return ends("") == ends(*signalled_steps, "")
+
+
+def outcome_of(project, case):
+    trainer = project.folder / "trainer.toml"
+    trainer.write_text(TRAINER)
+    done = project.call("run", "preempt", "--trainer", trainer, "--only", f"preempt/{case}", "--json")
+    [result] = json.loads(done.stdout)["cases"]
+    return result
+
+
+@pytest.mark.parametrize(
+    ("changes", "case", "signalled_steps", "status"),
+    [
+        ({}, "again", ["1", "3"], "PASS"),
+        ({"offset": 0}, "again", ["1", "3"], "FAIL"),
+        (AT_THE_TOP, "between_steps@to=group", ["2"], "PASS"),
+        ({"position": "*divmod(step, 5)"}, "at_an_epochs_end@step=epoch_end", ["4"], "FAIL"),
+    ],
+)
+def test_a_signal_comes_between_the_counted_steps(project, changes, case, signalled_steps, status):
+    write(project, changes)
+    assert is_exact(project, signalled_steps) == (status == "PASS")
+    assert outcome_of(project, case)["status"] == status
+
+
+def test_a_status_file_is_not_taken_for_the_save_in_which_the_signal_is_due(project):
+    write(project, {"in_a_save": "signal.SIG_IGN"})
+    assert [each["code"] for each in outcome_of(project, "in_its_own_save")["findings"]] == ["signal_ignored"]
+
+
+def test_of_two_signals_the_one_that_saves_is_discovered(project):
+    write(project, {"signal": "SIGUSR1"})
+    discovered = project.discover()["discovered"]
+    assert (discovered["signal"], discovered["total"]) == ("USR1", 20)
+
+
+@FULL
+def test_check_takes_any_exit_code_after_a_save(project):
+    write(project, {"code": 1})
+    assert is_exact(project, ["2"])
+    report = project.check()
+    assert report["status"] == "PASS"
+    assert {each["name"]: each["status"] for each in report["cases"]}["preempt/then_killed"] == "PASS"
