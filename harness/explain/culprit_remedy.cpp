@@ -43,13 +43,15 @@ constexpr auto kSwitches = std::to_array<Switch>({
      "Register it as a buffer, or save it in on_save_checkpoint() and set it in on_load_checkpoint()."},
 });
 
+// That of the nearest object around the value, since a callback may lead to the module that holds it.
 std::optional<std::string_view> switch_for(const Suspect& suspect) {
+  std::map<std::ptrdiff_t, std::string_view> by_distance;
   for (const Switch& each : kSwitches) {
-    if (std::ranges::any_of(suspect.labels,
-                            [&](const std::string& label) { return glob_matches(each.glob, label); }))
-      return each.remedy;
+    for (const std::string& label : suspect.labels) {
+      if (glob_matches(each.glob, label)) by_distance.emplace(std::ranges::count(label, '.'), each.remedy);
+    }
   }
-  return std::nullopt;
+  return by_distance.empty() ? std::nullopt : std::optional(by_distance.begin()->second);
 }
 
 bool shares_a_word(const std::string& key, const std::string& variable) {

@@ -17,7 +17,7 @@ args = parser.parse_args()
 os.makedirs('out', exist_ok=True)
 def end_epoch(epoch):
     if epoch + 1 == int(os.environ.get('LAST', 0)): os._exit(0)
-    time.sleep(float(os.environ.get('PAUSE', 0)))
+    if epoch < 150: time.sleep(float(os.environ.get('PAUSE', 0)))
 """
 NUMPY = """import numpy as np
 rng, w, rate, start = np.random.default_rng(0), np.zeros(4), 0.01, 0
@@ -101,7 +101,7 @@ def is_exact(project):
 def test_a_resume_after_a_far_branch_is_judged(project, script, in_epoch, on_resume, lost):
     (project.folder / "train.py").write_text(HEAD + script.format(in_epoch=in_epoch, on_resume=on_resume))
     assert is_exact(project) == (lost is None)
-    report = project.check("--budget", "300", PAUSE="0.02")
+    report = project.check("--budget", "300", PAUSE="0.04")
     assert report["status"] == ("FAIL" if lost else "PASS")
     assert report["discovered"]["total"] < 400
     for cause in report["causes"]:
