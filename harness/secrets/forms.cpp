@@ -104,6 +104,9 @@ void add_assigned(std::string_view text, Context context, Parts& parts) {
     const bool is_quoted = values[3].empty();
     const re2::StringPiece piece = !is_quoted ? values[3] : values[1].empty() ? values[2] : values[1];
     const std::string_view value(piece.data(), piece.size());
+    // A list of one variable's names, as in "a.fs.token", "b.fs.token", is no pair.
+    const std::size_t dot = name.rfind('.');
+    if (is_listed && dot != std::string_view::npos && value.ends_with(name.substr(dot))) continue;
     // A bare `key` is nearly always a tensor's or a table's.
     const bool is_bare_key = name.size() == 3 && std::tolower(name[0]) == 'k';
     static const RE2 kLongKey("[A-Za-z0-9]{32,}");

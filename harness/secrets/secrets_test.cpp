@@ -248,5 +248,13 @@ TEST(Checkpoints, TheKeysThatHoldCredentialsAreNamed) {
             (Words{"args/data", "args/hub_token", "argv/10", "hparams.yaml", "note"}));
 }
 
+TEST(SecretsInLists, AnotherNameOfTheSameVariableIsNotItsValue) {
+  const auto masked = [](const std::string& second) {
+    return Secrets().masked_text(R"(["lightning.Checkpoint._fs._fs_token_",")" + second + R"("])");
+  };
+  EXPECT_EQ(masked("lightning.Trainer.callbacks.0._fs._fs_token_").find("***"), std::string::npos);
+  EXPECT_NE(masked("q8Zk3LmX0pR7vT2w").find("***"), std::string::npos);
+}
+
 }  // namespace
 }  // namespace ckptcheck
