@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import uuid
@@ -258,6 +259,15 @@ class Project:
     def plain(self, *words):
         command = ["python", "train.py", *words]
         return subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, check=True)
+
+    def final_weights(self, *runs):
+        """After plain runs, each with its words and its variables. The output folder is then removed."""
+        for words, variables in runs:
+            command = ["python", "train.py", *words]
+            subprocess.run(command, cwd=self.folder, env=self.environment | variables, check=True)
+        weights = (self.folder / "out/final.npy").read_bytes()
+        shutil.rmtree(self.folder / "out")
+        return weights
 
     def call(self, *words, **variables):
         """Nothing in the project may change."""

@@ -3,9 +3,6 @@
 Killed plain runs, which do not pause between their steps, give the truth.
 """
 
-import shutil
-import subprocess
-
 import pytest
 from conftest import FULL
 
@@ -68,14 +65,7 @@ REDRAW = "; rng = np.random.default_rng(0); rng.normal(size=5 * start)"
 
 
 def is_exact(project):
-    def ends(*runs):
-        for words, variables in runs:
-            command = ["python", "train.py", *words]
-            subprocess.run(command, cwd=project.folder, env=project.environment | variables, check=True)
-        weights = (project.folder / "out/final.npy").read_bytes()
-        shutil.rmtree(project.folder / "out")
-        return weights
-
+    ends = project.final_weights
     return ends(([], {})) == ends(([], {"LAST": "550"}), (["--resume", "out/ckpt"], {}))
 
 

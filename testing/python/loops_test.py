@@ -1,8 +1,5 @@
 """`check` on NumPy scripts whose loops save in different places. Killed plain runs give the truth."""
 
-import shutil
-import subprocess
-
 import pytest
 from conftest import FULL
 
@@ -70,14 +67,7 @@ def write(project, loop, epochs=12, checkpoint="args.resume"):
 
 
 def is_exact(project, cut):
-    def ends(*runs):
-        for words, variables in runs:
-            command = ["python", "train.py", *words]
-            subprocess.run(command, cwd=project.folder, env=project.environment | variables, check=True)
-        weights = (project.folder / "out/final.npy").read_bytes()
-        shutil.rmtree(project.folder / "out")
-        return weights
-
+    ends = project.final_weights
     return ends(([], {})) == ends(([], {"LAST": str(cut)}), (["--resume", "out/ckpt.pkl"], {}))
 
 

@@ -1,8 +1,6 @@
 """The family `preempt` on a NumPy script. Plain runs that send themselves the signal give the truth."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
 from conftest import FULL
@@ -30,7 +28,7 @@ for epoch in range(first, 4):
         w = w - rate * (w @ x - x.sum()) * x
         step += 1
         with open('out/status.txt', 'w') as file: file.write(str(step))
-        if stop and {at_the_end}: save({position}); sys.exit({code})
+        if stop and {at_the_end}: save({position}); sys.exit(0 if "AT" in os.environ else {code})
     skip, rate = 0, rate * 0.8
     save(epoch + 1, 0)
 np.save('out/final.npy', w)
@@ -63,16 +61,8 @@ def write(project, changes):
 
 
 def is_exact(project, signalled_steps):
-    def ends(*runs):
-        for steps in runs:
-            subprocess.run(
-                ["python", "train.py"], cwd=project.folder, env=project.environment | {"AT": steps}
-            )
-        weights = (project.folder / "out/final.npy").read_bytes()
-        shutil.rmtree(project.folder / "out")
-        return weights
-
-    return ends("") == ends(*signalled_steps, "")
+    ends = project.final_weights
+    return ends(([], {})) == ends(*(([], {"AT": each}) for each in signalled_steps), ([], {}))
 
 
 def outcome_of(project, case):
