@@ -151,20 +151,16 @@ Findings missing_state(const Rows& series, std::size_t index) {
   const Row& other = is_first ? *later[0] : *earlier.back();
   Findings findings;
   for (const Component component : {kWeights, kOptimizer, kSchedule, kRng, kData, kScaler, kEma, kStep}) {
-    if (own.components.contains(component) || !other.facts->components.contains(component)) continue;
-    if (is_first && (component == kEma || component == kScaler || component == kData ||
-                     !later[1]->facts->components.contains(component)))
+    const auto has_it = [&](const Row* each) { return each->facts->components.contains(component); };
+    // Other state may be dropped on purpose, but every later save needs the optimizer.
+    const auto older = std::find_if(earlier.rbegin(), earlier.rend(), has_it);
+    const Row* holder = component == kOptimizer && older != earlier.rend() ? *older : &other;
+    if (own.components.contains(component) || !has_it(holder)) continue;
+    if (is_first && (component == kEma || component == kScaler || component == kData || !has_it(later[1])))
       continue;
     findings.push_back(
-        incomplete(fmt::format("It lacks {}, which {} has.", describe(component), other.name), component));
+        incomplete(fmt::format("It lacks {}, which {} has.", describe(component), holder->name), component));
   }
-  // The save before it may lack the optimizer too.
-  const auto holder = std::find_if(earlier.rbegin(), earlier.rend(), [](const Row* each) {
-    return each->facts->components.contains(kOptimizer);
-  });
-  if (!own.components.contains(kOptimizer) && holder != earlier.rend() && *holder != &other)
-    findings.push_back(incomplete(
-        fmt::format("It lacks {}, which {} has.", describe(kOptimizer), (*holder)->name), kOptimizer));
   const bool is_smaller =
       own.weight_tensors < other.facts->weight_tensors && own.weight_elements < other.facts->weight_elements;
   if (findings.empty() && !is_first && is_smaller &&

@@ -8,30 +8,13 @@
 #include "harness/judge/impact.h"
 #include "harness/judge/judge.h"
 #include "harness/judge/logs.h"
-#include "harness/launch/log.h"
 #include "harness/record/cuts.h"
 #include "harness/run/experiment_log.h"
-#include "harness/run/file_watch.h"
-#include "harness/run/run_checks.h"
 
 namespace ckptcheck {
 namespace {
 
 using Kind = Experiment::Kind;
-
-constexpr double kLeastBudget = 300;      // seconds, unless the trainer file says otherwise
-constexpr double kControlsInBudget = 20;  // and the share of it that the steps of one longer run may take
-// A run that is just too short for a verdict wastes its time, and whether it is would depend on the machine's
-// load. It may take this many shares instead.
-constexpr double kMostShares = 4;
-constexpr std::int64_t kMostSteps = 20'000;
-constexpr double kMostBytes = 256 << 20;   // that one longer run may write
-constexpr std::int64_t kFullUpdates = 32;  // after the cut, from which on a longer run's trace is brief
-
-double seconds_of(const Record& run) { return 1e-6 * double(run.ended - run.began); }
-
-// JAX would compile the same functions again in each experiment.
-fs::path cache_in(const Runs& runs) { return runs.folder() / "compiled"; }
 
 std::string baseline_key(const Experiment& experiment) {
   return key_of({.kind = Kind::kResume,
@@ -39,18 +22,6 @@ std::string baseline_key(const Experiment& experiment) {
                  .advance = experiment.advance,
                  .head_start = experiment.head_start});
 }
-
-Value moving(const std::map<std::string, std::int64_t>& counts, std::int64_t at) {
-  Value amounts = Value::Table{};
-  for (const auto& [path, amount] : counts) amounts[path] = amount;
-  return Value::Table{{"kind", "advance"}, {"at", at}, {"amounts", amounts}};
-}
-
-Value notes_of(const Record& run) {
-  return run.censuses.empty() ? Value(Value::Table{}) : run.censuses.front()->notes;
-}
-
-bool counts_updates(const Record& run) { return !run.censuses.empty() && run.censuses.front()->updates > 0; }
 
 // The backward passes between a run's last save and the update before it, if the run went on from there.
 std::int64_t pending_at_save(const RunResult& run) {
@@ -74,114 +45,13 @@ Value cut_of(const RunResult& run, std::int64_t updates, bool has_optimizer) {
 
 }  // namespace
 
-Experiments::Experiments(Runs& runs, const Chain& chain, const RunResult& control, const Policy& policy)
-    : runs_(runs),
-      chain_(chain),
-      control_(control),
-      policy_(policy),
-      budget_(runs.trainer().experiment_budget.value_or(
-          std::max(kLeastBudget, kControlsInBudget * seconds_of(control)))) {}
-
-Experiments::~Experiments() {
-  for (const fs::path& folder : folders_) discard_folder(folder);
-  discard_folder(cache_in(runs_));
-}
-
-bool Experiments::has_time() const {
-  const auto deadline = runs_.setup().deadline;
-  return seconds_spent_ < budget_ && (!deadline || std::chrono::steady_clock::now() < *deadline);
-}
-
 ExperimentResult Experiments::run(const Experiment& experiment) {
   try {
     if (experiment.kind == Kind::kEvents) return on_events(experiment);
     return experiment.kind == Kind::kResume ? on_resume(experiment) : on_control(experiment);
-  } catch (const Failure& failure) {
+  } catch (const FailedExperiment& failure) {
     return {.impact = failure.impact, .notes = Value::Table{}};
   }
-}
-
-// A script with no optimizer has no update to go by, so a first survey finds a line that ends each step.
-const Value& Experiments::survey_notes() {
-  if (survey_notes_) return *survey_notes_;
-  survey_notes_ = Value::Table{};
-  const Value survey = Value::Table{{"kind", "survey"}, {"paths", Value::List{}}};
-  survey_notes_ = notes_of(start(request_like(control_, {Kind::kSurvey}, {survey}), Effect::kUnclear));
-  return *survey_notes_;
-}
-
-Value Experiments::settings_for(const Experiment& experiment, Value::List experiments) {
-  Value settings =
-      Value::Table{{"experiments", std::move(experiments)}, {"compile_cache", cache_in(runs_).string()}};
-  if (experiment.total > 0 && experiment.advance.empty())
-    settings["brief_after"] = control_.updates() + kFullUpdates;
-  const Value* boundary = counts_updates(control_) ? nullptr : survey_notes().find("boundary");
-  if (boundary != nullptr) settings["boundary"] = *boundary;
-  return settings;
-}
-
-Value::List Experiments::advance_of(const Experiment& experiment) const {
-  if (experiment.advance.empty()) return {};
-  const bool by_updates = counts_updates(control_);
-  const std::int64_t cut = by_updates ? chain_.back()->plan().updates_before : chain_.back()->start;
-  const std::int64_t tested = by_updates ? control_.censuses.front()->updates : control_.stop;
-  Value advance = moving(experiment.advance, cut + 1);
-  advance["until"] = cut + (6 * tested);
-  return {advance};
-}
-
-RunRequest Experiments::request_like(const RunResult& run, const Experiment& experiment,
-                                     Value::List experiments) {
-  RunRequest request = run.request;
-  RunPlan& plan = request.plan;
-  if (&run == &control_) {
-    plan.stop = control_.stop;
-    plan.ended_by_harness = false;
-    request.stop_rule.reset();
-  }
-  if (experiment.total > 0) {
-    if (&run == &control_ || &run == chain_.back()) {
-      plan.stop = experiment.total;
-      plan.ended_by_harness = false;
-      request.stop_rule.reset();
-    }
-    plan.total = experiment.total;
-  }
-  plan.shared = false;
-  // A resumed run must take its head start from the checkpoint.
-  if (experiment.head_start.steps > 0 && !run.resumes)
-    experiments.insert(experiments.begin(), moving(experiment.head_start.counts, 1));
-  plan.experiment = settings_for(experiment, std::move(experiments));
-  // A changed value may keep a loop from ending.
-  const double longer = experiment.total > 0 ? 2 * kMostShares * budget_ / kControlsInBudget : 0;
-  plan.timeout = std::min(plan.timeout, 20 + (5 * seconds_of(control_)) + longer);
-  return request;
-}
-
-const RunResult& Experiments::start(RunRequest request, Effect if_it_fails, std::string_view repeat) {
-  request.folder_name =
-      fmt::format("{}.experiment-{}", chain_.back()->request.folder_name, folders_.size() + 1);
-  folders_.push_back(runs_.folder() / "runs" / request.folder_name);
-  try {
-    RunResult& run = kept_.emplace_back(runs_.execute_experiment(std::move(request), repeat));
-    seconds_spent_ += seconds_of(run);
-    if (run.exit.kind == Exit::Kind::kInterrupted)
-      throw Unproven(check_finished(run, runs_.trainer()).value());
-    if (!run.exit.succeeded()) {
-      const bool hangs = run.exit.kind == Exit::Kind::kTimedOut;
-      throw Failure{{hangs ? Effect::kUnclear : if_it_fails, 0,
-                     hangs ? "the run timed out" : "the run ended with " + log_tail(run.log(), 1)}};
-    }
-    for (const auto& census : run.censuses) {
-      if (!census->failure.empty()) throw Failure{{Effect::kUnclear, 0, "the probe met " + census->failure}};
-    }
-    return run;
-  } catch (const Unproven& unproven) {
-    if (unproven.finding.code == "interrupted") throw;
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): as below
-  }
-  for (const char* part : {"out", kMovedFolder, "layer"}) discard_folder(runs_.folder() / part);
-  throw Failure{{Effect::kUnclear, 0, "what the run wrote could not be read"}};
 }
 
 ExperimentResult Experiments::on_control(const Experiment& experiment) {
@@ -189,12 +59,12 @@ ExperimentResult Experiments::on_control(const Experiment& experiment) {
   if (experiment.kind != Kind::kSurvey) {
     asked["kind"] = "perturb";
     asked["is_gentle"] = experiment.kind == Kind::kNudge;
-    const Value* loops = survey_notes().find("loops");
+    const Value* loops = own_.survey_notes().find("loops");
     asked["loops"] = loops != nullptr ? *loops : Value::List{};
   }
-  RunRequest request = request_like(control_, experiment, {asked});
+  RunRequest request = own_.request_like(control_, experiment, {asked});
   request.plan.experiment["finds_thresholds"] = experiment.kind == Kind::kSurvey;
-  const RunResult& run = start(std::move(request), Effect::kCrash);
+  const RunResult& run = own_.start(std::move(request), Effect::kCrash);
 
   ExperimentResult result =
       experiment.kind == Kind::kSurvey ? ExperimentResult{} : compare({&run}, experiment);
@@ -202,8 +72,8 @@ ExperimentResult Experiments::on_control(const Experiment& experiment) {
   if (result.impact.effect == Effect::kNone && experiment.kind != Kind::kSurvey &&
       steps_of(run.metrics) != steps_of(control_.metrics))
     result.impact = {Effect::kFiles, control_.stop, "the log"};
-  result.affordable = std::max(affordable_steps(run), affordable_steps(control_));
-  if (experiment.kind == Kind::kSurvey && counts_updates(control_)) survey_notes_ = result.notes;
+  result.affordable = std::max(own_.affordable_steps(run), own_.affordable_steps(control_));
+  if (experiment.kind == Kind::kSurvey && counts_updates(control_)) own_.note_survey(result.notes);
   discard_folder(run.folder);
   return result;
 }
@@ -211,7 +81,7 @@ ExperimentResult Experiments::on_control(const Experiment& experiment) {
 ExperimentResult Experiments::on_events(const Experiment& experiment) {
   const Value asked = Value::Table{{"kind", "events"}, {"period", runs_.setup().recurrence.value().period}};
   const auto made = [&](const Experiment& each) -> const RunResult& {
-    const RunResult& run = start(request_like(control_, each, {asked}), Effect::kUnclear);
+    const RunResult& run = own_.start(own_.request_like(control_, each, {asked}), Effect::kUnclear);
     discard_folder(run.folder);
     return run;
   };
@@ -219,7 +89,7 @@ ExperimentResult Experiments::on_events(const Experiment& experiment) {
   if (experiment.head_start.steps == 0) return {.notes = notes_of(*unmoved_)};
   const RunResult& moved = made(experiment);
   if (moved.censuses.empty() || moved.censuses.front()->look("cut") == nullptr)
-    throw Failure{{Effect::kUnclear, 0, "the run ended before its total"}};
+    throw FailedExperiment{{Effect::kUnclear, 0, "the run ended before its total"}};
   return {.live = differences_at_cut(moved, *unmoved_, *unmoved_), .notes = Value::Table{}};
 }
 
@@ -227,10 +97,10 @@ const RunResult& Experiments::control_for(const Experiment& experiment) {
   if (experiment.has_the_cases_runs()) return control_;
   Baseline& baseline = baselines_[baseline_key(experiment)];
   if (baseline.control == nullptr) {
-    RunRequest request = request_like(control_, experiment, advance_of(experiment));
+    RunRequest request = own_.request_like(control_, experiment, own_.advance_of(experiment));
     request.plan.experiment["finds_thresholds"] = experiment.advance.empty();
     request.plan.shared = control_.plan().shared;
-    baseline.control = &start(std::move(request), Effect::kUnclear);
+    baseline.control = &own_.start(std::move(request), Effect::kUnclear);
   }
   return *baseline.control;
 }
@@ -238,15 +108,13 @@ const RunResult& Experiments::control_for(const Experiment& experiment) {
 const RunResult& Experiments::donor_for(const Experiment& experiment, const RunResult& first) {
   Baseline& baseline = baselines_[baseline_key(experiment)];
   if (baseline.donor != nullptr) return *baseline.donor;
-  baseline.grafts =
-      folders_.emplace_back(runs_.folder() / fmt::format("live-values-{}", folders_.size() + 1));
-  fs::create_directories(baseline.grafts);
+  baseline.grafts = own_.new_folder("live-values");
   Value::List cuts;
   for (std::size_t i = 1; i < chain_.size(); ++i)
     cuts.push_back(cut_of(i == 1 && !first.was_ended ? first : *chain_[i - 1],
                           chain_[i]->plan().updates_before, counts_updates(control_)));
   const Value donate = Value::Table{{"kind", "donate"}, {"folder", baseline.grafts.string()}, {"cuts", cuts}};
-  baseline.donor = &start(request_like(control_, experiment, {donate}), Effect::kUnclear);
+  baseline.donor = &own_.start(own_.request_like(control_, experiment, {donate}), Effect::kUnclear);
   return *baseline.donor;
 }
 
@@ -258,15 +126,16 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
   if (baseline.first == nullptr)
     baseline.first = experiment.total == 0 && experiment.head_start.steps == 0
                          ? chain_.front()
-                         : &start(request_like(*chain_.front(), experiment, {}), Effect::kUnclear);
-  if (!baseline.first->checkpoint) throw Failure{{Effect::kUnclear, 0, "the first run saved nothing"}};
+                         : &own_.start(own_.request_like(*chain_.front(), experiment, {}), Effect::kUnclear);
+  if (!baseline.first->checkpoint)
+    throw FailedExperiment{{Effect::kUnclear, 0, "the first run saved nothing"}};
   const RunResult* donor =
       lists || !experiment.paths.empty() ? &donor_for(experiment, *baseline.first) : nullptr;
 
   std::vector<Record> records{*baseline.first};
   std::vector<const RunResult*> made{baseline.first};
   for (std::size_t i = 1; i < chain_.size(); ++i) {
-    Value::List asked = i + 1 == chain_.size() ? advance_of(experiment) : Value::List{};
+    Value::List asked = i + 1 == chain_.size() ? own_.advance_of(experiment) : Value::List{};
     if (donor != nullptr) {
       asked.emplace_back(Value::Table{{"kind", "receive"},
                                       {"folder", baseline.grafts.string()},
@@ -274,10 +143,11 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
                                       {"paths", Value::list_of(experiment.paths)},
                                       {"delivered", delivered_}});
     }
-    RunRequest request = request_like(*chain_[i], experiment, std::move(asked));
+    RunRequest request = own_.request_like(*chain_[i], experiment, std::move(asked));
     request.parent = made.back();
-    if (!request.parent->checkpoint) throw Failure{{Effect::kUnclear, 0, "a resumed run saved nothing"}};
-    const RunResult& run = *made.emplace_back(&start(std::move(request), Effect::kCrash));
+    if (!request.parent->checkpoint)
+      throw FailedExperiment{{Effect::kUnclear, 0, "a resumed run saved nothing"}};
+    const RunResult& run = *made.emplace_back(&own_.start(std::move(request), Effect::kCrash));
     // The cut lies where it turned out to lie in the case.
     records.back().stop = chain_[i - 1]->stop;
     records.back() = up_to_update(records.back(), chain_[i - 1]->updates(), chain_[i - 1]->stop);
@@ -288,7 +158,7 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
   for (const Record& each : records) lineage.push_back(&each);
   ExperimentResult result = compare(lineage, experiment);
   result.notes = donor != nullptr ? notes_of(records.back()) : notes_of(control);
-  result.affordable = affordable_steps(control);
+  result.affordable = own_.affordable_steps(control);
   if (lists) {
     list_state_at_cuts(made, *donor, result);
     if (const Value* delivered = result.notes.find("delivered"))
@@ -296,10 +166,7 @@ ExperimentResult Experiments::on_resume(const Experiment& experiment) {
   } else if (can_compare_live_state(records.back(), control)) {
     result.live = live_differences(records.back(), control);
   }
-  for (std::size_t i = 1; i < made.size(); ++i) {
-    discard_folder(made[i]->folder);
-    kept_.remove_if([&](const RunResult& each) { return &each == made[i]; });
-  }
+  for (std::size_t i = 1; i < made.size(); ++i) own_.forget(*made[i]);
   return healed(experiment, result, records.back()).value_or(result);
 }
 
@@ -352,12 +219,13 @@ std::optional<ExperimentResult> Experiments::healed(const Experiment& experiment
 
 const Record* Experiments::grant(Request request, const Experiment& experiment) {
   if (&control_for(experiment) == &control_) return runs_.grant(request, chain_, control_);
-  RunRequest again = request_like(control_, experiment, advance_of(experiment));
+  RunRequest again = own_.request_like(control_, experiment, own_.advance_of(experiment));
   again.plan.other_hash_seed = request == Request::kSecondControl;
   again.plan.shared = control_.plan().shared;
   const Record*& known = baselines_[baseline_key(experiment)].repeats[request];
   if (known == nullptr)
-    known = &start(std::move(again), Effect::kUnclear, fmt::format(".repeat-{}", static_cast<int>(request)));
+    known =
+        &own_.start(std::move(again), Effect::kUnclear, fmt::format(".repeat-{}", static_cast<int>(request)));
   return known;
 }
 
@@ -391,27 +259,6 @@ ExperimentResult Experiments::compare(const Lineage& runs, const Experiment& exp
   result.is_over =
       updates > 0 && experiment.advance.empty() && 2 * updates * control_.stop < tested * control.stop;
   return result;
-}
-
-std::int64_t Experiments::affordable_steps(const RunResult& run) const {
-  const double seconds = run.censuses.empty()
-                             ? seconds_of(run)
-                             : run.censuses.front()->seconds_training.value_or(seconds_of(run));
-  const double usual = budget_ / kControlsInBudget;
-  const double to_be_far = seconds * double{kStepsForFixed} / double(std::max<std::int64_t>(run.stop, 1));
-  const double allowed = to_be_far <= kMostShares * usual ? std::max(usual, to_be_far) : usual;
-  double factor = std::min(allowed, control_.plan().timeout / 3) / std::max(seconds, 1e-6);
-  // Only what it writes again and again under new names grows with its length.
-  std::map<std::string, std::pair<std::set<std::string>, double>> families;
-  for (const fs::path& file : entries_under(run.out())) {
-    auto& [names, bytes] = families[family_of(file.begin()->string())];
-    names.insert(file.begin()->string());
-    bytes += double(size_now(run.out() / file));
-  }
-  for (const auto& [family, found] : families) {
-    if (found.first.size() > 1) factor = std::min(factor, kMostBytes / std::max(found.second, 1.0));
-  }
-  return std::llround(std::min(factor * double(run.stop), double(kMostSteps)));
 }
 
 }  // namespace ckptcheck
