@@ -44,6 +44,15 @@ TEST_F(Verify, AModelFolderWithoutItsWeightsFails) {
   EXPECT_EQ(verdict_after("hf_trainer", "rm trainer_state.json"), "FAIL unfinished_save");
 }
 
+TEST_F(Verify, AnEmaDoesNotMakeUpForTheModelThatTheOtherFoldersOfASeriesHave) {
+  for (const char* file : {"d/step_4/model.pt", "d/step_4/ema.pt", "d/step_5/ema.pt"}) save(file);
+  ASSERT_EQ(shell("for n in 4 5; do cp s/hf_trainer/ckpt/optimizer.pt d/step_$n; done"), 0);
+  EXPECT_EQ(verdict(), "FAIL no_weights");
+  EXPECT_THAT(output, HasSubstr("step_5 has training state, but no model like step_4/model.pt"));
+  ASSERT_EQ(shell("rm d/step_5/optimizer.pt"), 0);
+  EXPECT_EQ(verdict(), "PASS") << "an export of the EMA alone";
+}
+
 TEST_F(Verify, ASaveThatLacksWhatItsResumeNeedsIsUnfinished) {
   const std::string killed =
       "mkdir ../c; cp * ../c; mv ../c checkpoint-3; cp -r checkpoint-3 checkpoint-6; cd checkpoint-6; "

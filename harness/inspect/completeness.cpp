@@ -184,10 +184,34 @@ class ModelFolder {
       return std::nullopt;
     const FileContents all = contents_under(inventory_, name_);
     const bool is_empty = folder_.files.empty() && folder_.subfolders.empty();
+    if (const auto model = all.has_weights && all.has_training_state ? model_of_a_sibling() : std::nullopt)
+      return no_weights(fmt::format("{} has training state, but no model like {}.", name_, *model), name_);
     if (all.has_weights || all.is_unread || !(all.has_training_state || (is_checkpoint && is_empty)))
       return std::nullopt;
     return no_weights(
         fmt::format("{} {}.", name_, is_empty ? "is empty" : "holds training state, but no weights"), name_);
+  }
+
+  // The model in another folder of this series, if all files here are there too and none stands for a model.
+  std::optional<std::string> model_of_a_sibling() const {
+    const auto series_of = [](const std::string& name) {
+      return name.substr(0, name.find_last_not_of("0123456789") + 1);
+    };
+    const auto is_whole = [](const auto& entry) { return entry.second.is_whole(); };
+    if (folder_.files.empty() || !folder_.subfolders.empty() || has_whole_model() || has_loaded_weights() ||
+        std::ranges::any_of(folder_.files, is_whole))
+      return std::nullopt;
+    for (const std::string& other : inventory_.at(parent_of(name_)).subfolders) {
+      const auto& files = inventory_.at(other).files;
+      const auto is_there = [&](const auto& entry) {
+        return !entry.second.is_unread && files.contains(entry.first);
+      };
+      if (series_of(other) != series_of(name_) || !std::ranges::all_of(folder_.files, is_there)) continue;
+      for (const auto& [file, contents] : files) {
+        if (contents.has_weights && is_named_as_whole_model(file)) return join_key(other, file);
+      }
+    }
+    return std::nullopt;
   }
 
   bool is_beside_a_whole_checkpoint() const {

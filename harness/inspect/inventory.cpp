@@ -100,9 +100,9 @@ const Value* find_value(const Tree& tree, std::string_view key) {
 
 bool is_named_as_training_state(std::string_view file) {
   static const Words kNames{
-      "optim.*",          "optim_*", "optimizer*",     "optimiser*", "opt.*",     "scheduler*",
-      "scaler*",          "rng*",    "random_states*", "sampler*",   "dl_state*", "training_args*",
-      "*_optim_states.pt"};
+      "optim.*",           "optim_*", "optimizer*",     "optimiser*", "opt.*",     "scheduler*",
+      "scaler*",           "rng*",    "random_states*", "sampler*",   "dl_state*", "training_args*",
+      "*_optim_states.pt", "adam.*",  "adamw.*"};
   return any_glob_matches(kNames, file) && !any_glob_matches({"*model*", "*weights*"}, file);
 }
 
