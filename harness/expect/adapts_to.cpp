@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "harness/expect/expectations.h"
 #include "harness/explain/findings.h"
@@ -21,6 +22,8 @@ struct Change {
   const TrainerFile& trainer;
   Verdict& verdict;
   std::string option, noun;
+  // A run that has the change from step 0, which shows what depends on it. Null if it fails.
+  std::function<const RunResult*()> fresh;
 
   void wins(const std::string& winner, const std::string& how) const {
     verdict.notes.insert(fmt::format("When a resume is given another {}, the {} value wins: {}.", noun,
@@ -51,41 +54,117 @@ struct Change {
                          "It needs the probe, or a trace that has them."));
 }
 
-// The first group's in each step.
-std::vector<double> rates_of(const Record& run) {
-  std::vector<double> rates;
-  for (const Step& step : run.trace ? run.trace->steps : std::vector<Step>{}) {
-    if (!step.inputs.contains(kSchedule)) continue;
-    for (const auto& [key, leaf] : step.inputs.at(kSchedule)) {
-      if ((!key.starts_with("rate") && key != "lr") || !std::get<Value>(leaf).is_number()) continue;
-      rates.push_back(std::get<Value>(leaf).number());
-      break;
+// A number that the trace shows for the schedule, by the update.
+using Series = std::map<std::size_t, double>;
+
+bool is_a_rate(const std::string& key) { return key.starts_with("rate") || key == "lr"; }
+
+// The learning rate of each group, or else the schedulers' other numbers. The run's first `skipped` updates
+// are left out.
+std::map<std::string, Series> schedule_of(const Record* run, bool rates, std::size_t skipped = 0) {
+  std::map<std::string, Series> all;
+  for (std::size_t i = skipped; run != nullptr && run->trace && i < run->trace->steps.size(); ++i) {
+    const State& inputs = run->trace->steps[i].inputs;
+    for (const auto& [key, leaf] : inputs.contains(kSchedule) ? inputs.at(kSchedule) : Tree{}) {
+      const Value* value = std::get_if<Value>(&leaf);
+      if (is_a_rate(key) == rates && value != nullptr && value->is_number())
+        all[key][i - skipped] = value->number();
+    }
+  }
+  return all;
+}
+
+// One group's learning rate in one update after the resume.
+struct Rate {
+  std::string key;
+  std::size_t update;
+  double own, other;
+};
+
+std::vector<Rate> rates_beside(const Record& run, const Record* other, std::size_t skipped = 0) {
+  std::vector<Rate> rates;
+  std::map<std::string, Series> others = schedule_of(other, true, skipped);
+  for (const auto& [key, series] : schedule_of(&run, true)) {
+    for (const auto& [update, own] : series) {
+      if (others[key].contains(update)) rates.push_back({key, update, own, others[key].at(update)});
     }
   }
   return rates;
 }
 
+bool differs(const Rate& rate) { return rate.own != rate.other; }
+
 void judge_rate(const Change& change) {
-  const std::vector<double> own = rates_of(change.run);
-  const std::vector<double> old = rates_of(*change.plain);
-  std::vector<std::size_t> kept, changed;
-  for (std::size_t i = 0; i < std::min(own.size(), old.size()); ++i) {
+  std::vector<Rate> kept, changed;
+  std::map<std::string, Series> old = schedule_of(change.plain, true);
+  for (const Rate& rate : rates_beside(change.run, change.plain)) {
     // Every schedule may start or end at one value, whatever its peak.
+    const auto values = std::views::values(old[rate.key]);
     const bool is_an_end =
-        old[i] == 0 || (!changed.empty() && old[i] == std::ranges::min(old) && old[i] < old.front());
-    if (own[i] != old[i] || !is_an_end) (own[i] == old[i] ? kept : changed).push_back(i);
+        rate.other == 0 || (!changed.empty() && changed.back().key == rate.key &&
+                            rate.other == std::ranges::min(values) && rate.other < values.front());
+    if (differs(rate) || !is_an_end) (differs(rate) ? changed : kept).push_back(rate);
   }
   if (kept.empty() && changed.empty()) cannot_see("the learning rates");
   if (changed.empty()) return change.wins("checkpoint", "every learning rate is as it would have been");
+
+  // A group may have a rate of its own, which the flag never sets.
+  const auto is_unmoved = [&](const Rate& rate) {
+    return std::ranges::count(changed, rate.key, &Rate::key) == 0;
+  };
+  if (std::ranges::any_of(kept, is_unmoved)) {
+    const std::vector<Rate> asked = rates_beside(*change.plain, change.fresh(), change.saver.updates());
+    if (asked.empty()) cannot_see("which groups take their learning rate from the flag");
+    std::erase_if(kept, [&](const Rate& rate) {
+      return is_unmoved(rate) && std::ranges::none_of(asked, [&](const Rate& each) {
+               return each.key == rate.key && differs(each);
+             });
+    });
+  }
+  const Rate& taken = changed.front();
   if (kept.empty())
-    return change.wins("flag", fmt::format("the first step uses {:.3g} instead of {:.3g}",
-                                           own[changed.front()], old[changed.front()]));
+    return change.wins("flag",
+                       fmt::format("the first step uses {:.3g} instead of {:.3g}", taken.own, taken.other));
+  const Rate& left = kept.front();
+  if (left.key != taken.key && is_unmoved(left)) {
+    return change.fail(
+        "values_mixed",
+        fmt::format("mixes the two: {} has the new learning rate ({:.3g}), and {} the old one ({:.3g})",
+                    taken.key, taken.own, left.key, left.own),
+        kSchedule, "After the load, set the learning rate of every parameter group, or of none.");
+  }
+  const Rate& moved = *std::ranges::find(changed, left.key, &Rate::key);
   change.fail("values_mixed",
               fmt::format("mixes the two: update {} after the resume uses the new learning rate ({:.3g}), "
                           "and update {} the old one ({:.3g})",
-                          changed.front() + 1, own[changed.front()], kept.front() + 1, own[kept.front()]),
+                          moved.update + 1, moved.own, left.update + 1, left.own),
               kSchedule,
               "After the load, set both the optimizer's `lr` and the scheduler's `base_lrs`, or neither.");
+}
+
+// How the further steps show the schedule of the old total, if they do.
+std::optional<std::string> old_schedule_in(const Change& change) {
+  const std::vector<Rate> rates = rates_beside(change.run, &change.run);
+  if (change.run.updates() > 1 && !rates.empty() &&
+      std::ranges::all_of(rates, [](const Rate& rate) { return rate.own <= 0; }))
+    return "whose learning rate is 0 by then";
+  const std::map<std::string, Series> own = schedule_of(&change.run, false);
+  if (own.empty()) return std::nullopt;
+  const std::vector<Rate> asked = rates_beside(change.run, change.fresh(), change.saver.updates());
+  const auto wrong = std::ranges::find_if(asked, differs);
+  std::map<std::string, Series> old = schedule_of(&change.saver, false);
+  for (const auto& [key, series] : schedule_of(wrong != asked.end() ? change.fresh() : nullptr, false)) {
+    if (!own.contains(key) || old[key].empty()) continue;
+    const double kept = own.at(key).begin()->second;
+    const double due = series.begin()->second;
+    if (kept != old[key].begin()->second || kept == due) continue;
+    return fmt::format(
+        "whose {} is {} instead of {}, so that update {} after the resume has the learning rate {:.3g} "
+        "instead of "
+        "{:.3g}",
+        key, kept, due, wrong->update + 1, wrong->own, wrong->other);
+  }
+  return std::nullopt;
 }
 
 const Step* first_step(const Record& run) { return run.updates() > 0 ? &run.trace->steps.front() : nullptr; }
@@ -176,11 +255,9 @@ void judge_total(const Change& change) {
   });
   for (const Finding& finding : explain_lost_state(lost, run, change.saver, 0))
     change.verdict.findings.push_back(finding);
-  const std::vector<double> rates = rates_of(run);
-  if (rates.size() > 1 && std::ranges::all_of(rates, [](double rate) { return rate <= 0; })) {
-    return change.fail("values_mixed",
-                       "makes the further steps with the old schedule, whose learning rate is 0 by then",
-                       kSchedule, "Build the schedule for the new total, and restore only its position.");
+  if (const std::optional<std::string> sign = old_schedule_in(change)) {
+    return change.fail("values_mixed", "makes the further steps with the old schedule, " + *sign, kSchedule,
+                       "Build the schedule for the new total, and restore only its position.");
   }
   change.wins("flag", fmt::format("it makes {} more", counted(run.steps(), "step")));
 }
@@ -207,13 +284,15 @@ Check adapts_to(const Node& table, Scope& scope) {
 
   return [id, saver, plain, option](Evidence& evidence, Verdict& verdict) {
     const Kind& kind = kKinds.at(option);
-    const Change change{evidence.run(id),
-                        evidence.run(*saver),
-                        plain ? &evidence.run(*plain) : nullptr,
-                        evidence.trainer(),
-                        verdict,
-                        option,
-                        kind.noun};
+    const Change change{
+        evidence.run(id),
+        evidence.run(*saver),
+        plain ? &evidence.run(*plain) : nullptr,
+        evidence.trainer(),
+        verdict,
+        option,
+        kind.noun,
+        [&] { return evidence.grant(Request::kFreshRun, evidence.chain(id), evidence.run(*saver)); }};
     if (change.run.exit.succeeded()) return kind.judge(change);
     const std::string last_words = log_tail(change.run.log(), 1);
     if (progress_of(change.run) == 0 && !evidence.trainer().on_resume.contains(option) &&
