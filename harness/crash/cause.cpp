@@ -31,8 +31,20 @@ Cause removed_early(const std::string& path, const std::string& successor) {
           path};
 }
 
+Cause taken_incomplete(const Version& next, const std::string& alternative) {
+  const auto top = next.image.find(next.path);
+  return {"incomplete_is_taken",
+          fmt::format("{} has its final name before it is complete, and the resume takes it instead of {}",
+                      shown(next.path), alternative),
+          fmt::format("{} Or have the resume pass over a checkpoint that is incomplete.",
+                      top == next.image.end() || top->second.is_folder() ? kSafeFolder : kSafeFile),
+          next.path};
+}
+
 std::optional<Cause> harm_to_checkpoint(const Replay& replay, const Image& state, const Version& before,
                                         const Version& next) {
+  if (!has_copy(before.image, before.path, before.image, before.path))
+    return taken_incomplete(next, "starting afresh");
   std::map<NodeId, Digest> old_files;
   Words kept;
   Words replaced;
@@ -60,13 +72,7 @@ std::optional<Cause> harm_to_checkpoint(const Replay& replay, const Image& state
   if (missing.size() == 1 && next.path == before.path) return removed_early(missing.front(), missing.front());
   if (!has_copy(state, before.path, before.image, before.path)) return removed_early(before.path, next.path);
   if (next.path == before.path || !state.contains(next.path)) return std::nullopt;
-  return Cause{
-      "incomplete_is_taken",
-      fmt::format("{} has its final name before it is complete, and the resume takes it instead of {}",
-                  next.path, before.path),
-      fmt::format("{} Or have the resume pass over a checkpoint that is incomplete.",
-                  state.at(next.path).is_folder() ? kSafeFolder : kSafeFile),
-      next.path};
+  return taken_incomplete(next, before.path);
 }
 
 // Such as a file that names the latest checkpoint.

@@ -23,7 +23,8 @@ Check survives(const Node& table, Scope& scope) {
   const RunId id = scope.run(table.at("run"));
   const std::string kind = table.at("survives").one_of({"kill", "power-loss", "write-error", "damage"});
   RunSpec& spec = scope.spec(id);
-  if (!spec.resume) table.at("run").fail("this run has no earlier checkpoint; add `resume`");
+  if (!spec.resume && kind != "kill")
+    table.at("run").fail("this run has no earlier checkpoint, so only a kill can be tested; add `resume`");
   if (!spec.alterations.empty() || spec.block_save || spec.falls_back_to || spec.load_only)
     table.at("run").fail("the run must simply resume, train and save");
   scope.use_sweep(table.at("survives"));

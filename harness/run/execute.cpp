@@ -326,7 +326,7 @@ class Execution {
                                   : parent_->saved.value_or(Saved{"."});
       result_.resumed_from = resumed_.relative == "." ? result_.live : result_.live / resumed_.relative;
       prepare_logs();
-    } else if (!trainer_.in_place) {
+    } else if (!trainer_.in_place || spec_.recorded) {
       fs::create_directories(live_);
     }
     if (plan_.block_save) blocked_.emplace(plan_, trainer_, traits_, pattern_, live_, locator());

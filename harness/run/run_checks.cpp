@@ -197,6 +197,14 @@ std::optional<Finding> check_device(const RunResult& run) {
 
 std::optional<Finding> check_finished(const RunResult& run, const TrainerFile& trainer) {
   if (run.spec().expected_to_fail && run.exit.kind == Exit::Kind::kExited) return std::nullopt;
+  // A recording needs the output folder from the start, which a script that saves in place may not expect.
+  if (run.spec().recorded && !run.resumes && trainer.in_place && !run.saved &&
+      run.exit.kind == Exit::Kind::kExited) {
+    return about(run, skipped(fmt::format("The first save cannot be recorded: the script made none, with {} "
+                                          "there already and empty.",
+                                          trainer.in_place->string()),
+                              "Have the script accept an empty output folder."));
+  }
   if (!run.exit.succeeded()) return about(run, ended_badly(run));
   if (run.wrote_old_folder) return about(run, wrote_old_folder(run));
   if (run.signal) return std::nullopt;

@@ -105,6 +105,19 @@ TEST_F(Crashes, AWholeCopyUnderAnotherNameIsAGoodCheckpoint) {
   EXPECT_EQ(sweep("kill", "keeps-a-backup"), "PASS");
 }
 
+TEST_F(Crashes, AFallBackToABackupDoesNotHelpInTheFirstSave) {
+  finds_its_own("{out}/last");
+  EXPECT_EQ(sweep("kill", "falls-back checksums"), "PASS");
+  EXPECT_EQ(sweep("first_save", "falls-back checksums"), "FAIL nothing_recoverable:incomplete_is_taken");
+  EXPECT_THAT(first().message, HasSubstr("takes it instead of starting afresh"));
+  EXPECT_EQ(sweep("first_save", "falls-back checksums starts-afresh"), "PASS");
+  EXPECT_THAT(outcomes(), ElementsAre("resumed_from_new", "resumed_from_old"));
+  for (const char* ways : {"", "logs-rarely"}) EXPECT_EQ(sweep("first_save", ways), "PASS") << ways;
+  stop = "{total}";
+  EXPECT_EQ(sweep("first_save", "saves-often"), "PASS");
+  EXPECT_THAT(sweep("first_save", "saves-often falls-back checksums"), HasSubstr("FAIL nothing_recoverable"));
+}
+
 TEST_F(Crashes, FilesThatAreEachReplacedSafelyResumeSilentlyWrong) {
   EXPECT_EQ(sweep("kill", "two-files"), "FAIL silently_wrong:old_and_new_files_mixed");
 }
@@ -332,7 +345,7 @@ TEST_F(Crashes, UnderAnotherTracerNothingThatNeedsARecordPasses) {
   EXPECT_EQ(run_process({command, scratch.path(), {}, scratch / "log", 300}).code, 3);
   const std::string log = read_file(scratch / "log");
   EXPECT_THAT(log, HasSubstr("tracing is not permitted here"));
-  EXPECT_THAT(log, HasSubstr("1 passed, 0 failed, 3 inconclusive in"));
+  EXPECT_THAT(log, HasSubstr("1 passed, 0 failed, 4 inconclusive in"));
 }
 
 TEST_F(Crashes, AUserAsksForThemByName) {
@@ -346,7 +359,7 @@ TEST_F(Crashes, AUserAsksForThemByName) {
 }
 
 TEST_F(Crashes, AMistakeInTheCaseIsAnError) {
-  EXPECT_EQ(expecting("run = 'first'\nsurvives = 'kill'"), "ERROR invalid_case");
+  EXPECT_EQ(expecting("run = 'first'\nsurvives = 'damage'"), "ERROR invalid_case");
   EXPECT_EQ(expecting("run = 'second'\nsurvives = 'powerloss'"), "ERROR invalid_case");
   EXPECT_THAT(first().message, HasSubstr("power-loss"));
   EXPECT_EQ(expecting("run = 'second'\nsurvives = 'kill'\nbudget = 0"), "ERROR invalid_case");

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "harness/crash/search.h"
 #include "harness/sweep/examination.h"
 
@@ -63,8 +65,16 @@ void try_states(Examination& save, const crash::Listing& listing, Sweep sweep, V
 }  // namespace
 
 void sweep_kills(Examination& save, Sweep sweep, Verdict& verdict) {
-  const crash::Listing listing =
+  crash::Listing listing =
       crash::states_after_kill(save.replay(), save.checkpoints(), sweep.seed, save.finished());
+  // Until something has a checkpoint's name, a restart is no resume.
+  std::erase_if(listing.states, [&](const Recipe& recipe) {
+    const auto is_of_it = [&](const auto& entry) {
+      return crash::is_under(entry.first, save.versions().front().path);
+    };
+    return save.recoveries().is_of_first_save() &&
+           std::ranges::none_of(save.replay().image(recipe), is_of_it);
+  });
   try_states(save, listing, std::move(sweep), verdict);
 }
 

@@ -43,12 +43,16 @@ crash::Digest shape_of(const crash::Image& state) {
 }  // namespace
 
 Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
-    : runs_(runs), verdict_(verdict), chain_(runs.chain(saver)), spec_(chain_.back()->spec()) {
+    : runs_(runs),
+      verdict_(verdict),
+      chain_(runs.chain(saver)),
+      spec_(chain_.back()->spec()),
+      fresh_spec_(chain_.front()->spec()) {
   const TrainerFile& trainer = runs.trainer();
   const RunResult& newer = *chain_.back();
-  const RunResult& older = **(chain_.end() - 2);
+  const RunResult& older = is_of_first_save() ? newer : **(chain_.end() - 2);
   const bool stops = runs.setup().can_stop() && trainer.passes(trainer.resume, "stop");
-  spec_.recorded = false;
+  spec_.recorded = fresh_spec_.recorded = false;
   plan_ = newer.plan();
   plan_.spec = &spec_;
   plan_.start = newer.start;
@@ -59,11 +63,13 @@ Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
   intact_.push_back({plan_.start, &older});
   for (std::int64_t step = plan_.start + 1; step < plan_.stop && !newer.was_ended; ++step) {
     RunPlan shorter = plan_;
+    if (is_of_first_save()) shorter.spec = &fresh_spec_;
     shorter.name = fmt::format("{}.to-{}", newer.name, step);
     shorter.stop = step;
-    intact_.push_back({step, &keep(shorter, &older)});
+    intact_.push_back({step, &keep(shorter, is_of_first_save() ? nullptr : &older)});
   }
   intact_.push_back({plan_.stop, &newer});
+  if (is_of_first_save()) spec_.resume = saver;
 
   plan_.stop = stops ? std::min(plan_.total, plan_.stop + kStepsAfterwards) : plan_.total;
   ++plan_.generation;
@@ -75,7 +81,7 @@ Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
 
   double seconds = 0;
   for (Intact& each : intact_) {
-    each.resumed = &resume_intact(each, plan_.stop);
+    each.resumed = each.step == 0 && is_of_first_save() ? &from_scratch() : &resume_intact(each, plan_.stop);
     seconds += 1e-6 * double(each.resumed->ended - each.resumed->began);
   }
   plan_.timeout = std::min(plan_.timeout, std::max(kShortestTimeout, kPatience * seconds));
@@ -84,6 +90,7 @@ Recoveries::Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict)
   skips_the_save_ = stops && plan_.stop > intact_.back().step &&
                     newer.saved->relative != older.saved->relative &&
                     !fs::exists(intact_.front().resumed->out() / newer.saved->relative);
+  if (is_of_first_save()) return;
   if (!newer.trace && newer.rewrote_log) went_on_ = went_on_from_its_cut(runs, saver);
   require_resumes();
 }
@@ -137,6 +144,7 @@ void Recoveries::require_resumes() const {
 
 const RunResult& Recoveries::from_scratch() {
   RunPlan plan = chain_.front()->plan();
+  plan.spec = &fresh_spec_;
   plan.name = "after.nothing";
   plan.stop = plan_.stop;
   plan.ended_by_harness = false;
@@ -199,7 +207,7 @@ void Recoveries::judge(const RunResult& run, Recovery& recovery) {
   }
   if (steps.empty()) return;
   // A script that retrains from step 0 ends well too.
-  if (!run.trace && chain_.front()->metrics.empty()) {
+  if (!run.trace && chain_.front()->metrics.empty() && !is_of_first_save()) {
     recovery.kind = Kind::kUnknown;
     recovery.finding = unobserved(
         "The trainer writes no trace and logs no loss before its first save, so a resume cannot be told from "

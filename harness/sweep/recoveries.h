@@ -28,11 +28,14 @@ class Recoveries {
     const RunResult* resumed = nullptr;
   };
 
-  // `saver` resumes another run. Throws Unproven if even an intact checkpoint is not resumed.
+  // If `saver` resumes no run, a fresh start stands for the old checkpoint. Throws Unproven if even an intact
+  // checkpoint is not resumed.
   Recoveries(Runs& runs, RunId saver, bool told, Verdict& verdict);
 
   // From the old checkpoint to the new one.
   const std::vector<Intact>& intact() const { return intact_; }
+
+  bool is_of_first_save() const { return chain_.size() == 1; }
 
   // Whether the resume is given the path or the step of its checkpoint.
   bool is_told() const { return is_told_; }
@@ -61,7 +64,7 @@ class Recoveries {
   Runs& runs_;
   Verdict& verdict_;
   Chain chain_;
-  RunSpec spec_;
+  RunSpec spec_, fresh_spec_;
   RunPlan plan_;
   bool is_told_ = false;
   std::optional<bool> went_on_;  // whether the saver did, if its log does not show that

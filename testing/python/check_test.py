@@ -208,7 +208,7 @@ def test_without_namespaces_the_verdict_and_the_files_are_the_same(project):
 def test_crash_finds_a_save_that_overwrites_its_only_checkpoint(project, atomic):
     save = "save('new.pt'); os.replace('new.pt', 'last.pt')" if atomic else PARTS["save"]
     statuses = {each["name"]: each["status"] for each in project.write(save=save).check("--crash")["cases"]}
-    assert statuses["crash/kill"] == ("PASS" if atomic else "FAIL")
+    assert statuses["crash/kill"] == statuses["crash/first_save"] == ("PASS" if atomic else "FAIL")
 
 
 LIGHTNING = """import argparse, lightning, torch
