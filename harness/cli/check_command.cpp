@@ -81,6 +81,11 @@ int check(const CheckArguments& arguments, Value& object) {
       cases.emplace_back(std::move(each)).is_generated = true;
     }
   };
+  for (std::size_t i = 0; i < cuts.chosen.size(); ++i) {
+    if (cuts.chosen[i].other == nullptr) continue;
+    Setup& own = discovery.options.setups[cases[i].name] = discovery.setup;
+    own.trainer = trainer_of(*cuts.chosen[i].other, own.trainer.path);
+  }
   discovery.setup.recurrence = recurrence_of(discovered, cuts);
   discovery.setup.guesses_signal = true;
   discovery.setup.sweeps.budget = kCrashStates;

@@ -24,7 +24,7 @@ Setup setup_for(const Discovered& discovered, const fs::path& file, double budge
 std::optional<Words> words_of(const std::optional<std::string>& resume_with) {
   if (!resume_with) return std::nullopt;
   const Value text = *resume_with;
-  const Words known{"checkpoint", "checkpoint_folder", "run_folder", "run_name", "step", "number"};
+  const Words known = checkpoint_placeholders();
   for (const std::string& name : placeholders_in(*resume_with)) {
     if (!contains(known, name))
       throw Error("--resume-with: unknown placeholder {{{}}}; {}", name, suggest(name, known));

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "harness/expect/expectations.h"
+#include "harness/formats/json.h"
 
 namespace ckptcheck {
 namespace {
@@ -18,7 +19,7 @@ Steps usable_saves(const Discovered& discovered) {
 }
 
 bool picks_its_own(const Discovered& discovered) {
-  return discovered.resume && discovered.resume->shown.find("{checkpoint}") == std::string::npos;
+  return discovered.resume && !discovered.resume->has("checkpoint");
 }
 
 Steps saves_where(Steps saves, const std::function<bool(std::int64_t)>& fits) {
@@ -56,7 +57,8 @@ std::optional<Cut> farthest_cut(const Discovered& discovered) {
 // are farthest from any chosen one come first.
 Steps further_saves(const Steps& saves, const std::vector<Cut>& chosen, std::size_t most) {
   std::set<std::int64_t> taken;
-  for (const Cut& cut : chosen) taken.insert(cut.steps.size() == 1 ? cut.steps.front() : 0);
+  for (const Cut& cut : chosen)
+    taken.insert(cut.steps.size() == 1 && cut.other == nullptr ? cut.steps.front() : 0);
   const auto distance = [&](std::int64_t step) {
     std::int64_t least = kMostRunSteps;
     for (const std::int64_t each : taken) least = std::min(least, std::abs(step - each));
@@ -71,23 +73,50 @@ Steps further_saves(const Steps& saves, const std::vector<Cut>& chosen, std::siz
   return further;
 }
 
-}  // namespace
+std::ptrdiff_t epoch_at(const Discovered& discovered, std::int64_t step) {
+  return std::distance(discovered.epoch_ends.begin(), discovered.epoch_ends.lower_bound(step)) + 1;
+}
 
-Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
+void add_cut(std::vector<Cut>& cuts, const Discovered& discovered, const std::string& name,
+             std::int64_t step) {
+  const std::set<std::int64_t>& ends = discovered.epoch_ends;
+  const std::string place =
+      ends.empty() ? ""
+                   : fmt::format(", {} epoch {}", ends.contains(step) ? "at the end of" : "inside",
+                                 epoch_at(discovered, step));
+  const auto is_there = [&](const Cut& each) { return each.other == nullptr && each.steps == Steps{step}; };
+  if (std::ranges::none_of(cuts, is_there))
+    cuts.push_back({name, {step}, fmt::format("after step {}{}", step, place)});
+}
+
+// The kinds of cut that none of the command's checkpoints allow.
+Words impossible_cuts(const Discovered& discovered) {
+  const std::set<std::int64_t>& ends = discovered.epoch_ends;
+  Steps saves = usable_saves(discovered);
+  for (const Discovered& other : discovered.others)
+    std::ranges::copy(usable_saves(other), std::back_inserter(saves));
+  const auto at_an_end = std::ranges::count_if(saves, [&](std::int64_t step) { return ends.contains(step); });
+  Words untested;
+  if (ends.empty())
+    untested.emplace_back("A cut at or after the end of an epoch, since no epoch was seen to end.");
+  if (!ends.empty() && at_an_end == std::ssize(saves))
+    untested.emplace_back("A cut inside an epoch, since the script saves only between epochs.");
+  if (!ends.empty() && at_an_end == 0)
+    untested.emplace_back("A cut at the end of an epoch, since no save fell on one.");
+  if (!ends.empty() && std::ranges::max(saves) <= *ends.begin())
+    untested.emplace_back("A cut after the first epoch, since the run is too short.");
+  if (usable_saves(discovered).size() < 2)
+    untested.emplace_back("A resume of a resume, since the run saves too few times.");
+  return untested;
+}
+
+// The most telling first.
+std::vector<Cut> one_of_each_kind(const Discovered& discovered) {
   const Steps saves = usable_saves(discovered);
   const std::set<std::int64_t>& ends = discovered.epoch_ends;
-  const auto epoch_of = [&](std::int64_t step) {
-    return std::distance(ends.begin(), ends.lower_bound(step)) + 1;
-  };
-  Cuts cuts;
-  const auto add = [&](const std::string& name, std::int64_t step) {
-    const std::string place =
-        ends.empty()
-            ? ""
-            : fmt::format(", {} epoch {}", ends.contains(step) ? "at the end of" : "inside", epoch_of(step));
-    if (std::ranges::none_of(cuts.chosen, [&](const Cut& each) { return each.steps == Steps{step}; }))
-      cuts.chosen.push_back({name, {step}, fmt::format("after step {}{}", step, place)});
-  };
+  const auto epoch_of = [&](std::int64_t step) { return epoch_at(discovered, step); };
+  std::vector<Cut> cuts;
+  const auto add = [&](const std::string& name, std::int64_t step) { add_cut(cuts, discovered, name, step); };
 
   const Steps inside = saves_where(saves, [&](std::int64_t step) { return !ends.contains(step); });
   const Steps boundaries = saves_where(saves, [&](std::int64_t step) { return ends.contains(step); });
@@ -104,8 +133,8 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
     add(ends.empty() ? "early" : "first_epoch", inside_first[ends.empty() ? 0 : inside_first.size() / 2]);
   if (saves.size() > 1) {
     const Steps twice{saves[(saves.size() - 1) / 3], saves[(2 * saves.size()) / 3]};
-    cuts.chosen.push_back({"resume_of_a_resume", twice,
-                           fmt::format("after step {}, and again after step {}", twice[0], twice[1])});
+    cuts.push_back({"resume_of_a_resume", twice,
+                    fmt::format("after step {}, and again after step {}", twice[0], twice[1])});
   }
   add("late", saves.back());
   if (const std::int64_t last = *discovered.saves.rbegin();
@@ -114,21 +143,35 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
   // A script that looks for its newest checkpoint may sort 9 after 10.
   if (picks_its_own(discovered) && discovered.another_digit && *discovered.another_digit <= saves.back())
     add("another_digit", *discovered.another_digit);
-  if (const auto cut = cut_before_a_worse_score(discovered)) cuts.chosen.push_back(*cut);
+  if (const auto cut = cut_before_a_worse_score(discovered)) cuts.push_back(*cut);
   // After the last best, no better score comes.
   if (!discovered.best_saves.empty() && *discovered.best_saves.rbegin() <= saves.back())
     add("last_best", *std::ranges::lower_bound(saves, *discovered.best_saves.rbegin()));
+  return cuts;
+}
 
-  if (ends.empty())
-    cuts.untested.emplace_back("A cut at or after the end of an epoch, since no epoch was seen to end.");
-  if (!ends.empty() && inside.empty())
-    cuts.untested.emplace_back("A cut inside an epoch, since the script saves only between epochs.");
-  if (!ends.empty() && boundaries.empty())
-    cuts.untested.emplace_back("A cut at the end of an epoch, since no save fell on one.");
-  if (!ends.empty() && later.empty())
-    cuts.untested.emplace_back("A cut after the first epoch, since the run is too short.");
-  if (saves.size() < 2)
-    cuts.untested.emplace_back("A resume of a resume, since the run saves too few times.");
+// Each of the other checkpoints gets its first cut before the chosen one gets its second.
+void add_cuts_of_others(std::vector<Cut>& cuts, const Discovered& discovered) {
+  constexpr std::size_t kMostOfEach = 3;
+  for (std::ptrdiff_t i = 0; i < std::ssize(discovered.others); ++i) {
+    const Discovered& other = discovered.others[i];
+    std::vector<Cut> own = one_of_each_kind(other);
+    own.resize(std::min(own.size(), kMostOfEach));
+    for (Cut& cut : own) {
+      cut.name += fmt::format("_of_series_{}", i + 2);
+      cut.place += ", with a resume from " + other.short_path(other.out / other.checkpoint);
+      cut.other = &other;
+    }
+    cuts.insert(cuts.begin() + i + 1, own.front());
+    cuts.insert(cuts.end(), own.begin() + 1, own.end());
+  }
+}
+
+}  // namespace
+
+Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
+  Cuts cuts{.chosen = one_of_each_kind(discovered), .untested = impossible_cuts(discovered)};
+  add_cuts_of_others(cuts.chosen, discovered);
   for (; cuts.chosen.size() > std::max<std::size_t>(most, 1); cuts.chosen.pop_back())
     cuts.untested.push_back(
         fmt::format("A cut {}, for which --budget left no time.", cuts.chosen.back().place));
@@ -141,8 +184,9 @@ Cuts choose_cuts(const Discovered& discovered, std::size_t most) {
   const auto affordable =
       static_cast<std::size_t>(std::min(kSecondsForFurtherCuts / discovered.seconds, kMostFurtherCuts));
   for (const std::int64_t step :
-       further_saves(saves, cuts.chosen, std::min(affordable, most - std::min(most, cuts.chosen.size()))))
-    add(fmt::format("step_{}", step), step);
+       further_saves(usable_saves(discovered), cuts.chosen,
+                     std::min(affordable, most - std::min(most, cuts.chosen.size()))))
+    add_cut(cuts.chosen, discovered, fmt::format("step_{}", step), step);
   return cuts;
 }
 
@@ -159,7 +203,8 @@ std::optional<Recurrence> recurrence_of(const Discovered& discovered, const Cuts
   if (!discovered.stop_at_total) return std::nullopt;
   std::int64_t latest = 0;
   for (const Cut& cut : std::span(cuts.chosen).first(cuts.of_a_kind)) {
-    if (cut.steps.size() == 1 && !cut.total) latest = std::max(latest, cut.steps.front());
+    if (cut.steps.size() == 1 && !cut.total && cut.other == nullptr)
+      latest = std::max(latest, cut.steps.front());
   }
   const Steps saves(discovered.saves.begin(), discovered.saves.end());
   std::set<std::int64_t> gaps;
@@ -173,9 +218,10 @@ std::optional<Recurrence> recurrence_of(const Discovered& discovered, const Cuts
 }
 
 Case case_of(const Cut& cut) {
+  const std::string title = fmt::format("A run that is cut {}{} continues bit for bit", cut.place,
+                                        cut.place.find(',') != std::string::npos ? "," : "");
   const Words names{"first", "second", "third"};
-  std::string text = fmt::format("title = \"A run that is cut {}{} continues bit for bit\"\n\n[runs.whole]\n",
-                                 cut.place, cut.place.find(',') != std::string::npos ? "," : "");
+  std::string text = fmt::format("title = {}\n\n[runs.whole]\n", to_json(title));
   const std::string total = cut.total ? fmt::format("total = {}\n", *cut.total) : "";
   text += total;
   for (std::size_t i = 0; i <= cut.steps.size(); ++i) {

@@ -12,6 +12,7 @@ struct Cut {
   std::vector<std::int64_t> steps;
   std::string place;                  // "inside the second epoch"
   std::optional<std::int64_t> total;  // if the runs are compared before their end
+  const Discovered* other = nullptr;  // if the resume is from one of the command's other checkpoints
 };
 
 struct Cuts {
@@ -20,6 +21,7 @@ struct Cuts {
   Words untested;             // the kinds of cut that the script's saves or the time do not allow
 };
 
+// The result may point into `discovered`.
 Cuts choose_cuts(const Discovered& discovered, std::size_t most);
 
 // The most telling cut at which a script that picks its own checkpoint has a choice.

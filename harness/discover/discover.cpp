@@ -1,5 +1,7 @@
 #include "harness/discover/discover.h"
 
+#include <algorithm>
+
 #include "harness/discover/length.h"
 #include "harness/discover/observation.h"
 #include "harness/discover/resume_search.h"
@@ -26,15 +28,30 @@ void discover(Discovered& discovered, const std::optional<Words>& resume_with, S
   Trials trials(setup, workspace, std::move(on_progress));
   Discovered again = discovered;
   Observed observed = observe(discovered, trials);
-  find_resume(discovered, observed, trials, resume_with);
-  if (discovered.saves_before_its_step && discovered.line_after_save) {
-    again.step_line = discovered.line_after_save;
-    discovered = std::move(again);
-    observed = observe(discovered, trials);
+  const auto observe_again = [&] { observed = observe(discovered = again, trials); };
+  const auto all_are = [&](const auto& test) { return std::ranges::all_of(observed.series, test); };
+  const bool are_all_best = all_are(&Series::is_named_best);
+  if (are_all_best && saves_more_later(discovered, observed, trials)) observe_again();
+  try {
+    find_resume(discovered, observed, trials, resume_with);
+  } catch (const Unproven& unproven) {
+    if (unproven.finding.code != "no_way_to_resume" || are_all_best ||
+        !all_are(std::not_fn(&Series::has_optimizer)) || !saves_more_later(discovered, observed, trials))
+      throw;
+    observe_again();
+    find_resume(discovered, observed, trials, resume_with);
+  }
+
+  // The resume may have shown that the steps are to be counted otherwise.
+  if (discovered.saves_before_its_step) again.step_line = discovered.line_after_save;
+  again.side_optimizers = discovered.side_optimizers;
+  if (again.step_line || !again.side_optimizers.empty()) {
+    observe_again();
     find_resume(discovered, observed, trials, resume_with);
   }
   choose_signal(discovered, observed, trials);
   if (!discovered.stop_at_total) discovered.length = find_length(discovered, observed, trials);
+  for (Discovered& other : discovered.others) other.length = discovered.length;
   setup.trainer = trainer_of(discovered, setup.trainer.path);
 }
 

@@ -55,6 +55,23 @@ TEST(Saves, AFixedFolderOfPartsIsOneCheckpoint) {
             Words{"last"});
 }
 
+TEST(Saves, AFolderWithAnInputInItIsNoCheckpoint) {
+  Sightings sightings = seen({"2", "work/optimizer.pt", "4", "work/optimizer.pt"});
+  const auto is_folder = [&] {
+    return find_series(sightings, [](const fs::path& /*path*/) { return fs::path(); }).at(0).is_folder;
+  };
+  sightings.reads = {"/project/work/optimizer.pt"};
+  EXPECT_TRUE(is_folder());
+  sightings.reads.emplace_back("/project/work/teacher.pt");
+  EXPECT_FALSE(is_folder());
+}
+
+TEST(Saves, TheOtherFilesOfASaveAreNamedByItsNumber) {
+  const std::vector<Series> all =
+      series_in({"2", "d/v2_01.pt", "g_01.pt", "best.pt", "4", "d/v2_02.pt", "g_02.pt"});
+  EXPECT_EQ(companions_of(all.at(1), all), Words{"{checkpoint_folder}/../g_{padded_number}.pt"});
+}
+
 TEST(Saves, ASaveHasTheNameToWhichItIsRenamed) {
   EXPECT_EQ(patterns({"2", "tmp/a.pt", "tmp>step2", "4", "tmp/a.pt", "tmp>step4"}), Words{"step{step}"});
 }
@@ -139,6 +156,19 @@ TEST(Cuts, TheyFallInsideAnEpochOnItsBoundaryAndInTheSecond) {
   EXPECT_EQ(cuts.untested, Words{});
   EXPECT_EQ(cuts.chosen.size(), 9);
   for (const Cut& cut : cuts.chosen) EXPECT_FALSE(case_of(cut).invalid.has_value()) << cut.name;
+}
+
+TEST(Cuts, AnotherSeriesOfCheckpointsGetsACutEvenIfTimeIsShort) {
+  Discovered discovered{.saves = {4, 8, 16}, .total = 18, .epoch_ends = {6, 12}, .seconds = 100};
+  Discovered other = discovered;
+  other.checkpoint = "\"epoch\".pt";
+  other.saves = {6, 12, 18};
+  discovered.others = {other};
+  const Cuts cuts = choose_cuts(discovered, 2);
+  EXPECT_EQ(steps_by_name(cuts), (std::map<std::string, std::vector<std::int64_t>>{
+                                     {"later_epoch", {8}}, {"later_epoch_of_series_2", {12}}}));
+  EXPECT_FALSE(case_of(cuts.chosen.back()).invalid.has_value());
+  EXPECT_EQ(join(cuts.untested).find("no save fell"), std::string::npos);
 }
 
 TEST(Cuts, ABestModelIsComparedBeforeABetterOneReplacesIt) {

@@ -19,6 +19,12 @@ std::string toml_command(const Words& words) {
   return to_json(join(quoted, " "));
 }
 
+std::string toml_strings(const Words& texts) {
+  Words quoted;
+  for (const std::string& each : texts) quoted.push_back(to_json(each));
+  return join(quoted);
+}
+
 std::string config_fields(const ConfigKey& where, const Discovered& discovered) {
   return fmt::format("file = {}, key = {}", to_json(discovered.short_path(where.file)), to_json(where.key));
 }
@@ -39,13 +45,13 @@ std::string commands_text(const Discovered& discovered, const fs::path& file) {
 
 std::string files_text(const Discovered& discovered) {
   Words hide;
-  for (const std::string& each : discovered.hide) hide.push_back(to_json(discovered.short_path(each)));
+  for (const std::string& each : discovered.hide) hide.push_back(discovered.short_path(each));
   return fmt::format(
       "\n# The script saves in place. Each run gets a private copy of `out`, without the files that `hide` "
       "matches.\n"
       "out = {}\ncheckpoint = {}\nhide = [{}]\n",
       to_json(discovered.short_path(discovered.out)),
-      to_json(discovered.short_path(discovered.out / discovered.checkpoint)), join(hide));
+      to_json(discovered.short_path(discovered.out / discovered.checkpoint)), toml_strings(hide));
 }
 
 std::string steps_text(const Discovered& discovered) {
@@ -54,6 +60,8 @@ std::string steps_text(const Discovered& discovered) {
   if (const auto steps = discovered.steps_per_epoch()) text += fmt::format("steps_per_epoch = {}\n", *steps);
   if (discovered.step_line)
     text += fmt::format("step_line = {}\n", to_json(discovered.short_path(*discovered.step_line)));
+  if (!discovered.side_optimizers.empty())
+    text += fmt::format("side_optimizers = [{}]\n", toml_strings(discovered.side_optimizers));
   if (const std::optional<Length>& length = discovered.length) {
     text += fmt::format("length = {{ value = {}, {} }}\n", length->value,
                         length->config ? config_fields(*length->config, discovered)
@@ -81,6 +89,10 @@ std::string offline_text() {
 }
 
 }  // namespace
+
+bool WayToResume::has(const std::string& placeholder) const {
+  return shown.find("{" + placeholder + "}") != std::string::npos;
+}
 
 std::string Discovered::short_path(const fs::path& path) const {
   return is_inside(path, folder) ? path.lexically_relative(folder) : path;

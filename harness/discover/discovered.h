@@ -13,6 +13,9 @@ struct WayToResume {
   std::optional<std::pair<ConfigKey, Value>> config;
   bool is_named_so = false;  // it is called something like "resume", or is no option at all
   bool is_told_its_step = false;
+  Words options;  // the names of those that it sets
+
+  bool has(const std::string& placeholder) const;
 };
 
 struct Attempt {
@@ -43,6 +46,7 @@ struct Discovered {
   std::optional<std::string> step_line;
   std::optional<std::string> line_after_save;  // the step line if it turns out to save before it trains
   bool saves_before_its_step = false;
+  Words side_optimizers;  // the lines of code that make them
   std::optional<Length> length;
   double seconds = 0;  // of one run
 
@@ -51,6 +55,9 @@ struct Discovered {
   std::optional<WayToResume> resume;
   std::vector<Attempt> tried;
   Words notes;
+
+  std::vector<Discovered> others;  // for each further series of checkpoints that the command resumes from
+  Words not_resumed;               // the patterns of those that may be checkpoints too, and are not tested
 
   // Relative to `folder`, if it lies inside.
   std::string short_path(const fs::path& path) const;

@@ -316,6 +316,25 @@ void choose_checkpoint(Discovered& discovered, const Observed& observed, const S
   note_logs(discovered, observed);
 }
 
+bool saves_more_later(const Discovered& discovered, const Observed& observed, Trials& trials) {
+  if (observed.ended_by_itself) return false;
+  const double patience = trials.seconds_left() / 10;
+  if (patience < 2 * observed.seconds_training) return false;
+  Discovered unending = discovered;
+  unending.total = kMostRunSteps;
+  unending.stop_at_total = false;
+  trials.disregard(observed.series);
+  const Observed longer = trials.fresh(unending, "Watching for other saves", [&](const SoFar& so_far) {
+    return !so_far.saves.empty() || so_far.seconds > observed.seconds() + patience;
+  });
+  const bool has_more = std::ranges::any_of(longer.series, [&](const Series& each) {
+    return counterpart_of(each, observed.series) == nullptr &&
+           each.saves.begin()->first < longer.sightings.steps;
+  });
+  if (!has_more) trials.disregard({});
+  return has_more;
+}
+
 void hide_outputs(Discovered& discovered, const Observed& observed) {
   Words patterns = discovered.other_state;
   patterns.push_back(discovered.out / discovered.checkpoint);

@@ -22,7 +22,20 @@ bool is_yes_or_no(const ProgramOption& option) {
   return option.is_switch || option.value.as<bool>() != nullptr;
 }
 
+bool names_a_step(const ProgramOption& option) {
+  return is_named(option, {"epoch", "step", "iter", "iteration"});
+}
+
 constexpr int kNamedSo = 100;
+constexpr int kLoads = 50;
+
+// An interval or a length would be positive.
+int likelihood_of_a_number(const ProgramOption& option) {
+  if (option.value.number() > 0 || !names_a_step(option) ||
+      is_named(option, {"save", "warmup", "every", "decay"}))
+    return 0;
+  return is_named(option, {"ckpt", "checkpoint", "chkpt", "snapshot", "load", "reload"}) ? kLoads - 5 : 5;
+}
 
 // How likely it is to resume a run, or 0.
 int likelihood_of(const ProgramOption& option) {
@@ -32,12 +45,14 @@ int likelihood_of(const ProgramOption& option) {
   const int own_word = option.is_guess ? -5 : 0;
   if (speaks_of_resuming(option.name) || std::ranges::any_of(option.choices, speaks_of_resuming))
     return kNamedSo + 10 + own_word - (option.value.is_number() ? 5 : 0);
-  if (option.source == Source::kSubcommand || option.value.is_number()) return 0;
+  if (option.source == Source::kSubcommand) return 0;
+  if (option.value.is_number()) return likelihood_of_a_number(option);
   const int described = speaks_of_resuming(option.help) ? 30 : 0;
   if (is_named(option,
                {"save", "every", "interval", "steps", "freq", "keep", "limit", "enable", "format", "hub"}))
     return 0;
-  if (is_named(option, {"ckpt", "checkpoint", "chkpt", "snapshot", "load", "reload"})) return 50 + described;
+  if (is_named(option, {"ckpt", "checkpoint", "chkpt", "snapshot", "load", "reload"}))
+    return kLoads + described;
   const bool may_warm_start =
       is_named(option, {"init", "pretrained", "weights", "from", "state"}) && !is_yes_or_no(option);
   return described + (may_warm_start ? 10 : 0);
@@ -59,7 +74,8 @@ std::vector<std::pair<Value, int>> values_for(const ProgramOption& option, const
   if (option.is_switch) return {{true, 2}};
   // False may also stand for no path.
   if (is_yes_or_no(option)) return {{true, 0}, {"{checkpoint}", 12}};
-  if (option.value.is_number()) return {{"{number}", 0}, {"1", 20}};
+  if (option.value.is_number() && names_a_step(option)) return {{"{number}", 0}, {"{next_number}", 1}};
+  if (option.value.is_number()) return {{"{number}", 0}, {"1", 20}, {"{next_number}", 21}};
   std::vector<std::pair<Value, int>> values;
   for (const std::string& choice : option.choices) {
     if (speaks_of_resuming(choice) || contains({"auto", "latest", "last", "must", "allow"}, choice))
@@ -68,7 +84,8 @@ std::vector<std::pair<Value, int>> values_for(const ProgramOption& option, const
   const bool wants_folder = is_named(option, {"dir", "folder", "run"}) && shape.members.empty();
   values.emplace_back("{checkpoint}", 1);
   values.emplace_back("{checkpoint_folder}", wants_folder ? 0 : 15);
-  if (likelihood_of(option) < kNamedSo - 50) return values;
+  if (likelihood_of(option) < kLoads) return values;
+  if (names_a_step(option)) values.insert(values.end(), {{"{number}", 3}, {"{next_number}", 4}});
   for (const std::string& member : shape.members)
     values.emplace_back("{checkpoint}/" + with_braces_doubled(member), 20);
   if (shape.run_folder_varies) values.insert(values.end(), {{"{run_folder}", 16}, {"{run_name}", 25}});
@@ -120,6 +137,7 @@ bool set_option(WayToResume& way, const ProgramOption& option, const Value& valu
     add_words(way.command, words, option.before);
     shown = join(words, " ");
   }
+  way.options.push_back(option.name);
   way.shown += (way.shown.empty() ? "" : " ") + shown;
   return true;
 }
@@ -188,7 +206,7 @@ class Candidates {
       if (is_overridden(other) || !other.value.is_null() || other.is_switch ||
           other.source == Source::kSubcommand)
         continue;
-      if (likelihood_of(other) >= 50) add(way, other, "{checkpoint}", likelihood);
+      if (likelihood_of(other) >= kLoads) add(way, other, "{checkpoint}", likelihood);
       if (shape_.run_folder_varies && names_a_run_folder(other))
         add(way, other, run_folder_for(other), likelihood - 1);
     }
@@ -295,13 +313,28 @@ std::vector<WayToResume> with_a_start(const WayToResume& way, const std::vector<
   for (const ProgramOption& option : options) {
     const bool is_a_start = option.value.is_number() && option.value.number() <= 1 &&
                             is_named(option, {"start", "starting", "initial", "begin"}) &&
-                            is_named(option, {"epoch", "step", "iter", "iteration"}) &&
-                            option.source != Source::kVariable;
-    for (const char* value : {"{number}", "{step}"}) {
+                            names_a_step(option) && option.source != Source::kVariable;
+    for (const char* value : {"{number}", "{next_number}", "{step}"}) {
       WayToResume told = way;
       told.is_named_so = false;
       told.is_told_its_step = true;
       if (is_a_start && set_option(told, option, value)) ways.push_back(std::move(told));
+    }
+  }
+  return ways;
+}
+
+std::vector<WayToResume> with_a_companion(const WayToResume& way, const std::vector<ProgramOption>& options,
+                                          const Words& companions) {
+  std::vector<WayToResume> ways;
+  for (const ProgramOption& option : options) {
+    if (likelihood_of(option) < kLoads || contains(way.options, option.name) || option.value.is_number() ||
+        option.source == Source::kSubcommand || option.is_guess)
+      continue;
+    for (const Value& value :
+         is_yes_or_no(option) ? Value::List{true} : Value::List(companions.begin(), companions.end())) {
+      WayToResume longer = way;
+      if (set_option(longer, option, value)) ways.push_back(std::move(longer));
     }
   }
   return ways;

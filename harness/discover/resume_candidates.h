@@ -19,6 +19,11 @@ std::vector<WayToResume> resume_candidates(const Words& command, const std::vect
 // The same way, with an option such as --start-epoch set from the checkpoint's name.
 std::vector<WayToResume> with_a_start(const WayToResume& way, const std::vector<ProgramOption>& options);
 
+// The same way, with one more option that may load something: a switch, or a path from `companions`, which
+// are the other files of a save.
+std::vector<WayToResume> with_a_companion(const WayToResume& way, const std::vector<ProgramOption>& options,
+                                          const Words& companions);
+
 // The command with these words after it, which may have placeholders.
 WayToResume by_appending(const Words& command, const Words& words);
 

@@ -4,6 +4,8 @@
 
 #include "harness/discover/observation.h"
 #include "harness/discover/resume_candidates.h"
+#include "harness/discover/resume_evidence.h"
+#include "harness/discover/side_optimizers.h"
 #include "harness/discover/step_lines.h"
 #include "harness/launch/log.h"
 
@@ -20,62 +22,6 @@ enum class Evidence {
   kEndsSooner,
   kGoesOn
 };
-
-bool is_equal(const State& some, const State& other, Component component) {
-  const auto own = some.find(component);
-  return own == some.end() ? !other.contains(component)
-                           : std::ranges::all_of(own->second, [&](const auto& each) {
-                               const Value* value = value_in(some, component, each.first);
-                               const Value* expected = value_in(other, component, each.first);
-                               return value == nullptr || (expected != nullptr && *value == *expected);
-                             });
-}
-
-// Whether two fresh runs trained alike, although they were given different seeds.
-bool seeds_itself(const RunResult& some, const RunResult& other) {
-  const std::int64_t steps = std::min(some.updates(), other.updates());
-  for (std::int64_t i = 0; i < steps; ++i) {
-    const Step& step = some.trace->steps[i];
-    const State& expected = other.trace->steps[i].after.state;
-    // From the same weights and batches, only noisy arithmetic leads to other weights.
-    const auto& start = some.trace->start;
-    const auto& other_start = other.trace->start;
-    const bool has_same_inputs = start && other_start && step.inputs.contains(Component::kData) &&
-                                 is_equal(start->state, other_start->state, Component::kWeights) &&
-                                 is_equal(step.inputs, other.trace->steps[i].inputs, Component::kData);
-    if (!has_same_inputs && !is_equal(step.after.state, expected, Component::kWeights)) return false;
-    for (const auto& [where, generators] : step.drew) {
-      for (const std::string& name : generators) {
-        const Value* own = value_in(step.after.state, Component::kRng, name);
-        const Value* others = value_in(expected, Component::kRng, name);
-        if (own != nullptr && others != nullptr && *own != *others) return false;
-      }
-    }
-  }
-  return steps > 0;
-}
-
-// Whether a number that only grows in a fresh run begins higher in this one, and no higher than at the cut.
-bool counts_on(const Sightings& resumed, const Sightings& fresh, std::int64_t cut) {
-  const auto after_cut = fresh.counters.upper_bound(cut);
-  if (resumed.counters.empty() || after_cut == fresh.counters.end()) return false;
-  const Counters& first = fresh.counters.begin()->second;
-  return std::ranges::any_of(resumed.counters.begin()->second, [&](const auto& counter) {
-    const auto& [name, value] = counter;
-    std::int64_t before = 0;
-    for (const auto& [step, counters] : fresh.counters) {
-      if (!counters.contains(name) || std::exchange(before, counters.at(name)) > counters.at(name))
-        return false;
-    }
-    const std::int64_t due = after_cut->second.at(name);
-    return due > first.at(name) && value > first.at(name) && value <= due + 1;
-  });
-}
-
-bool loads_optimizer(const RunResult& resumed, const RunResult& fresh) {
-  return resumed.trace && resumed.trace->start && fresh.trace && fresh.trace->start &&
-         !is_equal(resumed.trace->start->state, fresh.trace->start->state, Component::kOptimizer);
-}
 
 class Search {
  public:
@@ -115,17 +61,15 @@ class Search {
       std::vector<WayToResume> ways =
           resume_candidates(discovered_.command, options, shape_of(observed_.series[i]));
       // Only a path can lead to another series.
-      if (i > 0)
-        std::erase_if(
-            ways, [](const WayToResume& way) { return way.shown.find("{checkpoint}") == std::string::npos; });
+      if (i > 0) std::erase_if(ways, [](const WayToResume& way) { return !way.has("checkpoint"); });
       ways.resize(std::min(ways.size(), i == 0 ? kMostTrials : kMostTrials / 6));
       for (const WayToResume& way : ways) {
         if (!has_found() && trials_.seconds_left() > 0) attempt(way, i);
       }
     }
+    try_with_companions(options);
     if (best_->evidence == Evidence::kLoadsOptimizer) try_with_a_start(options);
-    // A resume that loses its step is still the resume, if it is called so.
-    if (!has_found() && (best_->evidence < Evidence::kLoadsOptimizer || !best_->way.is_named_so)) fail();
+    if (!best_->resumes()) fail();
     accept();
   }
 
@@ -136,7 +80,40 @@ class Search {
     std::size_t series;
     std::int64_t cut;
     Observed trial;
+    std::set<std::size_t> read;  // the series whose files it has read
+    std::size_t lost = 0;        // of its parent's weights and optimizer state
+
+    // A resume that loses its step is still the resume, if it is called so.
+    bool resumes() const {
+      return evidence == Evidence::kGoesOn || (evidence >= Evidence::kLoadsOptimizer && way.is_named_so);
+    }
   };
+
+  // A save may be several files, each with an option of its own, or the optimizer may be loaded only on
+  // request. An option is kept only if the run then starts with more of its parent's state.
+  void try_with_companions(const std::vector<ProgramOption>& options) {
+    constexpr int kMostTrials = 8;
+    const auto is_whole = [&] { return best_->resumes() && best_->lost == 0; };
+    const std::size_t series = best_->series;
+    const Words companions = companions_of(observed_.series[series], observed_.series);
+    std::vector<WayToResume> ways;
+    if (best_->way.is_named_so && !best_->way.options.empty())
+      ways = with_a_companion(best_->way, options, companions);
+    // If the files have one shape, the first option that was tried may have taken another's.
+    for (const WayToResume& way : resume_candidates(discovered_.command, options, {})) {
+      if (!companions.empty() && way.is_named_so && way.has("checkpoint") && way.options.size() == 1 &&
+          way.shown != best_->way.shown)
+        std::ranges::move(with_a_companion(way, options, companions), std::back_inserter(ways));
+    }
+    for (int i = 0;
+         i < std::min<int>(kMostTrials, std::ssize(ways)) && !is_whole() && trials_.seconds_left() > 0; ++i) {
+      Outcome outcome = try_out(ways[i], series);
+      if (outcome.evidence < best_->evidence || outcome.lost >= best_->lost) continue;
+      best_ = std::move(outcome);
+      const std::vector<WayToResume> longer = with_a_companion(best_->way, options, companions);
+      ways.insert(ways.begin() + i + 1, longer.begin(), longer.end());
+    }
+  }
 
   // A script may leave it to its user to say where a resume starts.
   void try_with_a_start(const std::vector<ProgramOption>& options) {
@@ -199,18 +176,16 @@ class Search {
   }
 
   // The series whose files a run has read, of those that its parent saved.
-  std::optional<std::size_t> series_read(const Sightings& seen, const RunResult* run,
-                                         const Observed& parent) const {
-    std::vector<fs::path> reads = seen.reads;
-    for (const std::string& file : run != nullptr ? run->opened : std::set<std::string>{})
-      reads.push_back(run->live / file);
+  std::set<std::size_t> series_read(const Sightings& seen, const RunResult* run,
+                                    const Observed& parent) const {
+    std::set<std::size_t> read;
     for (std::size_t i = 0; i < observed_.series.size(); ++i) {
       const Series* own = counterpart_of(observed_.series[i], parent.series);
       if (own != nullptr &&
-          std::ranges::any_of(reads, [&](const fs::path& path) { return own->holds(path); }))
-        return i;
+          std::ranges::any_of(own->saves, [&](const auto& save) { return has_read(seen, run, save.second); }))
+        read.insert(i);
     }
-    return std::nullopt;
+    return read;
   }
 
   Evidence evidence_of(const Observed& trial, bool has_read, const WayToResume& way, std::int64_t cut) const {
@@ -221,9 +196,9 @@ class Search {
     const std::int64_t steps = trial.sightings.steps;
     const bool has_ended = trial.ended_by_itself && trial.run.exit.succeeded() && !discovered_.stop_at_total;
     // A step that we have told it could be the wrong one.
-    const bool may_count_on = !way.is_told_its_step || !has_ended;
-    if ((has_ended && steps == fresh.steps - cut) || (may_count_on && counts_on(trial.sightings, fresh, cut)))
-      return Evidence::kGoesOn;
+    const bool goes_on = way.is_told_its_step ? !has_ended && counts_on_exactly(trial.sightings, fresh, cut)
+                                              : counts_on(trial.sightings, fresh, cut);
+    if (goes_on || (has_ended && steps == fresh.steps - cut)) return Evidence::kGoesOn;
     if (has_ended && way.is_named_so && steps > 0 && steps < fresh.steps) return Evidence::kEndsSooner;
     return loads_optimizer(trial.run, observed_.run) ? Evidence::kLoadsOptimizer : Evidence::kStartsAgain;
   }
@@ -241,7 +216,7 @@ class Search {
                        run.exit.text(), shortened(last, 160));
   }
 
-  void attempt(const WayToResume& way, std::size_t series) {
+  Outcome try_out(const WayToResume& way, std::size_t series) {
     Discovered described = discovered_;
     choose_checkpoint(described, observed_, observed_.series[series], {of_second_run_});
     const Observed& parent = parent_for(described);
@@ -256,40 +231,89 @@ class Search {
       const Sightings& seen = so_far.sightings;
       // A script may load its checkpoint only once it has warmed up.
       if (seen.warm_up_steps == 0 && seen.steps <= observed_.sightings.warm_up_steps) return false;
-      const bool may_resume = series_read(seen, nullptr, parent) || counts_on(seen, observed_.sightings, cut);
+      const bool may_resume =
+          !series_read(seen, nullptr, parent).empty() || counts_on(seen, observed_.sightings, cut);
       // The first trial's save shows whether a second run chooses another folder.
       const bool has_saved = !so_far.saves.empty() && seen.steps > *so_far.saves.begin();
       return may_resume ? has_saved && discovered_.stop_at_total
                         : !seen.counters.empty() && (best_ || has_saved);
     });
 
-    const std::optional<std::size_t> read = series_read(trial.sightings, &trial.run, parent);
-    const Evidence evidence = evidence_of(trial, read.has_value(), way, cut);
+    std::set<std::size_t> read = series_read(trial.sightings, &trial.run, parent);
+    // A script may load the save before the number that it is given, and must then be given the next.
+    const bool picks_by_number =
+        !way.has("checkpoint") && way.has("number") && own != nullptr && read.contains(series);
+    const bool took_another =
+        picks_by_number && !has_read(trial.sightings, &trial.run, own->saves.rbegin()->second);
+    const Evidence evidence = evidence_of(trial, !read.empty() && !took_another, way, cut);
     discovered_.tried.push_back(
         {series == 0 ? way.shown : fmt::format("{} on {}", way.shown, described.checkpoint),
-         outcome_of(evidence, trial)});
-    if (!best_) of_second_run_ = trial.series;
-    const bool is_told = way.shown.find("{checkpoint}") != std::string::npos;
-    if (!best_ || std::pair(evidence, way.is_named_so) > std::pair(best_->evidence, best_->way.is_named_so))
-      best_ = {evidence, way, is_told || !read || *read >= usable_series() ? series : *read, cut,
-               std::move(trial)};
+         took_another ? "read an older checkpoint" : outcome_of(evidence, trial)});
+    const std::size_t lost = values_lost(trial.run, parent.run);
+    return {evidence, way, series, cut, std::move(trial), std::move(read), lost};
   }
 
-  void accept() {
-    std::vector<Series> of_resume = best_->trial.series;
-    const std::int64_t start = best_->evidence >= Evidence::kEndsSooner ? best_->cut : 0;
+  void attempt(const WayToResume& way, std::size_t series) {
+    Outcome outcome = try_out(way, series);
+    if (!best_) of_second_run_ = outcome.trial.series;
+    if (!way.has("checkpoint") && !outcome.read.empty() && *outcome.read.begin() < usable_series())
+      outcome.series = *outcome.read.begin();
+    if (!best_ ||
+        std::pair(outcome.evidence, way.is_named_so) > std::pair(best_->evidence, best_->way.is_named_so))
+      best_ = std::move(outcome);
+  }
+
+  void describe(Discovered& described, const Outcome& outcome) const {
+    std::vector<Series> of_resume = outcome.trial.series;
+    const std::int64_t start = outcome.evidence >= Evidence::kEndsSooner ? outcome.cut : 0;
     for (Series& each : of_resume) {
       for (const auto& [step, path] : std::exchange(each.saves, {})) each.saves.emplace(start + step, path);
     }
     // A run with another seed may name its folder otherwise, although its resume stays in it.
     OtherRuns others{of_resume};
     for (const auto& [key, parent] : parents_) others.push_back(parent.series);
-    choose_checkpoint(discovered_, observed_, observed_.series[best_->series], others);
-    hide_outputs(discovered_, observed_);
+    choose_checkpoint(described, observed_, observed_.series[outcome.series], others);
+    hide_outputs(described, observed_);
+  }
+
+  void accept() {
+    describe(discovered_, *best_);
     discovered_.resume = best_->way;
     discovered_.seeds_itself = seeds_itself_;
-    discovered_.saves_before_its_step =
-        begins_one_step_early(best_->trial.sightings, observed_.sightings, best_->cut);
+    const Sightings& resumed = best_->trial.sightings;
+    discovered_.saves_before_its_step = begins_one_step_early(resumed, observed_.sightings, best_->cut);
+    std::ranges::move(find_side_optimizers(observed_.sightings, observed_.series[best_->series], resumed),
+                      std::back_inserter(discovered_.side_optimizers));
+    try_other_series();
+  }
+
+  // A second stage, or the save at each epoch's end, may have its own code to save and to load.
+  void try_other_series() {
+    constexpr std::size_t kMostTrials = 4;
+    const Series& chosen = observed_.series[best_->series];
+    const bool is_told = best_->way.has("checkpoint");
+    const Discovered alone = discovered_;
+    std::size_t trials = 0;
+    for (std::size_t i = 0; i < observed_.series.size(); ++i) {
+      const Series& series = observed_.series[i];
+      const bool is_a_part = best_->read.contains(i);
+      if (i == best_->series || series.saves.begin()->first >= observed_.sightings.steps ||
+          (series.is_saved_with(chosen) && (is_a_part || !is_told || is_a_copy(series, chosen, observed_))))
+        continue;
+      Discovered other = alone;
+      if (!series.is_named_best() && trials_.seconds_left() > 0 && trials++ < kMostTrials) {
+        const Outcome outcome = try_out(best_->way, i);
+        const bool stands_alone = is_told || !is_a_part || !outcome.read.contains(best_->series);
+        if (outcome.resumes() && outcome.read.contains(i) && stands_alone) {
+          describe(other, outcome);
+          discovered_.others.push_back(std::move(other));
+          continue;
+        }
+      }
+      choose_checkpoint(other, observed_, series, {of_second_run_});
+      if (series.has_optimizer || series.saves.begin()->first > chosen.saves.rbegin()->first)
+        discovered_.not_resumed.push_back(other.out / other.checkpoint);
+    }
   }
 
   [[noreturn]] void fail() const {

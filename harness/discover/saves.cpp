@@ -47,9 +47,18 @@ fs::path without_last(fs::path path, std::size_t parts) {
   return path;
 }
 
+// A folder with the script or its inputs in it is more than a checkpoint.
+bool has_other_uses(const fs::path& folder, const Sightings& sightings) {
+  const auto is_an_input = [&](const fs::path& read) {
+    return is_inside(read, folder) &&
+           std::ranges::find(sightings.writes, read, &SeenWrite::path) == sightings.writes.end();
+  };
+  return is_inside(sightings.folder, folder) || std::ranges::any_of(sightings.reads, is_an_input);
+}
+
 // How many names at the end of these paths lie inside a save, which is the innermost part that has its
 // number.
-std::size_t depth_in_save(const Saves& saves) {
+std::size_t depth_in_save(const Saves& saves, const Sightings& sightings) {
   const Words first = parts_of(saves.begin()->second);
   const Words last = parts_of(saves.rbegin()->second);
   for (std::size_t i = first.size(); i-- > 0;) {
@@ -62,7 +71,10 @@ std::size_t depth_in_save(const Saves& saves) {
   static const RE2 kPart(
       R"(.*\.distcp|optimizer(_\d+)?\.(bin|pt)|random_states_\d+\.pkl|rng_state(_\d+)?\.pth|)"
       R"(_CHECKPOINT_METADATA|latest\.weights\.h5)");
-  return RE2::FullMatch(first.back(), kPart) ? 1 : 0;
+  return RE2::FullMatch(first.back(), kPart) &&
+                 !has_other_uses(saves.begin()->second.parent_path(), sightings)
+             ? 1
+             : 0;
 }
 
 // A file in the folder of another series belongs to it.
@@ -92,7 +104,7 @@ std::vector<Series> series_of(const Sightings& sightings,
   std::map<std::string, Series> of_saves;
   for (auto& [name, series] : of_files) {
     if (!is_state(series.saves.rbegin()->second)) continue;
-    const std::size_t depth = depth_in_save(series.saves);
+    const std::size_t depth = depth_in_save(series.saves, sightings);
     Series& whole = of_saves[without_numbers(without_last(series.saves.begin()->second, depth).native())];
     for (const auto& [step, path] : series.saves) whole.saves.emplace(step, without_last(path, depth));
     whole.files.merge(series.files);
@@ -189,8 +201,27 @@ const Series* counterpart_of(const Series& series, const std::vector<Series>& of
   return found;
 }
 
+Words companions_of(const Series& series, const std::vector<Series>& all) {
+  const auto& [step, path] = *series.saves.rbegin();
+  const Words own = pieces_of(path.stem().string());
+  const bool is_numbered = own.size() > 1 && series.saves.begin()->second != path;
+  Words companions;
+  for (const Series& other : all) {
+    if (&other == &series || !series.is_saved_with(other)) continue;
+    const fs::path relative = other.saves.at(step).lexically_relative(path.parent_path());
+    Words pieces = pieces_of(with_braces_doubled(relative.native()));
+    if (is_numbered) std::ranges::replace(pieces, own[own.size() - 2], "{padded_number}");
+    companions.push_back("{checkpoint_folder}/" + join(pieces, ""));
+  }
+  return companions;
+}
+
 bool Series::holds(const fs::path& path) const {
   return std::ranges::any_of(saves, [&](const auto& each) { return is_inside(path, each.second); });
+}
+
+bool Series::is_saved_with(const Series& other) const {
+  return std::ranges::all_of(saves, [&](const auto& each) { return other.saves.contains(each.first); });
 }
 
 bool Series::is_named_best() const {
@@ -227,8 +258,9 @@ std::vector<Series> ranked(std::vector<Series> all, const Locate& locate) {
     const fs::path last = locate(each.saves.rbegin()->second);
     if (std::error_code unseen; !fs::exists(last, unseen)) continue;
     const bool has_one_path = each.saves.begin()->second == each.saves.rbegin()->second;
-    const Rank rank{each.saves.size() > 1 && !each.is_named_best(), has_optimizer_state(last),
-                    each.saves.size(), has_one_path};
+    each.has_optimizer = has_optimizer_state(last);
+    const Rank rank{each.saves.size() > 1 && !each.is_named_best(), each.has_optimizer, each.saves.size(),
+                    has_one_path};
     sorted.emplace(rank, std::move(each));
   }
   all.clear();

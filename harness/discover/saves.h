@@ -11,9 +11,12 @@ struct Series {
   std::map<std::int64_t, fs::path> saves;  // by step
   std::set<fs::path> files;                // the state files in them
   bool is_folder = false;
+  bool has_optimizer = false;  // known once it is ranked
 
   bool holds(const fs::path& path) const;
   bool is_named_best() const;
+  // Whether the other is saved in every step in which this one is.
+  bool is_saved_with(const Series& other) const;
 };
 
 // `locate` says where the bytes of a written file are. Saves before the first step are left out.
@@ -27,6 +30,9 @@ bool looks_like_state(const fs::path& path, const fs::path& location);
 
 // The one that is named most like `series`, or null.
 const Series* counterpart_of(const Series& series, const std::vector<Series>& of_another_run);
+
+// The paths of the other files that are saved along with these, in terms of a resume's placeholders.
+Words companions_of(const Series& series, const std::vector<Series>& all);
 
 using OtherRuns = std::vector<std::vector<Series>>;
 

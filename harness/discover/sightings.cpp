@@ -61,6 +61,13 @@ void Sightings::add(const Node& event) {
     steps = number;
     has_epochs = has_epochs || event.flag_at("has_epochs");
     if (event.flag_at("begins_epoch") && before > 0) epoch_ends.insert(before);
+    if (const auto own = event.find("optimizer")) {
+      SeenOptimizer& optimizer = optimizers[own->integer(0)];
+      if (optimizer.steps++ == 0) optimizer.first = number;
+      optimizer.last = number;
+    }
+  } else if (kind == "optimizer") {
+    optimizers[event.at("number").integer(0)] = {event.texts_at("lines"), event.flag_at("is_apart")};
   } else if (kind == "undone") {  // the steps so far only warmed up
     warm_up_steps = std::exchange(steps, 0);
     epoch_ends.clear();

@@ -37,9 +37,16 @@ struct SeenWrite {
   bool was_renamed = false;
 };
 
+struct SeenOptimizer {
+  Words lines;            // of the user's code that led to its making, from the outermost
+  bool is_apart = false;  // no other had any of its parameters
+  std::int64_t first = 0, last = 0, steps = 0;
+};
+
 using Counters = std::map<std::string, std::int64_t>;
 
 struct Sightings {
+  fs::path folder;  // in which the command runs
   std::int64_t steps = 0;
   std::int64_t warm_up_steps = 0;  // that came before those, and were undone
   bool steps_began_again = false;  // so a second process trained
@@ -51,6 +58,7 @@ struct Sightings {
   std::vector<SeenWrite> writes;
   std::vector<fs::path> reads;  // before the first step
   std::vector<ProgramOption> options;
+  std::map<std::int64_t, SeenOptimizer> optimizers;  // those that have stepped, in the order of their making
 
   void add(const Node& event);
 };
@@ -58,6 +66,8 @@ struct Sightings {
 // Follows the probe's file while it grows.
 class SightingsReader {
  public:
+  explicit SightingsReader(fs::path folder) : sightings_{.folder = std::move(folder)} {}
+
   const Sightings& read_on(const fs::path& probe_folder);
 
  private:

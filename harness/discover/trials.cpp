@@ -16,8 +16,13 @@ double seconds_since(Clock::time_point start) {
 // Follows a run, and asks the probe to end it between two steps.
 class Follower {
  public:
-  Follower(const HasSeenEnough& has_seen_enough, isolate::Layer layer, std::function<void(const SoFar&)> show)
-      : has_seen_enough_(has_seen_enough), layer_(std::move(layer)), show_(std::move(show)) {}
+  Follower(const HasSeenEnough& has_seen_enough, const std::vector<Series>& disregarded,
+           const fs::path& project, isolate::Layer layer, std::function<void(const SoFar&)> show)
+      : has_seen_enough_(has_seen_enough),
+        disregarded_(disregarded),
+        layer_(std::move(layer)),
+        show_(std::move(show)),
+        reader_(project) {}
 
   // Whether to kill it.
   bool operator()(const fs::path& probe_folder) {
@@ -44,13 +49,14 @@ class Follower {
     saves_.clear();
     for (const Series& each :
          find_series(sightings, [&](const fs::path& path) { return layer_.place_of(path); })) {
-      if (each.saves.size() <= saves_.size()) continue;
+      if (each.saves.size() <= saves_.size() || counterpart_of(each, disregarded_) != nullptr) continue;
       saves_.clear();
       for (const auto& [step, path] : each.saves) saves_.insert(step);
     }
   }
 
   const HasSeenEnough& has_seen_enough_;
+  const std::vector<Series>& disregarded_;
   isolate::Layer layer_;
   std::function<void(const SoFar&)> show_;
   SightingsReader reader_;
@@ -61,6 +67,11 @@ class Follower {
 };
 
 }  // namespace
+
+fs::path Observed::place_of(const fs::path& path) const {
+  return is_inside(path, run.live) ? run.written(path.lexically_relative(run.live))
+                                   : run.layer.value().place_of(path);
+}
 
 Trials::Trials(Setup& setup, Workspace& workspace, std::function<void(const std::string&)> on_progress)
     : setup_(setup),
@@ -116,10 +127,11 @@ Observed Trials::carry_out(const Discovered& discovered, RunRequest request, con
   request.case_folder = folder_;
   request.folder_name = std::to_string(++runs_);
 
-  Follower follower(has_seen_enough, {folder_ / "layer"}, [&](const SoFar& so_far) {
-    on_progress_(fmt::format("{}: {}, {}", purpose, counted(so_far.sightings.steps, "step"),
-                             counted(std::ssize(so_far.saves), "save")));
-  });
+  Follower follower(has_seen_enough, disregarded_, discovered.folder, {folder_ / "layer"},
+                    [&](const SoFar& so_far) {
+                      on_progress_(fmt::format("{}: {}, {}", purpose, counted(so_far.sightings.steps, "step"),
+                                               counted(std::ssize(so_far.saves), "save")));
+                    });
   request.has_seen_enough = std::ref(follower);
   on_progress_(purpose);
   TrainerTraits traits;
@@ -129,13 +141,10 @@ Observed Trials::carry_out(const Discovered& discovered, RunRequest request, con
   if (run.exit.kind == Exit::Kind::kInterrupted)
     give_up("interrupted", "The check was interrupted.", "Run it again.");
 
-  observed.sightings = SightingsReader().read_on(run.probe_folder());
+  observed.sightings = SightingsReader(discovered.folder).read_on(run.probe_folder());
   observed.seconds_training = follower.seconds_training();
   observed.ended_by_itself = !run.was_ended && !run.was_ended_at_total;
-  const Locate locate = [&](const fs::path& path) {
-    return is_inside(path, run.live) ? run.written(path.lexically_relative(run.live))
-                                     : run.layer.value().place_of(path);
-  };
+  const Locate locate = [&](const fs::path& path) { return observed.place_of(path); };
   observed.series = ranked(find_series(observed.sightings, locate), locate);
   return observed;
 }

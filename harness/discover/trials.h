@@ -14,6 +14,8 @@ struct Observed {
   double seconds_training = 0;
   bool ended_by_itself = false;
 
+  // Where the bytes of a file that it wrote are.
+  fs::path place_of(const fs::path& path) const;
   double seconds() const { return 1e-6 * double(run.ended - run.began); }
 };
 
@@ -46,6 +48,9 @@ class Trials {
   // It gets the signal that `discovered` names before its second step.
   Observed signalled(const Discovered& discovered);
 
+  // From now on, their saves do not count as those that a run is watched for.
+  void disregard(std::vector<Series> series) { disregarded_ = std::move(series); }
+
   double seconds_left() const;
   // Returns whether runs were forked until now.
   bool stop_forking();
@@ -61,6 +66,7 @@ class Trials {
   RunSpec fresh_{.name = "first"};
   RunSpec resumed_{.name = "second", .resume = 0};
   RunSpec signalled_{.name = "first", .signal = SignalSpec{"step"}};
+  std::vector<Series> disregarded_;
   int runs_ = 0;
 };
 

@@ -119,7 +119,7 @@ std::vector<fs::path> CheckpointPattern::paths_in(const fs::path& out) const {
 }
 
 Placeholders CheckpointPattern::names_of(const fs::path& relative, const fs::path& out) const {
-  static const RE2 kLastNumber(R"((?s)(?:.*\D)?0*(\d+)\D*)", RE2::Latin1);
+  static const RE2 kLastNumber(R"((?s)(?:.*\D)?(0*(\d+))\D*)", RE2::Latin1);
   fs::path run = relative.parent_path();
   fs::path wanted = pattern_.parent_path();
   while (!wanted.empty() && wanted.filename().string().find_first_of("*{") == std::string::npos) {
@@ -128,13 +128,16 @@ Placeholders CheckpointPattern::names_of(const fs::path& relative, const fs::pat
   }
   if (wanted.empty()) run = relative.parent_path();
   std::string number = "0";
-  RE2::FullMatch(relative.stem().string(), kLastNumber, &number);
+  std::string padded = number;
+  RE2::FullMatch(relative.stem().string(), kLastNumber, &padded, &number);
   const auto whole = [&](const fs::path& path) { return path.empty() || path == "." ? out : out / path; };
   return {{"checkpoint", whole(relative)},
           {"checkpoint_folder", whole(relative).parent_path()},
           {"run_folder", whole(run)},
           {"run_name", whole(run).filename()},
-          {"number", number}};
+          {"number", number},
+          {"padded_number", padded},
+          {"next_number", std::to_string(std::strtoull(number.c_str(), nullptr, 10) + 1)}};
 }
 
 std::vector<Saved> CheckpointPattern::find(const fs::path& out) const {

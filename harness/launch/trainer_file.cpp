@@ -45,8 +45,8 @@ Words read_command(const Node& node, const Words& placeholders) {
 
 Words with_checkpoint_names(Words placeholders) {
   if (contains(placeholders, "s3")) placeholders.emplace_back("s3_key");
-  placeholders.insert(placeholders.end(),
-                      {"checkpoint", "step", "number", "checkpoint_folder", "run_folder", "run_name"});
+  const Words names = checkpoint_placeholders();
+  placeholders.insert(placeholders.end(), names.begin(), names.end());
   return placeholders;
 }
 
@@ -110,7 +110,8 @@ void read_steering(const Node& root, TrainerFile& trainer) {
       line->fail("must be a file and a line, such as \"train.py:42\", or \"train.py:42,57\" for two loops");
     trainer.step_line = (fs::weakly_canonical(trainer.folder()) / text).lexically_normal();
   }
-  for (const char* key : {"inject_seed", "stop_at_total", "step_line"}) {
+  trainer.side_optimizers = root.texts_at("side_optimizers");
+  for (const char* key : {"inject_seed", "stop_at_total", "step_line", "side_optimizers"}) {
     if (const auto node = root.find(key); node && node->value() != false && !trainer.probe)
       node->fail("is done by the probe, which this file turns off");
   }
@@ -243,11 +244,16 @@ fs::path TrainerFile::folder() const {
   return chosen.has_filename() ? chosen : chosen.parent_path();
 }
 
+Words checkpoint_placeholders() {
+  return {"checkpoint", "checkpoint_folder", "run_folder", "run_name", "step",
+          "number",     "padded_number",     "next_number"};
+}
+
 bool TrainerFile::names_checkpoint() const {
   Words words = resume;
   if (resume_config && resume_config->second.as<std::string>() != nullptr)
     words.push_back(*resume_config->second.as<std::string>());
-  return std::ranges::any_of(Words{"checkpoint", "step", "number", "s3_key"},
+  return std::ranges::any_of(Words{"checkpoint", "step", "number", "padded_number", "next_number", "s3_key"},
                              [&](const std::string& name) { return uses_placeholder(words, name); });
 }
 
@@ -305,6 +311,7 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
               "inject_seed",
               "stop_at_total",
               "step_line",
+              "side_optimizers",
               "resume_config",
               "length",
               "signal",

@@ -71,7 +71,8 @@ struct TrainerFile {
   bool stop_at_total = false;  // the script would go on, so the probe ends it
   std::optional<Length> length;
   std::optional<std::string>
-      step_line;  // FILE:LINE, at which the probe counts steps if there is no optimizer
+      step_line;          // FILE:LINE, at which the probe counts steps if there is no optimizer
+  Words side_optimizers;  // the lines of code that make optimizers whose updates are no steps
   bool inject_seed = false;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;
@@ -117,5 +118,8 @@ bool uses_placeholder(const Words& words, std::string_view name);
 
 // In seconds.
 double read_timeout(const Node& node);
+
+// Those through which a resume can be told of its checkpoint.
+Words checkpoint_placeholders();
 
 }  // namespace ckptcheck

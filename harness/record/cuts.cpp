@@ -1,6 +1,8 @@
 #include "harness/record/cuts.h"
 
 #include <algorithm>
+#include <ranges>
+#include <span>
 #include <utility>
 
 namespace ckptcheck {
@@ -21,6 +23,32 @@ bool starts_before_skipping(const Trace& resumed, const Step& step) {
   return !step.loss && starts_with(resumed, step.inputs, Component::kScaler);
 }
 
+bool update_the_same_weights(const Step& some, const Step& other) {
+  const auto own = some.after.state.find(Component::kWeights);
+  return own == some.after.state.end() || std::ranges::any_of(own->second, [&](const auto& entry) {
+           return value_in(other.after.state, Component::kWeights, entry.first) != nullptr;
+         });
+}
+
+// Where optimizers take turns, a resume that has lost the weights of one cannot show that it began before
+// that one's update.
+std::int64_t past_lost_weights(const Trace& ended, const Trace& resumed, std::int64_t matched) {
+  const auto earlier = std::span(ended.steps).first(matched) | std::views::reverse;
+  const bool may_have_saved = std::ranges::any_of(
+      ended.looks, [&](const Look& look) { return std::cmp_equal(look.updates, matched); });
+  std::int64_t updates = matched;
+  for (const Step& next : std::span(ended.steps).subspan(matched)) {
+    const auto last =
+        std::ranges::find_if(earlier, [&](const Step& each) { return update_the_same_weights(next, each); });
+    // Weights that were never loaded look like those that were never updated.
+    const bool may_be_before =
+        last == earlier.end() ? may_have_saved : starts_with(resumed, last->after.state, Component::kWeights);
+    if (last == earlier.begin() || may_be_before) break;
+    ++updates;
+  }
+  return updates;
+}
+
 // The last update after which the weights were those that the resumed run started with.
 std::optional<std::int64_t> update_with_weights(const Trace& ended, const Trace& resumed) {
   for (std::int64_t updates = std::ssize(ended.steps); updates > 0; --updates) {
@@ -31,7 +59,7 @@ std::optional<std::int64_t> update_with_weights(const Trace& ended, const Trace&
                             return std::cmp_equal(look.updates, updates) &&
                                    starts_with(resumed, look.state, Component::kWeights);
                           });
-    if (had_them && !starts_before_skipping(resumed, step)) return updates;
+    if (had_them && !starts_before_skipping(resumed, step)) return past_lost_weights(ended, resumed, updates);
   }
   return std::nullopt;
 }

@@ -15,10 +15,25 @@ Words short_paths(const Discovered& discovered, const auto& paths) {
   return shown;
 }
 
+Words other_checkpoints(const Discovered& discovered) {
+  Words patterns;
+  for (const Discovered& other : discovered.others)
+    patterns.push_back(other.short_path(other.out / other.checkpoint));
+  return patterns;
+}
+
+std::string resume_text(const Discovered& discovered) {
+  const Words others = other_checkpoints(discovered);
+  return "with " + discovered.resume.value().shown +
+         (others.empty() ? "" : ", also from " + join_some(others));
+}
+
 std::string steps_text(const Discovered& discovered) {
   std::string text = counted(discovered.total, "step");
   if (const auto steps = discovered.steps_per_epoch()) text += fmt::format(", in epochs of {}", *steps);
   if (discovered.step_line) text += ", counted at " + discovered.short_path(*discovered.step_line);
+  if (!discovered.side_optimizers.empty())
+    text += fmt::format(", without those of `{}`", join(discovered.side_optimizers, "` and `"));
   return text + (discovered.stop_at_total ? ", after which the check ends it" : "");
 }
 
@@ -83,8 +98,11 @@ Value to_value(const Discovered& discovered) {
     value["logs"] = Value::list_of(short_paths(discovered, discovered.logs));
   }
   if (discovered.step_line) value["step_line"] = discovered.short_path(*discovered.step_line);
+  if (!discovered.side_optimizers.empty())
+    value["side_optimizers"] = Value::list_of(discovered.side_optimizers);
   if (discovered.resume) {
     value["resume"] = discovered.resume->shown;
+    value["other_checkpoints"] = Value::list_of(other_checkpoints(discovered));
     value["seeds_itself"] = discovered.seeds_itself ? Value(*discovered.seeds_itself) : Value();
   }
   Value::List tried;
@@ -102,8 +120,7 @@ std::string discovered_text(const Discovered& discovered) {
                      labelled("also saves", join_some(short_paths(discovered, discovered.other_state))) +
                      labelled("logs", join_some(short_paths(discovered, discovered.logs), 2));
   if (discovered.resume) {
-    return text + labelled("seeds", seeds_text(discovered)) +
-           labelled("resumes", "with " + discovered.resume->shown) +
+    return text + labelled("seeds", seeds_text(discovered)) + labelled("resumes", resume_text(discovered)) +
            labelled("handles", discovered.signal.empty() ? "" : "SIG" + discovered.signal) + "\n";
   }
   Words tried;
@@ -130,6 +147,7 @@ Words not_covered(const Discovered& discovered, const Cuts& cuts, const SuiteRes
   std::set<std::int64_t> untried(discovered.saves.begin(), discovered.saves.lower_bound(discovered.total));
   std::int64_t farthest = discovered.total;
   for (const Cut& cut : cuts.chosen) {
+    if (cut.other != nullptr) continue;
     for (const std::int64_t step : cut.steps) untried.erase(step);
     farthest = std::max(farthest, cut.total.value_or(0));
   }
@@ -143,6 +161,10 @@ Words not_covered(const Discovered& discovered, const Cuts& cuts, const SuiteRes
     sentences.push_back(fmt::format(
         "Cuts after step {}, where the check ended the run, and whether a resumed run ends as it should.",
         farthest));
+  for (const std::string& pattern : discovered.not_resumed)
+    sentences.push_back(fmt::format("A resume from {}.", discovered.short_path(pattern)));
+  if (!discovered.side_optimizers.empty())
+    sentences.emplace_back("The updates of its side optimizers, except for what they leave behind.");
   for (const std::string& pattern : discovered.other_state) {
     if (!is_inside(pattern, discovered.out))
       sentences.push_back(fmt::format("What it saves as {}, outside the folder of its checkpoint.",

@@ -49,6 +49,7 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer, const W
   if (trainer.is_ended_at(plan.total)) settings["end_after"] = plan.total - plan.start;
   if (plan.spec->resume) settings["resumes"] = true;
   if (!warm_up_sites.empty()) settings["warm_up_sites"] = Value::list_of(warm_up_sites);
+  if (!trainer.side_optimizers.empty()) settings["side_optimizers"] = Value::list_of(trainer.side_optimizers);
   if (plan.hashes_as_files) settings["hashes_as_files"] = true;
   if (plan.looks_at_start) settings["looks_at_start"] = true;
   if (plan.other_rounding) settings["nudges_weights"] = true;

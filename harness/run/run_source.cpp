@@ -34,7 +34,8 @@ RunResult TrainerRuns::run(const RunRequest& request, TrainerTraits& traits) {
 Workspace::Control TrainerRuns::shared(const RunRequest& request, std::string_view repeat) {
   Isolation* isolation = workspace_.isolation();
   const bool has_overlays = !setup_.traced && isolation != nullptr && isolation->has_a_choice();
-  const std::string key = fmt::format("{} {} {}", key_of(request.plan), has_overlays, repeat);
+  const std::string key =
+      fmt::format("{} {} {} {}", key_of(request.plan), has_overlays, repeat, setup_.trainer.checkpoint);
   try {
     Workspace::Control control = workspace_.control(key, [&](const fs::path& folder) {
       Workspace::Control made;

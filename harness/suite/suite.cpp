@@ -42,13 +42,20 @@ std::vector<Task> tasks_for(const std::vector<Case>& cases, const SuiteOptions& 
   return tasks;
 }
 
+Setup setup_for(const Task& task, const Setup& usual, const SuiteOptions& options) {
+  const auto own = options.setups.find(task.spec->name);
+  Setup setup = own == options.setups.end() ? usual : own->second;
+  if (task.must_catch) setup.fault = task.must_catch;
+  setup.seed = task.seed;
+  return setup;
+}
+
 // A case with a mistake, or one that is skipped, has no runs.
-std::vector<DiskBudget::PlannedCase> planned_cases(const std::vector<Task>& tasks, Setup setup) {
-  const std::optional<std::string> fault = setup.fault;
+std::vector<DiskBudget::PlannedCase> planned_cases(const std::vector<Task>& tasks, const Setup& usual,
+                                                   const SuiteOptions& options) {
   std::vector<DiskBudget::PlannedCase> cases;
   for (const Task& task : tasks) {
-    setup.fault = task.must_catch ? task.must_catch : fault;
-    setup.seed = task.seed;
+    const Setup setup = setup_for(task, usual, options);
     Plan plan = find_mistake(*task.spec, setup) ? Plan{} : make_plan(*task.spec, setup);
     cases.push_back({task.name(), plan.skip ? std::vector<RunPlan>{} : std::move(plan.runs)});
   }
@@ -152,8 +159,6 @@ void rule_out_overlays(CaseResult& result, Setup setup, Workspace& workspace) {
 
 CaseResult run_task(const Task& task, Setup setup, const SuiteOptions& options, Workspace& workspace,
                     const fs::path& folder) {
-  if (task.must_catch) setup.fault = task.must_catch;
-  setup.seed = task.seed;
   setup.keeps_every_run = options.keep;
   setup.sweeps.stops_at_failure = task.must_catch || options.expects_failures;
   // A recorded run is traced anyway, and a move into {out} then stays the rename that it is in production.
@@ -238,7 +243,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
   const std::vector<Task> tasks = tasks_for(cases, options);
   Setup checked = setup;
   checked.device_absent = find_device_absent(setup, workspace);
-  workspace.disk().expect(planned_cases(tasks, checked), options.keep);
+  workspace.disk().expect(planned_cases(tasks, checked, options), options.keep);
   SuiteResult suite{std::vector<CaseResult>(tasks.size())};
   std::atomic<std::size_t> next{0};
   std::mutex reporting;
@@ -250,7 +255,7 @@ SuiteResult run_suite(const std::vector<Case>& cases, const Setup& setup, const 
       if (has_failed && options.spare.contains(task.name())) return;
       listener.started(task.name());
     }
-    Setup own = checked;
+    Setup own = setup_for(task, checked, options);
     own.on_experiment = [&](const std::string& what) {
       const std::scoped_lock lock(reporting);
       listener.experiments(task.name(), what);

@@ -11,10 +11,11 @@ struct SuiteOptions {
   bool keep = false;     // keep those of cases that pass, too
   bool no_skip = false;  // a skip is a failure
   bool catches = false;  // run each case under each fault that it names; it passes if that makes it fail
-  bool expects_failures = false;    // so they keep no folder, and are not run again in fresh processes
-  std::vector<std::int64_t> seeds;  // each case that has runs is run under each
-  std::set<std::string> spare;      // the cases that are left out once another has failed
-  Words program, flags;             // with which a report says how to run a case again
+  bool expects_failures = false;        // so they keep no folder, and are not run again in fresh processes
+  std::vector<std::int64_t> seeds;      // each case that has runs is run under each
+  std::set<std::string> spare;          // the cases that are left out once another has failed
+  std::map<std::string, Setup> setups;  // by case, for those that test another of the trainer's checkpoints
+  Words program, flags;                 // with which a report says how to run a case again
 };
 
 // Called for one case at a time, from any thread.

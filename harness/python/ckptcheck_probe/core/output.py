@@ -33,6 +33,7 @@ class Settings:
     end_after: int | None = None  # so many updates, a script that would go on is ended
     ends_on_request: bool = False  # or it is ended once the harness has made the file `end`
     warm_up_sites: list[str] = field(default_factory=list)  # their updates count for none of those
+    side_optimizers: list[str] = field(default_factory=list)  # the lines of code that make them
     attributes: list[Table] = field(default_factory=list)
     census: Table | None = None  # `total`, and the `steps_before` and `updates_before` this run
     looks_at_start: bool = False  # the census keeps its look at the first update, for a pin or an upgrade

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.frames import is_users, locals_of, running_frames
+from ..core.output import Table
 from .handlers import handled_signals
 
 EPOCH_NAMES = ("epoch", "ep", "epoch_idx", "epoch_num", "current_epoch")
@@ -48,6 +49,7 @@ class Sightings:
         self.late_reads: list[str] = []  # since the first step
         self.has_written = True  # since the counters were last listed
         self.counts = 0
+        self.optimizers: set[int] = set()  # the numbers of those that have stepped
         self.iterator: Callable[[], object] = lambda: None  # the last loader's
         self.batch: tuple[int, int] | None = None  # that iterator's number, and its batches so far
         self.last: tuple[tuple[int, int] | None, object] = (None, None)
@@ -92,7 +94,9 @@ class Sightings:
             return epoch is not None and epoch != self.last[1]
         return self.batch[1] < batch[1] or (self.batch[1] == batch[1] and self.batch[0] != batch[0])
 
-    def stepped(self, steps: int, rank: int, count: int = 1, may_warm_up: bool = False) -> None:
+    def stepped(
+        self, steps: int, rank: int, count: int = 1, may_warm_up: bool = False, optimizer: Table | None = None
+    ) -> None:
         self.is_training, self.may_be_starting = True, may_warm_up
         self.training_begins()
         if rank != 0:
@@ -101,7 +105,18 @@ class Sightings:
             self.write("handlers", signals=names)
         begins_epoch = self.begins_an_epoch()
         has_epochs = self.last != (None, None)
-        self.write("step", steps=steps, count=count, begins_epoch=begins_epoch, has_epochs=has_epochs)
+        fields: Table = {
+            "steps": steps,
+            "count": count,
+            "begins_epoch": begins_epoch,
+            "has_epochs": has_epochs,
+        }
+        if optimizer is not None:
+            if optimizer["number"] not in self.optimizers:
+                self.optimizers.add(optimizer["number"])
+                self.write("optimizer", **optimizer)
+            fields["optimizer"] = optimizer["number"]
+        self.write("step", **fields)
         if self.has_written and self.counts < MOST_COUNTS:
             self.has_written, self.counts = False, self.counts + 1
             self.write("counters", values=counters())

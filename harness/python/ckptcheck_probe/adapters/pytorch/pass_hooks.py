@@ -120,6 +120,8 @@ class PassHooks:
         own = self.attachment
         if own.observed_call is None or own.depth > (self.open_pass is not None):
             return
+        if recorder.side.owns_backward(loss_in(args, kwargs)):
+            return
         if self.open_pass is not None:
             self.open_pass.reached = True
         recorder.backward(loss_in(args, kwargs))

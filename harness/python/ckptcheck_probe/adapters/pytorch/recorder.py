@@ -23,6 +23,7 @@ from .models import Named, parts_of
 from .passes import Pass, inputs_of
 from .rounding import coarsest_type, nudge
 from .samples import Samples
+from .side_optimizers import SideOptimizers
 from .state import State, changed_by
 from .variables import Scopes
 from .warm_up import WarmUp
@@ -61,6 +62,7 @@ class Recorder:
         self.called = CalledModels()
         self.looked_at = -1
         self.evaluations, self.warm_up = Evaluations(), WarmUp(settings.warm_up_sites)
+        self.side = SideOptimizers(settings.side_optimizers, discovery.current is not None)
         self.weights: Table = {}  # after the last update
         self.updated: dict[object, list[Named]] = {}  # by optimizers; a brief trace does not look again
         self.observer = observer()
@@ -89,6 +91,9 @@ class Recorder:
             self.window = self.start = None
 
     def made_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        self.side.note_made(optimizer, [each for _, each in self.state.optimizers.alive()])
+        if optimizer in self.side:
+            return
         self.output.update_place()
         ADAPTER.state, ADAPTER.discover = self.state, self.discover
         self.observer.has_optimizer = True
@@ -328,7 +333,8 @@ class Recorder:
         self.called.note_update()
         if discovery.current is not None:
             steps, rank = self.updates - self.warm_up.count, self.output.place["rank"]
-            discovery.current.stepped(steps, rank, may_warm_up=self.is_starting)
+            origin = self.side.origin_of(list(window.optimizers.values()))
+            discovery.current.stepped(steps, rank, may_warm_up=self.is_starting, optimizer=origin)
         self.observer.updated()
 
     def finish(self) -> None:

@@ -39,7 +39,8 @@ class StateHooks:
 
     def made_scheduler(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
         yield
-        recorder.state.schedulers.use(args[0])
+        if getattr(args[0], "optimizer", None) not in recorder.side:
+            recorder.state.schedulers.use(args[0])
 
     def made_scaler(self, recorder: Recorder, args: Args, _: Keywords) -> Observation:
         if not isinstance((yield), BaseException):

@@ -81,7 +81,7 @@ class StepHooks:
     def before_step(self, optimizer: torch.optim.Optimizer, args: Args, kwargs: Keywords) -> None:
         if self.attachment.capture is not None:
             self.attachment.capture.optimizers.append(optimizer)
-        if (recorder := self.attachment.current(self.admits, args)) is None:
+        if (recorder := self.attachment.current(self.admits, args)) is None or optimizer in recorder.side:
             return
         if self.enclosed is not None:
             self.enclosed.has_stepped, self.attachment.trainer_pid = True, os.getpid()
@@ -101,6 +101,9 @@ class StepHooks:
 
     def after_step(self, optimizer: torch.optim.Optimizer, args: Args, _: Keywords) -> None:
         recorder = self.attachment.current(self.admits, args)
+        if recorder is not None and optimizer in recorder.side:
+            recorder.window = None  # its passes belong to no step
+            return
         if recorder is None or self.enclosed is not None or not self.steps:
             return
         if (step := self.steps.pop()).counts:
@@ -124,7 +127,7 @@ class StepHooks:
     def scaler_step(self, recorder: Recorder, args: Args, kwargs: Keywords) -> Observation:
         """A step that the scaler skips is still one of the script's steps."""
         optimizer, before = args[1] if len(args) > 1 else kwargs["optimizer"], recorder.updates
-        if isinstance((yield), BaseException) or recorder.updates != before:
+        if isinstance((yield), BaseException) or recorder.updates != before or optimizer in recorder.side:
             return
         if self.enclosed is not None:
             self.enclosed.was_skipped = not self.enclosed.has_stepped
