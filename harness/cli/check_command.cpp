@@ -60,6 +60,7 @@ int check(const CheckArguments& arguments, Value& object) {
   const auto began = Clock::now();
   if (arguments.write) require_new_file(*arguments.write, "--write");
   Discovery discovery(arguments.discovery, arguments.write.value_or("trainer.toml"));
+  discovery.discovered.wants_others = true;
   const Discovered& discovered = discovery.discovered;
   if (const std::optional<Finding> failure = discovery.run())
     return finish(arguments, object = json_failure(discovered, *failure), failure_text(discovered, *failure),

@@ -92,10 +92,16 @@ void add_cut(std::vector<Cut>& cuts, const Discovered& discovered, const std::st
 // The kinds of cut that none of the command's checkpoints allow.
 Words impossible_cuts(const Discovered& discovered) {
   const std::set<std::int64_t>& ends = discovered.epoch_ends;
-  Steps saves = usable_saves(discovered);
-  for (const Discovered& other : discovered.others)
-    std::ranges::copy(usable_saves(other), std::back_inserter(saves));
-  const auto at_an_end = std::ranges::count_if(saves, [&](std::int64_t step) { return ends.contains(step); });
+  Steps saves;
+  std::ptrdiff_t at_an_end = 0;
+  const auto add = [&](const Discovered& series) {
+    for (const std::int64_t step : usable_saves(series)) {
+      saves.push_back(step);
+      at_an_end += series.epoch_ends.contains(step) ? 1 : 0;
+    }
+  };
+  add(discovered);
+  std::ranges::for_each(discovered.others, add);
   Words untested;
   if (ends.empty())
     untested.emplace_back("A cut at or after the end of an epoch, since no epoch was seen to end.");
@@ -150,9 +156,10 @@ std::vector<Cut> one_of_each_kind(const Discovered& discovered) {
   return cuts;
 }
 
-// Each of the other checkpoints gets its first cut before the chosen one gets its second.
+// Each of the other checkpoints gets its first cut before the chosen one gets its fourth.
 void add_cuts_of_others(std::vector<Cut>& cuts, const Discovered& discovered) {
   constexpr std::size_t kMostOfEach = 3;
+  const auto first = static_cast<std::ptrdiff_t>(std::min(cuts.size(), kMostOfEach));
   for (std::ptrdiff_t i = 0; i < std::ssize(discovered.others); ++i) {
     const Discovered& other = discovered.others[i];
     std::vector<Cut> own = one_of_each_kind(other);
@@ -162,7 +169,7 @@ void add_cuts_of_others(std::vector<Cut>& cuts, const Discovered& discovered) {
       cut.place += ", with a resume from " + other.short_path(other.out / other.checkpoint);
       cut.other = &other;
     }
-    cuts.insert(cuts.begin() + i + 1, own.front());
+    cuts.insert(cuts.begin() + first + i, own.front());
     cuts.insert(cuts.end(), own.begin() + 1, own.end());
   }
 }

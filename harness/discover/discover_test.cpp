@@ -164,9 +164,12 @@ TEST(Cuts, AnotherSeriesOfCheckpointsGetsACutEvenIfTimeIsShort) {
   other.checkpoint = "\"epoch\".pt";
   other.saves = {6, 12, 18};
   discovered.others = {other};
-  const Cuts cuts = choose_cuts(discovered, 2);
-  EXPECT_EQ(steps_by_name(cuts), (std::map<std::string, std::vector<std::int64_t>>{
-                                     {"later_epoch", {8}}, {"later_epoch_of_series_2", {12}}}));
+  const Cuts cuts = choose_cuts(discovered, 4);
+  EXPECT_EQ(steps_by_name(cuts),
+            (std::map<std::string, std::vector<std::int64_t>>{{"later_epoch", {8}},
+                                                              {"first_epoch", {4}},
+                                                              {"resume_of_a_resume", {4, 8}},
+                                                              {"later_epoch_of_series_2", {12}}}));
   EXPECT_FALSE(case_of(cuts.chosen.back()).invalid.has_value());
   EXPECT_EQ(join(cuts.untested).find("no save fell"), std::string::npos);
 }

@@ -56,6 +56,7 @@ struct Discovered {
   std::vector<Attempt> tried;
   Words notes;
 
+  bool wants_others = false;       // whether the next two are looked for
   std::vector<Discovered> others;  // for each further series of checkpoints that the command resumes from
   Words not_resumed;               // the patterns of those that may be checkpoints too, and are not tested
 

@@ -325,7 +325,8 @@ bool saves_more_later(const Discovered& discovered, const Observed& observed, Tr
   unending.stop_at_total = false;
   trials.disregard(observed.series);
   const Observed longer = trials.fresh(unending, "Watching for other saves", [&](const SoFar& so_far) {
-    return !so_far.saves.empty() || so_far.seconds > observed.seconds() + patience;
+    const bool has_saved = !so_far.saves.empty() && so_far.sightings.steps > *so_far.saves.begin();
+    return has_saved || so_far.seconds > observed.seconds() + patience;
   });
   const bool has_more = std::ranges::any_of(longer.series, [&](const Series& each) {
     return counterpart_of(each, observed.series) == nullptr &&

@@ -84,12 +84,12 @@ bool loads_optimizer(const RunResult& resumed, const RunResult& fresh) {
          !is_equal(resumed.trace->start->state, fresh.trace->start->state, Component::kOptimizer);
 }
 
-std::size_t values_lost(const RunResult& resumed, const RunResult& parent) {
-  if (!parent.trace || !parent.trace->end) return 0;
+LostValues values_lost(const RunResult& resumed, const RunResult& parent) {
+  if (!parent.trace || !parent.trace->end) return {};
   const State none;
   const State& start = resumed.trace && resumed.trace->start ? resumed.trace->start->state : none;
-  return count_unequal(parent.trace->end->state, start, Component::kWeights) +
-         count_unequal(parent.trace->end->state, start, Component::kOptimizer);
+  return {count_unequal(parent.trace->end->state, start, Component::kWeights),
+          count_unequal(parent.trace->end->state, start, Component::kOptimizer)};
 }
 
 bool has_read(const Sightings& seen, const RunResult* run, const fs::path& save) {

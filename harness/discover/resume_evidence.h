@@ -15,8 +15,14 @@ bool counts_on_exactly(const Sightings& resumed, const Sightings& fresh, std::in
 
 bool loads_optimizer(const RunResult& resumed, const RunResult& fresh);
 
-// How many of the weights and the optimizer's values at the parent's end the resumed run starts without.
-std::size_t values_lost(const RunResult& resumed, const RunResult& parent);
+// How many of the values at the parent's end the resumed run starts without.
+struct LostValues {
+  std::size_t weights = 0;
+  std::size_t optimizer = 0;
+
+  std::size_t all() const { return weights + optimizer; }
+};
+LostValues values_lost(const RunResult& resumed, const RunResult& parent);
 
 // `run` is null until the run is over.
 bool has_read(const Sightings& seen, const RunResult* run, const fs::path& save);

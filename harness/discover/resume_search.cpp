@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/compare/component.h"
 #include "harness/discover/observation.h"
 #include "harness/discover/resume_candidates.h"
 #include "harness/discover/resume_evidence.h"
@@ -81,7 +82,7 @@ class Search {
     std::int64_t cut;
     Observed trial;
     std::set<std::size_t> read;  // the series whose files it has read
-    std::size_t lost = 0;        // of its parent's weights and optimizer state
+    LostValues lost;
 
     // A resume that loses its step is still the resume, if it is called so.
     bool resumes() const {
@@ -90,10 +91,11 @@ class Search {
   };
 
   // A save may be several files, each with an option of its own, or the optimizer may be loaded only on
-  // request. An option is kept only if the run then starts with more of its parent's state.
+  // request. An option is kept only if the run then goes on, or starts with more of its parent's state.
   void try_with_companions(const std::vector<ProgramOption>& options) {
     constexpr int kMostTrials = 8;
-    const auto is_whole = [&] { return best_->resumes() && best_->lost == 0; };
+    if (best_->resumes() && best_->way.options.empty()) return;  // which is what a restarted job does
+    const auto is_whole = [&] { return best_->resumes() && best_->lost.all() == 0; };
     const std::size_t series = best_->series;
     const Words companions = companions_of(observed_.series[series], observed_.series);
     std::vector<WayToResume> ways;
@@ -108,7 +110,9 @@ class Search {
     for (int i = 0;
          i < std::min<int>(kMostTrials, std::ssize(ways)) && !is_whole() && trials_.seconds_left() > 0; ++i) {
       Outcome outcome = try_out(ways[i], series);
-      if (outcome.evidence < best_->evidence || outcome.lost >= best_->lost) continue;
+      const bool is_worse = outcome.evidence < best_->evidence || outcome.lost.all() > best_->lost.all();
+      if (is_worse || (outcome.evidence == best_->evidence && outcome.lost.all() == best_->lost.all()))
+        continue;
       best_ = std::move(outcome);
       const std::vector<WayToResume> longer = with_a_companion(best_->way, options, companions);
       ways.insert(ways.begin() + i + 1, longer.begin(), longer.end());
@@ -249,7 +253,7 @@ class Search {
     discovered_.tried.push_back(
         {series == 0 ? way.shown : fmt::format("{} on {}", way.shown, described.checkpoint),
          took_another ? "read an older checkpoint" : outcome_of(evidence, trial)});
-    const std::size_t lost = values_lost(trial.run, parent.run);
+    const LostValues lost = values_lost(trial.run, parent.run);
     return {evidence, way, series, cut, std::move(trial), std::move(read), lost};
   }
 
@@ -284,35 +288,50 @@ class Search {
     discovered_.saves_before_its_step = begins_one_step_early(resumed, observed_.sightings, best_->cut);
     std::ranges::move(find_side_optimizers(observed_.sightings, observed_.series[best_->series], resumed),
                       std::back_inserter(discovered_.side_optimizers));
-    try_other_series();
+    if (discovered_.wants_others) try_other_series();
+  }
+
+  // Whether the way that was found takes this series for a checkpoint in its own right.
+  bool is_resumed_from(const Outcome& outcome) const {
+    if (!outcome.read.contains(outcome.series)) return false;
+    // A script that picks the file itself is meant to go on from it, unless it is one of several in a save.
+    if (!outcome.way.has("checkpoint"))
+      return !best_->read.contains(outcome.series) || !outcome.read.contains(best_->series);
+    const bool has_other_weights =
+        observed_.series[outcome.series].is_saved_with(observed_.series[best_->series]) &&
+        outcome.lost.weights > best_->lost.weights;  // such as an EMA
+    return outcome.resumes() && !has_other_weights;
   }
 
   // A second stage, or the save at each epoch's end, may have its own code to save and to load.
   void try_other_series() {
     constexpr std::size_t kMostTrials = 4;
+    constexpr double kRunsForOne = 10;
     const Series& chosen = observed_.series[best_->series];
-    const bool is_told = best_->way.has("checkpoint");
     const Discovered alone = discovered_;
     std::size_t trials = 0;
     for (std::size_t i = 0; i < observed_.series.size(); ++i) {
       const Series& series = observed_.series[i];
-      const bool is_a_part = best_->read.contains(i);
-      if (i == best_->series || series.saves.begin()->first >= observed_.sightings.steps ||
-          (series.is_saved_with(chosen) && (is_a_part || !is_told || is_a_copy(series, chosen, observed_))))
+      const auto& [first, path] = *series.saves.begin();
+      const bool is_an_export =
+          chosen.has_optimizer && !series.has_optimizer && first <= chosen.saves.rbegin()->first;
+      if (i == best_->series || first >= observed_.sightings.steps || is_an_export ||
+          (series.is_saved_with(chosen) && (best_->read.contains(i) || !best_->way.has("checkpoint") ||
+                                            is_a_copy(series, chosen, observed_))))
         continue;
       Discovered other = alone;
-      if (!series.is_named_best() && trials_.seconds_left() > 0 && trials++ < kMostTrials) {
-        const Outcome outcome = try_out(best_->way, i);
-        const bool stands_alone = is_told || !is_a_part || !outcome.read.contains(best_->series);
-        if (outcome.resumes() && outcome.read.contains(i) && stands_alone) {
+      const bool is_best =
+          contains(words_in(path.lexically_relative(chosen.saves.begin()->second).string()), "best");
+      if (!is_best && trials_.seconds_left() > kRunsForOne * observed_.seconds_training &&
+          trials++ < kMostTrials) {
+        if (const Outcome outcome = try_out(best_->way, i); is_resumed_from(outcome)) {
           describe(other, outcome);
           discovered_.others.push_back(std::move(other));
           continue;
         }
       }
       choose_checkpoint(other, observed_, series, {of_second_run_});
-      if (series.has_optimizer || series.saves.begin()->first > chosen.saves.rbegin()->first)
-        discovered_.not_resumed.push_back(other.out / other.checkpoint);
+      discovered_.not_resumed.push_back(other.out / other.checkpoint);
     }
   }
 

@@ -39,7 +39,7 @@ struct SeenWrite {
 
 struct SeenOptimizer {
   Words lines;            // of the user's code that led to its making, from the outermost
-  bool is_apart = false;  // no other had any of its parameters
+  bool is_apart = false;  // it was made in mid-training, and no other had any of its parameters
   std::int64_t first = 0, last = 0, steps = 0;
 };
 

@@ -34,8 +34,13 @@ bool update_the_same_weights(const Step& some, const Step& other) {
 // that one's update.
 std::int64_t past_lost_weights(const Trace& ended, const Trace& resumed, std::int64_t matched) {
   const auto earlier = std::span(ended.steps).first(matched) | std::views::reverse;
-  const bool may_have_saved = std::ranges::any_of(
-      ended.looks, [&](const Look& look) { return std::cmp_equal(look.updates, matched); });
+  bool may_have_saved = false;
+  for (const Look& look : ended.looks) {
+    if (!std::cmp_equal(look.updates, matched)) continue;
+    if (starts_with(resumed, look.state, Component::kWeights))
+      return matched;  // though clipped since their update
+    may_have_saved = true;
+  }
   std::int64_t updates = matched;
   for (const Step& next : std::span(ended.steps).subspan(matched)) {
     const auto last =

@@ -102,7 +102,7 @@ Value to_value(const Discovered& discovered) {
     value["side_optimizers"] = Value::list_of(discovered.side_optimizers);
   if (discovered.resume) {
     value["resume"] = discovered.resume->shown;
-    value["other_checkpoints"] = Value::list_of(other_checkpoints(discovered));
+    if (discovered.wants_others) value["other_checkpoints"] = Value::list_of(other_checkpoints(discovered));
     value["seeds_itself"] = discovered.seeds_itself ? Value(*discovered.seeds_itself) : Value();
   }
   Value::List tried;

@@ -35,7 +35,8 @@ Workspace::Control TrainerRuns::shared(const RunRequest& request, std::string_vi
   Isolation* isolation = workspace_.isolation();
   const bool has_overlays = !setup_.traced && isolation != nullptr && isolation->has_a_choice();
   const std::string key =
-      fmt::format("{} {} {} {}", key_of(request.plan), has_overlays, repeat, setup_.trainer.checkpoint);
+      fmt::format("{} {} {} {} {}", key_of(request.plan), has_overlays, repeat,
+                  setup_.trainer.in_place.value_or("").string(), setup_.trainer.checkpoint);
   try {
     Workspace::Control control = workspace_.control(key, [&](const fs::path& folder) {
       Workspace::Control made;

@@ -30,8 +30,13 @@ def test_every_series_that_the_resume_accepts_is_cut(project, fault):
 
 
 def test_a_copy_and_an_export_are_not_cut_and_a_best_checkpoint_is_not_covered(project):
-    saves = "save(f'{step}.pt'); save('last.pt'); torch.save(model.state_dict(), f'weights_{step}.pt')"
-    report = project.write(save=saves + "; step > 6 or save('best.pt')").check()
+    saves = "save(f'{step}.pt'); save('last.pt'); step > 6 or save('best.pt'); "
+    saves += "torch.save(torch.load('last.pt') | dict(optimizer=None), f'weights_{step}.pt')"
+    script = project.write(save=saves).folder / "train.py"
+    script.write_text(
+        script.read_text().replace("; optimizer.load", "; saved['optimizer'] and optimizer.load")
+    )
+    report = project.check()
     assert (report["status"], report["discovered"]["other_checkpoints"]) == ("PASS", [])
     assert [each for each in report["not_covered"] if "resume from" in each] == ["A resume from best.pt."]
 
@@ -68,6 +73,12 @@ def test_a_second_stage_with_its_own_checkpoint_is_cut_too(project, loads, flags
     assert (project.plain("--resume", "finetune.pt").stdout == whole) == loads
     report = project.check(command=f"python train.py {flags}")
     assert (report["status"], causes(report)) == (("PASS", []) if loads else ("FAIL", [("optimizer", True)]))
+
+
+def test_a_second_stage_whose_own_resume_crashes_does_not_pass(project):
+    (project.folder / "train.py").write_text(TWO_STAGES.format(loads="saved['missing']"))
+    report = project.check(command="python train.py --auto")
+    assert report["status"] == "FAIL" and report["discovered"]["other_checkpoints"] == ["finetune.pt"]
 
 
 GAN = """import argparse, torch
@@ -111,6 +122,27 @@ def test_a_switch_that_loads_the_optimizer_is_part_of_the_resume(project):
         "PASS",
         "--resume {checkpoint} --load-optimizer",
     )
+
+
+TWO_FILES = {
+    "options": PARTS["options"] + "; parser.add_argument('--resume-state')",
+    "restore": "args.resume_state and load_state(*torch.load(args.resume_state))",
+    "save": "save('last.pt'); torch.save((step, torch.get_rng_state()), 'state.pt')",
+    "resume": "def load_state(saved, rng): global step; step = saved; torch.set_rng_state(rng)\n"
+    + PARTS["resume"],
+}
+
+
+def test_a_second_file_may_hold_only_the_step_and_the_rng(project):
+    report = project.write(**TWO_FILES).check()
+    assert report["status"] == "PASS" and "--resume-state" in report["discovered"]["resume"]
+
+
+def test_an_exact_option_does_not_excuse_a_lossy_automatic_resume(project):
+    automatic = "\nelif os.path.exists('last.pt'): load('last.pt'); step = torch.load('state.pt')[0]; "
+    project.write(**TWO_FILES | {"resume": TWO_FILES["resume"] + automatic + "optimizer.state.clear()"})
+    report = project.check()
+    assert (report["status"], report["discovered"]["resume"]) == ("FAIL", "the same command")
 
 
 NUMBERED = {"save": "save(f'epoch_{step // 3 - 1}.pt')"}
@@ -160,7 +192,9 @@ def test_an_optimizer_file_in_the_project_does_not_make_the_project_a_checkpoint
 def test_frequent_saves_of_something_else_do_not_end_the_watch(project, name):
     other = f"time.sleep(0.2); torch.save(model.state_dict(), {name!r})"
     project.write(
-        steps=10**6, every=20, save=f"step % 800 or save('last.pt')\n        if step < 800: {other}"
+        steps=10**6,
+        every=20,
+        save=f"step % 800 or (save('last.pt'), time.sleep(0.3))\n        if step < 800: {other}",
     )
     assert project.discover()["discovered"]["checkpoint"] == "last.pt"
 

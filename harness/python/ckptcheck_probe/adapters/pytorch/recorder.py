@@ -91,7 +91,7 @@ class Recorder:
             self.window = self.start = None
 
     def made_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        self.side.note_made(optimizer, [each for _, each in self.state.optimizers.alive()])
+        self.side.note_made(optimizer, [each for _, each in self.state.optimizers.alive()], self.updates)
         if optimizer in self.side:
             return
         self.output.update_place()

@@ -29,7 +29,9 @@ class SideOptimizers:
     def __contains__(self, optimizer: object) -> bool:
         return bool(self.declared) and getattr(optimizer, "_optimizer", optimizer) in self.own
 
-    def note_made(self, optimizer: torch.optim.Optimizer, others: list[torch.optim.Optimizer]) -> None:
+    def note_made(
+        self, optimizer: torch.optim.Optimizer, others: list[torch.optim.Optimizer], updates: int
+    ) -> None:
         if not (self.declared or self.discovers) or optimizer in others:
             return
         lines, trained = lines_that_led_here(), {id(p) for each in others for p in parameters_of(each)}
@@ -38,7 +40,11 @@ class SideOptimizers:
             self.own.add(optimizer)
             self.fitted.update(map(id, parameters_of(optimizer)))
         elif self.discovers:
-            self.origins[optimizer] = {"number": next(self.numbers), "lines": lines, "is_apart": is_apart}
+            self.origins[optimizer] = {
+                "number": next(self.numbers),
+                "lines": lines,
+                "is_apart": is_apart and updates > 0,
+            }
 
     def owns_backward(self, loss: object) -> bool:
         """Whether the pass that is about to begin is for one of them."""
