@@ -38,8 +38,10 @@ SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
     throw Unproven(skipped("The case loses one of several ranks, and the probe sees no more than one.",
                            "Start the trainer with two ranks or more."));
   }
-  if (!whole.is_probed() && signal.needs_the_probe()) {
-    throw Unproven(skipped("Only the probe can place a signal inside a step, and it sees no optimizer.",
+  const bool is_placed_by_lines =
+      whole.counted_steps && !whole.trace && contains({"forward", "update"}, signal.phase);
+  if (!whole.is_probed() && signal.needs_the_probe() && !is_placed_by_lines) {
+    throw Unproven(skipped("Only the probe can place a signal in that phase, and it sees no optimizer.",
                            "The phases step, save and load work for any trainer."));
   }
   const bool by_probe = whole.is_probed() || (whole.counted_steps && !signal.kills);
@@ -100,6 +102,12 @@ bool Runs::took_last_save(const RunResult& saver, const RunResult& next) const {
     if (file.is_checkpoint && file.was_read) read.push_back(path);
   }
   return read == Words{saver.last_save.value()} && !next.files.at(read.front()).step;
+}
+
+// A handler that is called inside a counted step may save a copy from before that step.
+bool Runs::makes_its_step_again(const RunResult& saver, const RunResult& next) {
+  return saver.signal && saver.signal->saved && !saver.is_void() && saver.spec().signal->needs_the_probe() &&
+         !next.trace && next.counted_steps == next.steps() + 1;
 }
 
 // The save in which a rank was lost may be complete or not, so the next run may go on from either end of the

@@ -187,6 +187,8 @@ const RunResult& Runs::execute_run(RunId run) {
         saver.signal ? saver.signal->saved && !saver.is_void() : saver.was_ended;
     if (saver.signal && !saver.spec().signal->lost_rank.empty() && !saver.is_void()) {
       place_cut_at_loss(*parent, result);
+    } else if (makes_its_step_again(saver, result)) {
+      keep_part(*parent, up_to_update(saver, 0, saver.stop - 1));
     } else if (may_have_saved_earlier && saver.last_save) {
       keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, took_last_save(saver, result)));
     }

@@ -15,7 +15,10 @@ constexpr std::string_view kSetAFlag =
     "counters "
     "are done.";
 
-std::string_view place_of(const std::string& phase) {
+std::string_view place_of(const RunResult& run) {
+  const std::string& phase = run.spec().signal.value().phase;
+  if (run.counted_steps && phase == "forward") return "inside a step, before its update";
+  if (run.counted_steps && phase == "update") return "just after a step's update";
   static const std::map<std::string, std::string_view> kPlaces{
       {"step", "between two steps"},
       {"data", "while a batch is fetched"},
@@ -38,7 +41,7 @@ std::string signal_of(const RunResult& run, const TrainerFile& trainer) {
                      uses_slurm(trainer) ? "from Slurm"
                      : spec.to_group     ? "to its process group"
                                          : "to its main process",
-                     place_of(spec.phase), spec.twice ? ", and again as it saved" : "");
+                     place_of(run), spec.twice ? ", and again as it saved" : "");
 }
 
 Finding about(const RunResult& run, const TrainerFile& trainer, std::string code, const std::string& outcome,
@@ -192,7 +195,7 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
     if (!spec.lost_rank.empty())
       return skipped(fmt::format("The {} rank was never seen to write a file of a save.", spec.lost_rank),
                      "Nothing is wrong if another rank saves for it.");
-    return skipped(fmt::format("The run was never seen {}, so it got no signal.", place_of(spec.phase)),
+    return skipped(fmt::format("The run was never seen {}, so it got no signal.", place_of(run)),
                    "If the script has that phase, have it come sooner.");
   }
   if (spec.kills) return std::nullopt;
@@ -209,9 +212,8 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
   if (run.stop == run.total && outcome.exit.succeeded()) {
     // A script may test its flag only now and then, as at the end of an epoch.
     if (steps_after_signal(run) < 3 || 2 * run.plan().stop > run.total)
-      return skipped(
-          fmt::format("The run ended with its last step after the signal {}.", place_of(spec.phase)),
-          "Raise total.");
+      return skipped(fmt::format("The run ended with its last step after the signal {}.", place_of(run)),
+                     "Raise total.");
     return about(run, trainer, "signal_ignored", "It trained on to its last step.", std::string(kSetAFlag));
   }
   if (run.is_void() && (ended_well || !outcome.saved)) return std::nullopt;

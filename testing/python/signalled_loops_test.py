@@ -88,6 +88,69 @@ def test_a_signal_comes_between_the_counted_steps(project, changes, case, signal
     assert outcome_of(project, case)["status"] == status
 
 
+IN_A_CLASS = """import os, pickle, signal, sys
+import numpy as np
+from model import Model, signal_at
+os.makedirs('out', exist_ok=True)
+model = pickle.load(open('out/last.pkl', 'rb')) if os.path.exists('out/last.pkl') else Model()
+whole, stop = pickle.dumps(model), False
+def save(data):
+    with open('out/last.pkl', 'wb') as file: file.write(data)
+def on_signal(*_):
+    global stop
+    {handler}
+signal.signal(signal.SIGTERM, on_signal)
+
+
+
+try:
+    while model.step < 20 and not stop:
+        signal_at('step', model.step)
+        model.train()
+        whole = pickle.dumps(model)
+        if model.step % 5 == 0 or stop: save(whole)
+except InterruptedError:
+    save(pickle.dumps(model))
+np.save('out/final.npy', model.layers)
+"""
+MODEL = """import os, signal
+import numpy as np
+def signal_at(phase, step):
+    if os.environ.get('AT') == f'{phase} {step}': os.kill(os.getpid(), signal.SIGTERM)
+class Model:
+    def __init__(self):
+        self.rng, self.layers, self.step = np.random.default_rng(0), [np.zeros(4), np.ones(4)], 0
+    def train(self):
+        x = self.rng.normal(size=4)
+        signal_at('forward', self.step)
+        for w in self.layers:
+            w -= 0.05 * (w @ x - x.sum()) * x
+        signal_at('update', self.step)
+        self.step += 1
+"""
+
+
+@pytest.mark.parametrize("phase", ["forward", "update"])
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [
+        ("stop = True", "PASS"),
+        ("save(whole); sys.exit(0)", "PASS"),
+        ("save(pickle.dumps(model)); sys.exit(0)", "FAIL"),
+        ("raise InterruptedError", "FAIL"),
+    ],
+)
+def test_a_handler_that_saves_half_a_counted_step_fails(project, handler, status, phase):
+    (project.folder / "train.py").write_text(IN_A_CLASS.format(handler=handler))
+    (project.folder / "model.py").write_text(MODEL)
+    assert is_exact(project, ["step 2"])
+    assert is_exact(project, [f"{phase} 2"]) == (status == "PASS")
+    result = outcome_of(project, f"inside_a_step@phase={phase}")
+    assert result["status"] == status
+    messages = " ".join(each["message"] for each in result["findings"])
+    assert ("saved at once" in messages) == (status == "FAIL")
+
+
 def test_a_status_file_is_not_taken_for_the_save_in_which_the_signal_is_due(project):
     write(project, {"in_a_save": "signal.SIG_IGN"})
     assert [each["code"] for each in outcome_of(project, "in_its_own_save")["findings"]] == ["signal_ignored"]

@@ -1,4 +1,4 @@
-"""Sending a signal between the counted steps of a script, and telling which step its emergency save holds."""
+"""Sending a signal to a script whose steps are counted, and telling which step its emergency save holds."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from types import FrameType
 
 from ..boot import file_events
 from .adapter import Shown
-from .frames import is_users, running_frames
+from .frames import call_site, is_users, running_frames
 from .lines import Line, Watch
 from .observer import observer
 from .signal_gate import GATE
+from .step_phases import Site, StepPhases
 
 MOST_STEPS_TO_EXIT = 8  # a script that goes on for longer does not test its flag in each step
 
@@ -24,8 +25,8 @@ def is_trained(path: str, shown: Shown) -> bool:
     return isinstance(shown, float) and path.count("/") > 1
 
 
-def state_now() -> dict[str, Shown]:
-    shown = observer().look(running_frames()).shown
+def state_now(depth: int | None = None) -> dict[str, Shown]:
+    shown = observer().look(running_frames()[:depth]).shown
     return {path: str(each) for path, each in shown.items() if is_trained(path, each)}
 
 
@@ -34,7 +35,10 @@ class SignalledSteps:
 
     def __init__(self, write_count: Callable[[], None]) -> None:
         self.write_count, self.settings = write_count, observer().settings
-        self.after = (self.settings.signal or {})["after"]
+        self.phase, self.after = ((self.settings.signal or {})[key] for key in ("phase", "after"))
+        self.phases: StepPhases | None = None  # during the step before the signal's
+        self.site: Site | None = None  # of a phase inside a step
+        self.depth = 0  # of the frame that has the step's first line
         self.steps_since_signal = 0
         self.at_begin: dict[str, Shown] | None = None  # of this step, once the signal has come
         self.is_idle = False  # this step has saved before it has changed anything
@@ -43,12 +47,27 @@ class SignalledSteps:
         self.watch: Watch | None = None
         file_events.path_listeners.append(self.on_file)
 
-    def count(self, frame: FrameType, event: str) -> None:
-        self.visits[frame.f_code.co_filename, frame.f_lineno] += event == "line"
+    def on_line(self, frame: FrameType, event: str) -> None:
+        if event != "line":
+            return
+        line = frame.f_code.co_filename, frame.f_lineno
+        self.visits[line] += 1
+        if self.phases is not None:
+            self.phases.on_line()
+        elif self.site is not None and self.site[-1] == line and self.site == call_site():
+            self.site = None
+            # Before its update, the step is still to be made. After it, the step counts.
+            self.at_begin = state_now(self.depth) if self.phase == "forward" else None
+            self.write_count()
+            GATE.reach_in_a_hook(self.phase)
 
-    def begin(self, done: int) -> None:
+    def begin(self, frame: FrameType, done: int) -> None:
+        if self.phases is not None:
+            self.site, self.phases = self.phases.site_of(self.phase), None
         if self.watch is None and done + 1 >= self.after:
-            self.watch = observer().run.lines.watch(lambda code: is_users(code.co_filename), self.count)
+            self.depth = running_frames().index(frame) + 1
+            self.phases = StepPhases(frame, self.depth) if self.phase in ("forward", "update") else None
+            self.watch = observer().run.lines.watch(lambda code: is_users(code.co_filename), self.on_line)
         self.turns = max(self.visits.values(), default=0)
         self.at_begin, self.is_idle, self.visits = None, False, Counter()
         self.write_count()

@@ -33,7 +33,7 @@ class StepLine:
         if self.pause.is_time_to_end(done, self.settings):
             self.pause.end(observer().place)
         if self.signalled is not None:
-            self.signalled.begin(done)
+            self.signalled.begin(frame, done)
         self.begun[frame.f_code.co_filename, frame.f_lineno] += 1
         if discovery.current is not None:
             discovery.current.stepped(done + 1, observer().rank())
