@@ -117,9 +117,13 @@ std::vector<Series> series_of(const Sightings& sightings,
   return all;
 }
 
+// An export may keep the optimizer's key, and set it to None.
 bool has_optimizer_state(const fs::path& location) {
-  return std::ranges::any_of(read_contents(location, "", {}).labels,
-                             [](const auto& each) { return each.second.component == Component::kOptimizer; });
+  const Contents contents = read_contents(location, "", {});
+  return std::ranges::any_of(contents.labels, [&](const auto& each) {
+    const auto* value = std::get_if<Value>(&contents.tree.at(each.first));
+    return each.second.component == Component::kOptimizer && (value == nullptr || !value->is_null());
+  });
 }
 
 struct Name {
