@@ -95,7 +95,7 @@ class Search {
   void try_with_companions(const std::vector<ProgramOption>& options) {
     constexpr int kMostTrials = 8;
     if (best_->resumes() && best_->way.options.empty()) return;  // which is what a restarted job does
-    const auto is_whole = [&] { return best_->resumes() && best_->lost.all() == 0; };
+    const auto is_whole = [&] { return best_->evidence == Evidence::kGoesOn && best_->lost.all() == 0; };
     const std::size_t series = best_->series;
     const Words companions = companions_of(observed_.series[series], observed_.series);
     std::vector<WayToResume> ways;
