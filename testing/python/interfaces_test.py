@@ -80,7 +80,9 @@ train(12, HfArgumentParser(Arguments).parse_args_into_dataclasses()[0].resume_fr
 
 @pytest.fixture(scope="session")
 def python():
-    words = [ROOT / "ci/python-with", "hydra-core", "1.3.2", "jsonargparse[signatures]", "absl-py"]
+    # Lightning 2.6 does not run under jsonargparse 5.
+    others = ["jsonargparse[signatures]==4.55.0", "absl-py==2.5.1"]
+    words = [ROOT / "ci/python-with", "hydra-core", "1.3.2", *others]
     return shlex.quote(subprocess.check_output(words, text=True).strip())
 
 
