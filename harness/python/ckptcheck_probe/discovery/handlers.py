@@ -11,6 +11,8 @@ from ..core.frames import is_users
 def is_the_users(handler: object) -> bool:
     if isinstance(handler, functools.partial):
         return is_the_users(handler.func)
+    if handler is signal.default_int_handler:  # the script treats the signal as Ctrl-C
+        return True
     if composed := getattr(handler, "signal_handlers", None):  # Lightning adds its own to the script's
         return any(map(is_the_users, composed))
     if (
