@@ -140,7 +140,7 @@ Finding untraced_divergence(const Ground& ground, const Record& run, const Recor
       .step = ground.step,
       .key = "loss",
       .component = kOther};
-  if (run.counted_steps && !run.was_ended && *run.counted_steps != run.steps()) {
+  if (run.counted_steps && !run.was_ended && !run.counted_as_many_as_remained()) {
     finding.message +=
         fmt::format(" It made {}, where {} remained.", counted(*run.counted_steps, "step"), run.steps());
     finding.remedy.insert(0, fmt::format("{} ", remedy_for_losing(kStep)));

@@ -94,6 +94,18 @@ TEST_F(LoggedLosses, TheProbesCountOfStepsShowsWhetherAScriptWithNoLogTrainedAga
   EXPECT_THAT(kinds(), ElementsAre(Kind::kUnobserved));
 }
 
+TEST_F(LoggedLosses, AfterAnEmergencySaveTheCountMayBeOffByOneStep) {
+  log_nothing();
+  whole.counted_steps = 12;
+  second.uncertain_steps = 1;
+  for (const int steps : {4, 6}) {
+    second.counted_steps = steps;
+    EXPECT_EQ(verdict(), "PASS") << steps;
+  }
+  second.counted_steps = 7;
+  EXPECT_THAT(kinds(), ElementsAre(Kind::kUnobserved));
+}
+
 TEST_F(LoggedLosses, ARunThatTheHarnessEndedIsVouchedForOnlyByTheCountOfTheLastRun) {
   Record middle = logged_run("middle", 7, 9, "/b/out");
   second = logged_run("second", 9, 12, "/b/out");

@@ -114,7 +114,7 @@ std::pair<Resumption, std::size_t> resumption_in_logs(const Trial& trial, const 
       return {Resumption::kRepeatedSteps, index};
     if (run.counted_steps > run.steps() && other_save_taken(run, *trial.runs[index - 1]))
       return {Resumption::kRepeatedSteps, index};
-    if (run.counted_steps == run.steps() || (run.was_ended && trial.last().counted_steps)) continue;
+    if (run.counted_as_many_as_remained() || (run.was_ended && trial.last().counted_steps)) continue;
     const auto first = usual.upper_bound(0);
     if (first == usual.end() || first->first > run.start) result = {Resumption::kNotShown, index};
     for (const LoggedLoss& row : run.metrics) {

@@ -21,6 +21,10 @@ std::vector<const Trace*> Record::ranks() const {
   return all;
 }
 
+bool Record::counted_as_many_as_remained() const {
+  return counted_steps && std::abs(*counted_steps - steps()) <= uncertain_steps;
+}
+
 std::optional<std::int64_t> Record::steps_after_writing(const std::string& path) const {
   if (!counted_steps || censuses.empty()) return std::nullopt;
   std::optional<std::int64_t> last;

@@ -81,6 +81,8 @@ struct Record {
   bool logs_every_step = false;               // as a fresh run of this case did
   std::optional<std::int64_t> counted_steps;  // by the probe, in a script with no optimizer
   bool rewrote_log = false;                   // so rows from before its start may be copies
+  // Each emergency save before this run may or may not hold the counted step in which it was made.
+  std::int64_t uncertain_steps = 0;
 
   std::map<std::string, RunFile> files;  // by their paths in the output folder
   std::optional<std::string> last_save;  // the latest checkpoint among them that this run wrote
@@ -91,6 +93,7 @@ struct Record {
   bool is_on_a_device() const { return trace && !trace->backend.empty() && trace->backend != "cpu"; }
   std::int64_t updates() const { return trace ? std::ssize(trace->steps) : 0; }
   std::vector<const Trace*> ranks() const;
+  bool counted_as_many_as_remained() const;
   // The counted steps that came after its last write of this file, or in this folder.
   std::optional<std::int64_t> steps_after_writing(const std::string& path) const;
 };

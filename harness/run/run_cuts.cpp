@@ -39,7 +39,7 @@ SignalRule Runs::signal_rule(RunId run, const RunResult& whole) const {
                            "Start the trainer with two ranks or more."));
   }
   const bool is_placed_by_lines =
-      whole.counted_steps && !whole.trace && contains({"forward", "update"}, signal.phase);
+      whole.counted_steps && !whole.trace && contains({"forward", "backward", "update"}, signal.phase);
   if (!whole.is_probed() && signal.needs_the_probe() && !is_placed_by_lines) {
     throw Unproven(skipped("Only the probe can place a signal in that phase, and it sees no optimizer.",
                            "The phases step, save and load work for any trainer."));
@@ -104,10 +104,25 @@ bool Runs::took_last_save(const RunResult& saver, const RunResult& next) const {
   return read == Words{saver.last_save.value()} && !next.files.at(read.front()).step;
 }
 
-// A handler that is called inside a counted step may save a copy from before that step.
+// A save from inside a counted step, or by the handler itself, may hold what was there before the last step.
 bool Runs::makes_its_step_again(const RunResult& saver, const RunResult& next) {
-  return saver.signal && saver.signal->saved && !saver.is_void() && saver.spec().signal->needs_the_probe() &&
-         !next.trace && next.counted_steps == next.steps() + 1;
+  if (!saver.signal || !saver.signal->saved || saver.steps() < 2 || next.trace) return false;
+  return (saver.signal->saved_in_handler || saver.spec().signal->needs_the_probe()) &&
+         next.counted_steps == next.steps() + 1 && !other_save_taken(next, saver);
+}
+
+// A script may also draw its batch before it tests its flag, or make a step that changes nothing.
+void Runs::note_uncertain_steps(RunId run, const RunResult& saver) {
+  RunResult& result = runs_.at(run);
+  const bool saved_on_a_signal = saver.signal && saver.signal->saved && !saver.spec().signal->kills;
+  const bool saved_in_a_step = saved_on_a_signal && saver.counted_steps && !saver.trace;
+  result.uncertain_steps = saver.uncertain_steps + (saved_in_a_step ? 1 : 0);
+  if (result.uncertain_steps > 0 && result.start > 0 && result.counted_as_many_as_remained() &&
+      result.counted_steps == unbroken(run, result.total).counted_steps) {
+    throw Unproven(
+        skipped("The emergency saves may hold step 0, so a resume cannot be told from a fresh start.",
+                "Send the signal in a later step."));
+  }
 }
 
 // The save in which a rank was lost may be complete or not, so the next run may go on from either end of the

@@ -194,6 +194,7 @@ const RunResult& Runs::execute_run(RunId run) {
     }
     if (saver.is_void() && saver.spec().resume) place_cut_before(*parent, result);
     recount(run);
+    note_uncertain_steps(run, saver);
     if (!plan.spec->falls_back_to) require_saved_end(saver, result);
   }
   if (result.signal) return place_signalled_cut(run), result;

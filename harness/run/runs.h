@@ -59,6 +59,7 @@ class Runs {
   void place_signalled_cut(RunId run);
   bool took_last_save(const RunResult& saver, const RunResult& next) const;
   static bool makes_its_step_again(const RunResult& saver, const RunResult& next);
+  void note_uncertain_steps(RunId run, const RunResult& saver);
   void place_cut_at_loss(RunId run, const RunResult& next);
   void place_cut_before(RunId void_run, const RunResult& next);
   void require_saved_end(const RunResult& saver, const RunResult& resumed) const;

@@ -18,6 +18,7 @@ constexpr std::string_view kSetAFlag =
 std::string_view place_of(const RunResult& run) {
   const std::string& phase = run.spec().signal.value().phase;
   if (run.counted_steps && phase == "forward") return "inside a step, before its update";
+  if (run.counted_steps && phase == "backward") return "in the middle of a step's update";
   if (run.counted_steps && phase == "update") return "just after a step's update";
   static const std::map<std::string, std::string_view> kPlaces{
       {"step", "between two steps"},
@@ -217,9 +218,11 @@ std::optional<Finding> check_signalled(const RunResult& run, const Setup& setup)
     return about(run, trainer, "signal_ignored", "It trained on to its last step.", std::string(kSetAFlag));
   }
   if (run.is_void() && (ended_well || !outcome.saved)) return std::nullopt;
-  if (!outcome.saved && ended_well && setup.guesses_signal && outcome.other_files.empty())
-    return skipped(fmt::format("It handles SIG{}, but saves nothing then.", preemption.name),
-                   "Save on that signal.");
+  if (!outcome.saved && ended_well && setup.guesses_signal && outcome.other_files.empty()) {
+    return skipped(fmt::format("It handles SIG{}, but saves nothing {}.", preemption.name,
+                               spec.twice ? "when that comes twice" : "then"),
+                   spec.twice ? "Save on that signal, and ignore it meanwhile." : "Save on that signal.");
+  }
   const bool may_find_another = !outcome.other_files.empty() && !trainer.names_checkpoint();
   if (!outcome.saved && (!ended_well || (!run.saved && !may_find_another))) return no_save(run, trainer);
   if (ended_well) return std::nullopt;

@@ -151,6 +151,79 @@ def test_a_handler_that_saves_half_a_counted_step_fails(project, handler, status
     assert ("saved at once" in messages) == (status == "FAIL")
 
 
+WITH_MOMENTUM = """import os, pickle, signal, sys
+import numpy as np
+os.makedirs('out', exist_ok=True)
+w, v, step, rows, stop = np.zeros(4), np.zeros(4), 0, np.random.default_rng(0).normal(size=(20, 4)), False
+if os.path.exists('out/last.pkl'): w, v, step = pickle.load(open('out/last.pkl', 'rb'))
+def save(state):
+    with open('out/last.pkl', 'wb') as file: pickle.dump({saved}, file)
+def signal_at(phase):
+    if f'{{phase}}{{step}}' in os.environ.get('AT', ''): os.kill(os.getpid(), signal.SIGTERM)
+def set_flag(*_):
+    global stop
+    stop = True
+def save_the_copy(*_): save(copy); sys.exit(0)
+copy = w, v, step
+signal.signal(signal.SIGTERM, {handler})
+try:
+    while step < 20:
+        signal_at('step')
+        copy, x = (w, v, step), rows[step]
+        if stop: raise KeyboardInterrupt
+        v = 0.9 * v + (w @ x - x.sum()) * x
+        signal_at('backward')
+        w, step = w - 0.02 * v, step + 1
+        if step % 5 == 0: save((w, v, step))
+except KeyboardInterrupt:
+    save((w, v, step))
+np.save('out/final.npy', w)
+"""
+
+
+@pytest.mark.parametrize(
+    ("handler", "saved", "phase", "status"),
+    [
+        ("set_flag", "state", "step", "PASS"),
+        ("set_flag", "state", "backward", "PASS"),
+        ("set_flag", "(*state[:2], step + stop)", "step", "FAIL"),
+        ("set_flag", "(*state[:2], step - stop)", "step", "FAIL"),
+        ("save_the_copy", "state", "step", "PASS"),
+        ("save_the_copy", "state", "backward", "PASS"),
+        ("signal.default_int_handler", "state", "backward", "FAIL"),
+    ],
+)
+def test_an_emergency_save_may_hold_either_end_of_its_step(project, handler, saved, phase, status):
+    (project.folder / "train.py").write_text(WITH_MOMENTUM.format(handler=handler, saved=saved))
+    assert is_exact(project, [f"{phase}2"]) == (status == "PASS")
+    case = "between_steps@to=group" if phase == "step" else "inside_a_step@phase=backward"
+    assert outcome_of(project, case)["status"] == status
+
+
+# In `again`, both emergency saves hold step 0, which proves nothing.
+@pytest.mark.parametrize(
+    ("case", "status"), [("again", "SKIP"), ("then_killed", "PASS"), ("while_loading", "PASS")]
+)
+def test_a_saved_copy_is_allowed_for_in_every_later_run(project, case, status):
+    (project.folder / "train.py").write_text(WITH_MOMENTUM.format(handler="save_the_copy", saved="state"))
+    assert is_exact(project, ["step1", "step1", "step7"])
+    assert outcome_of(project, case)["status"] == status
+
+
+@FULL
+def test_a_saved_copy_that_lacks_the_momentum_is_blamed_for_that_alone(project):
+    saved = "(state[0], state[1] * (state is not copy), state[2])"
+    (project.folder / "train.py").write_text(WITH_MOMENTUM.format(handler="save_the_copy", saved=saved))
+    assert not is_exact(project, ["step2"])
+    assert [(each["key"], each["verified"]) for each in project.check()["causes"]] == [("v", True)]
+
+
+def test_a_script_that_treats_sigterm_as_ctrl_c_handles_it(project):
+    script = WITH_MOMENTUM.format(handler="signal.default_int_handler", saved="state")
+    (project.folder / "train.py").write_text(script)
+    assert project.discover()["discovered"]["signal"] == "TERM"
+
+
 def test_a_status_file_is_not_taken_for_the_save_in_which_the_signal_is_due(project):
     write(project, {"in_a_save": "signal.SIG_IGN"})
     assert [each["code"] for each in outcome_of(project, "in_its_own_save")["findings"]] == ["signal_ignored"]

@@ -13,7 +13,7 @@ from .frames import call_site, is_users, running_frames
 from .lines import Line, Watch
 from .observer import observer
 from .signal_gate import GATE
-from .step_phases import Site, StepPhases
+from .step_phases import PHASES, Site, StepPhases
 
 MOST_STEPS_TO_EXIT = 8  # a script that goes on for longer does not test its flag in each step
 
@@ -56,7 +56,7 @@ class SignalledSteps:
             self.phases.on_line()
         elif self.site is not None and self.site[-1] == line and self.site == call_site():
             self.site = None
-            # Before its update, the step is still to be made. After it, the step counts.
+            # Before its update, the step is still to be made. Once that has begun, the step counts.
             self.at_begin = state_now(self.depth) if self.phase == "forward" else None
             self.write_count()
             GATE.reach_in_a_hook(self.phase)
@@ -66,7 +66,7 @@ class SignalledSteps:
             self.site, self.phases = self.phases.site_of(self.phase), None
         if self.watch is None and done + 1 >= self.after:
             self.depth = running_frames().index(frame) + 1
-            self.phases = StepPhases(frame, self.depth) if self.phase in ("forward", "update") else None
+            self.phases = StepPhases(frame, self.depth) if self.phase in PHASES else None
             self.watch = observer().run.lines.watch(lambda code: is_users(code.co_filename), self.on_line)
         self.turns = max(self.visits.values(), default=0)
         self.at_begin, self.is_idle, self.visits = None, False, Counter()

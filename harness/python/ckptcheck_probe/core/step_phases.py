@@ -11,6 +11,7 @@ from .observer import observer
 from .scopes import loop_variables
 
 MOST_LOOKS = 100
+PHASES = ("forward", "backward", "update")
 
 Site = tuple[Line, ...]
 
@@ -63,5 +64,5 @@ class StepPhases:
             self.look(None)
         if not self.changes:
             return None
-        of_arrays = [each for each in self.changes if each[2]]
-        return self.changes[0][0] if phase == "forward" else (of_arrays or self.changes)[-1][1]
+        first, last = self.changes[0], ([each for each in self.changes if each[2]] or self.changes)[-1]
+        return {"forward": first[0], "backward": None if last is first else last[0], "update": last[1]}[phase]
