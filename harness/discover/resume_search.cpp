@@ -93,7 +93,7 @@ class Search {
   // A save may be several files, each with an option of its own, or the optimizer may be loaded only on
   // request. An option is kept only if the run then goes on, or starts with more of its parent's state.
   void try_with_companions(const std::vector<ProgramOption>& options) {
-    constexpr int kMostTrials = 8;
+    constexpr std::ptrdiff_t kMostTrials = 8;
     if (best_->resumes() && best_->way.options.empty()) return;  // which is what a restarted job does
     const auto is_whole = [&] { return best_->evidence == Evidence::kGoesOn && best_->lost.all() == 0; };
     const std::size_t series = best_->series;
@@ -107,8 +107,8 @@ class Search {
           way.shown != best_->way.shown)
         std::ranges::move(with_a_companion(way, options, companions), std::back_inserter(ways));
     }
-    for (int i = 0;
-         i < std::min<int>(kMostTrials, std::ssize(ways)) && !is_whole() && trials_.seconds_left() > 0; ++i) {
+    for (std::ptrdiff_t i = 0;
+         i < std::min(kMostTrials, std::ssize(ways)) && !is_whole() && trials_.seconds_left() > 0; ++i) {
       Outcome outcome = try_out(ways[i], series);
       const bool is_worse = outcome.evidence < best_->evidence || outcome.lost.all() > best_->lost.all();
       if (is_worse || (outcome.evidence == best_->evidence && outcome.lost.all() == best_->lost.all()))
