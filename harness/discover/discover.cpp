@@ -5,6 +5,7 @@
 #include "harness/discover/length.h"
 #include "harness/discover/observation.h"
 #include "harness/discover/resume_search.h"
+#include "harness/discover/side_optimizers.h"
 #include "harness/discover/signal_choice.h"
 
 namespace ckptcheck {
@@ -49,9 +50,13 @@ void discover(Discovered& discovered, const std::optional<Words>& resume_with, S
     observe_again();
     find_resume(discovered, observed, trials, resume_with);
   }
+  discovered.stage_optimizers = find_stage_optimizers(observed.sightings);
   choose_signal(discovered, observed, trials);
   if (!discovered.stop_at_total) discovered.length = find_length(discovered, observed, trials);
-  for (Discovered& other : discovered.others) other.length = discovered.length;
+  for (Discovered& other : discovered.others) {
+    other.length = discovered.length;
+    other.stage_optimizers = discovered.stage_optimizers;
+  }
   setup.trainer = trainer_of(discovered, setup.trainer.path);
 }
 

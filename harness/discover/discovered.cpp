@@ -62,6 +62,8 @@ std::string steps_text(const Discovered& discovered) {
     text += fmt::format("step_line = {}\n", to_json(discovered.short_path(*discovered.step_line)));
   if (!discovered.side_optimizers.empty())
     text += fmt::format("side_optimizers = [{}]\n", toml_strings(discovered.side_optimizers));
+  if (!discovered.stage_optimizers.empty())
+    text += fmt::format("stage_optimizers = [{}]\n", toml_strings(discovered.stage_optimizers));
   if (const std::optional<Length>& length = discovered.length) {
     text += fmt::format("length = {{ value = {}, {} }}\n", length->value,
                         length->config ? config_fields(*length->config, discovered)

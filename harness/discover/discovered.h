@@ -46,7 +46,8 @@ struct Discovered {
   std::optional<std::string> step_line;
   std::optional<std::string> line_after_save;  // the step line if it turns out to save before it trains
   bool saves_before_its_step = false;
-  Words side_optimizers;  // the lines of code that make them
+  Words side_optimizers;   // the lines of code that make them
+  Words stage_optimizers;  // those that make the first optimizer of a later stage
   std::optional<Length> length;
   double seconds = 0;  // of one run
 

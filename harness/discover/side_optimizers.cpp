@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 namespace ckptcheck {
 
@@ -30,6 +31,25 @@ Words find_side_optimizers(const Sightings& fresh, const Series& checkpoints, co
       continue;
     const auto line = std::find_if_not(own.lines.rbegin(), own.lines.rend(), makes_one_that_trains);
     if (line != own.lines.rend() && !line->empty() && !contains(lines, *line)) lines.push_back(*line);
+  }
+  return lines;
+}
+
+Words find_stage_optimizers(const Sightings& fresh) {
+  std::vector<const SeenOptimizer*> beginning;
+  std::set<std::string> within_a_stage;
+  std::int64_t last = 0;
+  for (const SeenOptimizer& each : std::views::values(fresh.optimizers)) {
+    if (each.first <= last) within_a_stage.insert(each.lines.begin(), each.lines.end());
+    if (each.first > last && each.leaves_others) beginning.push_back(&each);
+    last = std::max(last, each.last);
+  }
+
+  Words lines;
+  for (const SeenOptimizer* each : beginning) {
+    const auto line = std::find_if(each->lines.rbegin(), each->lines.rend(),
+                                   [&](const std::string& text) { return !within_a_stage.contains(text); });
+    if (line != each->lines.rend() && !line->empty() && !contains(lines, *line)) lines.push_back(*line);
   }
   return lines;
 }

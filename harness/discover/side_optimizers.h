@@ -9,4 +9,8 @@ namespace ckptcheck {
 // save.
 Words find_side_optimizers(const Sightings& fresh, const Series& checkpoints, const Sightings& resumed);
 
+// The lines of code that make the first optimizer of a later stage, after which no earlier optimizer steps. A
+// resume into that stage need not make those.
+Words find_stage_optimizers(const Sightings& fresh);
+
 }  // namespace ckptcheck

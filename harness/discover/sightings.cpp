@@ -67,7 +67,8 @@ void Sightings::add(const Node& event) {
       optimizer.last = number;
     }
   } else if (kind == "optimizer") {
-    optimizers[event.at("number").integer(0)] = {event.texts_at("lines"), event.flag_at("is_apart")};
+    optimizers[event.at("number").integer(0)] = {event.texts_at("lines"), event.flag_at("is_apart"),
+                                                 event.flag_at("leaves_others")};
   } else if (kind == "undone") {  // the steps so far only warmed up
     warm_up_steps = std::exchange(steps, 0);
     epoch_ends.clear();

@@ -38,8 +38,9 @@ struct SeenWrite {
 };
 
 struct SeenOptimizer {
-  Words lines;            // of the user's code that led to its making, from the outermost
-  bool is_apart = false;  // it was made in mid-training, and no other had any of its parameters
+  Words lines;                 // of the user's code that led to its making, from the outermost
+  bool is_apart = false;       // it was made in mid-training, and no other had any of its parameters
+  bool leaves_others = false;  // it was made in mid-training, and some other had none of its parameters
   std::int64_t first = 0, last = 0, steps = 0;
 };
 

@@ -124,6 +124,8 @@ Finding about_variable(const Culprit& culprit, Component component, const Trial&
         suspect.component == kGradients ? "the sum of the gradients that are pending" : describe(component));
   if (suspect.path == kFrozenPath)
     subject = "After the resume, requires_grad of some parameters is not as in an unbroken run";
+  if (suspect.path == kSharedGroupsPath)
+    subject = "After the resume, an optimizer's wrapper no longer shares its param_groups";
   if (is_collection)
     subject = fmt::format("`{}`{} has other values in {} of its {} after the resume than in an unbroken run",
                           name, where, others + 1, suspect.is_a("tensor") ? "tensors" : "items");
@@ -147,8 +149,7 @@ Finding about_variable(const Culprit& culprit, Component component, const Trial&
 
 // The traces describe the state that they know better than its variable does.
 bool is_known_to_traces(const Suspect& suspect) {
-  return (suspect.is_unit() && suspect.path != kFrozenPath) || !suspect.whole.empty() ||
-         suspect.component == kRng;
+  return suspect.is_a_whole_component() || !suspect.whole.empty() || suspect.component == kRng;
 }
 
 }  // namespace
@@ -240,8 +241,7 @@ void add_culprits(Findings& findings, const Judgement& judgement, const Trial& t
     const bool is_traced =
         is_known_to_traces(suspect) && trial.whole().is_probed() && judgement.late.effect == Effect::kNone;
     const bool is_named = std::ranges::find(causes, component, &Finding::component) != causes.end();
-    if (is_named && (is_traced || suspect.is_unit()) && suspect.path != kFrozenPath && !suspect.is_a("rng"))
-      continue;
+    if (is_named && (is_traced || suspect.is_a_whole_component()) && !suspect.is_a("rng")) continue;
     if (component == kWeights) take(kKeys);
     const bool is_taken = is_traced && take(component);
     if (!is_taken) causes.push_back(about_variable(culprit, component, trial));

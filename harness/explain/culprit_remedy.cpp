@@ -67,6 +67,10 @@ bool shares_a_word(const std::string& key, const std::string& variable) {
 // A small whole number is in every checkpoint, so its key must also sound like the variable.
 bool holds(const std::string& key, const Leaf& leaf, const Label& label, const Value& mark,
            const Suspect& suspect) {
+  // A model's own counter, such as an average's, may by chance equal another that counts alike.
+  const bool is_a_models = label.component == Component::kWeights || label.component == Component::kBuffers ||
+                           label.component == Component::kEma;
+  if (is_a_models && mark.is_number() && suspect.component == Component::kSchedule) return false;
   const auto* text = mark.as<std::string>();
   if (text != nullptr && text->starts_with("rng "))
     return !label.generator.empty() && text->substr(4).starts_with(label.generator);
@@ -157,9 +161,8 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
   const Place loaded = place_in(culprit.about, "loaded");
   const Place overwritten = place_in(culprit.about, "overwritten");
   const Place copied = place_in(culprit.about, "copied");
-  const auto key = suspect.is_unit() && suspect.path != kFrozenPath
-                       ? saved_component(suspect.component, saver)
-                       : saved_as(culprit, saver);
+  const auto key =
+      suspect.is_a_whole_component() ? saved_component(suspect.component, saver) : saved_as(culprit, saver);
 
   std::string fate = "never_saved";
   std::string remedy = "It is not in the checkpoint. Save it there, and set it again on resume.";
@@ -205,6 +208,10 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
   } else if (suspect.path == kFrozenPath) {
     finding.remedy =
         "A state_dict does not hold that flag. On resume, freeze or unfreeze as the run had by then.";
+  } else if (suspect.path == kSharedGroupsPath) {
+    finding.remedy =
+        "load_state_dict() makes new param_groups. Load into the inner optimizer, and then set the wrapper's "
+        "param_groups to those of that optimizer again.";
   } else if (suspect.is_unit()) {
     finding.remedy = remedy_for(suspect.component, trace);
   } else if (const auto own = switch_for(suspect); own && !was_loaded && suspect.expected != "absent") {

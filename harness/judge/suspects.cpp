@@ -19,7 +19,7 @@ void label(Suspect& suspect, const LiveValues& values) {
   using enum Component;
   if (suspect.is_unit()) {
     suspect.component = component_named(suspect.path.substr(kUnitScope.size()))
-                            .value_or(suspect.path == kFrozenPath ? kOther : kData);
+                            .value_or(suspect.path == kBatchesPath ? kData : kOther);
     return;
   }
   Words paths{suspect.path};

@@ -10,6 +10,7 @@ inline constexpr std::string_view kUnitScope = "<unit>/";
 inline constexpr std::string_view kGeneratorScope = "<rng>/";
 inline constexpr std::string_view kBatchesPath = "<unit>/batches";
 inline constexpr std::string_view kFrozenPath = "<unit>/requires_grad";
+inline constexpr std::string_view kSharedGroupsPath = "<unit>/param_groups";
 
 // A live value that differs.
 struct Suspect {
@@ -22,6 +23,8 @@ struct Suspect {
   std::size_t rank = 0;
 
   bool is_unit() const { return path.starts_with(kUnitScope); }
+  // The other units are arrangements that no checkpoint holds.
+  bool is_a_whole_component() const { return is_unit() && component != Component::kOther; }
   bool is_a(std::string_view kind) const;  // in either run: "rng", "tensor", "string" and so on
   std::string variable() const;            // "stopper.bad_epochs"
   // The list or the table of tensors that it is in, or its place in each item of a list: "/envs/*/time".

@@ -111,7 +111,9 @@ void read_steering(const Node& root, TrainerFile& trainer) {
     trainer.step_line = (fs::weakly_canonical(trainer.folder()) / text).lexically_normal();
   }
   trainer.side_optimizers = root.texts_at("side_optimizers");
-  for (const char* key : {"inject_seed", "stop_at_total", "step_line", "side_optimizers"}) {
+  trainer.stage_optimizers = root.texts_at("stage_optimizers");
+  for (const char* key :
+       {"inject_seed", "stop_at_total", "step_line", "side_optimizers", "stage_optimizers"}) {
     if (const auto node = root.find(key); node && node->value() != false && !trainer.probe)
       node->fail("is done by the probe, which this file turns off");
   }
@@ -312,6 +314,7 @@ TrainerFile read_trainer(const Node& root, const fs::path& path) {
               "stop_at_total",
               "step_line",
               "side_optimizers",
+              "stage_optimizers",
               "resume_config",
               "length",
               "signal",

@@ -71,8 +71,9 @@ struct TrainerFile {
   bool stop_at_total = false;  // the script would go on, so the probe ends it
   std::optional<Length> length;
   std::optional<std::string>
-      step_line;          // FILE:LINE, at which the probe counts steps if there is no optimizer
-  Words side_optimizers;  // the lines of code that make optimizers whose updates are no steps
+      step_line;           // FILE:LINE, at which the probe counts steps if there is no optimizer
+  Words side_optimizers;   // the lines of code that make optimizers whose updates are no steps
+  Words stage_optimizers;  // those that make the first optimizer of a later stage
   bool inject_seed = false;
   std::optional<std::int64_t> steps_per_epoch;
   std::optional<double> timeout;

@@ -100,6 +100,8 @@ Value to_value(const Discovered& discovered) {
   if (discovered.step_line) value["step_line"] = discovered.short_path(*discovered.step_line);
   if (!discovered.side_optimizers.empty())
     value["side_optimizers"] = Value::list_of(discovered.side_optimizers);
+  if (!discovered.stage_optimizers.empty())
+    value["stage_optimizers"] = Value::list_of(discovered.stage_optimizers);
   if (discovered.resume) {
     value["resume"] = discovered.resume->shown;
     if (discovered.wants_others) value["other_checkpoints"] = Value::list_of(other_checkpoints(discovered));

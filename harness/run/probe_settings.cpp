@@ -50,6 +50,8 @@ Value settings_of(const RunRequest& request, const TrainerFile& trainer, const W
   if (plan.spec->resume) settings["resumes"] = true;
   if (!warm_up_sites.empty()) settings["warm_up_sites"] = Value::list_of(warm_up_sites);
   if (!trainer.side_optimizers.empty()) settings["side_optimizers"] = Value::list_of(trainer.side_optimizers);
+  if (!trainer.stage_optimizers.empty())
+    settings["stage_optimizers"] = Value::list_of(trainer.stage_optimizers);
   if (plan.hashes_as_files) settings["hashes_as_files"] = true;
   if (plan.looks_at_start) settings["looks_at_start"] = true;
   if (plan.other_rounding) settings["nudges_weights"] = true;

@@ -158,7 +158,7 @@ std::int64_t Runs::step(RunId run, const StepRef& step) const {
   return named == planned_[run].start ? plans_[run].start : named;
 }
 
-const RunResult& Runs::execute_run(RunId run) {
+const RunResult& Runs::execute_run(RunId run, std::string_view repeat) {
   plans_[run].updates_before = updates_before(run);
   const RunPlan& plan = plans_[run];
   if (plan.spec->falls_back_to && plan.start <= plans_[*plan.spec->resume].start) {
@@ -171,8 +171,9 @@ const RunResult& Runs::execute_run(RunId run) {
   const auto source = plan.spec->parent();
   // A pause in a save could be taken for its end by the rule that stops the run.
   const crash::Injection lag{rule ? crash::Injection::Kind::kNone : crash::Injection::Kind::kLateRanks};
+  const std::string folder = plan.name + std::string(repeat);
   RunResult& result =
-      runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, plan.name, rule, lag}))
+      runs_.emplace(run, start({plan, source ? &runs_.at(*source) : nullptr, {}, folder, rule, lag}))
           .first->second;
   if (!result.exit.succeeded() || plan.spec->stored) return result;
   if (!traits_.counts_from_zero.has_value() && logs_past_an_early_stop(result)) {
@@ -193,6 +194,11 @@ const RunResult& Runs::execute_run(RunId run) {
       keep_part(*parent, up_to_actual_cut(saver, result, saver.step_at_save, took_last_save(saver, result)));
     }
     if (saver.is_void() && saver.spec().resume) place_cut_before(*parent, result);
+    // The probe counted its way to the total from a later step than the checkpoint has turned out to hold.
+    if (result.was_ended_at_total && plan.start < result.plan().start && repeat.empty()) {
+      runs_.erase(run);
+      return execute_run(run, fmt::format(".from-{}", plan.start));
+    }
     recount(run);
     note_uncertain_steps(run, saver);
     if (!plan.spec->falls_back_to) require_saved_end(saver, result);

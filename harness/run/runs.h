@@ -15,7 +15,7 @@ class Runs {
       : setup_(setup), source_(source), folder_(std::move(folder)), planned_(plan.runs), plans_(plan.runs) {}
 
   // Its parent must have been executed, and have a checkpoint.
-  const RunResult& execute_run(RunId run);
+  const RunResult& execute_run(RunId run, std::string_view repeat = "");
   // A run that the case does not name, and that nothing here keeps.
   RunResult execute_aside(RunRequest request);
   // The same, but one whose plan says so is shared with other cases.

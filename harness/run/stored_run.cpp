@@ -109,6 +109,7 @@ void store_run(const RunResult& run) {
                               {"inherited", Value::list_of(run.inherited)},
                               {"opened", Value::list_of(run.opened)}};
   fields["processor"] = run.processor;
+  if (run.was_ended_at_total) fields["ended_at_total"] = true;
   fields["wrote_old_folder"] = run.wrote_old_folder;
   if (run.signal) fields["signal"] = to_value(*run.signal);
   if (run.hash_seed) fields["hash_seed"] = *run.hash_seed;
@@ -168,6 +169,7 @@ RunResult load_run(const RunRequest& request, const TrainerFile& trainer, Traine
   run.live = root.at("out").text();
   run.exit = exit_at(root);
   run.was_ended = run.exit.kind == Exit::Kind::kEnded;
+  run.was_ended_at_total = root.flag_at("ended_at_total");
   run.began = root.at("began").integer(0);
   run.ended = root.at("ended").integer(run.began);
   run.forked = root.flag_at("forked");

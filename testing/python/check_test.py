@@ -322,6 +322,16 @@ print(model.weight.tolist())
 
 
 @FULL
+@pytest.mark.parametrize("parts", [{}, FORGETS_RNG], ids=["exact", "forgets its RNG"])
+def test_a_long_run_may_evaluate_with_gradients_before_it_saves(project, parts):
+    project.write(steps=10**6, every=25, save="model(torch.ones(4)); save('last.pt')", **parts)
+    whole = project.plain("--steps", "45").stdout
+    assert (project.plain("--steps", "45", "--resume", "last.pt").stdout == whole) == (not parts)
+    report = project.check()
+    assert (report["status"], causes(report)) == (("FAIL", [("rng", True)]) if parts else ("PASS", []))
+
+
+@FULL
 @pytest.mark.parametrize("restore", ["model.weight.grad, model.bias.grad = pending", ""])
 def test_a_numbered_save_inside_an_accumulation_window_is_judged_as_plain_runs_show(project, restore):
     (project.folder / "train.py").write_text(SAVES_IN_A_WINDOW.format(restore=restore, noise=0))

@@ -34,6 +34,7 @@ class Settings:
     ends_on_request: bool = False  # or it is ended once the harness has made the file `end`
     warm_up_sites: list[str] = field(default_factory=list)  # their updates count for none of those
     side_optimizers: list[str] = field(default_factory=list)  # the lines of code that make them
+    stage_optimizers: list[str] = field(default_factory=list)  # those that make a new stage's first
     attributes: list[Table] = field(default_factory=list)
     census: Table | None = None  # `total`, and the `steps_before` and `updates_before` this run
     looks_at_start: bool = False  # the census keeps its look at the first update, for a pin or an upgrade

@@ -16,7 +16,7 @@ from .attached import TensorAttributes, attached_to, users_attributes
 from .digest import checksum, digest
 from .registry import parameters_of
 from .shards import is_sharded
-from .state import State, by_class
+from .state import State, by_class, optimizer_in
 from .tables import flatten
 
 MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}
@@ -60,6 +60,18 @@ def unit_of_flags(tensors: dict[str, torch.Tensor]) -> Unit:
 
     flags = {name: each.requires_grad for name, each in tensors.items()}
     return Unit(hash_text(repr(sorted(flags.items()))), flags.copy, restore)
+
+
+def unit_of_sharing(wrappers: dict[str, Any]) -> Unit:
+    """Which wrappers have the very param_groups of their optimizer."""
+    inner: dict[str, Any] = {name: optimizer_in(each) for name, each in wrappers.items()}
+
+    def restore(saved: list[str]) -> None:
+        for name in wrappers.keys() & saved:
+            wrappers[name].param_groups = inner[name].param_groups
+
+    sharing = sorted(name for name, each in wrappers.items() if each.param_groups is inner[name].param_groups)
+    return Unit(hash_text(repr(sharing)), sharing.copy, restore)
 
 
 def unit_of_rates(optimizers: dict[str, torch.optim.Optimizer]) -> Unit:
@@ -237,6 +249,7 @@ class PyTorch(Adapter):
             "schedule": unit_of_rates(optimizers),
             "gradients": unit_of_gradients(parts["weights"]),
             "requires_grad": unit_of_flags(parts["weights"]),
+            "param_groups": unit_of_sharing(self.state.optimizer_wrappers),
         }
 
 

@@ -23,7 +23,7 @@ from .models import Named, parts_of
 from .passes import Pass, inputs_of
 from .rounding import coarsest_type, nudge
 from .samples import Samples
-from .side_optimizers import SideOptimizers
+from .side_optimizers import SideOptimizers, lines_that_led_here
 from .state import State, changed_by
 from .variables import Scopes
 from .warm_up import WarmUp
@@ -98,6 +98,9 @@ class Recorder:
         ADAPTER.state, ADAPTER.discover = self.state, self.discover
         self.observer.has_optimizer = True
         self.observer.held_frames = lambda: list(self.scopes.frames.values())
+        stages = {line.strip() for line in self.settings.stage_optimizers}
+        if stages and not self.state.optimizers.knows(optimizer) and stages & set(lines_that_led_here()):
+            self.state.optimizers.begin_stage()
         self.state.optimizers.use(optimizer)
         self.scopes.note(forget_others=False)  # for a run that ends without a step
         self.models_changed, self.updated = True, {}
@@ -112,6 +115,10 @@ class Recorder:
             self.discover()
             self.output.write("state", state=self.state.whole())
 
+    def find_models(self) -> None:
+        self.models_changed = False
+        self.state.discover(self.scopes, self.called, may_have_dropped=self.updates > 0)
+
     def open_window(self) -> Window:
         if self.window is not None:
             return self.window
@@ -120,8 +127,7 @@ class Recorder:
         self.held.note()
         restart = self.state_after_warm_up()
         if self.updates == 0 or self.models_changed:
-            self.models_changed = False
-            self.state.discover(self.scopes, self.called)
+            self.find_models()
         if self.updates == 0:
             self.answer("start")
             self.start = self.state.whole()
@@ -237,8 +243,12 @@ class Recorder:
             self.pause.end(self.output.place)
 
     def take_part(self, optimizer: torch.optim.Optimizer) -> None:
-        self.open_window().optimizers[id(optimizer)] = optimizer
-        self.state.optimizers.use(optimizer)
+        window = self.open_window()
+        window.optimizers[id(optimizer)] = optimizer
+        # An evaluation with gradients may have opened the window before this optimizer was made.
+        if self.state.optimizers.note_step(optimizer) or self.models_changed:
+            self.find_models()
+            window.names, self.updated = None, {}
 
     def read_inputs(self, optimizer: torch.optim.Optimizer | None) -> None:
         window = self.open_window()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import weakref
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Entry:
     reference: weakref.ref[Any]
     made: int
     used: int
+    stepped: int = -1
 
 
 class Registry:
@@ -61,7 +63,31 @@ class Registry:
 
 
 class Optimizers(Registry):
-    last_backward = -1
+    last_backward = stage_began = -1
+    may_leave_garbage = True
+
+    def begin_stage(self) -> None:
+        """Those that exist by now are retired, until they step again."""
+        self.stage_began = next(clock)
+
+    def note_step(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Whether it was left behind in an earlier stage."""
+        self.use(optimizer)
+        entry = self.entry_of(optimizer)
+        assert entry is not None
+        was_left, entry.stepped = self.is_left_behind(entry), entry.used
+        return was_left
+
+    def is_left_behind(self, entry: Entry) -> bool:
+        return max(entry.made, entry.stepped) < self.stage_began
+
+    def collect_dropped(self, reached: set[int]) -> None:
+        """One that the script has dropped lives on in a cycle until Python happens to collect it. PyTorch's
+        own imports put the first into one."""
+        if self.may_leave_garbage and not reached.issuperset(map(id, super().all())):
+            before = len(self.alive())
+            gc.collect()
+            self.may_leave_garbage = len(self.alive()) < before
 
     def note_backward(self) -> None:
         self.last_backward = next(clock)
@@ -72,11 +98,16 @@ class Optimizers(Registry):
         return entry is not None and entry.used < self.last_backward
 
     def retired(self) -> list[Any]:
-        """Those that have been neither stepped nor loaded since another was made for their parameters."""
+        """Those that have been neither stepped nor loaded since another was made for their parameters,
+        and those of an earlier stage."""
         if len(alive := self.alive()) < 2:
             return []
         newest = {id(p): entry.made for entry, each in alive for p in parameters_of(each)}
-        return [old for entry, old in alive if any(newest[id(p)] > entry.used for p in parameters_of(old))]
+        return [
+            old
+            for entry, old in alive
+            if self.is_left_behind(entry) or any(newest[id(p)] > entry.used for p in parameters_of(old))
+        ]
 
     def all(self) -> list[Any]:
         retired = set(map(id, self.retired()))

@@ -34,16 +34,18 @@ class SideOptimizers:
     ) -> None:
         if not (self.declared or self.discovers) or optimizer in others:
             return
-        lines, trained = lines_that_led_here(), {id(p) for each in others for p in parameters_of(each)}
-        is_apart = trained.isdisjoint(map(id, parameters_of(optimizer)))
+        lines, own = lines_that_led_here(), set(map(id, parameters_of(optimizer)))
+        trained = [set(map(id, parameters_of(each))) for each in others]
+        is_apart = all(map(own.isdisjoint, trained))
         if is_apart and not self.declared.isdisjoint(lines):
             self.own.add(optimizer)
-            self.fitted.update(map(id, parameters_of(optimizer)))
+            self.fitted.update(own)
         elif self.discovers:
             self.origins[optimizer] = {
                 "number": next(self.numbers),
                 "lines": lines,
                 "is_apart": is_apart and updates > 0,
+                "leaves_others": updates > 0 and any(map(own.isdisjoint, trained)),
             }
 
     def owns_backward(self, loss: object) -> bool:

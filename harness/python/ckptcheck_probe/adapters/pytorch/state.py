@@ -50,6 +50,13 @@ def changed_by(optimizers: list[torch.optim.Optimizer]) -> list[torch.Tensor]:
     return list({id(p): p for p in tensors}.values())
 
 
+def optimizer_in(wrapper: object) -> torch.optim.Optimizer | None:
+    """If the wrapper has param_groups of its own."""
+    fields = fields_of(wrapper)
+    held = fields.values() if "param_groups" in fields else ()
+    return next((each for each in held if is_a(each, torch.optim.Optimizer)), None)
+
+
 def holds_average(variable: Variable, value: object) -> bool:
     if not sounds_averaged(f"{variable.path[-1]} {type(value).__name__}") or is_a(value, torch.nn.Module):
         return False
@@ -64,12 +71,17 @@ class State:
         self.averages: list[Variable] = []
         self.own_schedulers: list[Variable] = []
         self.wrappers: list[object] = []  # the outermost first
+        self.optimizer_wrappers: dict[str, Any] = {}  # such as SAM, by their variables
 
-    def discover(self, scopes: Scopes, calls: CalledModels) -> None:
-        found, called = list(search(scopes)), calls.in_use(self.trained())
+    def discover(self, scopes: Scopes, calls: CalledModels, may_have_dropped: bool = False) -> None:
+        found = list(search(scopes))
+        if may_have_dropped:
+            self.optimizers.collect_dropped({id(value) for _, value in found})
+        called = calls.in_use(self.trained())
         models = [(v.name, value) for v, value in found if is_a(value, torch.nn.Module)]
         self.models.choose(models + [(type(m).__name__, m) for m in called], self.trained())
         self.generators.adopt(found)
+        self.optimizer_wrappers = {v.name: value for v, value in found if optimizer_in(value) is not None}
         self.averages = []
         for variable, value in found:
             within = any(variable.name.startswith(each.name + ".") for each in self.averages)
