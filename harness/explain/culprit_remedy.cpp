@@ -144,6 +144,11 @@ std::optional<std::string> saved_as(const Culprit& culprit, const Record& saver)
   return std::nullopt;
 }
 
+bool is_where_it_resumed(const Suspect& suspect) {
+  const auto* own = suspect.actual.as<std::int64_t>();
+  return !suspect.moves && suspect.expected == Value(0) && own != nullptr && *own > 0;
+}
+
 // Of the state that the traces know, a checkpoint's keys are labelled.
 std::optional<std::string> saved_component(Component component, const Record& saver) {
   if (!saver.last_save) return std::nullopt;
@@ -180,6 +185,12 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
         "Assigning a loaded object to one name leaves the other with the old object. Load into the old "
         "object "
         "in place, or set both names.";
+  } else if (is_where_it_resumed(suspect)) {
+    fate = "set_by_the_resume";
+    remedy =
+        "An unbroken run leaves it at 0, so the training must not depend on it. Count a schedule's steps "
+        "from "
+        "the start of the whole run.";
   } else if (key && culprit.values.size() > 1 && !suspect.collection().empty()) {
     fate = "never_loaded";
     remedy = fmt::format(

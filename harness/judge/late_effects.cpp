@@ -30,7 +30,10 @@ class Searcher {
 
   LateEffects find() && {
     for (int made = 0; made < kMostLongerRuns && (goes_on() || may_have_missed()) && run_longer();) ++made;
-    if (search_.restored.empty()) advance();
+    if (search_.restored.empty()) {
+      advance();
+      advance_to_the_last_phase();
+    }
     return std::move(found_);
   }
 
@@ -137,6 +140,23 @@ class Searcher {
       for (Threshold& each : found_.thresholds)
         each.was_crossed = each.was_crossed || (each.at == threshold.at && !each.is_a_length);
     }
+  }
+
+  // Arithmetic may hide a number until late with no test at all, as min() does in a schedule that is flat
+  // until its decay. Agreement there shows nothing about any other threshold.
+  void advance_to_the_last_phase() {
+    const auto step = Node(search_.survey.notes, "the probe's notes").find("near_the_end");
+    const bool is_read = std::ranges::any_of(search_.suspects, [&](const Suspect& each) {
+      const bool is_a_count_or_limit =
+          each.moves ? each.expected.as<std::int64_t>() != nullptr : each.expected.is_number();
+      return is_a_count_or_limit && found_.open.contains(each.path) &&
+             !surveyed(search_.survey, each.path, "repeated").empty();
+    });
+    if (!step || step->integer() <= found_.reach || !is_read || !goes_on()) return;
+    Experiment moved = advanced_to(step->integer());
+    moved.total = std::min(moved.total, 2 * search_.total);  // the script's own end is still far
+    const ExperimentResult* result = moved.advance.empty() ? nullptr : run(moved);
+    if (result != nullptr && result->impact.is_shown()) lose(moved, *result);
   }
 
   Experiment advanced_to(std::int64_t step) const {

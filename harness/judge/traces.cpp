@@ -16,6 +16,17 @@ using Moments = std::pair<std::int64_t, Phase>;
 
 bool is_rate(const Difference& difference) { return difference.key.starts_with(kRateKey); }
 
+// The probe does not see a script set its own generator, from which it may draw before its first pass.
+bool agrees_after_one_step(const RankComparison& comparison, std::int64_t cut, const std::string& generator) {
+  const auto after = [&](const History& history) {
+    return cut < std::ssize(history.steps) ? value_in(history.steps[cut]->after.state, kRng, generator)
+                                           : nullptr;
+  };
+  const Value* actual = after(comparison.actual);
+  const Value* expected = after(comparison.expected);
+  return actual != nullptr && expected != nullptr && *actual == *expected;
+}
+
 // A suspicion stands if the run does differ from its control in that key, and not only in an RNG.
 Divergences confirmed_lost_state(const Lineage& runs, const RankComparison& comparison, std::size_t run) {
   const Trace& resumed = *runs[run]->ranks().at(comparison.rank);
@@ -32,7 +43,8 @@ Divergences confirmed_lost_state(const Lineage& runs, const RankComparison& comp
       later.insert(label_of(each.component, difference.key));
   }
   drop_differences(lost, [&](const Divergence& where, const Difference& what) {
-    return !trains_otherwise || !later.contains(label_of(where.component, what.key));
+    return !trains_otherwise || !later.contains(label_of(where.component, what.key)) ||
+           (where.component == kRng && agrees_after_one_step(comparison, cut, what.key));
   });
   return lost;
 }

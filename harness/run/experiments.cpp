@@ -250,7 +250,8 @@ ExperimentResult Experiments::compare(const Lineage& runs, const Experiment& exp
   const std::int64_t head_start = experiment.head_start.steps;
   if (result.impact.is_shown() && experiment.skipped + head_start > 0) {
     result.impact.step += experiment.skipped + head_start;
-    if (head_start == 0) result.impact.step = std::min(result.impact.step, control.stop);
+    const bool was_ended_early = experiment.total > 0 && experiment.total <= experiment.skipped;
+    if (head_start == 0 && !was_ended_early) result.impact.step = std::min(result.impact.step, control.stop);
     if (result.impact.effect == Effect::kStopping)
       result.impact.detail = "the two runs stop at different steps";
   }

@@ -322,6 +322,21 @@ print(model.weight.tolist())
 
 
 @FULL
+def test_a_restored_generator_that_goes_astray_later_is_not_called_lost(project):
+    script = project.write(
+        seed="import numpy; torch.manual_seed(0); rng, mode = numpy.random.default_rng(0), 'once'",
+        restore="step, mode = saved['step'], 'twice'; torch.set_rng_state(saved['rng']); "
+        "rng.bit_generator.state = json.load(open('rng.json')); globals().update(mode=mode)",
+        save="save('last.pt'); json.dump(rng.bit_generator.state, open('rng.json', 'w'))",
+    ).folder.joinpath("train.py")
+    draws = "x = torch.randn(8, 4) + rng.normal(size=1 + (mode == 'twice' and step % 3 == 2)).sum()"
+    script.write_text(script.read_text().replace("x = torch.randn(8, 4)", draws))
+    report = project.check()
+    assert report["status"] == "FAIL"
+    assert not any("never set" in each["message"] for each in report["causes"])
+
+
+@FULL
 @pytest.mark.parametrize("parts", [{}, FORGETS_RNG], ids=["exact", "forgets its RNG"])
 def test_a_long_run_may_evaluate_with_gradients_before_it_saves(project, parts):
     project.write(steps=10**6, every=25, save="model(torch.ones(4)); save('last.pt')", **parts)

@@ -97,3 +97,36 @@ def test_a_resume_after_a_far_branch_is_judged(project, script, in_epoch, on_res
     for cause in report["causes"]:
         assert lost in cause["key"] + cause["component"] and cause["verified"]
         assert "after the branch at train.py:" in cause["message"]
+
+
+FLAT_THEN_DECAY = "length = args.epochs - {}; rate = 0.01 * min(1, max(0, (length - epoch) / 400))"
+
+
+@FULL
+@pytest.mark.parametrize(("less", "is_right"), [("start", False), ("0 * start", True)])
+def test_a_last_phase_that_counts_from_the_resume_is_found_without_a_branch(project, less, is_right):
+    script = HEAD + NUMPY.format(in_epoch=FLAT_THEN_DECAY.format(less), on_resume="pass")
+    (project.folder / "train.py").write_text(script.replace("default=700", "default=4000"))
+    assert is_exact(project) == is_right
+    report = project.check("--budget", "300", PAUSE="0.04")
+    assert report["status"] == ("PASS" if is_right else "FAIL")
+    assert all(cause["key"] in ("start", "length") and cause["verified"] for cause in report["causes"])
+
+
+@FULL
+@pytest.mark.parametrize(("load", "is_right"), [("deque(seen)", False), ("deque(seen, 560)", True)])
+def test_a_deque_that_is_loaded_without_its_maxlen_is_the_cause(project, load, is_right):
+    script = NUMPY.format(
+        in_epoch="seen.append(rng.normal()); rate = 0.01 + abs(seen[0]) / 100", on_resume=f"seen = {load}"
+    )
+    script = script.replace("rng, w, start = p", "seen, rng, w, start = p").replace(
+        "((rng,", "((list(seen), rng,"
+    )
+    script = HEAD + "from collections import deque\nseen = deque(maxlen=560)\n" + script
+    (project.folder / "train.py").write_text(script)
+    assert is_exact(project) == is_right
+    report = project.check("--budget", "300", PAUSE="0.04")
+    assert report["status"] == ("PASS" if is_right else "FAIL")
+    assert [(each["key"], each["verified"]) for each in report["causes"]] == [("seen.maxlen", True)] * (
+        not is_right
+    )

@@ -41,6 +41,7 @@ MOST_OPENED = 64  # a container with more items is one value
 MOST_SEARCHED = 4096  # items of a container on the way to one path
 MOST_COUNTERS = 4  # so is a list of more numbers than this
 GENERATORS = "<rng>"
+MAXLEN = vars(deque)["maxlen"]  # past any property of a subclass
 OPENED = (types.GeneratorType, types.MethodType, functools.partial, Globals, *CHAINS)
 
 
@@ -149,6 +150,12 @@ class Census:
         self.look.shown[path], self.values[path] = shown, value  # type: ignore[assignment]
         if type(shown) is str and shown.endswith(SAMPLED):
             self.look.left_out.append(path)
+        if (
+            is_a(value, deque)
+            and str(shown).startswith("list")
+            and (most := MAXLEN.__get__(value)) is not None
+        ):
+            self.add(f"{path}/maxlen", most)
 
     def describe(self, path: str, value: Any) -> object:  # noqa: ANN401
         """ABSENT for code that holds no state of the user's."""

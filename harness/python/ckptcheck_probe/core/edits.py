@@ -142,9 +142,11 @@ class Editor:
 
     def restore(self, path: str, value: Any, shared: Container[str] = ()) -> None:  # noqa: ANN401
         """A value with several names is overwritten in place. Any other may be a view, and is replaced."""
-        live: Any = self.find(path)[2]
-        is_shared = path in shared
-        if isinstance(value, GeneratorState):
+        found: tuple[Any, str, Any] = self.find(path)
+        (owner, name, live), is_shared = found, path in shared
+        if name == "maxlen" and is_a(owner, collections.deque, list):
+            self.put(path.rpartition("/")[0], collections.deque(owner, value), lambda _: True)
+        elif isinstance(value, GeneratorState):
             self.generator_adapter(live).set_generator(live, value.state)
         elif isinstance(value, Position):
             collections.deque(itertools.islice(live, value.index - position_of(live)), maxlen=0)

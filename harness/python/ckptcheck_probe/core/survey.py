@@ -104,6 +104,11 @@ class Survey(Experiment):
                 ends.append(self.last_line((each for each in loops if around <= set(loops[each])), steps))
         return [each for each in ends if each] if all(ends) else None
 
+    def is_repeated(self, read: ast.AST, source: Source) -> bool:
+        """A loop reads its range only once, although that line runs in each turn."""
+        starts_a_loop = any(isinstance(e, ast.For) and part is e.iter for e, part in source.around(read))
+        return not starts_a_loop and self.counts.get(source.line_of(read), 0) > 1
+
     def about(self, path: str, source: Source, moving: set[str]) -> Table:
         """`waits` has the reads that a changing value may yet let run, and `tests` what decides that."""
         look = self.run.looks[-1][1]
@@ -130,6 +135,7 @@ class Survey(Experiment):
             "waits": waits,
             "tests": sorted(tests),
             "periods": periods,
+            "repeated": [source.place_of(each) for each in reads if self.is_repeated(each, source)],
         }
 
     def finish(self) -> None:

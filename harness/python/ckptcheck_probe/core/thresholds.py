@@ -14,6 +14,7 @@ from .output import Table
 from .source import Source, name_of
 
 LATEST = 10**9
+NEAR_THE_END = 0.95  # of a run, where its last phase has begun
 Looks = list[tuple[int, dict[str, Shown]]]  # each after so many updates
 
 
@@ -141,7 +142,8 @@ class Thresholds:
                 yield from self.meeting(count, Count(0, 0), source.place_of(test))
 
     def in_objects(self) -> Iterator[Table]:
-        """A library's code is not read. Its limits lie beside its counts, as a scheduler's milestones do."""
+        """A library's code is not read. Its limits lie beside its counts, as a scheduler's milestones and a
+        deque's maxlen do."""
         limits = defaultdict(set)
         for path, count in self.counts.items():
             owner, _, name = path.rpartition("/")
@@ -155,8 +157,16 @@ class Thresholds:
             ):
                 limits[owner].add(int(name) if is_in_dict else count.value)
         for path, count in self.counts.items():
+            yield from self.meeting(count, self.counts.get(f"{path}/maxlen"), f"{path}/maxlen")
             for limit in sorted(limits.get(path.rpartition("/")[0], ())) if count.rate > 0 else []:
                 yield from self.meeting(count, Count(limit, 0), path)
+
+    def ends_of_ranges(self, source: Source) -> Iterator[Table]:
+        for loop in (each for each in source.files if isinstance(each, ast.For)):
+            count = self.evaluate(loop.target)
+            for call in ast.walk(loop.iter) if count is not None and count.rate > 0 else ():
+                if isinstance(call, ast.Call) and call.args and name_of(call.func) in ("range", "trange"):
+                    yield from self.meeting(count, self.evaluate(call.args[:2][-1]), source.place_of(loop))
 
     def notes(self, source: Source, steps: int) -> Table:
         """In the script's own steps, of which it has made so many."""
@@ -167,4 +177,5 @@ class Thresholds:
         ]
         movable = (path for path, count in self.counts.items() if count.rate != 0)
         rates = {path: self.counts[path].rate / scale for path in movable if type(self.last[path]) is not str}
-        return {"thresholds": found, "rates": rates}
+        end = max((each["at"] for each in self.ends_of_ranges(source)), default=0)
+        return {"thresholds": found, "rates": rates, "near_the_end": int(NEAR_THE_END * end * scale)}

@@ -7,6 +7,7 @@ that step yet.
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import os
@@ -23,10 +24,11 @@ from .edits import Editor
 from .experiment import Experiment, Run
 from .first_uses import FirstUses
 from .frames import is_users, locals_of, running_frames
-from .lines import Line, Loop, Watch, running_loops
+from .lines import Line, Loop, Watch, nodes_around, running_loops
 from .members import ABSENT, assign, fields_of
-from .source import Source
+from .source import Source, name_of, names_in
 from .survey import source_of
+from .thresholds import variable_in
 
 UNITS = "<unit>"
 BATCHES = UNITS + "/batches"
@@ -38,6 +40,15 @@ STEPS_AFTER_CUT = 64
 
 def units_of(run: Run) -> dict[str, Unit]:
     return {f"{UNITS}/{name}": unit for each in run.adapters() for name, unit in each.units().items()}
+
+
+def only_starts(loop: Loop, name: str) -> bool:
+    """Whether a `for` loop takes its range from that name, and does not assign it."""
+    for node in nodes_around(loop.file, loop.body):
+        if isinstance(node, ast.For) and node.lineno == loop.header and name in names_in(node.iter):
+            stored = (each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
+            return name not in map(name_of, stored)
+    return False
 
 
 def shown_of(editor: Editor, value: object) -> Shown:
@@ -186,6 +197,14 @@ class Recipient(Experiment):
             run.lines.watch(lambda code: is_users(code.co_filename), self.follow),
             run.lines.at(loop.file, loop.function, loop.header, self.visit),
         ]
+        self.starts = [
+            path
+            for path in self.paths
+            if type(self.graft.shown.get(path)) is int and only_starts(loop, variable_in(path))
+        ]
+        self.late_starts: list[str] = []
+        if self.starts:
+            self.watches.append(run.lines.at(loop.file, loop.function, loop.body, self.restore_starts))
         self.deliveries = Deliveries(run)
         self.feed = None
         if BATCHES in paths:
@@ -220,7 +239,9 @@ class Recipient(Experiment):
         editor, units = Editor(self.run.adapters()), units_of(self.run) if self.paths else {}
         for path in self.paths:
             try:
-                if path in units:
+                if path in self.starts and self.graft.shown[path] < editor.find(path)[2]:  # type: ignore[operator]
+                    self.late_starts.append(path)
+                elif path in units:
                     units[path].restore(self.controls(path))
                 elif str(self.graft.shown.get(path)).startswith("@"):
                     self.join(editor, path, self.graft.first_name_of(path))
@@ -235,6 +256,12 @@ class Recipient(Experiment):
                     assign(*editor.find(path)[:2], ABSENT)
             except Exception:  # it stays as it is, and so the resume does not become exact
                 continue
+
+    def restore_starts(self) -> None:
+        """Before the loop had read the control's start, the run would have trained from there again."""
+        while self.late_starts:
+            path = self.late_starts.pop()
+            Editor(self.run.adapters()).restore(path, self.controls(path))
 
     def join(self, editor: Editor, *names: str) -> None:
         """Makes two names one object again: the one that has the control's value, or else the last."""
