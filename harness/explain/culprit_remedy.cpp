@@ -183,14 +183,12 @@ void add_remedy(Finding& finding, const Culprit& culprit, const Trial& trial, bo
     if (key || !loaded.file.empty()) fate = "loaded_into_a_copy";
     remedy =
         "Assigning a loaded object to one name leaves the other with the old object. Load into the old "
-        "object "
-        "in place, or set both names.";
+        "object in place, or set both names.";
   } else if (is_where_it_resumed(suspect)) {
     fate = "set_by_the_resume";
     remedy =
         "An unbroken run leaves it at 0, so the training must not depend on it. Count a schedule's steps "
-        "from "
-        "the start of the whole run.";
+        "from the start of the whole run.";
   } else if (key && culprit.values.size() > 1 && !suspect.collection().empty()) {
     fate = "never_loaded";
     remedy = fmt::format(
